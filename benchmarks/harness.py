@@ -1,0 +1,56 @@
+"""Timing and reporting that all benchmarks share."""
+
+import os
+import platform
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+RESULTS = Path("results")
+
+
+class Timing(NamedTuple):
+    result: Any
+    first: float  # seconds, compilation included
+    warm: float  # seconds, the best of the repeats
+
+
+def time_once(call: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return result, time.perf_counter() - began
+
+
+def time_call(call: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> Timing:
+    """Time the first call, then up to `repeats` warm ones: at least one, and no more after `patience` seconds."""
+    result, first = time_once(call)
+    warm: list[float] = []
+    while len(warm) < repeats and sum(warm) < patience:
+        warm.append(time_once(call)[1])
+    return Timing(result, first, min(warm))
+
+
+def hardware() -> str:
+    return f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores, jax {jax.__version__}"
+
+
+def output_path(name: str) -> Path:
+    RESULTS.mkdir(exist_ok=True)
+    return RESULTS / name
+
+
+def report(name: str, rows: list[dict[str, Any]]) -> None:
+    """Print rows as a Markdown table, and save it as results/NAME.md."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    cells = [[_cell(row.get(column, "")) for column in columns] for row in rows]
+    table = "\n".join("| " + " | ".join(line) + " |" for line in [columns, ["---"] * len(columns), *cells])
+    text = f"{name} ({hardware()})\n\n{table}\n"
+    output_path(f"{name}.md").write_text(text, encoding="utf-8")
+    print(text, flush=True)
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
