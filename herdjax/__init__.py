@@ -1,0 +1,65 @@
+"""Kernel herding and Bayesian quadrature in JAX: a few weighted points that stand in for a distribution."""
+
+from herdjax.embeddings import register_embedding
+from herdjax.kernels import (
+    IMQ,
+    RBF,
+    Brownian,
+    Kernel,
+    Matern,
+    PeriodicSobolev,
+    ProductMatern,
+    Radial,
+    RationalQuadratic,
+)
+from herdjax.measures import (
+    Density,
+    Dirac,
+    Empirical,
+    Gaussian,
+    GaussianMixture,
+    Independent,
+    Measure,
+    Mixture,
+    Scored,
+    Uniform,
+)
+from herdjax.numerics.memory import set_memory_limit
+from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
+from herdjax.selection import Ascent, Pool, herd, refine, sbq
+
+__all__ = [
+    "IMQ",
+    "RBF",
+    "Ascent",
+    "Brownian",
+    "Density",
+    "Dirac",
+    "Empirical",
+    "Estimate",
+    "Gaussian",
+    "GaussianMixture",
+    "Independent",
+    "Kernel",
+    "Matern",
+    "Measure",
+    "Mixture",
+    "PeriodicSobolev",
+    "Pool",
+    "ProductMatern",
+    "Radial",
+    "RationalQuadratic",
+    "Rule",
+    "Scored",
+    "Uniform",
+    "bq",
+    "bq_weights",
+    "fit",
+    "herd",
+    "kernel_mean",
+    "mmd",
+    "refine",
+    "register_embedding",
+    "sbq",
+    "set_memory_limit",
+]

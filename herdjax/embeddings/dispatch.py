@@ -1,0 +1,118 @@
+"""The one embedding primitive, `expect(k, p, q)` = E k(X, Y), and how it finds a formula."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.kernels import RBF, Kernel
+from herdjax.kernels.base import Combination
+from herdjax.measures import Blend, Dirac, Empirical, Gaussian, Measure
+from herdjax.measures.base import normalised
+from herdjax.numerics.tiles import map_tiles, tile_side, weighted_self_sums, weighted_sums
+
+Formula = Callable[[Any, Any, Any], Any]
+_formulas: dict[tuple[type, type, type], Formula] = {}
+
+
+def register_embedding(kernel: type[Kernel], p: type[Measure], q: type[Measure]) -> Callable[[Formula], Formula]:
+    """Decorate `formula(kernel, p, q)`, which returns E k(X, Y) for X ~ p and Y ~ q of exactly these types.
+
+    A point arrives as a `Dirac`. One order of p and q serves both. A formula may return `NotImplemented` to
+    leave a case to the general rules.
+    """
+
+    def register(formula: Formula) -> Formula:
+        _formulas[kernel, q, p] = lambda k, second, first: formula(k, first, second)
+        _formulas[kernel, p, q] = formula
+        return formula
+
+    return register
+
+
+def expect(kernel: Kernel, p: Measure, q: Measure) -> Array:
+    """E k(X, Y) for independent X ~ p and Y ~ q. If q is a `Dirac` of n points, there are n results."""
+    for rule in (_registered, _points, _combination, _samples, _mixture, _scale_mixture, _factorised):
+        result = rule(kernel, p, q)
+        if result is not NotImplemented:
+            return result
+    correlated = any(isinstance(part, Gaussian) and part.cov.ndim == 2 for part in (*p.parts(), *q.parts()))
+    hint = "If the covariance matrix is diagonal, pass its variances instead. Otherwise use" if correlated else "Use"
+    pair = " and ".join(dict.fromkeys(_describe(measure) for measure in (p, q) if not isinstance(measure, Dirac)))
+    raise TypeError(
+        f"There is no exact embedding of {type(kernel).__name__} with {pair}. "
+        f"{hint} draws, as hj.Empirical(measure.sample(10_000)), or add one with hj.register_embedding."
+    )
+
+
+def _describe(measure: Measure) -> str:
+    correlated = isinstance(measure, Gaussian) and measure.cov.ndim == 2
+    return "a correlated Gaussian" if correlated else type(measure).__name__
+
+
+def _is_batch(measure: Measure) -> bool:
+    return isinstance(measure, Dirac) and measure.point.ndim == 2
+
+
+def _registered(kernel: Kernel, p: Measure, q: Any) -> Any:
+    formula = _formulas.get((type(kernel), type(p), type(q)))
+    if formula is None:
+        return NotImplemented
+    if not _is_batch(q):
+        return formula(kernel, p, q)
+
+    def at(point: Array) -> Array | None:
+        result = formula(kernel, p, Dirac(point))
+        return None if result is NotImplemented else result
+
+    results = jax.vmap(at)(q.point)
+    return NotImplemented if results is None else results
+
+
+def _points(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    if not (isinstance(p, Dirac) and isinstance(q, Dirac)):
+        return NotImplemented
+    return kernel.pairwise(jnp.atleast_2d(q.point), p.point[None]).reshape(q.point.shape[:-1])
+
+
+def _combination(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    return kernel.combine(lambda term: expect(term, p, q)) if isinstance(kernel, Combination) else NotImplemented
+
+
+def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    if not isinstance(p, Empirical):
+        return _samples(kernel, q, p) if isinstance(q, Empirical) else NotImplemented
+    if isinstance(q, Dirac):
+        return weighted_sums(kernel, jnp.atleast_2d(q.point), p.points, p.masses()).reshape(q.point.shape[:-1])
+    return p.masses() @ (weighted_self_sums(kernel, p.points, p.masses()) if p is q else means(kernel, q, p.points))
+
+
+def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
+    """E k(x, Y) at each point x, in bounded memory."""
+    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, tile_side())
+
+
+def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    if isinstance(p, Blend):
+        return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q))
+    return _mixture(kernel, q, p) if isinstance(q, Blend) else NotImplemented
+
+
+def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    mixture = kernel.scale_mixture()
+    if mixture is None:
+        return NotImplemented
+    multipliers, variances = mixture
+    return variances @ jax.vmap(lambda multiplier: expect(RBF(multiplier * kernel.reach()), p, q))(multipliers)
+
+
+def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    cuts = sorted(p.cuts() & q.cuts())
+    if not cuts or kernel.factor(0, cuts[0]) is None:
+        return NotImplemented
+    blocks = itertools.pairwise([0, *cuts, p.dim])
+    return math.prod(expect(kernel.factor(*block), p.marginal(*block), q.marginal(*block)) for block in blocks)  # type: ignore[arg-type]

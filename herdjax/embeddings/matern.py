@@ -1,0 +1,43 @@
+"""Embeddings of the product Matérn kernel."""
+
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.embeddings.boxes import over_interval
+from herdjax.embeddings.dispatch import expect, register_embedding
+from herdjax.kernels import Matern, ProductMatern, matern
+from herdjax.kernels.product import magnitude
+from herdjax.measures import Dirac, Gaussian, Measure, Uniform
+
+
+@register_embedding(ProductMatern, Uniform, Dirac)
+def box_point(kernel: ProductMatern, p: Uniform, q: Dirac) -> Array:
+    # ∫₀ᶻ P(s) e⁻ˢ ds = Q(0) − Q(z) e⁻ᶻ, where Q is the sum of P and all its derivatives.
+    terms = matern.polynomial(kernel.nu)
+    constant, *rest = [sum(c * math.perm(k, k - j) for k, c in enumerate(terms) if k >= j) for j in range(len(terms))]
+    rate = math.sqrt(2 * kernel.nu) / kernel.lengthscale
+
+    def integral(t: Array) -> Array:
+        z = rate * magnitude(t)
+        area = -constant * jnp.expm1(-z) - matern.horner([0.0, *rest], z) * jnp.exp(-z)
+        return jnp.where(t >= 0, area, -area) / rate
+
+    return kernel.variance * over_interval(integral, p, q.point).prod()
+
+
+def by_coordinate(kernel: ProductMatern, p: Measure, q: Measure) -> Any:
+    """In one dimension the kernel is a plain Matérn, and so a scale mixture of RBFs."""
+    if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
+        return NotImplemented
+    coordinates = jax.tree.map(lambda leaf: leaf[:, None], (jnp.broadcast_to(kernel.lengthscale, (p.dim,)), p, q))
+    factors = jax.vmap(lambda lengthscale, p, q: expect(Matern(kernel.nu, lengthscale), p, q))(*coordinates)
+    return kernel.variance * factors.prod()
+
+
+for _pair in [(Gaussian, Dirac), *itertools.combinations_with_replacement((Gaussian, Uniform), 2)]:
+    register_embedding(ProductMatern, *_pair)(by_coordinate)

@@ -1,0 +1,67 @@
+"""The Stein kernel, whose mean under the density that gave the scores is zero."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.kernels import Kernel, Radial
+from herdjax.kernels.base import Combination
+from herdjax.numerics.pairs import Differences, by_subtraction, inner_products, with_fastest_differences
+
+
+class Stein(Kernel):
+    """∇ₓ·∇ᵧk + s(x)·∇ᵧk + s(y)·∇ₓk + s(x)·s(y) k, on vectors that hold a point followed by its score s."""
+
+    base: Kernel
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        (x, x_score), (y, y_score) = jnp.split(x, 2), jnp.split(y, 2)
+
+        def applied_to_x(y: Array) -> Array:
+            value, slope = jax.value_and_grad(self.base.evaluate)(x, y)
+            return slope + value * x_score
+
+        return jnp.trace(jax.jacfwd(applied_to_x)(y)) + applied_to_x(y) @ y_score
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        if isinstance(self.base, Combination):
+            return self.base.combine(lambda term: Stein(term).pairwise(xs, ys))
+        if isinstance(self.base, Radial):
+            return _radial(self.base, xs, ys, by_subtraction)
+        return super().pairwise(xs, ys)
+
+    def diagonal(self, xs: Array) -> Array:
+        if not isinstance(self.base, Radial):
+            return super().diagonal(xs)
+        scores = jnp.split(xs, 2, axis=1)[1]
+        origin = jnp.zeros((1, xs.shape[1]), xs.dtype)
+        return self.pairwise(origin, origin)[0, 0] + self.base.variance * (scores**2).sum(1)
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        base = self.base
+        if not isinstance(base, Radial):
+            return super().reduce_tile(xs, ys, reduce)
+        x, y = (jnp.split(rows, 2, axis=1)[0] for rows in (xs, ys))
+        return with_fastest_differences(lambda way: reduce(_radial(base, xs, ys, way)), x, y, base.lengthscale)
+
+    def reach(self) -> Array:
+        return self.base.reach()
+
+    @property
+    def smoothness(self) -> float:
+        return self.base.smoothness - 1
+
+
+def _radial(base: Radial, xs: Array, ys: Array, differences: Differences) -> Array:
+    """The same for k = φ(r²), which needs only φ′, φ″ and four inner products."""
+    (x, x_score), (y, y_score) = jnp.split(xs, 2, axis=1), jnp.split(ys, 2, axis=1)
+    precision = jnp.broadcast_to(base.lengthscale**-2, x.shape[1:])
+    squared = base.squared_distances(x, y, differences)
+    ones = jnp.ones_like(squared)
+    (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(base.profile, (s,), (ones,)), (squared,), (ones,))
+    drift = differences(x, y, x_score, y_score, precision) + precision.sum()
+    stretched = differences(x, y, x, y, precision**2) if base.lengthscale.ndim else squared * precision[0]
+    return base.variance * (value * inner_products(x_score, y_score) - 2 * slope * drift - 4 * curvature * stretched)

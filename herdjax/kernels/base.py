@@ -1,0 +1,173 @@
+"""What every kernel is, and sums and multiples of kernels."""
+
+import abc
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike, Float
+
+from herdjax.numerics.checks import Checked, Fault, as_floats, as_points, as_scalar, require_finite
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import require_memory
+
+
+class Kernel(Checked):
+    """A positive semidefinite function of two points. Subclass it and write `evaluate`; the rest has defaults."""
+
+    __array_priority__ = 1000  # so that `array * kernel` reaches __rmul__
+    __array_ufunc__ = None
+
+    @abc.abstractmethod
+    def evaluate(self, x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]:
+        """k(x, y), on float64 vectors."""
+
+    def __call__(self, x: ArrayLike, y: ArrayLike) -> Array:
+        """k(x, y) on two points."""
+        first, second = as_floats(x, "x"), as_floats(y, "y")
+        if first.ndim > 1 or second.ndim > 1:
+            raise ValueError("A kernel is called on two single points. For arrays of points, use kernel.gram(X, Y).")
+        return self.gram(first.reshape(1, -1), second.reshape(1, -1))[0, 0]
+
+    def gram(self, xs: ArrayLike, ys: ArrayLike | None = None) -> Float[Array, "n m"]:
+        """The matrix k(xsᵢ, ysⱼ); with one argument, k(xsᵢ, xsⱼ)."""
+        first = as_points(xs)
+        second = first if ys is None else as_points(ys)
+        if first.shape[1] != second.shape[1]:
+            raise ValueError(f"The points have different dimensions: {first.shape[1]} and {second.shape[1]}.")
+        self.check_dimension(first.shape[1])
+        require_finite(first, "points")
+        require_finite(second, "points")
+        require_memory(len(first) * len(second), "This Gram matrix", "Sum over it with hj.kernel_mean or hj.mmd")
+        return _gram(self, first, second)
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, factor: ArrayLike) -> "Scaled":
+        if isinstance(factor, Kernel):
+            raise TypeError("Kernels can be added, and multiplied by a number, but not by each other.")
+        return Scaled(factor, self)
+
+    __rmul__ = __mul__
+
+    def check_dimension(self, dim: int) -> None:
+        """Raise if the kernel cannot take points of this dimension."""
+        shape = jnp.shape(getattr(self, "lengthscale", 1.0))
+        if shape not in ((), (dim,)):
+            raise ValueError(
+                f"{type(self).__name__} has lengthscales of shape {shape} but the points have dimension {dim}: "
+                "give one lengthscale, or one per dimension."
+            )
+
+    def pairwise(self, xs: Float[Array, "n d"], ys: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        """`gram` for use inside compiled code."""
+        return jax.vmap(lambda x: jax.vmap(lambda y: self.evaluate(x, y))(ys))(xs)
+
+    def diagonal(self, xs: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return jax.vmap(lambda x: self.evaluate(x, x))(xs)
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        """`reduce(pairwise(xs, ys))` for a linear `reduce`, by whatever route is fastest."""
+        return reduce(self.pairwise(xs, ys))
+
+    def reach(self) -> Array:
+        """The distance over which the kernel changes, as a scalar or per dimension; infinite if it has none."""
+        return jnp.asarray(getattr(self, "lengthscale", jnp.inf))
+
+    @property
+    def smoothness(self) -> float:
+        """Matérn's ν, or its equivalent: above 1, the kernel has a mixed derivative at x = y."""
+        return math.inf
+
+    def factor(self, start: int, stop: int) -> "Kernel | None":
+        """The factor on these coordinates, if the kernel is a product over coordinates. The first has the variance."""
+        return None
+
+    def scale_mixture(self) -> tuple[Array, Array] | None:
+        """Lengthscale multipliers and variances of RBFs that sum to this kernel, if there are such."""
+        return None
+
+
+@in_float64
+def _gram(kernel: Kernel, xs: Array, ys: Array) -> Array:
+    return kernel.pairwise(xs, ys)
+
+
+def as_lengthscale(value: ArrayLike) -> Any:
+    lengthscale = as_floats(value, "lengthscale")
+    if lengthscale.ndim > 1 or lengthscale.size == 0:
+        raise ValueError(f"lengthscale must be a scalar or one value per dimension, not of shape {lengthscale.shape}.")
+    return lengthscale
+
+
+def positive(**values: Any) -> Iterator[Fault]:
+    for name, value in values.items():
+        yield value <= 0, f"{name} must be positive"
+
+
+class Combination(Kernel):
+    """Σ cᵢ kᵢ."""
+
+    @abc.abstractmethod
+    def terms(self) -> list[tuple[Any, Kernel]]:
+        """Each coefficient with its kernel."""
+
+    def combine(self, apply: Callable[[Kernel], Any]) -> Any:
+        """`apply(self)`, for an `apply` that is linear in the kernel."""
+        coefficients, kernels = zip(*self.terms(), strict=True)
+        results = [apply(kernel) for kernel in kernels]
+        return jax.tree.map(lambda *parts: sum(c * part for c, part in zip(coefficients, parts, strict=True)), *results)
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.combine(lambda kernel: kernel.evaluate(x, y))
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        return self.combine(lambda kernel: kernel.pairwise(xs, ys))
+
+    def diagonal(self, xs: Array) -> Array:
+        return self.combine(lambda kernel: kernel.diagonal(xs))
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        return self.combine(lambda kernel: kernel.reduce_tile(xs, ys, reduce))
+
+    def check_dimension(self, dim: int) -> None:
+        for _, kernel in self.terms():
+            kernel.check_dimension(dim)
+
+    def reach(self) -> Array:
+        return jnp.stack(jnp.broadcast_arrays(*(kernel.reach() for _, kernel in self.terms()))).min(0)
+
+    @property
+    def smoothness(self) -> float:
+        return min(kernel.smoothness for _, kernel in self.terms())
+
+
+class Sum(Combination):
+    """`left + right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def terms(self) -> list[tuple[Any, Kernel]]:
+        return [(1.0, self.left), (1.0, self.right)]
+
+
+class Scaled(Combination):
+    """`multiple * kernel`."""
+
+    multiple: Array
+    kernel: Kernel
+
+    def __init__(self, multiple: ArrayLike, kernel: Kernel) -> None:
+        self.multiple = as_scalar(multiple, "A kernel's multiple")
+        self.kernel = kernel
+
+    def faults(self) -> Iterator[Fault]:
+        return positive(multiple=self.multiple)
+
+    def terms(self) -> list[tuple[Any, Kernel]]:
+        return [(self.multiple, self.kernel)]

@@ -1,0 +1,141 @@
+"""Kernels that depend on r = |(x − y) / lengthscale| alone."""
+
+import abc
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike
+
+from herdjax.kernels import matern
+from herdjax.kernels.base import Kernel, as_lengthscale, positive
+from herdjax.numerics.checks import Fault, as_scalar
+from herdjax.numerics.gamma import gamma_rule
+from herdjax.numerics.pairs import Differences, by_subtraction, with_fastest_differences
+
+
+class Radial(Kernel):
+    """variance · profile(r²). A subclass writes `profile`, and gets fast sums over many rows."""
+
+    lengthscale: Array
+    variance: Array
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
+        self.lengthscale = as_lengthscale(lengthscale)
+        self.variance = as_scalar(variance, "variance")
+
+    @abc.abstractmethod
+    def profile(self, squared: Array) -> Array:
+        """The correlation at squared distance `squared`, elementwise. It is 1 at zero."""
+
+    def faults(self) -> Iterator[Fault]:
+        return positive(lengthscale=self.lengthscale, variance=self.variance)
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.variance * self.profile((((x - y) / self.lengthscale) ** 2).sum())
+
+    def squared_distances(self, xs: Array, ys: Array, differences: Differences = by_subtraction) -> Array:
+        squared = differences(xs, ys, xs, ys, self.lengthscale**-2)
+        if differences is by_subtraction or self.smoothness > 1:
+            return squared
+        # A kink at zero would turn the product's rounding error into its square root.
+        spread = (((ys - ys.mean(0, keepdims=True)) / self.lengthscale.reshape(1, -1)) ** 2).sum(1).max()
+        return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * spread, squared, 0)
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        return self.variance * self.profile(self.squared_distances(xs, ys))
+
+    def diagonal(self, xs: Array) -> Array:
+        return jnp.broadcast_to(self.variance, xs.shape[:1])
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        def compute(differences: Differences) -> Any:
+            return reduce(self.variance * self.profile(self.squared_distances(xs, ys, differences)))
+
+        return with_fastest_differences(compute, xs, ys, self.lengthscale)
+
+
+class RBF(Radial):
+    """variance · exp(−r²/2)."""
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
+        super().__init__(lengthscale, variance)
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-0.5 * squared)
+
+    def factor(self, start: int, stop: int) -> "RBF":
+        lengthscale = self.lengthscale[start:stop] if self.lengthscale.ndim else self.lengthscale
+        return RBF(lengthscale, self.variance if start == 0 else 1.0)
+
+
+class Matern(Radial):
+    """variance · 2¹⁻ᵛ zᵛ Kᵥ(z) / Γ(ν), with z = √(2ν) r. Any ν > 0; half-integers are much the fastest."""
+
+    nu: float = eqx.field(static=True)
+
+    def __init__(self, nu: float, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
+        super().__init__(lengthscale, variance)
+        self.nu = as_smoothness(nu)
+
+    def profile(self, squared: Array) -> Array:
+        return matern.correlation(self.nu, 2 * self.nu * squared)
+
+    @property
+    def smoothness(self) -> float:
+        return self.nu
+
+    def scale_mixture(self) -> tuple[Array, Array]:
+        nodes, weights = gamma_rule(self.nu)
+        return jnp.sqrt(nodes), self.variance * weights
+
+
+def as_smoothness(nu: Any) -> float:
+    if not isinstance(nu, numbers.Real):
+        raise TypeError(f"nu selects a formula, so it must be a plain number and cannot be traced; not {nu!r}.")
+    if not 0 < float(nu) < float("inf"):
+        raise ValueError(f"nu must be positive and finite, not {nu}. The limit of large nu is hj.RBF.")
+    return float(nu)
+
+
+class RationalQuadratic(Radial):
+    """variance · (1 + r²/2α)^−α."""
+
+    alpha: Array
+
+    def __init__(self, alpha: ArrayLike, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
+        super().__init__(lengthscale, variance)
+        self.alpha = as_scalar(alpha, "alpha")
+
+    def faults(self) -> Iterator[Fault]:
+        return positive(alpha=self.alpha, lengthscale=self.lengthscale, variance=self.variance)
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-self.alpha * jnp.log1p(squared * (0.5 / self.alpha)))
+
+    def scale_mixture(self) -> tuple[Array, Array]:
+        nodes, weights = gamma_rule(self.alpha)
+        return nodes**-0.5, self.variance * weights
+
+
+class IMQ(Radial):
+    """variance · (1 + r²)^−exponent: the inverse multiquadric, and the usual base of a Stein kernel."""
+
+    exponent: Array
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0, exponent: ArrayLike = 0.5) -> None:
+        super().__init__(lengthscale, variance)
+        self.exponent = as_scalar(exponent, "exponent")
+
+    def faults(self) -> Iterator[Fault]:
+        return positive(exponent=self.exponent, lengthscale=self.lengthscale, variance=self.variance)
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-self.exponent * jnp.log(1 + squared))
+
+    def scale_mixture(self) -> tuple[Array, Array]:
+        nodes, weights = gamma_rule(self.exponent)
+        return (2 * self.exponent * nodes) ** -0.5, self.variance * weights

@@ -1,0 +1,117 @@
+"""What every measure is, and the point mass."""
+
+import abc
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from herdjax.numerics.checks import Checked, as_count, as_key
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import require_memory
+from herdjax.numerics.tiles import map_tiles
+from herdjax.numerics.transforms import refuse_gradient
+
+
+class Measure(Checked):
+    """A probability measure on ℝᵈ. Subclass it, write `dim` and `from_uniform`, and register its embeddings.
+
+    Except for `sample`, the methods run inside compiled code, on float64 arrays and on one point at a time.
+    """
+
+    @property
+    @abc.abstractmethod
+    def dim(self) -> int: ...
+
+    @abc.abstractmethod
+    def from_uniform(self, u: Float[Array, " d"]) -> Float[Array, " d"]:
+        """Turn a uniform draw from the open unit cube into a draw from the measure."""
+
+    def sample(self, n: int, key: Array | None = None) -> Float[Array, "n d"]:
+        """n independent draws."""
+        n = as_count(n)
+        require_memory(3 * n * self.dim, f"Drawing {n} points", "Draw them in batches")
+        return _sample(self, as_key(key), n)
+
+    def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
+        u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n, self.dim), minval=1e-16)
+        return map_tiles(jax.vmap(self.from_uniform), u, max(1, 2**22 // self.dim**2))
+
+    def project(self, x: Array) -> Array:
+        """The nearest point of the support."""
+        return x
+
+    def log_density(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def carry(self, anchor: Any, x: Array) -> tuple[Array, Array]:
+        """How a point that stood for `anchor` stands for this measure, which has the same values but is traced.
+
+        Returns the point, moved with the location and scale, and the log of the factor on its weight. These equal
+        `x` and zero: only their derivatives matter.
+        """
+        leaves = jax.tree.leaves(refuse_gradient(eqx.filter(self, eqx.is_inexact_array), self.no_gradient_message()))
+        # The refusal has to feed the result, or it would be dropped as dead code.
+        return x + 0 * sum(leaf.ravel()[0] for leaf in leaves), jnp.zeros(())
+
+    def no_gradient_message(self) -> str:
+        return (
+            f"Points chosen for this {type(self).__name__} cannot follow its parameters, so the gradient would be "
+            "wrong. Choose the points with jax.lax.stop_gradient(measure), then differentiate hj.bq on them."
+        )
+
+    def cuts(self) -> set[int]:
+        """Each i such that the first i coordinates are independent of the rest."""
+        return set()
+
+    def marginal(self, start: int, stop: int) -> "Measure":
+        """The measure of the coordinates between two cuts."""
+        return self
+
+    def parts(self) -> Iterator["Measure"]:
+        """The measure, and all that it is built from."""
+        yield self
+
+    def simplified(self) -> "Measure":
+        """The same measure, with concrete diagonal covariance matrices as variances. Runs outside compiled code."""
+        return self
+
+
+@in_float64
+def _sample(measure: Measure, key: Array, n: int) -> Array:
+    return measure.draw(key, n)
+
+
+class Dirac(Measure):
+    """All the mass at `point`. This is how a point reaches an embedding."""
+
+    point: Array  # (d,); inside the dispatch also (n, d), for n separate point masses
+
+    @property
+    def dim(self) -> int:
+        return self.point.shape[-1]
+
+    def from_uniform(self, u: Array) -> Array:
+        return self.point
+
+    def project(self, x: Array) -> Array:
+        return self.point
+
+    def cuts(self) -> set[int]:
+        return set(range(1, self.dim))
+
+    def marginal(self, start: int, stop: int) -> "Dirac":
+        return Dirac(self.point[..., start:stop])
+
+
+def normalised(weights: Array) -> Array:
+    return weights / weights.sum()
+
+
+def log_ratio(weights: Array, anchor: Array) -> Array:
+    """log(weights / anchor) where the two are equal: zero, with its derivative, also where the weight is zero."""
+    return jnp.log1p((weights - anchor) / jnp.where(anchor > 0, anchor, 1))

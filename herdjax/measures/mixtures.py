@@ -1,0 +1,132 @@
+"""Mixtures of measures."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike
+
+from herdjax.measures.base import Measure, log_ratio, normalised
+from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
+from herdjax.measures.samples import require_plain
+from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, weight_faults
+
+
+class Blend(Measure):
+    """Σ weightsᵢ · componentᵢ, however the components are stored. The weights need not sum to 1."""
+
+    weights: Array
+
+    @abc.abstractmethod
+    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
+        """Stack `function(component, the same component of each of the others)`."""
+
+    def component_draw(self, index: Array, u: Array) -> Array:
+        return self.over_components(lambda component: component.from_uniform(u))[index]
+
+    def from_uniform(self, u: Array) -> Array:
+        shares = normalised(self.weights)
+        ends = jnp.cumsum(shares)
+        index = (u[0] * ends[-1] > ends).sum()
+        # What is left of the first coordinate, once it has chosen the component, is uniform again.
+        within = jnp.clip(1 + (u[0] * ends[-1] - ends[index]) / shares[index], 1e-16, 1 - 2e-16)
+        return self.component_draw(index, u.at[0].set(within))
+
+    def project(self, x: Array) -> Array:
+        nearest = self.over_components(lambda component: component.project(x))
+        return nearest[jnp.argmin(jnp.where(self.weights > 0, ((nearest - x[None]) ** 2).sum(1), jnp.inf))]
+
+    def _log_shares(self, x: Array) -> Array:
+        return jnp.log(normalised(self.weights)) + self.over_components(lambda component: component.log_density(x))
+
+    def log_density(self, x: Array) -> Array:
+        return jax.nn.logsumexp(self._log_shares(x))
+
+    def carry(self, anchor: "Blend", x: Array) -> tuple[Array, Array]:
+        try:
+            responsibilities = jax.nn.softmax(anchor._log_shares(x))
+        except NotImplementedError:  # a component without a density cannot claim its share of a point
+            return super().carry(anchor, x)
+        moved, logs = self.over_components(lambda component, fixed: component.carry(fixed, x), anchor)
+        logs += log_ratio(normalised(self.weights), normalised(anchor.weights))
+        return x + responsibilities @ (moved - x[None]), jnp.log1p(responsibilities @ jnp.expm1(logs))
+
+
+class GaussianMixture(Blend):
+    """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all."""
+
+    means: Array
+    covs: Array
+
+    def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> None:
+        self.means = as_points(means, "means")
+        count, dim = self.means.shape
+        self.weights = as_vector(weights, "weights", count)
+        spread = as_floats(covs, "covs")
+        if spread.shape not in ((), (count,), (count, dim), (count, dim, dim)):
+            raise ValueError(
+                f"With means of shape {(count, dim)}, covs must have shape {(count, dim, dim)}, {(count, dim)}, "
+                f"{(count,)} or (), not {spread.shape}."
+            )
+        self.covs = spread if spread.ndim > 1 else broadcast(spread.reshape(-1, 1), (count, dim))
+
+    @property
+    def dim(self) -> int:
+        return self.means.shape[-1]
+
+    def faults(self) -> Iterator[Fault]:
+        yield from weight_faults(self.weights)
+        yield from covariance_faults(self.covs, is_matrix=self.covs.ndim == 3)
+
+    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
+        parameters = [(mixture.means, mixture.covs) for mixture in (self, *others)]
+        return jax.vmap(lambda *each: function(*(Gaussian(*pair) for pair in each)))(*parameters)
+
+    def component_draw(self, index: Array, u: Array) -> Array:
+        deviations, roots = self.over_components(Gaussian.standardised)
+        standard = standard_normal(u)
+        return self.means[index] + deviations[index] * (standard if roots is None else roots[index] @ standard)
+
+    def project(self, x: Array) -> Array:
+        # A component with a density, the usual case, has all of ℝᵈ as its support: skip the search for the nearest.
+        regular = (self.over_components(Gaussian.is_regular) & (self.weights > 0)).any()
+        return jax.lax.cond(regular, lambda: x, lambda: Blend.project(self, x))
+
+    def simplified(self) -> "GaussianMixture":
+        variances = as_variances(self.covs) if self.covs.ndim == 3 else None
+        return self if variances is None else GaussianMixture(self.weights, self.means, variances)
+
+
+class Mixture(Blend):
+    """Σ weightsᵢ · componentsᵢ, for any measures of one dimension."""
+
+    components: tuple[Measure, ...]
+
+    def __init__(self, weights: ArrayLike, components: Sequence[Measure]) -> None:
+        self.components = require_plain(components, "Mixture")
+        self.weights = as_vector(weights, "weights", len(self.components))
+        dims = [component.dim for component in self.components]
+        if len(set(dims)) > 1:
+            raise ValueError(f"A Mixture's components must have one dimension, but have {dims}.")
+
+    @property
+    def dim(self) -> int:
+        return self.components[0].dim
+
+    def faults(self) -> Iterator[Fault]:
+        return weight_faults(self.weights)
+
+    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
+        results = map(function, self.components, *(other.components for other in others))
+        return jax.tree.map(lambda *each: jnp.stack(each), *results)
+
+    def parts(self) -> Iterator[Measure]:
+        yield self
+        for component in self.components:
+            yield from component.parts()
+
+    def simplified(self) -> "Mixture":
+        return Mixture(self.weights, [component.simplified() for component in self.components])

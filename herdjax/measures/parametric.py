@@ -1,0 +1,169 @@
+"""The Gaussian, and the uniform measure on a box."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+from jax.lax import stop_gradient
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import erfinv
+from jaxtyping import ArrayLike
+
+from herdjax.measures.base import Measure
+from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors
+from herdjax.numerics.transforms import motion
+
+_ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from symmetric and semidefinite
+_SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
+
+
+class Gaussian(Measure):
+    """N(mean, cov). `cov` is one variance, a variance per dimension, or a matrix, and may be singular."""
+
+    mean: Array
+    cov: Array
+
+    def __init__(self, mean: ArrayLike = 0.0, cov: ArrayLike = 1.0) -> None:
+        centre, spread = as_floats(mean, "mean"), as_floats(cov, "cov")
+        if spread.ndim < 2:
+            self.mean, self.cov = broadcast_vectors(mean=centre, cov=spread)
+            return
+        dim = len(spread)
+        if spread.shape != (dim, dim) or centre.shape not in ((), (dim,)) or dim == 0:
+            raise ValueError(f"mean of shape {centre.shape} and cov of shape {spread.shape} must be (d,) and (d, d).")
+        self.mean, self.cov = broadcast(centre, (dim,)), spread
+
+    @property
+    def dim(self) -> int:
+        return self.mean.shape[-1]
+
+    def faults(self) -> Iterator[Fault]:
+        return covariance_faults(self.cov, is_matrix=self.cov.ndim == 2)
+
+    def standardised(self) -> tuple[Array, Array | None]:
+        """Standard deviations, and a Cholesky factor of the correlations if there are any."""
+        variances = self.cov if self.cov.ndim == 1 else jnp.diagonal(self.cov)
+        deviations = jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1)), 0)
+        if self.cov.ndim == 1:
+            return deviations, None
+        correlations = _correlations(self.cov, jnp)
+        # Rounding can leave a singular matrix slightly indefinite.
+        lowest = jnp.linalg.eigvalsh(stop_gradient(correlations))[0]
+        return deviations, jnp.linalg.cholesky(correlations + jnp.maximum(_SINGULAR - lowest, 0) * jnp.eye(self.dim))
+
+    def _colour(self, standard: Array) -> Array:
+        deviations, root = self.standardised()
+        return self.mean + deviations * (standard if root is None else root @ standard)
+
+    def _whiten(self, x: Array) -> Array:
+        deviations, root = self.standardised()
+        scaled = (x - self.mean) / jnp.where(deviations > 0, deviations, 1)
+        return scaled if root is None else solve_triangular(root, scaled, lower=True)
+
+    def from_uniform(self, u: Array) -> Array:
+        return self._colour(standard_normal(u))
+
+    def is_regular(self) -> Array:
+        return (
+            self.cov if self.cov.ndim == 1 else jnp.linalg.eigvalsh(_correlations(self.cov, jnp)) - _SINGULAR
+        ).min() > 0
+
+    def project(self, x: Array) -> Array:
+        deviations, root = self.standardised()
+        if root is not None:
+            values, vectors = jnp.linalg.eigh(_correlations(self.cov, jnp))
+            units = jnp.where(deviations > 0, deviations, 1)
+            off_support = (units[:, None] * vectors * (values < _SINGULAR)[None]) @ (vectors / units[:, None]).T
+            x = x - off_support @ (x - self.mean)
+        return jnp.where(deviations > 0, x, self.mean)
+
+    def log_density(self, x: Array) -> Array:
+        deviations, root = self.standardised()
+        # A fixed coordinate counts as a very narrow one.
+        narrow = jnp.where(deviations > 0, 0, (x - self.mean) * 1e15)
+        log_volume = jnp.log(jnp.where(deviations > 0, deviations, 1e-15) * (2 * jnp.pi) ** 0.5).sum()
+        log_volume += 0 if root is None else jnp.log(jnp.diagonal(root)).sum()
+        return -0.5 * (self._whiten(x) ** 2 + narrow**2).sum() - log_volume
+
+    def carry(self, anchor: "Gaussian", x: Array) -> tuple[Array, Array]:
+        standard = anchor._whiten(x)
+        return x + motion(self._colour(standard)), jnp.zeros(())
+
+    def cuts(self) -> set[int]:
+        return set(range(1, self.dim)) if self.cov.ndim == 1 else set()
+
+    def marginal(self, start: int, stop: int) -> "Gaussian":
+        return Gaussian(self.mean[start:stop], self.cov[start:stop]) if self.cov.ndim == 1 else self
+
+    def simplified(self) -> "Gaussian":
+        variances = as_variances(self.cov) if self.cov.ndim == 2 else None
+        return self if variances is None else Gaussian(self.mean, variances)
+
+
+def standard_normal(u: Array) -> Array:
+    return 2**0.5 * erfinv(2 * u - 1)
+
+
+def as_variances(matrices: Any) -> Any:
+    """The diagonals of matrices that are known to be diagonal; otherwise None."""
+    if isinstance(matrices, Tracer) and matrices.shape[-1] > 1:
+        return None
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0]
+    matrices = np.asarray(matrices)
+    diagonals = matrices.diagonal(axis1=-2, axis2=-1)
+    return diagonals if np.count_nonzero(matrices) == np.count_nonzero(diagonals) else None
+
+
+def _correlations(matrices: Any, xp: Any) -> Any:
+    variances = xp.diagonal(matrices, axis1=-2, axis2=-1)
+    deviations = xp.sqrt(xp.where(variances > 0, variances, 1))
+    return matrices / (deviations[..., :, None] * deviations[..., None, :])
+
+
+def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
+    xp: Any = jnp if isinstance(cov, Tracer) else np
+    cov = xp.asarray(cov)
+    yield (xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov) < 0, "variances must not be negative"
+    if is_matrix:
+        correlations = _correlations(cov, xp)
+        yield abs(correlations - correlations.swapaxes(-1, -2)) > _ROUNDING, "the covariance must be symmetric"
+        yield xp.linalg.eigvalsh(correlations)[..., 0] < -_ROUNDING, "the covariance must be positive semidefinite"
+
+
+class Uniform(Measure):
+    """The uniform measure on the box from `low` to `high`."""
+
+    low: Array
+    high: Array
+
+    def __init__(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
+        self.low, self.high = broadcast_vectors(low=as_floats(low, "low"), high=as_floats(high, "high"))
+
+    @property
+    def dim(self) -> int:
+        return self.low.shape[-1]
+
+    def faults(self) -> Iterator[Fault]:
+        yield self.low >= self.high, "low must be below high"
+
+    def from_uniform(self, u: Array) -> Array:
+        return self.low + u * (self.high - self.low)
+
+    def project(self, x: Array) -> Array:
+        return jnp.clip(x, self.low, self.high)
+
+    def log_density(self, x: Array) -> Array:
+        return jnp.where((self.project(x) == x).all(), -jnp.log(self.high - self.low).sum(), -1e300)
+
+    def carry(self, anchor: "Uniform", x: Array) -> tuple[Array, Array]:
+        return x + motion(self.from_uniform((x - anchor.low) / (anchor.high - anchor.low))), jnp.zeros(())
+
+    def cuts(self) -> set[int]:
+        return set(range(1, self.dim))
+
+    def marginal(self, start: int, stop: int) -> "Uniform":
+        return Uniform(self.low[start:stop], self.high[start:stop])

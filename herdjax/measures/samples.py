@@ -1,0 +1,119 @@
+"""Measures known through rows of draws."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import ArrayLike
+
+from herdjax.measures.base import Measure, normalised
+from herdjax.numerics.checks import Fault, as_points, as_vector, weight_faults
+from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
+
+
+class Rows(Measure):
+    """A measure that comes with rows. A row of weight zero is never chosen."""
+
+    points: Array
+    weights: Array | None
+
+    def __init__(self, points: ArrayLike, weights: ArrayLike | None = None) -> None:
+        self.points = as_points(points)
+        if weights is None and isinstance(points, eqx.Module):  # a Rule brings its own
+            weights = getattr(points, "weights", None)
+        self.weights = None if weights is None else as_vector(weights, "weights", len(self.points))
+
+    @property
+    def dim(self) -> int:
+        return self.points.shape[-1]
+
+    def faults(self) -> Iterator[Fault]:
+        if self.weights is not None:
+            yield from weight_faults(self.weights)
+
+    def masses(self) -> Array:
+        """The weights, summing to 1."""
+        return normalised(jnp.ones_like(self.points[:, 0]) if self.weights is None else self.weights)
+
+    def from_uniform(self, u: Array) -> Array:
+        return take_rows(self.points, rows_at_quantiles(self.masses(), u[0]))
+
+    def draw(self, key: Array, n: int) -> Array:
+        return take_rows(self.points, self.draw_rows(key, n))
+
+    def draw_rows(self, key: Array, n: int, *, evenly: bool = False) -> Array:
+        """Indices drawn by weight: independently, or one from each of n equal shares of the weight, in order."""
+        u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n,))
+        return rows_at_quantiles(self.masses(), (jnp.arange(n) + u) / n if evenly else u)
+
+    def project(self, x: Array) -> Array:
+        distances = jnp.where(self.masses() > 0, ((self.points - x[None]) ** 2).sum(1), jnp.inf)
+        return take_rows(self.points, jnp.argmin(distances))
+
+    def shard(self, mesh: Mesh) -> Self:
+        """Spread the rows over all the mesh's devices, padding with weightless ones. Rows keep their indices."""
+        weights = np.ones(len(self.points)) if self.weights is None else self.weights
+        spread = jax.tree.map(lambda rows: spread_rows(rows, mesh), self)
+        padded = spread_rows(weights, mesh, weightless=True)
+        return eqx.tree_at(lambda measure: measure.weights, spread, padded, is_leaf=lambda leaf: leaf is None)
+
+
+class Empirical(Rows):
+    """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1."""
+
+    def __init__(self, points: ArrayLike, weights: ArrayLike | None = None) -> None:
+        super().__init__(points, weights)
+
+
+class Scored(Rows):
+    """The density p, known by its scores ∇log p at some draws. The kernel passed with it is a Stein base kernel.
+
+    The draws need not follow p. `weights` only say which rows a search may use and how often a pool draws them.
+    """
+
+    scores: Array
+
+    def __init__(self, points: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> None:
+        super().__init__(as_points(points), weights)
+        self.scores = as_points(scores, "scores")
+        if self.scores.shape != self.points.shape:
+            raise ValueError(f"scores must have the points' shape {self.points.shape}, not {self.scores.shape}.")
+
+
+class Density(Rows):
+    """The density proportional to exp(log_prob(x)) on ℝᵈ. The kernel passed with it is a Stein base kernel.
+
+    `log_prob` takes one point of shape (d,), and JAX must be able to differentiate it. The points seed the search.
+    """
+
+    log_prob: Callable[[Array], Array]
+
+    def __init__(self, log_prob: Callable[[Array], Array], points: ArrayLike) -> None:
+        if not callable(log_prob):
+            raise TypeError(f"Density takes the function log_prob first and the points second, not {type(log_prob)}.")
+        super().__init__(as_points(points))
+        self.log_prob = log_prob
+
+    def score(self, x: Array) -> Array:
+        def scalar(x: Array) -> Array:
+            value = jnp.asarray(self.log_prob(x))
+            if value.size != 1:
+                raise ValueError(f"log_prob must return one number for a point, not shape {value.shape}: sum it.")
+            return value.reshape(())
+
+        return jax.grad(scalar)(x)
+
+
+def require_plain(measures: Sequence[Any], owner: str) -> tuple[Measure, ...]:
+    """The parts of a composite measure. Those known only by their scores have no embedding to combine."""
+    if isinstance(measures, Measure) or not len(measures):
+        raise ValueError(f"{owner} needs one or more measures.")
+    for measure in measures:
+        if not isinstance(measure, Measure) or isinstance(measure, Scored | Density):
+            raise TypeError(f"{owner} is built from measures other than Scored and Density, not {type(measure)}.")
+    return tuple(measures)

@@ -1,0 +1,180 @@
+"""Input checks. Bad concrete input raises; bad traced values are found later, by `is_sound`."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from herdjax.numerics.display import brief
+
+Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
+
+
+class Checked(eqx.Module):
+    """A pytree whose values are checked on construction, or inside the compiled program if they are traced."""
+
+    def faults(self) -> Iterator[Fault]:
+        """Conditions that its values must not meet, besides being NaN or infinite. Runs on NumPy and JAX arrays."""
+        yield from ()
+
+    def __repr__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        shown = ", ".join(f"{name}={brief(value)}" for name, value in values.items() if value is not None)
+        return f"{type(self).__name__}({shown})"
+
+    def __check_init__(self) -> None:
+        if is_traced(self):
+            return
+        name = type(self).__name__
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, np.ndarray | Array | float):
+                require_finite(value, f"{name}'s {field.name}")
+        with jax.ensure_compile_time_eval():
+            for bad, message in self.faults():
+                if bad.any():
+                    raise ValueError(f"{name}: {message}{_first_place(bad)}.")
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_sound(tree: Any) -> Array:
+    """Whether every float in `tree` is finite and every `Checked` node in it is free of faults."""
+    tree = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)
+    bad = [~jnp.isfinite(leaf) for leaf in jax.tree.leaves(tree) if eqx.is_inexact_array(leaf)]
+
+    def visit(node: Any) -> bool:
+        if isinstance(node, Checked):
+            bad.extend(mask for mask, _ in node.faults())
+        return False
+
+    jax.tree.leaves(tree, is_leaf=visit)
+    return jnp.logical_not(functools.reduce(operator.or_, map(jnp.any, bad), False))
+
+
+def as_floats(value: Any, name: str) -> Any:
+    """A float array. Host data becomes NumPy float64, so that nothing is rounded before it is used."""
+    if isinstance(value, list | tuple) and _holds_tracer(value):
+        value = jnp.asarray(value)
+    if not isinstance(value, Array):
+        try:
+            value = value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+            if value.dtype == object:
+                value = value.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if value.dtype == np.float64:
+        return value
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}. For tables, use hj.compress.")
+    if isinstance(value, np.ndarray):
+        return value.astype(np.float64)
+    if jnp.issubdtype(value.dtype, jnp.floating):
+        return value
+    with jax.ensure_compile_time_eval():
+        return value.astype(float) if isinstance(value, Tracer) else np.asarray(value, np.float64)
+
+
+def _holds_tracer(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(_holds_tracer(x) if isinstance(x, list | tuple) else isinstance(x, Tracer) for x in items)
+
+
+def as_points(value: Any, name: str = "points") -> Any:
+    """An (n, d) float array. A 1-D array is n points in one dimension, and a `Rule` gives its points."""
+    points = as_floats(getattr(value, "points", value) if isinstance(value, eqx.Module) else value, name)
+    if points.ndim not in (1, 2):
+        raise ValueError(f"{name} must have shape (n, d), or (n,) in one dimension, not {points.shape}.")
+    if points.size == 0:
+        raise ValueError(f"{name} is empty, with shape {points.shape}: give at least one row and one column.")
+    return points[:, None] if points.ndim == 1 else points
+
+
+def as_vector(value: Any, name: str, length: int) -> Any:
+    vector = as_floats(value, name)
+    if vector.shape != (length,):
+        raise ValueError(f"{name} must have shape ({length},), not {vector.shape}.")
+    return vector
+
+
+def as_scalar(value: Any, name: str) -> Any:
+    scalar = as_floats(value, name)
+    if scalar.ndim:
+        raise ValueError(f"{name} must be one number, not an array of shape {scalar.shape}.")
+    return scalar
+
+
+def as_count(value: Any, name: str = "n", least: int = 1) -> int:
+    if isinstance(value, Tracer):
+        raise TypeError(f"{name} sets an array size, so it cannot be traced: make it a static argument of jit.")
+    if isinstance(value, bool) or np.ndim(value) or not np.issubdtype(np.asarray(value).dtype, np.integer):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def as_key(key: Any) -> Any:
+    """Raw key data. No key means the same fixed one every time."""
+    if key is None:
+        return np.zeros(2, np.uint32)
+    if not isinstance(key, Array | np.ndarray) or key.shape != (() if _is_typed_key(key) else (2,)):
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), or None; not {key!r}.")
+    return jax.random.key_data(key)[:2] if _is_typed_key(key) else key.astype(np.uint32)
+
+
+def _is_typed_key(key: Any) -> bool:
+    return jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+
+
+def broadcast_vectors(**arrays: Any) -> list[Any]:
+    """Scalars and vectors, broadcast to one length."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    lengths = {shape[0] for shape in shapes.values() if shape} or {1}
+    if any(len(shape) > 1 for shape in shapes.values()) or len(lengths) > 1 or 0 in lengths:
+        raise ValueError(f"{' and '.join(arrays)} must be scalars or vectors of one length, but have shapes {shapes}.")
+    return [broadcast(array, tuple(lengths)) for array in arrays.values()]
+
+
+def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    if array.shape == shape:
+        return array
+    return jnp.broadcast_to(array, shape) if isinstance(array, Tracer) else np.full(shape, array, np.float64)
+
+
+def require_finite(array: Any, name: str) -> None:
+    if isinstance(array, Tracer):
+        return
+    if isinstance(array, Array) and (array.size > 100_000 or not array.is_fully_addressable):
+        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+            finite: Any = jnp.isfinite(array)
+            if finite.all():
+                return
+    else:
+        finite = np.isfinite(np.asarray(array))
+        if finite.all():
+            return
+    raise ValueError(f"{name} must be finite, but there is a NaN or infinity{_first_place(~finite)}.")
+
+
+def _first_place(bad: Any) -> str:
+    if bad.size == 1 and bad.ndim < 2 or not getattr(bad, "is_fully_addressable", True):
+        return ""
+    place = [int(index) for index in np.unravel_index(np.argmax(np.asarray(bad)), bad.shape)]
+    if len(place) == 2:
+        return f" (row {place[0]}, column {place[1]})"
+    return f" (row {place[0]})" if len(place) == 1 else f" (index {tuple(place)})"
+
+
+def weight_faults(weights: Any) -> Iterator[Fault]:
+    yield weights < 0, "weights must not be negative"
+    yield (weights == 0).all(), "weights are all zero, so make at least one positive"

@@ -1,0 +1,87 @@
+"""A Cholesky factor in a fixed-size buffer, which gains or loses one row in O(n²)."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+EPSILON = 2.0**-52
+
+
+def nugget(diagonal: Array, size: int) -> Array:
+    """What to add to the diagonal of a Gram matrix of this size, for rounding to leave it positive definite."""
+    # The floor is for a point where the kernel vanishes, as the Brownian one does at the origin.
+    return 1e-13 * max(1.0, (size / 500) ** 0.5) * diagonal + 1e-150
+
+
+class Cholesky(NamedTuple):
+    """L with L Lᵀ = K on the first `count` rows and the identity beyond, and L⁻¹B for a few fixed columns B.
+
+    Vectors are rows here, and L is stored transposed: that is LAPACK's layout, so solving copies nothing.
+    """
+
+    upper: Array  # Lᵀ
+    whitened: Array  # (L⁻¹B)ᵀ, zero beyond `count`
+    count: Array
+
+    @classmethod
+    def empty(cls, capacity: int, columns: int) -> Self:
+        return cls(jnp.eye(capacity), jnp.zeros((columns, capacity)), jnp.int32(0))
+
+    @classmethod
+    def of(cls, matrix: Array, columns: Array) -> Self:
+        factor = cls(lax.linalg.cholesky(matrix.T, symmetrize_input=False).T, columns, jnp.int32(len(matrix)))
+        return factor._replace(whitened=factor.forward(columns))
+
+    @property
+    def live(self) -> Array:
+        return jnp.arange(len(self.upper)) < self.count
+
+    def forward(self, rows: Array) -> Array:
+        """L⁻¹ times each row, whose entries beyond `count` are ignored."""
+        rows = jnp.where(self.live[None], rows, 0)
+        return lax.linalg.triangular_solve(self.upper.T, rows.T, left_side=True, lower=True).T
+
+    def backward(self, rows: Array) -> Array:
+        """L⁻ᵀ times each row."""
+        return lax.linalg.triangular_solve(self.upper.T, rows.T, left_side=True, lower=True, transpose_a=True).T
+
+    def append(self, cross: Array, diagonal: Array, ridge: Array, entries: Array) -> Self:
+        """Add a row and column of K: `cross` off the diagonal and `diagonal + ridge` on it. B gains `entries`."""
+        row = self.forward(cross[None])[0]
+        pivot = jnp.sqrt(jnp.maximum(diagonal - row @ row, 0) + ridge)
+        row = jnp.where(jnp.arange(len(row)) == self.count, pivot, row)
+        whitened = (entries - self.whitened @ row) / pivot
+        return type(self)(
+            lax.dynamic_update_index_in_dim(self.upper, row, self.count, 1),
+            lax.dynamic_update_index_in_dim(self.whitened, whitened, self.count, 1),
+            self.count + 1,
+        )
+
+    def dual(self, position: Array) -> Array:
+        """The unit vector orthogonal to every row of L but this one."""
+        direction = self.forward((jnp.arange(len(self.upper)) == position).astype(float)[None])[0]
+        return direction / jnp.linalg.norm(direction)
+
+    def remove(self, position: Array) -> Self:
+        """Delete a row and column of K. Later ones move up."""
+        index = jnp.arange(len(self.upper))
+        dual = self.dual(position)
+        # The Givens rotations that restore the triangle, in closed form: a running sum replaces their recurrence.
+        norms = jnp.sqrt(running_sums(dual[:, None] ** 2))[:, 0]
+        moves = (index >= position) & (index < self.count - 1)
+        this, following = jnp.where(moves, norms, 1), jnp.where(moves, jnp.roll(norms, -1), 1)
+        keep, mix = this / following, jnp.roll(dual, -1) / (this * following)
+
+        def rotate(columns: Array) -> Array:
+            rotated = keep[:, None] * jnp.roll(columns, -1, 0) - mix[:, None] * running_sums(dual[:, None] * columns)
+            return jnp.where(moves[:, None], rotated, columns)
+
+        live = index < self.count - 1
+        upper = rotate(jnp.where((index >= position)[None], jnp.roll(self.upper, -1, 1), self.upper))
+        upper = jnp.where(live[None] & (index[:, None] <= index[None]), upper, index[:, None] == index[None])
+        return type(self)(upper, jnp.where(live[None], rotate(self.whitened.T).T, 0), self.count - 1)
+
+
+def running_sums(rows: Array) -> Array:
+    return jnp.cumsum(rows, axis=0)

@@ -1,0 +1,59 @@
+"""Minimisation by proposals that are accepted only if they lower the value, so each step has a fixed cost."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from herdjax.numerics.transforms import choose
+
+_LBFGS = optax.scale_by_lbfgs(memory_size=12)
+
+
+class _Descent(NamedTuple):
+    position: Array
+    value: Array
+    memory: Any
+    direction: Array
+    step: Array
+    stalls: Array
+    iteration: Array
+
+
+def unblocked(position: Array, gradient: Array, project: Callable[[Array], Array]) -> Array:
+    """False for coordinates that sit on a bound and are pushed against it."""
+    return (gradient == 0) | (project(position - 1e-6 * jnp.sign(gradient)) != position)
+
+
+def minimise(
+    objective: Callable[[Array], Array], start: Array, project: Callable[[Array], Array], steps: int, tolerance: float
+) -> tuple[Array, Array]:
+    """Projected L-BFGS with backtracking, for coordinates of order one. Returns the best position and its value.
+
+    It stops after `steps` evaluations, or ten in a row that gain less than `tolerance`.
+    """
+
+    def advance(state: _Descent) -> _Descent:
+        trial = project(state.position - state.step * state.direction)
+        value, gradient = jax.value_and_grad(objective)(trial)
+        free = unblocked(trial, gradient, project)
+        gradient = jnp.where(free, gradient, 0)
+        direction, memory = _LBFGS.update(gradient, state.memory, trial)
+        direction = jnp.where(free, jnp.asarray(direction), 0)
+        # Without a line search the curvature can turn negative; the memory is then worthless.
+        descends = jnp.vdot(direction, gradient) > 0
+        direction = jnp.where(descends, direction, 0.1 * gradient / (jnp.abs(gradient).max() + 1e-300))
+        memory = choose(descends, memory, _LBFGS.init(trial))
+        stalls = jnp.where(value < state.value - tolerance, 0, state.stalls + 1)
+        step = 1 / jnp.maximum(1, jnp.abs(direction).max())
+        accepted = _Descent(trial, value, memory, direction, step, stalls, state.iteration + 1)
+        rejected = state._replace(step=state.step / 3, stalls=stalls, iteration=state.iteration + 1)
+        return choose((value < state.value) & jnp.isfinite(gradient).all(), accepted, rejected)
+
+    zero = jnp.int32(0)
+    first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), zero, zero)
+    last = lax.while_loop(lambda state: (state.iteration < steps) & (state.stalls < 10), advance, first)
+    return last.position, last.value

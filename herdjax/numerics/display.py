@@ -1,0 +1,24 @@
+"""Short text for arrays, for use in a `repr`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def brief(tree: Any, digits: int = 4) -> str:
+    """Like `repr`, with small arrays as plain numbers, and large or traced ones as their type and shape."""
+
+    def text(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray | np.generic | jax.Array | float):
+            return leaf
+        if isinstance(leaf, jax.core.Tracer) or np.size(leaf) > 9:
+            return _Text(f"{np.result_type(leaf)}{list(np.shape(leaf))}")
+        numbers = np.array2string(np.asarray(leaf), separator=", ", formatter={"float": lambda x: f"{x:.{digits}g}"})
+        return _Text(" ".join(numbers.split()))
+
+    return repr(jax.tree.map(text, tree, is_leaf=lambda node: not isinstance(node, dict | list | tuple)))

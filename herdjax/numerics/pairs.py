@@ -1,0 +1,79 @@
+"""Σₖ scaleₖ (aᵢₖ − bⱼₖ)(cᵢₖ − dⱼₖ) for all pairs i, j: squared distances and their relatives."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from herdjax.numerics.tiles import map_tiles
+from herdjax.numerics.transforms import all_in_batch
+
+# XLA fuses a written-out sum into one fast loop, but reduces a short last axis five times slower.
+UNROLL_LIMIT = 16
+# A matrix product loses about 1e-16·|x|² in a squared distance, so it serves only points this close to their centre.
+MAX_SQUARED_RADIUS = 1e4
+SMALL_TILE = 2**17
+
+Differences = Callable[[Array, Array, Array, Array, Array], Array]
+
+
+def total(terms: Iterable[Any]) -> Any:
+    return functools.reduce(operator.add, terms)
+
+
+def by_subtraction(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
+    """Exact to rounding wherever the points lie."""
+    dim = a.shape[1]
+    scale = jnp.broadcast_to(scale, (dim,))
+    same = a is c and b is d
+    if dim <= UNROLL_LIMIT:
+        first = _differences(a, b)
+        second = first if same else _differences(c, d)
+        return total(s * (u * v) for s, u, v in zip(jnp.unstack(scale), first, second, strict=True))
+
+    def some_rows(rows: Array) -> Array:
+        first = rows[:, None, :dim] - b[None]
+        return (scale[None, None] * first * (first if same else rows[:, None, dim:] - d[None])).sum(-1)
+
+    return map_tiles(some_rows, a if same else jnp.hstack([a, c]), max(1, 2**21 // b.size))
+
+
+def _differences(xs: Array, ys: Array) -> list[Array]:
+    return [x[:, None] - y[None, :] for x, y in zip(jnp.unstack(xs, axis=1), jnp.unstack(ys, axis=1), strict=True)]
+
+
+def by_matrix_product(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
+    """One product, with the terms that depend on one side alone appended as columns."""
+    same = a is c and b is d
+    scale = jnp.broadcast_to(scale, a.shape[1:])[None]
+    first_centre, second_centre = _centre(b), _centre(d)
+    a, b, c, d = (a - first_centre) * scale, (b - first_centre) * scale, c - second_centre, d - second_centre
+    left, right = ([-2 * a], [d]) if same else ([-a, -c], [d, b])
+    own_left, own_right = (a * c).sum(1, keepdims=True), (b * d).sum(1, keepdims=True)
+    left += [own_left, jnp.ones_like(own_left)]
+    right += [jnp.ones_like(own_right), own_right]
+    return jnp.matmul(jnp.hstack(left), jnp.hstack(right).T, precision="highest")
+
+
+def _centre(rows: Array) -> Array:
+    return lax.stop_gradient(rows.mean(0, keepdims=True))
+
+
+def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, ys: Array, lengthscale: Array) -> Any:
+    """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
+    if xs.shape[1] <= 2 or len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
+        return compute(by_subtraction)
+    squared_radius = (((ys - _centre(ys)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max()
+    close = all_in_batch(lax.stop_gradient(squared_radius) < MAX_SQUARED_RADIUS)
+    return lax.cond(close, lambda: compute(by_matrix_product), lambda: compute(by_subtraction))
+
+
+def inner_products(xs: Array, ys: Array) -> Array:
+    if len(xs) < 8 and xs.shape[1] <= UNROLL_LIMIT:
+        return total(
+            x[:, None] * y[None] for x, y in zip(jnp.unstack(xs, axis=1), jnp.unstack(ys, axis=1), strict=True)
+        )
+    return jnp.matmul(xs, ys.T, precision="highest")

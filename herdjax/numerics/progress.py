@@ -1,0 +1,23 @@
+"""A progress bar that a compiled loop can drive."""
+
+from typing import Any
+
+import jax
+from jax import Array
+from tqdm import tqdm
+
+_bars: dict[tuple[str, int], Any] = {}
+
+
+def report_progress(label: str, done: Array, total: int) -> None:
+    """Show that `done` of `total` steps are finished. This puts a host callback in the program."""
+
+    def show(done: Any) -> None:
+        if (label, total) not in _bars:
+            _bars[label, total] = tqdm(total=total, desc=label)
+        bar = _bars[label, total]
+        bar.update(int(done) - bar.n)
+        if done >= total:
+            _bars.pop((label, total)).close()
+
+    jax.debug.callback(show, done.astype("int32"))

@@ -1,0 +1,103 @@
+"""Sums of a kernel over many rows, one tile at a time, so that neither they nor their gradients store a matrix."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from herdjax.numerics.sharding import on_each_device, row_mesh
+
+
+class Tileable(Protocol):
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any: ...
+
+
+def tile_side() -> int:
+    """A CPU wants tiles near its cache's size; an accelerator wants few, large launches."""
+    return 1024 if jax.default_backend() == "cpu" else 8192
+
+
+def split_rows(rows: Array, count: int, *, weightless: bool = False) -> Array:
+    """Reshape to `count` equal tiles, padding with zeros or copies of the last row."""
+    padding = [(0, -len(rows) % count)] + [(0, 0)] * (rows.ndim - 1)
+    return jnp.pad(rows, padding, mode="constant" if weightless else "edge").reshape(count, -1, *rows.shape[1:])
+
+
+def map_tiles(function: Callable[[Array], Array], rows: Array, size: int) -> Array:
+    """`function(rows)`, for a function that treats each row alone, on about `size` rows at a time."""
+    if len(rows) <= size:
+        return function(rows)
+    results = lax.map(jax.checkpoint(function, prevent_cse=False), split_rows(rows, tile_count(len(rows), size)))
+    return results.reshape(-1, *results.shape[2:])[: len(rows)]
+
+
+def tile_count(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def weighted_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:
+    """Σⱼ weightsⱼ k(xᵢ, yⱼ) for every i. Each device sums its own rows of `ys`."""
+    return on_each_device(
+        lambda rows, shared: _local_sums(*shared, *rows), row_mesh(ys), (ys, weights), (kernel, xs), returns_rows=False
+    )
+
+
+def _local_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:
+    side = tile_side()
+    count = tile_count(len(ys), side * max(1, side // len(xs) // 8))
+
+    def tile_sums(xs: Array, ys: Array, weights: Array) -> Array:
+        return kernel.reduce_tile(xs, ys, lambda values: (values * weights[None, :]).sum(1))
+
+    if count == 1:
+        return map_tiles(lambda xs: tile_sums(xs, ys, weights), xs, side)
+    tiles = split_rows(ys, count), split_rows(weights, count, weightless=True)
+    recomputed = jax.checkpoint(tile_sums, prevent_cse=False)
+
+    def over_all_tiles(xs: Array) -> Array:
+        start = jnp.zeros(len(xs), weights.dtype)
+        return lax.scan(lambda total, tile: (total + recomputed(xs, *tile), None), start, tiles)[0]
+
+    return map_tiles(over_all_tiles, xs, side)
+
+
+def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
+    """Σⱼ weightsⱼ k(rowᵢ, rowⱼ) for every i. Blocks of sharded rows pass round a ring of the devices."""
+    mesh = row_mesh(rows)
+    if mesh is None:
+        return _symmetric_sums(kernel, rows, weights)
+    ring = [(device, (device + 1) % mesh.size) for device in range(mesh.size)]
+
+    def own_sums(own: tuple[Array, Array], kernel: Tileable) -> Array:
+        def visit(state: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+            total, visitor = state
+            visitor = lax.ppermute(visitor, mesh.axis_names, ring)
+            return (total + _local_sums(kernel, own[0], *visitor), visitor), None
+
+        return lax.scan(visit, (_symmetric_sums(kernel, *own), own), length=mesh.size - 1)[0][0]
+
+    return on_each_device(own_sums, mesh, (rows, weights), kernel, returns_rows=True)
+
+
+def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
+    if len(rows) <= 2 * tile_side():
+        return _local_sums(kernel, rows, rows, weights)
+    # With an odd count, pairing each tile with the next count // 2, cyclically, meets every pair once.
+    count = tile_count(len(rows), tile_side()) | 1
+    tiles, tile_weights = split_rows(rows, count), split_rows(weights, count, weightless=True)
+
+    def both_ways(pair: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+        xs, x_weights, ys, y_weights = pair
+        return kernel.reduce_tile(xs, ys, lambda k: ((k * y_weights[None, :]).sum(1), (k * x_weights[:, None]).sum(0)))
+
+    def at_offset(offset: Array) -> Array:
+        pairs = tiles, tile_weights, jnp.roll(tiles, -offset, 0), jnp.roll(tile_weights, -offset, 0)
+        forward, backward = lax.map(jax.checkpoint(both_ways, prevent_cse=False), pairs)
+        return forward + jnp.where(offset > 0, jnp.roll(backward, offset, 0), 0)
+
+    recomputed = jax.checkpoint(at_offset, prevent_cse=False)
+    start = jnp.zeros_like(tile_weights)
+    totals = lax.scan(lambda total, offset: (total + recomputed(offset), None), start, jnp.arange(count // 2 + 1))[0]
+    return totals.reshape(-1)[: len(rows)]

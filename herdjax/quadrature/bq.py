@@ -1,0 +1,133 @@
+"""Bayesian quadrature on given points."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float
+
+from herdjax.embeddings import Target, check_problem
+from herdjax.kernels import Kernel
+from herdjax.measures import Measure
+from herdjax.numerics.checks import as_floats, is_traced, require_finite
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import require_memory
+from herdjax.quadrature.discrepancy import floored, require_scores, rounding_scale
+from herdjax.quadrature.estimate import Estimate
+from herdjax.quadrature.rule import Rule, points_for, weighted_total
+from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
+
+
+def bq_weights(
+    kernel: Kernel,
+    measure: Measure,
+    points: ArrayLike | Rule,
+    *,
+    weighting: Weighting = "sum_to_one",
+    noise: ArrayLike = 0.0,
+) -> Float[Array, " n"]:
+    """The weights that minimise MMD² + Σ noiseᵢ wᵢ² on these points. Free ones are (K + noise)⁻¹μ.
+
+    `noise` is the variance of the error in each value: one number, or one per point.
+    """
+    return require_scores(measure, _bq_weights(*_checked(kernel, measure, points, weighting, noise)))
+
+
+def bq(
+    kernel: Kernel,
+    measure: Measure,
+    points: ArrayLike | Rule,
+    values: Any,
+    *,
+    weighting: Weighting = "sum_to_one",
+    noise: ArrayLike = 0.0,
+) -> Estimate:
+    """The posterior of E f given valuesᵢ = f(pointsᵢ) + noise, under a Gaussian process prior with this kernel.
+
+    `values` is an array with one row per point, or a pytree of them. The variance is MMD² + Σ noiseᵢ wᵢ² whatever
+    the values, so it means something only for a kernel on their scale: see `fit`.
+    """
+    problem = _checked(kernel, measure, points, weighting, noise)
+    estimate = _bq(*problem, as_values(values, len(problem[2])))
+    require_scores(measure, jax.tree.leaves(estimate.std)[0])
+    return estimate
+
+
+def _checked(kernel: Kernel, measure: Measure, points: Any, weighting: Weighting, noise: Any) -> tuple[Any, ...]:
+    measure = check_problem(kernel, measure)
+    array, indices = points_for(measure, points)
+    check_weighting(weighting, measure)
+    require_gram_memory(len(array), weighting)
+    return kernel, measure, array, indices, weighting, as_noise(noise, len(array))
+
+
+def require_gram_memory(n: int, weighting: Weighting, copies: int = 3) -> None:
+    matrices = copies + 3 * (weighting == "simplex")
+    require_memory(matrices * n**2, f"Solving for the weights of {n} points", "Use fewer points: see hj.compress")
+
+
+def as_noise(noise: Any, count: int | None = None) -> Any:
+    variance = as_floats(noise, "noise")
+    if variance.shape not in ((), (count,)):
+        each = "" if count is None else f" or one per point, {count} in all"
+        raise ValueError(f"noise must be one variance{each}, not an array of shape {variance.shape}.")
+    if is_traced(variance):
+        return jnp.where(variance >= 0, variance, jnp.nan)
+    if not (np.isfinite(variance) & (np.asarray(variance) >= 0)).all():
+        raise ValueError("noise is a variance, so it must be finite and not negative.")
+    return variance
+
+
+def as_values(values: Any, count: int) -> Any:
+    """Arrays with one row per point. A list is such an array; dicts and tuples of arrays are pytrees."""
+
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list) or (
+            isinstance(node, tuple) and all(np.ndim(x) == 0 and not isinstance(x, Mapping) for x in node)
+        )
+
+    def checked(path: Any, leaf: Any) -> Any:
+        name = "values" + jax.tree_util.keystr(path)
+        array = as_floats(leaf, name)
+        if array.shape[:1] != (count,):
+            raise ValueError(f"{name} must have one row for each of the {count} points, not shape {array.shape}.")
+        require_finite(array, name)
+        return array
+
+    arrays = jax.tree.map_with_path(checked, values, is_leaf=is_array)
+    if not jax.tree.leaves(arrays):
+        raise ValueError("values is empty: give the function's value at each point.")
+    return arrays
+
+
+@in_float64
+def _bq_weights(
+    kernel: Kernel, measure: Measure, points: Array, indices: Array | None, weighting: Weighting, noise: Array
+) -> Array:
+    target = Target(kernel, measure)
+    sites = target.sites(points, indices)
+    return optimal_weights(target.kernel.pairwise(sites, sites), target.means(sites), noise, weighting)
+
+
+@in_float64
+def _bq(
+    kernel: Kernel,
+    measure: Measure,
+    points: Array,
+    indices: Array | None,
+    weighting: Weighting,
+    noise: Array,
+    values: Any,
+) -> Estimate:
+    target = Target(kernel, measure)
+    sites = target.sites(points, indices)
+    gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
+    weights = optimal_weights(gram, means, noise, weighting)
+    excess = weights @ (gram @ weights - 2 * means)
+    variance = floored(target.squared_norm(), excess, rounding_scale(weights, jnp.diagonal(gram)))
+    std = jnp.sqrt(variance + (noise * weights**2).sum())
+    mean = weighted_total(weights, values)
+    return Estimate(mean, jax.tree.map(lambda leaf: jnp.broadcast_to(std, leaf.shape), mean))

@@ -1,0 +1,79 @@
+"""Kernel means and the maximum mean discrepancy."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from herdjax.embeddings import Target, check_problem
+from herdjax.kernels import Kernel
+from herdjax.measures import Density, Measure
+from herdjax.numerics.checks import as_vector, is_traced, require_finite
+from herdjax.numerics.cholesky import EPSILON
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.tiles import weighted_self_sums
+from herdjax.quadrature.rule import Rule, points_for
+
+_LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
+
+
+def kernel_mean(kernel: Kernel, measure: Measure, points: ArrayLike | Rule) -> Float[Array, " n"]:
+    """μ(x) = E k(x, Y) at each point."""
+    measure = check_problem(kernel, measure)
+    return _kernel_mean(kernel, measure, *points_for(measure, points))
+
+
+@in_float64
+def _kernel_mean(kernel: Kernel, measure: Measure, points: Array, indices: Array | None) -> Array:
+    target = Target(kernel, measure)
+    return target.means(target.sites(points, indices))
+
+
+def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
+    """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
+
+    The weights are used as given. By default they are a `Rule`'s own, or else equal. With `Scored` or `Density` this
+    is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
+    """
+    measure = check_problem(kernel, measure)
+    array, indices = points_for(measure, points)
+    if weights is None and isinstance(points, Rule):
+        weights = points.weights
+    if weights is not None:
+        weights = as_vector(weights, "weights", len(array))
+        require_finite(weights, "weights")
+    return require_scores(measure, _mmd(kernel, measure, array, indices, weights))
+
+
+@in_float64
+def _mmd(kernel: Kernel, measure: Measure, points: Array, indices: Array | None, weights: Array | None) -> Array:
+    target = Target(kernel, measure)
+    weights = jnp.full(len(points), 1 / len(points)) if weights is None else weights
+    return jnp.sqrt(squared_mmd(target, target.sites(points, indices), weights))
+
+
+def squared_mmd(target: Target, sites: Array, weights: Array) -> Array:
+    if len(sites) <= _LARGEST_EXACT_GRAM:
+        fitted = (target.kernel.pairwise(sites, sites) * weights[None]).sum(1)
+    else:
+        fitted = weighted_self_sums(target.kernel, sites, weights)
+    excess = weights @ (fitted - 2 * target.means(sites))
+    return floored(target.squared_norm(), excess, rounding_scale(weights, target.kernel.diagonal(sites)))
+
+
+def rounding_scale(weights: Array, diagonal: Array) -> Array:
+    """A bound on the size of the terms that cancel in wᵀKw."""
+    return lax.stop_gradient(jnp.abs(weights) @ jnp.sqrt(diagonal)) ** 2
+
+
+def floored(squared_norm: Array, excess: Array, scale: Array) -> Array:
+    """MMD² = z + excess, but no less than its own rounding error."""
+    return jnp.maximum(squared_norm + excess, lax.stop_gradient(2 * EPSILON * (squared_norm + scale)) + 1e-300)
+
+
+def require_scores(measure: Measure, result: Any) -> Any:
+    """Only running a `log_prob` shows whether its gradient is finite."""
+    if isinstance(measure, Density) and not is_traced(result):
+        require_finite(result, "The gradient of log_prob at every point, and so the result,")
+    return result

@@ -1,0 +1,108 @@
+"""Kernel hyperparameters by marginal likelihood."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import ArrayLike
+
+from herdjax.kernels import Kernel
+from herdjax.numerics.checks import as_points, is_traced, require_finite
+from herdjax.numerics.cholesky import Cholesky, nugget
+from herdjax.numerics.descent import minimise
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.transforms import refuse_gradient
+from herdjax.quadrature.bq import as_noise, as_values, require_gram_memory
+from herdjax.quadrature.rule import Rule
+
+_TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0, 10.0)  # in units of the points' spread
+_DESCENTS = 3
+_LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e12)}
+_SHAPE_LOG_RANGE = math.log(30)  # for any other hyperparameter
+
+
+def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLike = 0.0) -> Kernel:
+    """The kernel whose hyperparameters maximise the marginal likelihood, with a flat prior on a constant mean.
+
+    Each lengthscale becomes one per dimension, within a factor of 1,000 of the points' spread. Several outputs
+    share the one kernel. `noise` is the known variance of the error in each value.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"The first argument must be a kernel, such as hj.RBF(), not {type(kernel)}.")
+    array = as_points(points)
+    require_finite(array, "points")
+    kernel.check_dimension(array.shape[1])
+    outputs = jax.tree.leaves(as_values(values, len(array)))
+    if not is_traced(outputs) and not any(np.ptp(np.asarray(output), axis=0).any() for output in outputs):
+        raise ValueError("The values are all the same, so they say nothing about a kernel. Their mean is that value.")
+    require_gram_memory(len(array), "free", copies=8)
+    problem = refuse_gradient(
+        (kernel, array, outputs, as_noise(noise, len(array))),
+        "hj.fit is not differentiable. Call it outside the gradient, or on jax.lax.stop_gradient of its arguments.",
+    )
+    return _fit(*problem) if any(map(eqx.is_array_like, jax.tree.leaves(kernel))) else kernel
+
+
+def restricted_likelihood(gram: Array, outputs: Array) -> tuple[Array, Array]:
+    """yᵀPy summed over the rows y of `outputs`, and log|K| + log 1ᵀK⁻¹1; P is K⁻¹ with the constant projected out."""
+    factor = Cholesky.of(gram, jnp.vstack([jnp.ones((1, len(gram))), outputs]))
+    ones, whitened = factor.whitened[0], factor.whitened[1:]
+    residuals = whitened - jnp.outer(whitened @ ones / (ones @ ones), ones)
+    return (residuals**2).sum(), 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(ones @ ones)
+
+
+def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, leaf: function(getattr(path[-1], "name", ""), leaf), hyperparameters)
+
+
+@in_float64
+def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Kernel:
+    n, dim = points.shape
+    outputs = jnp.hstack([leaf.reshape(n, -1) for leaf in leaves]).T
+    outputs -= outputs.mean(1, keepdims=True)
+    spread = jnp.where(jnp.ptp(points, axis=0) > 0, points.std(0), 1) * dim**0.5
+    given, structure = eqx.partition(kernel, eqx.is_inexact_array)
+    given = _by_name(lambda name, leaf: jnp.broadcast_to(leaf, (dim,)) if name == "lengthscale" else leaf, given)
+
+    # The search runs over logarithms, measured from a kernel on the data's own scales.
+    amplitude = (outputs**2).mean() / kernel.diagonal(points).mean()
+    origin = _by_name(lambda name, leaf: {"lengthscale": spread, "variance": amplitude * leaf}.get(name, leaf), given)
+    centre, unravel = ravel_pytree(origin)
+
+    def per_entry(function: Callable[[str], float]) -> Array:
+        return ravel_pytree(_by_name(lambda name, leaf: jnp.full_like(leaf, function(name)), origin))[0]
+
+    def kernel_at(logs: Array) -> Kernel:
+        return eqx.combine(unravel(centre * jnp.exp(logs)), structure)
+
+    def terms(logs: Array) -> tuple[Array, Array]:
+        gram = kernel_at(logs).pairwise(points, points)
+        # With the usual nugget, rounding would make the likelihood too rough to climb.
+        return restricted_likelihood(gram + jnp.diag(30 * nugget(jnp.diagonal(gram), n) + noise), outputs)
+
+    def loss(logs: Array) -> Array:
+        misfit, log_volume = terms(logs)
+        return (misfit / len(outputs) + log_volume) / 2
+
+    is_length, is_variance = (per_entry(wanted.__eq__) for wanted in ("lengthscale", "variance"))  # type: ignore[arg-type]
+    bound = per_entry(lambda name: _LOG_RANGE.get(name, _SHAPE_LOG_RANGE))
+
+    def with_best_variance(logs: Array) -> tuple[Array, Array]:
+        misfit, log_volume = terms(logs)
+        log_scale = jnp.log(misfit / (len(outputs) * (n - 1)))
+        return logs + log_scale * is_variance * (noise == 0).all(), (n - 1) * log_scale + log_volume
+
+    as_given = jnp.clip(jnp.log(jnp.where(is_length > 0, ravel_pytree(given)[0] / centre, 1)), -bound, bound)
+    trials = jnp.stack([as_given, *(math.log(scale) * is_length for scale in _TRIAL_LENGTHSCALES)])
+    starts, scores = lax.map(with_best_variance, trials)
+    ends, losses = lax.map(
+        lambda start: minimise(loss, start, lambda logs: jnp.clip(logs, -bound, bound), steps=200, tolerance=1e-6),
+        starts[jnp.argsort(scores)[:_DESCENTS]],
+    )
+    return kernel_at(jnp.where(jnp.isfinite(losses.min()), ends[jnp.argmin(losses)], jnp.nan))

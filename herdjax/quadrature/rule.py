@@ -1,0 +1,125 @@
+"""Points with weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float, Int
+
+from herdjax.measures import Measure, Rows, Scored
+from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
+from herdjax.numerics.display import brief
+from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.transforms import refuse_gradient
+from herdjax.quadrature.weights import Weighting, check_weighting
+
+
+class Rule(eqx.Module):
+    """Points and weights that stand in for a measure: E f ≈ Σ weightsᵢ f(pointsᵢ).
+
+    `indices` are the rows that were chosen, if the points are rows of the measure.
+    """
+
+    points: Float[Array, "n d"]
+    weights: Float[Array, " n"]
+    weighting: Weighting = eqx.field(static=True)
+    indices: Int[Array, " n"] | None
+    _history: Float[Array, " n"] | None
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        weights: ArrayLike | None = None,
+        weighting: Weighting | None = None,
+        indices: Any = None,
+        mmd_history: Array | None = None,
+    ) -> None:
+        self.points = as_points(points)
+        count = len(self.points)
+        self.weights = np.full(count, 1 / count) if weights is None else as_vector(weights, "weights", count)  # type: ignore[assignment]
+        self.weighting = check_weighting(weighting or ("equal" if weights is None else "free"))
+        self.indices = indices if indices is None or isinstance(indices, Array) else np.asarray(indices)  # type: ignore[assignment]
+        if self.indices is not None and (self.indices.shape != (count,) or self.indices.dtype.kind not in "iu"):
+            raise ValueError(f"indices must be {count} integers, one per point.")
+        self._history = mmd_history
+
+    @property
+    def mmd_history(self) -> Float[Array, " n"] | None:
+        """The MMD after each point was added. None after `refine`, and where it would cost a pass over all N² pairs."""
+        return refuse_gradient(
+            self._history,
+            "mmd_history records the search, which is not differentiated. Differentiate hj.mmd(kernel, measure, rule), "
+            "or read jax.lax.stop_gradient(rule).mmd_history.",
+        )
+
+    def integrate(self, f: Callable[[Array], Any]) -> Any:
+        """Σ weightsᵢ f(pointsᵢ), for a JAX function of one point, of shape (d,), that returns any pytree."""
+        wide = self.points.dtype == np.float64 and returns_float32()
+        try:
+            return (_integrate_in_float64 if wide else _integrate)(f, self.points, self.weights)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise TypeError(
+                "Rule.integrate maps f over the points with jax.vmap, and JAX cannot trace this f. "
+                "For any other function, use rule.weights @ np.array([f(x) for x in rule.points])."
+            ) from error
+
+    def __repr__(self) -> str:
+        history = (
+            "" if self._history is None or is_traced(self) else f", mmd={brief(np.asarray(self._history)[..., -1])}"
+        )
+        rows = "" if self.indices is None else f", indices={brief(self.indices)}"
+        return f"Rule(points={brief(self.points)}, weighting={self.weighting!r}{rows}{history})"
+
+
+def weighted_total(weights: Array, values: Any) -> Any:
+    """Σ weightsᵢ valuesᵢ, for each leaf."""
+    return jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, axes=1, precision="highest"), values)
+
+
+def _integrate(f: Callable[[Array], Any], points: Array, weights: Array) -> Any:
+    values = jax.vmap(f)(points)
+    return weighted_total(weights, jax.tree.map(lambda x: x if eqx.is_inexact_array(x) else x.astype(float), values))
+
+
+_integrate_in_float64 = in_float64(_integrate)
+
+
+def points_for(measure: Measure, points: Any, name: str = "points") -> tuple[Any, Any]:
+    """Check points, or a rule, against a measure. Returns the points, and their indices if they are its rows."""
+    array = as_points(points, name)
+    if array.shape[1] != measure.dim:
+        hint = f" For one point, pass shape (1, {measure.dim})." if array.shape == (measure.dim, 1) else ""
+        raise ValueError(f"{name} have dimension {array.shape[1]} but the measure has dimension {measure.dim}.{hint}")
+    require_finite(array, name)
+    indices = points.indices if isinstance(points, Rule) and isinstance(measure, Rows) else None
+    if indices is not None and not _may_be_rows(measure, array, indices):  # type: ignore[arg-type]
+        indices = None
+    if indices is None and isinstance(measure, Scored):
+        raise ValueError(
+            f"Scores are known only at a Scored measure's own rows, so {name} must be a Rule chosen from them, "
+            "such as hj.Rule(measure.points[rows], indices=rows)."
+        )
+    return array, indices
+
+
+def _may_be_rows(measure: Rows, points: Any, indices: Any) -> bool:
+    if is_traced((measure.points, points, indices)) or not getattr(measure.points, "is_fully_addressable", True):
+        return True
+    indices = np.asarray(indices)
+    if indices.min() < 0 or indices.max() >= len(measure.points):
+        return False
+    rows = measure.points[indices] if isinstance(measure.points, np.ndarray) else _rows(measure.points, indices)
+    return np.allclose(rows, points, rtol=1e-6, atol=0)
+
+
+def _rows(points: Array, indices: Any) -> Array:
+    with jax.ensure_compile_time_eval():
+        return _take_rows(points, indices)
+
+
+_take_rows = in_float64(take_rows)

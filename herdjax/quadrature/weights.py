@@ -1,0 +1,149 @@
+"""The weights that minimise wᵀKw − 2wᵀμ, under each weighting's constraints."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from herdjax.embeddings.target import is_stein
+from herdjax.measures import Measure
+from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
+from herdjax.numerics.transforms import choose, motion
+
+Weighting = Literal["free", "sum_to_one", "simplex", "equal"]
+
+
+def check_weighting(weighting: Any, measure: Measure | None = None) -> Weighting:
+    if not isinstance(weighting, str) or weighting not in get_args(Weighting):
+        raise ValueError(f"weighting must be one of {get_args(Weighting)}, not {weighting!r}.")
+    if weighting == "free" and measure is not None and is_stein(measure):
+        raise ValueError(
+            "A Stein kernel has mean zero, so free weights would all be zero. Use weighting='sum_to_one' or 'simplex'."
+        )
+    return weighting  # type: ignore[return-value]
+
+
+class ActiveSet(NamedTuple):
+    """The points that carry weight, with the factor of their Gram matrix, which also holds L⁻¹μ and L⁻¹1."""
+
+    factor: Cholesky
+    slots: Array  # which point each row of the factor is
+    weights: Array  # in the factor's order
+
+    @classmethod
+    def empty(cls, capacity: int) -> Self:
+        return cls(Cholesky.empty(capacity, 2), jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity))
+
+    def level(self, weighting: Weighting) -> Array:
+        """λ in Kw = μ + λ1, which makes the weights sum to 1."""
+        means, ones = self.factor.whitened
+        return jnp.zeros(()) if weighting == "free" else (1 - means @ ones) / jnp.maximum(ones @ ones, 1e-300)
+
+    def coordinates(self, weighting: Weighting) -> Array:
+        """Lᵀw for the best weights on these points, signs unconstrained."""
+        means, ones = self.factor.whitened
+        return means + self.level(weighting) * ones
+
+    def best_weights(self, weighting: Weighting) -> Array:
+        return self.factor.backward(self.coordinates(weighting)[None])[0]
+
+    def objective(self, weighting: Weighting) -> Array:
+        """wᵀKw − 2wᵀμ at the best weights."""
+        coordinates = self.coordinates(weighting)
+        return coordinates @ (coordinates - 2 * self.factor.whitened[0])
+
+    def by_slot(self, values: Array) -> Array:
+        """Put values from the factor's order into the points' order. Inactive points get zero."""
+        return jnp.zeros_like(values).at[self.slots].add(jnp.where(self.factor.live, values, 0))
+
+    def add(self, slot: Array, cross: Array, diagonal: Array, ridge: Array, mean: Array) -> Self:
+        """Take in a point with weight zero. `cross` is its kernel value with every slot."""
+        factor = self.factor.append(cross[self.slots], diagonal, ridge, jnp.stack([mean, jnp.ones_like(mean)]))
+        return type(self)(factor, self.slots.at[self.factor.count].set(slot.astype(jnp.int32)), self.weights)
+
+    def remove(self, position: Array) -> Self:
+        factor = self.factor.remove(position)
+        later = jnp.arange(len(self.slots)) >= position
+        slots, weights = (jnp.where(later, jnp.roll(x, -1), x) for x in (self.slots, self.weights))
+        return type(self)(factor, slots, jnp.where(factor.live, weights, 0))
+
+    def settle(self, notes: Any = None, on_remove: Callable[..., Any] = lambda *_: None) -> tuple[Self, Any]:
+        """From non-negative weights, walk to the best sum-to-one ones, dropping each point whose weight reaches zero.
+
+        `notes = on_remove(notes, active set, position)` is called before each drop.
+        """
+
+        def blocked(active: ActiveSet, goal: Array) -> Array:
+            return active.factor.live & (goal <= 0)
+
+        def step(state: tuple[Self, Array, Any]) -> tuple[Self, Array, Any]:
+            active, goal, notes = state
+            reach = jnp.where(blocked(active, goal), active.weights / jnp.maximum(active.weights - goal, 1e-300), 2)
+            position = jnp.argmin(reach)
+            weights = jnp.maximum(active.weights + reach[position] * (goal - active.weights), 0)
+            smaller = active._replace(weights=weights).remove(position)
+            return smaller, smaller.best_weights("simplex"), on_remove(notes, active, position)
+
+        start = self, self.best_weights("simplex"), notes
+        active, goal, notes = lax.while_loop(lambda state: blocked(*state[:2]).any(), step, start)
+        return active._replace(weights=goal), notes
+
+
+def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> ActiveSet:
+    """The optimal active set and weights for the matrix `gram + diag(ridge)`. Not differentiable."""
+    n = len(means)
+    factor = Cholesky.of(gram + jnp.diag(ridge), jnp.stack([means, jnp.ones(n)]))
+    everything = ActiveSet(factor, jnp.arange(n, dtype=jnp.int32), jnp.full(n, 1 / n))
+    if weighting != "simplex":
+        return everything._replace(weights=everything.best_weights(weighting))
+
+    # Lawson and Hanson's method. It starts from all the points, since a good rule needs most of them.
+    def improve(state: tuple[ActiveSet, Array, Array]) -> tuple[ActiveSet, Array, Array]:
+        active, _ = state[0].settle()
+        weights = active.by_slot(active.weights)
+        fitted = gram @ weights
+        pull = means + active.level(weighting) - fitted - 64 * EPSILON * (jnp.abs(means) + jnp.abs(fitted))
+        slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
+        unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 5 * n)
+        larger = active.add(slot, gram[slot], gram[slot, slot], ridge[slot], means[slot])
+        return choose(unfinished, larger, active), unfinished, state[2] + 1
+
+    return lax.while_loop(lambda state: state[1], improve, (everything, jnp.array(True), jnp.int32(0)))[0]
+
+
+def ridge_for(diagonal: Array, noise: Array | float) -> Array:
+    return nugget(diagonal, len(diagonal)) + noise
+
+
+def optimal_weights(gram: Array, means: Array, noise: Array | float, weighting: Weighting) -> Array:
+    """The weights, differentiable through their optimality conditions at the cost of two more triangular solves."""
+    n = len(means)
+    if weighting == "equal":
+        return jnp.full(n, 1 / n)
+    ridge = ridge_for(jnp.diagonal(gram), noise)
+    active = solve(*lax.stop_gradient((gram, means, ridge)), weighting)
+    reordered = weighting == "simplex"
+    used = active.by_slot(jnp.ones(n)) > 0 if reordered else jnp.ones(n, bool)
+    constrained = weighting != "free"
+
+    # The symmetric system K w − λ1 = μ, −Σw = −1, on the points in use. Without a constraint, λ = 0.
+    def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, level = jnp.where(used, unknowns[0], 0), unknowns[1]
+        fitted = gram @ weights + ridge * weights - constrained * level
+        return jnp.where(used, fitted, unknowns[0]), -weights.sum() if constrained else level
+
+    def invert(_: Any, sides: tuple[Array, Array]) -> tuple[Array, Array]:
+        side, total = sides
+        whitened, ones = (
+            active.factor.forward((side[active.slots] if reordered else side)[None])[0],
+            active.factor.whitened[1],
+        )
+        level = -(total + ones @ whitened) / (ones @ ones) if constrained else total
+        weights = active.factor.backward((whitened + constrained * level * ones)[None])[0]
+        return jnp.where(used, active.by_slot(weights), side) if reordered else weights, level
+
+    sides = jnp.where(used, means, 0), -jnp.ones(()) * constrained
+    weights = lax.custom_linear_solve(conditions, sides, invert, symmetric=True)[0]
+    # Solving twice can differ by rounding, and only the first answer is sure to be non-negative.
+    return active.by_slot(active.weights) + motion(weights) if reordered else weights

@@ -1,0 +1,107 @@
+"""From chosen points to a rule: rounding, weights, and the derivatives of both.
+
+The search is not differentiated. The points move with the measure's location and scale, and the weights do the rest.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from herdjax.embeddings import Target
+from herdjax.embeddings.target import is_stein
+from herdjax.kernels import Kernel
+from herdjax.measures import Empirical, Measure
+from herdjax.measures.base import log_ratio
+from herdjax.numerics.checks import is_traced
+from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.transforms import frozen, motion, refuse_gradient
+from herdjax.quadrature.discrepancy import require_scores
+from herdjax.quadrature.rule import Rule
+from herdjax.quadrature.weights import Weighting, optimal_weights
+
+_COARSEST_ROUNDING = 0.03  # in lengthscales
+
+
+class Selected(NamedTuple):
+    """What a search returns. The points are NaN if the caller's precision cannot hold them."""
+
+    points: Array
+    indices: Array | None
+    history: Array | None
+    too_coarse: Array
+    notes: Any = None
+
+
+def selected(
+    target: Target, sites: Array, units: Array, single: bool, indices: Array | None, history: Array | None = None
+) -> Selected:
+    exact = target.points(sites)
+    points = jax.vmap(lambda point: target.as_returned(point, single))(exact)
+    too_coarse = (jnp.abs(points - exact) > _COARSEST_ROUNDING * units[None]).any()
+    return Selected(jnp.where(too_coarse, jnp.nan, points), indices, history, too_coarse)
+
+
+def search_and_finish(
+    search: Callable[..., Selected], kernel: Kernel, measure: Measure, weighting: Weighting, noise: Any, *more: Any
+) -> tuple[Rule, Any]:
+    """Run `search(kernel, measure, weighting, noise, *more, single)` without derivatives, then make its rule."""
+    problem = kernel, measure, weighting, noise
+    found = search(*frozen((*problem, *more)), returns_float32())
+    traced = is_traced((found, problem))
+    if not traced and found.too_coarse:
+        # Timestamps near 1e9, say. A float32 array would collapse them, but a NumPy one can stay float64.
+        with jax.enable_x64(True):
+            return jax.device_get(search_and_finish(search, *problem, *more))
+    require_scores(measure, found.points)
+    points, weights, history = _finish(*problem, found.points, found.indices, found.history, traced)
+    return Rule(points, weights, weighting, found.indices, history), found.notes
+
+
+@in_float64
+def _finish(
+    kernel: Kernel,
+    measure: Measure,
+    weighting: Weighting,
+    noise: Array,
+    points: Array,
+    indices: Array | None,
+    history: Array | None,
+    traced: bool,
+) -> tuple[Array, Array, Array | None]:
+    if is_stein(measure):
+        measure = refuse_gradient(measure, measure.no_gradient_message())
+    target, held = Target(kernel, measure), frozen(measure)
+    log_factors = None
+    if traced and not is_stein(measure):
+        points, log_factors = _carried(measure, held, points, indices)
+    sites = target.sites(points, indices)
+    if is_stein(measure) and traced:
+        points = points + 0 * sites[:, -1:]  # so that the refusal is not dropped as dead code
+    gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
+    weights = optimal_weights(gram, means, noise, weighting)
+    if log_factors is not None and weighting != "free":
+        # Free weights sum to the share of the mass that the kernel sees from these points, and solving follows a
+        # change of mixing weights only for that share. Likelihood ratios move the rest.
+        seen = 0 if weighting == "equal" else _seen_share(*lax.stop_gradient((gram, means, noise)))
+        tilted = lax.stop_gradient(weights) * jnp.exp(log_factors)
+        weights += (1 - seen) * motion(tilted / tilted.sum())
+    if traced and history is not None:
+        leaves = jax.tree.leaves(eqx.filter((kernel, measure, noise), eqx.is_inexact_array))
+        history += 0 * sum(leaf[(0,) * leaf.ndim] for leaf in leaves if leaf.size < 1e4) + 0 * points[0, 0]
+    return points, weights, history
+
+
+def _seen_share(gram: Array, means: Array, noise: Array) -> Array:
+    return jnp.clip(optimal_weights(gram, means, noise, "free").sum(), 0, 1)
+
+
+def _carried(measure: Measure, held: Measure, points: Array, indices: Array | None) -> tuple[Array, Array]:
+    if not isinstance(measure, Empirical) or indices is None:
+        return jax.vmap(lambda point: measure.carry(held, point))(points)
+    masses = take_rows(measure.masses(), indices)
+    return points + motion(take_rows(measure.points, indices)), log_ratio(masses, lax.stop_gradient(masses))

@@ -1,0 +1,161 @@
+"""Kernel herding and sequential Bayesian quadrature."""
+
+import warnings
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike
+
+from herdjax.embeddings import Target, check_problem
+from herdjax.kernels import Kernel
+from herdjax.measures import Density, Empirical, Measure, Scored
+from herdjax.numerics.checks import as_count, as_key, is_traced
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import require_memory
+from herdjax.quadrature.bq import as_noise
+from herdjax.quadrature.discrepancy import floored
+from herdjax.quadrature.rule import Rule, points_for
+from herdjax.quadrature.weights import Weighting, check_weighting
+from herdjax.selection.ascent import Ascent
+from herdjax.selection.criteria import NOT_IN_POOL, Candidates, Choice, Criterion, criterion_for
+from herdjax.selection.finishing import Selected, search_and_finish, selected
+from herdjax.selection.greedy import select
+from herdjax.selection.search import Pool, Search, length_units
+
+
+def herd(
+    kernel: Kernel,
+    measure: Measure,
+    n: int,
+    *,
+    key: Array | None = None,
+    search: Search | None = None,
+    start: ArrayLike | Rule | None = None,
+    progress: bool = False,
+) -> Rule:
+    """n points of weight 1/n. Point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r, and so lowers the MMD most.
+
+    `key` draws the search's pool; without one, every call gives the same rule. `search` is `Ascent()` by default, or
+    `Pool()` for `Empirical` and `Scored`. `start` gives the first of the n points. Costs O(n²).
+    """
+    return sbq(kernel, measure, n, key=key, search=search, start=start, weighting="equal", progress=progress)
+
+
+def sbq(
+    kernel: Kernel,
+    measure: Measure,
+    n: int,
+    *,
+    key: Array | None = None,
+    search: Search | None = None,
+    start: ArrayLike | Rule | None = None,
+    weighting: Weighting = "sum_to_one",
+    noise: ArrayLike = 0.0,
+    progress: bool = False,
+) -> Rule:
+    """n optimally weighted points, each chosen to lower the posterior variance of Bayesian quadrature most.
+
+    `noise` is the variance of the error that the function's values will have. The rest is as for `herd`. Costs O(n³).
+    """
+    measure = check_problem(kernel, measure)
+    n = as_count(n)
+    check_weighting(weighting, measure)
+    search = _checked_search(search, measure, n)
+    require_pool_memory(n, search.pool_size(measure, n), measure.dim, weighting)
+    given = None if start is None else points_for(measure, start, "start's points")
+    if given is not None and len(given[0]) > n:
+        raise ValueError(f"n counts the {len(given[0])} points of start too, so it cannot be {n}.")
+    settings = n, as_key(key), search, given, bool(progress)
+    rule, (isolated, repeats) = search_and_finish(_choose, kernel, measure, weighting, as_noise(noise), *settings)
+    if not is_traced(isolated):
+        if repeats:
+            raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
+        if isolated:
+            warnings.warn(
+                "The lengthscale is so short that no two candidates see each other, so the points are little better "
+                "than random. Use one near the typical distance between points.",
+                stacklevel=2,
+            )
+    return rule
+
+
+def _checked_search(search: Any, measure: Measure, n: int) -> Search:
+    if search is None:
+        return Pool() if isinstance(measure, Empirical | Scored) else Ascent()
+    if not isinstance(search, Search):
+        raise TypeError(f"search must be hj.Ascent(...) or hj.Pool(...), not {search!r}.")
+    if isinstance(search, Ascent) and isinstance(measure, Scored):
+        raise ValueError("Scores are known only at a Scored measure's rows. Use hj.Pool, or hj.Density to leave them.")
+    if isinstance(search, Pool) and search.unique and n > search.pool_size(measure, n):
+        raise ValueError(f"A pool of {search.pool_size(measure, n)} cannot give {n} unique points.")
+    return search
+
+
+def require_pool_memory(n: int, pool_size: int, dim: int, weighting: Weighting) -> None:
+    """Refuse a greedy run whose buffers would pass the memory limit."""
+    floats = (n + pool_size) * (2 * dim + 8) + (weighting != "equal") * (1.7 * n * pool_size + 4 * n**2)
+    way_out = "Ask for fewer points, search a smaller pool with hj.Pool(size), use hj.compress"
+    require_memory(floats, f"Choosing {n} points from a pool of {pool_size}", way_out)
+
+
+def as_choices(target: Target, pool: Candidates, points: Array, indices: Array | None, every_row: bool) -> Choice:
+    """Given points, as the loop holds them."""
+    if indices is not None and every_row:
+        return pool.at(indices)
+    sites = target.sites(points, indices)
+    positions = jnp.full(len(sites), NOT_IN_POOL, jnp.int32)
+    if indices is not None and pool.rows is not None:
+        nearest = jnp.minimum(jnp.searchsorted(pool.rows, indices), len(pool.rows) - 1).astype(jnp.int32)
+        positions = jnp.where(pool.rows[nearest] == indices, nearest, positions)
+    return Choice(sites, target.means(sites), positions)
+
+
+@in_float64
+def _choose(
+    kernel: Kernel,
+    measure: Measure,
+    weighting: Weighting,
+    noise: Array,
+    n: int,
+    key: Array,
+    search: Search,
+    given: tuple[Array, Array | None] | None,
+    progress: bool,
+    single: bool,
+) -> Selected:
+    target = Target(kernel, measure)
+    pool = search.candidates(target, n, key)
+    every_row = isinstance(search, Pool) and search.takes_every_row(measure)
+    criterion = criterion_for(target.kernel, pool, weighting, noise, n)
+    start = None if given is None else as_choices(target, pool, *given, every_row)
+    staged = weighting != "equal" or isinstance(search, Ascent)
+    picks = select(criterion, search.finder(target, criterion), n, start, staged=staged, progress=progress).picks
+
+    indices = None
+    if pool.rows is not None and (given is None or given[1] is not None):
+        indices = picks.chosen.position if every_row else pool.rows[picks.chosen.position]
+        indices = indices if given is None else indices.at[: len(given[0])].set(given[1].astype(jnp.int32))  # type: ignore[union-attr]
+    history = None
+    if target.norm_is_cheap() or every_row:
+        norm = target.squared_norm() if target.norm_is_cheap() else measure.masses() @ pool.means  # type: ignore[attr-defined]
+        history = jnp.sqrt(floored(norm, *picks.history))
+    repeats = (picks.uses > 1).any() & (isinstance(search, Pool) and search.unique)
+    sound = ~repeats
+    if isinstance(measure, Density):
+        sound &= jnp.isfinite(target.sites(measure.points)).all()
+    sites = picks.chosen.site * jnp.where(sound, 1, jnp.nan)
+    found = selected(target, sites, length_units(target, target.points(pool.sites)), single, indices, history)
+    return found._replace(notes=(_isolated(criterion, picks.chosen.site), repeats))
+
+
+def _isolated(criterion: Criterion, sites: Array) -> Array:
+    """Whether the first few chosen sites see no candidate but themselves."""
+
+    def neighbours(site: Array) -> Array:
+        others = criterion.pool.eligible & (criterion.pool.sites != site[None]).any(1)
+        seen = jnp.abs(criterion.column(site)) > 1e-8 * criterion.diagonal
+        return jnp.stack([others.any(), (others & seen).any()])
+
+    any_others, any_seen = lax.map(neighbours, sites[:4]).any(0)
+    return any_others & ~any_seen

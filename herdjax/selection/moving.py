@@ -1,0 +1,134 @@
+"""Move all the points together, with the weights solved out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from herdjax.embeddings import Target
+from herdjax.embeddings.target import is_stein
+from herdjax.numerics.cholesky import EPSILON
+from herdjax.numerics.descent import minimise, unblocked
+from herdjax.numerics.transforms import choose, hoist
+from herdjax.quadrature.weights import ActiveSet, Weighting, ridge_for, solve
+
+# Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
+_RIDGE_SHARE = 0.05
+_MAX_NEWTON_UNKNOWNS = 2400
+_NEWTON_STEPS = 100
+_LBFGS_STEPS = 600
+
+
+def uses_newton(target: Target, n: int, weighting: Weighting) -> bool:
+    dim = target.measure.dim
+    smooth = target.kernel.smoothness > 1 and not is_stein(target.measure)
+    return smooth and weighting != "equal" and dim <= 6 and n * dim <= _MAX_NEWTON_UNKNOWNS
+
+
+def move_points(
+    target: Target, points: Array, units: Array, weighting: Weighting, noise: Array, norm: Array, steps: int | None
+) -> Array:
+    """Points inside the support with a lower MMD. `norm` is z, and `units` the length scale of each dimension."""
+    means, project = hoist(target.means, target.sites(points)), hoist(jax.vmap(target.project), points)
+
+    def place(offsets: Array) -> Array:
+        return points + offsets * units[None]
+
+    def confine(offsets: Array) -> Array:
+        inside = project(place(offsets))
+        return jnp.where(inside == place(offsets), offsets, (inside - points) / units[None])
+
+    def variance(offsets: Array, extra_ridge: Array) -> tuple[Array, tuple[ActiveSet | None, Array]]:
+        """The regularised MMD². The weights are optimal, so holding them fixed still gives its exact gradient."""
+        sites = target.sites(place(offsets))
+        gram, mean = target.kernel.pairwise(sites, sites), means(sites)
+        ridge = lax.stop_gradient(ridge_for(target.kernel.diagonal(sites), noise + extra_ridge))
+        if weighting == "equal":
+            active, weights = None, jnp.full(len(sites), 1 / len(sites))
+        else:
+            active = solve(*lax.stop_gradient((gram, mean)), ridge, weighting)
+            weights = active.by_slot(active.weights)
+        value = norm + weights @ ((gram * weights[None]).sum(1) + ridge * weights - 2 * mean)
+        return jnp.maximum(value, EPSILON * norm), (active, weights)
+
+    start = jnp.zeros_like(points)
+    if uses_newton(target, len(points), weighting):
+        curvature = lambda offsets, active: _gauss_newton(target, place(offsets), units, active, weighting)  # noqa: E731
+        offsets = _levenberg_marquardt(variance, curvature, start, confine, steps or _NEWTON_STEPS)
+    else:
+        ridge = jnp.zeros(()) if weighting == "equal" else _RIDGE_SHARE * variance(start, jnp.zeros(()))[0]
+        offsets, _ = minimise(lambda x: jnp.log(variance(x, ridge)[0]), start, confine, steps or _LBFGS_STEPS, 1e-5)
+    return project(place(offsets))
+
+
+def _gauss_newton(
+    target: Target, points: Array, units: Array, active: ActiveSet, weighting: Weighting
+) -> tuple[Array, Array]:
+    """Inner products, in the RKHS, of the moves of each coordinate, less what a change of weights can make up for.
+
+    Also their diagonal before that. Both are ordered by coordinate and then by point, and leave out the weights.
+    """
+    n, dim = points.shape
+    directions = jnp.broadcast_to(jnp.diag(units)[:, None], (dim, n, dim))
+
+    def slopes(others: Array) -> Array:
+        along = lambda direction: jax.jvp(lambda xs: target.kernel.pairwise(xs, others), (points,), (direction,))[1]  # noqa: E731
+        return jax.vmap(along)(directions).reshape(dim * n, n)
+
+    mixed = jax.vmap(lambda direction: jax.jvp(slopes, (points,), (direction,))[1], out_axes=1)(directions)
+    mixed = mixed.reshape(dim * n, dim * n)
+    absorbed = active.factor.forward(slopes(points[active.slots]))
+    if weighting != "free":
+        ones = active.factor.whitened[1]
+        absorbed -= jnp.outer(absorbed @ ones, ones / (ones @ ones))
+    return mixed - absorbed @ absorbed.T, jnp.diagonal(mixed)
+
+
+class _Marquardt(NamedTuple):
+    position: Array
+    value: Array
+    extra_ridge: Array
+    gradient: Array
+    active: ActiveSet
+    weights: Array
+
+
+def _levenberg_marquardt(
+    variance: Callable[..., Array],
+    curvature: Callable[..., Array],
+    start: Array,
+    confine: Callable[[Array], Array],
+    steps: int,
+) -> Array:
+    n, dim = start.shape
+
+    def evaluate(position: Array, extra_ridge: Array) -> _Marquardt:
+        (value, (active, weights)), gradient = jax.value_and_grad(variance, has_aux=True)(position, extra_ridge)
+        return _Marquardt(position, value, extra_ridge, gradient, active, weights)
+
+    def advance(loop: tuple[_Marquardt, Array, Array, Array]) -> tuple[_Marquardt, Array, Array, Array]:
+        best, damping, stalls, step = loop
+        matrix, diagonal = curvature(best.position, best.active)
+        free = unblocked(best.position, best.gradient, confine).T.ravel()
+        weights, gradient = jnp.tile(best.weights, dim) * free, best.gradient.T.ravel() * free
+        brake = damping * diagonal * (weights**2 + (best.weights**2).mean())
+        root = lax.linalg.cholesky((jnp.outer(weights, weights) * matrix + jnp.diag(brake)).T, symmetrize_input=False)
+        move = cho_solve((root, True), -gradient / 2)
+        extra_ridge = jnp.minimum(best.extra_ridge, _RIDGE_SHARE * best.value)
+        trial = evaluate(confine(best.position + move.reshape(dim, n).T), extra_ridge)
+        gain = best.value + (extra_ridge - best.extra_ridge) * (best.weights**2).sum() - trial.value
+        # Nielsen's rule: damp less the better the quadratic model foretold the gain.
+        quality = gain / (move @ (brake * move - gradient / 2))
+        damping *= jnp.where(gain > 0, jnp.maximum(1 / 4, 1 - (2 * quality - 1) ** 3), 4)
+        stalls = jnp.where(gain > 1e-4 * best.value, 0, stalls + 1)
+        return choose(gain > 0, trial, best), damping, stalls, step + 1
+
+    first = evaluate(start, jnp.zeros(()))
+    first = first._replace(
+        extra_ridge=_RIDGE_SHARE * first.value, value=first.value * (1 + _RIDGE_SHARE * (first.weights**2).sum())
+    )
+    loop = first, jnp.array(1e-2), jnp.int32(0), jnp.int32(0)
+    return lax.while_loop(lambda loop: (loop[2] < 8) & (loop[3] < steps), advance, loop)[0].position

@@ -1,0 +1,88 @@
+"""Improve a whole rule at once."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike
+
+from herdjax.embeddings import Target, check_problem
+from herdjax.kernels import Kernel
+from herdjax.measures import Density, Measure
+from herdjax.numerics.checks import as_count
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.transforms import choose
+from herdjax.quadrature.bq import as_noise, require_gram_memory
+from herdjax.quadrature.rule import Rule, points_for
+from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
+from herdjax.selection.criteria import criterion_for
+from herdjax.selection.finishing import Selected, search_and_finish, selected
+from herdjax.selection.greedy import fill, load
+from herdjax.selection.methods import require_pool_memory
+from herdjax.selection.moving import move_points
+from herdjax.selection.search import Pool, length_units, pool_finder
+from herdjax.selection.sweeps import sweep
+
+_SWEEPS = 3
+
+
+def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0) -> Rule:
+    """A rule of the same size and weighting whose MMD is no higher, and usually far lower.
+
+    All the points move together inside the support, for at most `steps` iterations. A rule made of the measure's
+    rows stays one: each point is swapped for the best row instead, in `steps` sweeps. With `noise`, it is the
+    posterior variance that falls, as in `sbq`.
+    """
+    measure = check_problem(kernel, measure)
+    if not isinstance(rule, Rule):
+        raise TypeError(f"refine takes a Rule, not {type(rule)}. Wrap plain points as hj.Rule(points).")
+    check_weighting(rule.weighting, measure)
+    points, indices = points_for(measure, rule, "The rule's points")
+    indices = None if isinstance(measure, Density) else indices
+    if indices is None:
+        require_gram_memory(len(points), rule.weighting, copies=6)
+    else:
+        require_pool_memory(len(points), Pool().pool_size(measure, len(points)), measure.dim, rule.weighting)
+    steps = None if steps is None else as_count(steps, "steps")
+    return search_and_finish(_refine, kernel, measure, rule.weighting, as_noise(noise), points, indices, steps)[0]
+
+
+@in_float64
+def _refine(
+    kernel: Kernel,
+    measure: Measure,
+    weighting: Weighting,
+    noise: Array,
+    points: Array,
+    indices: Array | None,
+    steps: int | None,
+    single: bool,
+) -> Selected:
+    target = Target(kernel, measure)
+    units = length_units(target, points)
+    old = selected(target, target.sites(points, indices), units, single, indices)
+    if indices is None:
+        moved = move_points(target, points, units, weighting, noise, target.squared_norm(), steps)
+        new = selected(target, moved, units, single, None)
+    else:
+        sites, rows = _swapped(target, indices, weighting, noise, steps or _SWEEPS)
+        new = selected(target, sites, units, single, rows)
+
+    def objective(found: tuple[Array, Array | None]) -> Array:
+        sites = target.sites(*found)
+        gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
+        weights = optimal_weights(gram, means, noise, weighting)
+        return weights @ (gram @ weights + noise * weights - 2 * means)
+
+    before, after = lax.map(objective, jax.tree.map(lambda *both: jnp.stack(both), old[:2], new[:2]))
+    return choose((after < before) | new.too_coarse, new, old)
+
+
+def _swapped(target: Target, indices: Array, weighting: Weighting, noise: Array, sweeps: int) -> tuple[Array, Array]:
+    n = len(indices)
+    pool = Pool().candidates(target, n, key=jnp.zeros(2, jnp.uint32))
+    criterion = criterion_for(target.kernel, pool, weighting, noise, n)
+    state = load(criterion, criterion.init(n), pool.at(indices), keep=False)
+    find = pool_finder(criterion, unique=(state.picks.uses <= 1).all())
+    state = fill(criterion, find, state) if weighting == "simplex" else state
+    chosen = sweep(criterion, find, state, sweeps).picks.chosen
+    return chosen.site, chosen.position

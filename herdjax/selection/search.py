@@ -1,0 +1,99 @@
+"""How a step's argmax is solved, and the simplest way: the best of a fixed pool."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.embeddings import Target
+from herdjax.measures import Measure, Rows
+from herdjax.numerics.checks import as_count
+from herdjax.numerics.sharding import take_rows
+from herdjax.selection.criteria import Candidates, Choice, Criterion
+from herdjax.selection.greedy import Finder
+
+_DEFAULT_DRAWS = 10_000  # as in the paper
+
+
+class Search(eqx.Module):
+    @abc.abstractmethod
+    def pool_size(self, measure: Measure, n: int) -> int: ...
+
+    @abc.abstractmethod
+    def candidates(self, target: Target, n: int, key: Array) -> Candidates: ...
+
+    @abc.abstractmethod
+    def finder(self, target: Target, criterion: Criterion) -> Finder: ...
+
+
+class Pool(Search):
+    """Take the best of a fixed pool at each step.
+
+    The pool is `size` draws from the measure: by default 10,000, or every row of a measure that has rows. With
+    `unique`, no member is chosen twice.
+    """
+
+    size: int | None = eqx.field(static=True)
+    unique: bool = eqx.field(static=True)
+
+    def __init__(self, size: int | None = None, unique: bool = False) -> None:
+        self.size = None if size is None else as_count(size, "size")
+        self.unique = bool(unique)
+
+    def pool_size(self, measure: Measure, n: int) -> int:
+        if isinstance(measure, Rows):
+            return min(self.size or len(measure.points), len(measure.points))
+        return self.size or _DEFAULT_DRAWS
+
+    def takes_every_row(self, measure: Measure) -> bool:
+        return isinstance(measure, Rows) and (self.size is None or self.size >= len(measure.points))
+
+    def candidates(self, target: Target, n: int, key: Array) -> Candidates:
+        measure, size = target.measure, self.pool_size(target.measure, n)
+        if not isinstance(measure, Rows):
+            return candidates_at(target, measure.draw(key, size))
+        if self.takes_every_row(measure):
+            return Candidates(*target.every_row(), measure.masses() > 0, jnp.arange(size, dtype=jnp.int32))
+        rows = measure.draw_rows(key, size, evenly=True)
+        sites = target.sites(take_rows(measure.points, rows), rows)
+        return Candidates(sites, target.means(sites), jnp.diff(rows, prepend=-1) > 0, rows)
+
+    def finder(self, target: Target, criterion: Criterion) -> Finder:
+        return pool_finder(criterion, self.unique)
+
+
+def candidates_at(target: Target, points: Array) -> Candidates:
+    sites = target.sites(points)
+    eligible = jnp.isfinite(sites).all(1)  # a log_prob may have no gradient in places
+    sites = jnp.where(eligible[:, None], sites, sites[jnp.argmax(eligible)][None])
+    return Candidates(sites, target.means(sites), eligible)
+
+
+def pool_finder(criterion: Criterion, unique: bool | Array) -> Finder:
+    """The first candidate with the highest gain. With `unique`, one already held only if there is no other."""
+
+    def find(state: Any) -> Choice:
+        gains = jnp.where(unique & (state.picks.uses > 0), -1e300, criterion.pool_gains(state))
+        return criterion.pool.at(first_largest(jnp.where(criterion.pool.eligible, gains, -jnp.inf)))
+
+    return find
+
+
+def first_largest(values: Array) -> Array:
+    """`argmax` over the last axis, as two plain reductions, which XLA vectorises on a CPU. NaN gives a valid index."""
+    length = values.shape[-1]
+    index = jnp.broadcast_to(jnp.arange(length, dtype=jnp.int32), values.shape)
+    return jnp.where(values == values.max(-1, keepdims=True), index, length - 1).min(-1)
+
+
+def length_units(target: Target, points: Array) -> Array:
+    """Per dimension, the distance over which a criterion changes: the lengthscale, unless the points span less."""
+    spread = points.std(0)
+    reach = jnp.broadcast_to(target.kernel.reach(), spread.shape)
+    return jnp.where(
+        jnp.isfinite(reach),
+        jnp.where(spread > 0, jnp.minimum(reach, 2 * spread), reach),
+        jnp.where(spread > 0, spread / 2, 1),
+    )
