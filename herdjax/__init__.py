@@ -1,5 +1,6 @@
 """Kernel herding and Bayesian quadrature in JAX: a few weighted points that stand in for a distribution."""
 
+from herdjax.compression import Summary, compress
 from herdjax.embeddings import register_embedding
 from herdjax.kernels import (
     IMQ,
@@ -51,9 +52,11 @@ __all__ = [
     "RationalQuadratic",
     "Rule",
     "Scored",
+    "Summary",
     "Uniform",
     "bq",
     "bq_weights",
+    "compress",
     "fit",
     "herd",
     "kernel_mean",

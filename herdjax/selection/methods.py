@@ -72,11 +72,7 @@ def sbq(
         if repeats:
             raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
         if isolated:
-            warnings.warn(
-                "The lengthscale is so short that no two candidates see each other, so the points are little better "
-                "than random. Use one near the typical distance between points.",
-                stacklevel=2,
-            )
+            warn_isolated()
     return rule
 
 
@@ -92,9 +88,14 @@ def _checked_search(search: Any, measure: Measure, n: int) -> Search:
     return search
 
 
+def pool_floats(n: int, pool_size: int, dim: int, weighting: Weighting) -> float:
+    """How many numbers the buffers of a greedy run hold."""
+    return (n + pool_size) * (2 * dim + 8) + (weighting != "equal") * (1.7 * n * pool_size + 4 * n**2)
+
+
 def require_pool_memory(n: int, pool_size: int, dim: int, weighting: Weighting) -> None:
     """Refuse a greedy run whose buffers would pass the memory limit."""
-    floats = (n + pool_size) * (2 * dim + 8) + (weighting != "equal") * (1.7 * n * pool_size + 4 * n**2)
+    floats = pool_floats(n, pool_size, dim, weighting)
     way_out = "Ask for fewer points, search a smaller pool with hj.Pool(size), use hj.compress"
     require_memory(floats, f"Choosing {n} points from a pool of {pool_size}", way_out)
 
@@ -130,7 +131,8 @@ def _choose(
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)
     start = None if given is None else as_choices(target, pool, *given, every_row)
     staged = weighting != "equal" or isinstance(search, Ascent)
-    picks = select(criterion, search.finder(target, criterion), n, start, staged=staged, progress=progress).picks
+    state = select(criterion, search.finder(target, criterion, single), n, start, staged=staged, progress=progress)
+    picks = state.picks
 
     indices = None
     if pool.rows is not None and (given is None or given[1] is not None):
@@ -146,16 +148,18 @@ def _choose(
         sound &= jnp.isfinite(target.sites(measure.points)).all()
     sites = picks.chosen.site * jnp.where(sound, 1, jnp.nan)
     found = selected(target, sites, length_units(target, target.points(pool.sites)), single, indices, history)
-    return found._replace(notes=(_isolated(criterion, picks.chosen.site), repeats))
+    # The loop's own weights are final unless rounding may yet move a point.
+    final = weighting == "equal" or (isinstance(search, Ascent) and given is None)
+    weights = criterion.weights(state) if final else None
+    return found._replace(weights=weights, notes=(is_isolated(criterion, picks.chosen.site), repeats))
 
 
-def _isolated(criterion: Criterion, sites: Array) -> Array:
+def is_isolated(criterion: Criterion, sites: Array) -> Array:
     """Whether the first few chosen sites see no candidate but themselves."""
 
-    def neighbours(site: Array) -> Array:
-        others = criterion.pool.eligible & (criterion.pool.sites != site[None]).any(1)
-        seen = jnp.abs(criterion.column(site)) > 1e-8 * criterion.diagonal
-        return jnp.stack([others.any(), (others & seen).any()])
-
-    any_others, any_seen = lax.map(neighbours, sites[:4]).any(0)
-    return any_others & ~any_seen
+    pool = criterion.pool
+    probes = sites[:4]
+    shares = jnp.abs(criterion.kernel.pairwise(probes, pool.sites)) * (1 / criterion.diagonal)[None]
+    # A share of exactly 1 is the site itself, or a copy of it.
+    nearest = jnp.where(pool.eligible[None] & (jnp.abs(shares - 1) > 1e-9), shares, -1).max()
+    return (nearest >= 0) & (nearest < 1e-8)

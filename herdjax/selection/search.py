@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from herdjax.embeddings import Target
-from herdjax.measures import Measure, Rows
+from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.sharding import take_rows
 from herdjax.selection.criteria import Candidates, Choice, Criterion
@@ -25,7 +25,7 @@ class Search(eqx.Module):
     def candidates(self, target: Target, n: int, key: Array) -> Candidates: ...
 
     @abc.abstractmethod
-    def finder(self, target: Target, criterion: Criterion) -> Finder: ...
+    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder: ...
 
 
 class Pool(Search):
@@ -60,22 +60,24 @@ class Pool(Search):
         sites = target.sites(take_rows(measure.points, rows), rows)
         return Candidates(sites, target.means(sites), jnp.diff(rows, prepend=-1) > 0, rows)
 
-    def finder(self, target: Target, criterion: Criterion) -> Finder:
+    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:
         return pool_finder(criterion, self.unique)
 
 
 def candidates_at(target: Target, points: Array) -> Candidates:
     sites = target.sites(points)
+    if not isinstance(target.measure, Density):
+        return Candidates(sites, target.means(sites), jnp.ones(len(sites), bool))
     eligible = jnp.isfinite(sites).all(1)  # a log_prob may have no gradient in places
     sites = jnp.where(eligible[:, None], sites, sites[jnp.argmax(eligible)][None])
     return Candidates(sites, target.means(sites), eligible)
 
 
-def pool_finder(criterion: Criterion, unique: bool | Array) -> Finder:
-    """The first candidate with the highest gain. With `unique`, one already held only if there is no other."""
+def pool_finder(criterion: Criterion, unique: bool | Array, limit: int | Array = 1, bonus: float | Array = 0) -> Finder:
+    """The first candidate with the highest gain plus bonus. With `unique`, one held `limit` times is a last resort."""
 
     def find(state: Any) -> Choice:
-        gains = jnp.where(unique & (state.picks.uses > 0), -1e300, criterion.pool_gains(state))
+        gains = jnp.where(unique & (state.picks.uses >= limit), -1e300, criterion.pool_gains(state) + bonus)
         return criterion.pool.at(first_largest(jnp.where(criterion.pool.eligible, gains, -jnp.inf)))
 
     return find

@@ -1,0 +1,104 @@
+"""The public call: checks on the way in, and the caller's container on the way out."""
+
+import contextlib
+import math
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.compression.choosing import Chosen, choose_rows
+from herdjax.compression.plan import plan_for
+from herdjax.compression.summary import Summary
+from herdjax.compression.table import Table, read
+from herdjax.embeddings import check_problem
+from herdjax.kernels import Kernel
+from herdjax.measures import Empirical, Scored
+from herdjax.numerics.checks import as_count, as_key, is_traced
+from herdjax.numerics.memory import require_memory
+from herdjax.numerics.transforms import frozen, refuse_gradient
+from herdjax.quadrature.weights import Weighting, check_weighting
+from herdjax.selection.methods import pool_floats, warn_isolated
+
+_NO_GRADIENT = (
+    "compress passes gradients to the rows it returns, but not to weights, scores or a kernel. Put those in "
+    "jax.lax.stop_gradient, then differentiate hj.bq_weights on the summary's rows."
+)
+
+
+def compress(
+    data: Any,
+    n: int,
+    *,
+    weights: Any = None,
+    scores: Any = None,
+    kernel: Kernel | None = None,
+    weighting: Weighting = "simplex",
+    key: Array | None = None,
+    chains: bool = False,
+    effort: float = 1.0,
+    progress: bool = False,
+) -> Summary:
+    """n distinct rows of `data`, with weights, whose averages are close to those of all the rows.
+
+    If the data has no more than n distinct rows, the summary is just those, with their exact weights; under jit it is
+    padded to n with rows of weight zero. Time is linear in the number of rows.
+
+    Args:
+        data: An array, a pytree of arrays with a common leading axis, a DataFrame, or an `Empirical` or `Scored`.
+        n: How many rows to keep.
+        weights: One non-negative number for each row, on any scale.
+        scores: ∇log p at each row, in the same container. The summary then stands for p, not for the draws.
+        kernel: Used on the columns as they are; with scores, as the Stein base kernel. By default the columns are
+            scaled, and the kernel matches means, second moments, marginal quantiles and the joint distribution.
+        weighting: "simplex" weights are non-negative and sum to 1. With "equal", a row that outweighs 1/n may be
+            repeated. "sum_to_one" and "free" allow negative weights.
+        key: Seeds the pool and the sweeps. Without one, every call gives the same summary.
+        chains: Whether the two leading axes are (chain, draw).
+        effort: Trades time for accuracy; time is about proportional to it.
+        progress: Show a progress bar.
+    """
+    n = as_count(n)
+    if not isinstance(effort, Real) or not 0 < effort < math.inf:
+        raise ValueError(f"effort must be a positive number, not {effort!r}.")
+    source, table = read(data, n, weights, scores, chains)
+    _check_method(kernel, weighting, table)
+    refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
+
+    rows, dim = table.shape
+    size = n if weighting == "equal" else min(n, rows)
+    plan = plan_for(rows, size, weighting, table.score_blocks is not None, float(effort))
+    floats = n + pool_floats(size, plan.pool, 3 * dim, weighting) * (size < rows or table.score_blocks is not None)
+    require_memory(floats, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'")
+
+    on_host = not is_traced((table, kernel, key)) and not any(isinstance(block, Array) for block in table.blocks)
+    with jax.enable_x64(True) if on_host else contextlib.nullcontext():
+        chosen = choose_rows(*frozen((table, kernel)), size, weighting, as_key(key), plan, bool(progress))
+    indices, row_weights = _padded(chosen, n) if is_traced(chosen) else _trimmed(chosen, on_host)
+    return Summary(source.take(indices), row_weights, indices, weighting, source.row_shape, table.weights is not None)
+
+
+def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
+    row = np.zeros((1, table.shape[1]))
+    like_the_data = Empirical(row) if table.score_blocks is None else Scored(row, row)
+    check_weighting(weighting, like_the_data)
+    if kernel is not None:
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel, such as hj.RBF(1.0), or None; not {type(kernel)}.")
+        check_problem(kernel, like_the_data)
+
+
+def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:
+    padding = 0, n - len(chosen.indices)
+    return jnp.pad(chosen.indices, padding, "edge"), jnp.pad(chosen.weights, padding)
+
+
+def _trimmed(chosen: Chosen, on_host: bool) -> tuple[Any, Any]:
+    if chosen.isolated:
+        warn_isolated(stacklevel=4)
+    indices, weights = (array.copy() for array in jax.device_get(chosen[:2])) if on_host else chosen[:2]
+    count = int(chosen.count)
+    return (indices, weights) if count == len(indices) else (indices[:count], weights[:count])

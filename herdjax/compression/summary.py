@@ -1,0 +1,71 @@
+"""What `compress` returns."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from herdjax.compression.containers import container
+from herdjax.compression.quality import Quality, measure_quality
+from herdjax.compression.table import read
+from herdjax.numerics.checks import is_traced
+
+
+class Summary(eqx.Module):
+    """Weighted rows that stand in for all the rows. For arrays and pytrees it is a pytree, so jit can return it.
+
+    Attributes:
+        data: The rows, in the container they came in and in their original order, with one leading axis.
+        weights: One for each row: NumPy float64 for host data, a JAX array for JAX data.
+        indices: The rows' positions. With `chains=True` they count through the chains in turn, so
+            `np.unravel_index(indices, row_shape)` gives the chains and the draws.
+        weighting: As passed to `compress`.
+        row_shape: The leading axes of the full data, (rows,) or (chains, draws).
+    """
+
+    data: Any
+    weights: Any
+    indices: Any
+    weighting: str = eqx.field(static=True)
+    row_shape: tuple[int, ...] = eqx.field(static=True)
+    from_weights: bool = eqx.field(static=True)
+
+    @property
+    def chains(self) -> bool:
+        return len(self.row_shape) == 2
+
+    def expect(self, f: Callable[[Any], Any]) -> Any:
+        """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
+
+        On JAX data, f is mapped with `vmap`. On host data it is called row by row, and may be any Python function.
+        """
+        values = container(self.data).map_rows(f)
+        if all(isinstance(leaf, np.ndarray) for leaf in [self.weights, *jax.tree.leaves(values)]):
+            return jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
+        return jax.tree.map(lambda leaf: jnp.tensordot(self.weights, leaf, 1, precision="highest"), values)
+
+    def quality(self, data: Any, *, weights: Any = None, scores: Any = None) -> Quality:
+        """The summary's errors beside those of as many random rows, given the arguments that `compress` had.
+
+        With scores the Stein discrepancy is added. It alone measures the distance to the density rather than to the
+        draws, from which a summary that has removed their bias should differ.
+        """
+        if is_traced((self.weights, data, weights, scores)):
+            raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
+        source, table = read(data, len(self.weights), weights, scores, self.chains)
+        if source.row_shape != self.row_shape:
+            raise ValueError(f"This summary came from data with rows {self.row_shape}, not {source.row_shape}.")
+        if self.from_weights and table.weights is None:
+            raise ValueError("This summary came from weighted rows: pass the same weights to quality.")
+        return measure_quality(table, self.indices, self.weights)
+
+    def __repr__(self) -> str:
+        text = f"Summary({np.shape(self.weights)[-1]:,} of {math.prod(self.row_shape):,} rows, {self.weighting} weights"
+        if not is_traced(self.weights) and self.weighting != "equal":
+            weights = np.asarray(self.weights)
+            text += f" from {weights.min():.2g} to {weights.max():.2g}"
+        return f"{text}, in a {'JAX array' if isinstance(self.data, jax.Array) else type(self.data).__name__})"

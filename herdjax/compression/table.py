@@ -1,0 +1,110 @@
+"""The user's data, weights and scores, checked and laid out as numbers."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
+from jax import Array
+
+from herdjax.compression.columns import Block, check_finite, encode
+from herdjax.compression.containers import Frame, Tree, container
+from herdjax.measures import Empirical, Measure, Scored
+from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
+from herdjax.numerics.memory import require_memory
+from herdjax.numerics.sharding import row_mesh
+
+
+class Table(Checked):
+    """Blocks of columns. Those on devices are joined only in compiled code, where integers lose no digits."""
+
+    blocks: list[Any]
+    importance: Any
+    weights: Any
+    score_blocks: list[Any] | None
+
+    def faults(self) -> Iterator[Fault]:
+        if self.weights is not None:
+            yield from weight_faults(self.weights)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.blocks[0]), len(self.importance)
+
+    def measure(self) -> Empirical | Scored:
+        """For use in compiled code."""
+        if self.score_blocks is None:
+            return Empirical(_join(self.blocks), self.weights)
+        return Scored(_join(self.blocks), _join(self.score_blocks), self.weights)
+
+
+def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Frame | Tree, Table]:
+    if isinstance(data, Measure):
+        if not isinstance(data, Empirical | Scored):
+            raise TypeError(f"data must be draws, not a {type(data).__name__}. Use hj.sbq or hj.herd for a measure.")
+        if weights is not None or scores is not None:
+            raise ValueError(f"A {type(data).__name__} brings its own weights and scores: do not pass them as well.")
+        weights, scores = data.weights, getattr(data, "scores", None)
+    source = container(data, chains)
+    rows, fields = math.prod(source.row_shape), source.fields()
+    names = [name for field in fields for name in field.names]
+    if not rows or not names:
+        raise ValueError(f"data is empty, with {rows} rows and {len(names)} columns. Give at least one of each.")
+    weights = None if weights is None else _read_weights(weights, data, source.row_shape)
+    blocks = encode(fields, n, weights)
+    score_blocks = None if scores is None else _read_scores(scores, data, source.row_shape, blocks, chains)
+    importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
+    _require_memory(blocks + (score_blocks or []))
+    check_finite(blocks, "data")
+    check_finite(score_blocks or [], "scores")
+    return source, Table(_arrays(blocks), importance, weights, score_blocks and _arrays(score_blocks))
+
+
+def _read_weights(weights: Any, data: Any, row_shape: tuple[int, ...]) -> Any:
+    _require_same_index(weights, data, "weights")
+    weights = as_floats(weights, "weights")
+    rows = math.prod(row_shape)
+    if weights.shape not in (row_shape, (rows,)):
+        raise ValueError(f"weights must have shape {row_shape}, one for each row, not {weights.shape}.")
+    return weights.reshape(rows)
+
+
+def _read_scores(scores: Any, data: Any, row_shape: tuple[int, ...], blocks: list[Block], chains: bool) -> list[Block]:
+    _require_same_index(scores, data, "scores")
+    source = container(scores, chains)
+    found = encode(source.fields(), 1, None) if source.row_shape == row_shape else []
+    names, score_names = ([name for block in some for name in block.names] for some in (blocks, found))
+    if names != score_names:
+        raise ValueError(
+            "scores must hold ∇log p in the same container as data, with the same rows and numeric columns. "
+            f"data has rows {row_shape} and columns {names[:8]}; scores has rows {source.row_shape}"
+            + (f" and columns {score_names[:8]}." if found else ".")
+        )
+    return found
+
+
+def _require_same_index(other: Any, data: Any, name: str) -> None:
+    frames = [nw.from_native(x, pass_through=True, allow_series=True) for x in (other, data)]
+    first, second = (nw.maybe_get_index(x) if isinstance(x, nw.DataFrame | nw.Series) else None for x in frames)
+    if first is not None and second is not None and not first.equals(second):
+        raise ValueError(f"{name} and data have different indexes. Align them, or pass {name} as an array.")
+
+
+def _require_memory(blocks: list[Block]) -> None:
+    rows, dim = len(blocks[0].values), sum(len(block.names) for block in blocks)
+    mesh = row_mesh(blocks[0].values) if isinstance(blocks[0].values, Array) else None
+    floats = rows * (4 * dim + 12) / (1 if mesh is None else mesh.size) + 2 * dim**2
+    require_memory(floats, f"Data of {rows} rows and {dim} columns", "Compress it in parts and then their summaries")
+
+
+def _arrays(blocks: list[Block]) -> list[Any]:
+    arrays = [block.values for block in blocks]
+    if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
+        return [np.concatenate(arrays, axis=1, dtype=np.float64)]
+    return [array if isinstance(array, Array) else np.asarray(array, np.float64) for array in arrays]
+
+
+def _join(blocks: list[Array]) -> Array:
+    return jnp.hstack([block.astype(jnp.float64) for block in blocks])
