@@ -163,3 +163,11 @@ def is_isolated(criterion: Criterion, sites: Array) -> Array:
     # A share of exactly 1 is the site itself, or a copy of it.
     nearest = jnp.where(pool.eligible[None] & (jnp.abs(shares - 1) > 1e-9), shares, -1).max()
     return (nearest >= 0) & (nearest < 1e-8)
+
+
+def warn_isolated(stacklevel: int = 3) -> None:
+    warnings.warn(
+        "The lengthscale is so short that no two candidates see each other, so the points are little better "
+        "than random. Use one near the typical distance between points.",
+        stacklevel=stacklevel,
+    )
