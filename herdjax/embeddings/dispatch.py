@@ -93,7 +93,7 @@ def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
     """E k(x, Y) at each point x, in bounded memory."""
-    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, tile_side())
+    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, 4 * tile_side())
 
 
 def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:

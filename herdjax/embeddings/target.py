@@ -94,8 +94,5 @@ class Target:
             return point
         rounded = round_to_float32(point)
         inside = self.project(rounded)
-        other_way = jnp.nextafter(
-            rounded.astype(jnp.float32), jnp.where(inside > rounded, jnp.inf, -jnp.inf).astype(jnp.float32)
-        )
-        stepped = jnp.where(inside == rounded, rounded, other_way.astype(point.dtype))
+        stepped = round_to_float32(rounded + jnp.sign(inside - rounded) * jnp.abs(rounded) * (0.6 * 2.0**-23))
         return jnp.where(self.project(stepped) == stepped, stepped, rounded)

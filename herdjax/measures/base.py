@@ -39,7 +39,8 @@ class Measure(Checked):
 
     def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
         u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n, self.dim), minval=1e-16)
-        return map_tiles(jax.vmap(self.from_uniform), u, max(1, 2**22 // self.dim**2))
+        # Always two tiles or more: without a loop round it, XLA would compile the transform into each of its users.
+        return map_tiles(jax.vmap(self.from_uniform), u, max(1, min((n + 1) // 2, 2**22 // self.dim**2)))
 
     def project(self, x: Array) -> Array:
         """The nearest point of the support."""

@@ -22,16 +22,18 @@ class Cholesky(NamedTuple):
 
     upper: Array  # Lᵀ
     whitened: Array  # (L⁻¹B)ᵀ, zero beyond `count`
+    products: Array  # BᵀK⁻¹B
     count: Array
 
     @classmethod
     def empty(cls, capacity: int, columns: int) -> Self:
-        return cls(jnp.eye(capacity), jnp.zeros((columns, capacity)), jnp.int32(0))
+        return cls(jnp.eye(capacity), jnp.zeros((columns, capacity)), jnp.zeros((columns, columns)), jnp.int32(0))
 
     @classmethod
     def of(cls, matrix: Array, columns: Array) -> Self:
-        factor = cls(lax.linalg.cholesky(matrix.T, symmetrize_input=False).T, columns, jnp.int32(len(matrix)))
-        return factor._replace(whitened=factor.forward(columns))
+        lower = lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+        whitened = lax.linalg.triangular_solve(lower, columns.T, left_side=True, lower=True).T
+        return cls(lower.T, whitened, whitened @ whitened.T, jnp.int32(len(matrix)))
 
     @property
     def live(self) -> Array:
@@ -48,13 +50,15 @@ class Cholesky(NamedTuple):
 
     def append(self, cross: Array, diagonal: Array, ridge: Array, entries: Array) -> Self:
         """Add a row and column of K: `cross` off the diagonal and `diagonal + ridge` on it. B gains `entries`."""
-        row = self.forward(cross[None])[0]
-        pivot = jnp.sqrt(jnp.maximum(diagonal - row @ row, 0) + ridge)
-        row = jnp.where(jnp.arange(len(row)) == self.count, pivot, row)
-        whitened = (entries - self.whitened @ row) / pivot
+        row = self.forward(cross[None])
+        explained = jnp.vstack([row, self.whitened]) @ row[0]
+        pivot = jnp.sqrt(jnp.maximum(diagonal - explained[0], 0) + ridge)
+        last = jnp.arange(len(cross)) == self.count
+        entries = (entries - explained[1:]) / pivot
         return type(self)(
-            lax.dynamic_update_index_in_dim(self.upper, row, self.count, 1),
-            lax.dynamic_update_index_in_dim(self.whitened, whitened, self.count, 1),
+            lax.dynamic_update_index_in_dim(self.upper, jnp.where(last, pivot, row[0]), self.count, 1),
+            jnp.where(last[None], entries[:, None], self.whitened),
+            self.products + jnp.outer(entries, entries),
             self.count + 1,
         )
 
@@ -80,7 +84,8 @@ class Cholesky(NamedTuple):
         live = index < self.count - 1
         upper = rotate(jnp.where((index >= position)[None], jnp.roll(self.upper, -1, 1), self.upper))
         upper = jnp.where(live[None] & (index[:, None] <= index[None]), upper, index[:, None] == index[None])
-        return type(self)(upper, jnp.where(live[None], rotate(self.whitened.T).T, 0), self.count - 1)
+        whitened = jnp.where(live[None], rotate(self.whitened.T).T, 0)
+        return type(self)(upper, whitened, whitened @ whitened.T, self.count - 1)
 
 
 def running_sums(rows: Array) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.core import Tracer
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, get_opaque_trace_state
 from jax.interpreters import ad, batching, mlir
 
 from herdjax.numerics.checks import is_sound
@@ -26,12 +26,19 @@ FlatFunction = Callable[..., Sequence[Any]]
 _WIDE_BITS = object()  # marks a float64 leaf that travels as pairs of uint32
 _ARRAY = object()
 
+_QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
 
-def in_float64(function: Callable[Params, Result]) -> Callable[Params, Result]:
+
+def in_float64(function: Callable[Params, Result], *, quick_compile: bool = False) -> Callable[Params, Result]:
     """Compile `function` to compute in float64 and return the caller's precision.
 
     Arrays and Python floats in its pytree arguments are traced, and float64 ones arrive unrounded; all other leaves
     are static. If an argument holds a bad value, which only a trace lets through, every float output is NaN.
+    `quick_compile` is for programs of many tiny steps, which the CPU compiler's costlier passes do not speed up.
     """
 
     def compiled(structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
@@ -54,6 +61,7 @@ def in_float64(function: Callable[Params, Result]) -> Callable[Params, Result]:
 
     compiled.__name__ = function.__name__
     jitted = jax.jit(compiled, static_argnums=(0, 1))
+    hasty = jax.jit(compiled, static_argnums=(0, 1), compiler_options=_QUICK_COMPILE)
 
     @functools.wraps(function)
     def wrapper(*args: Params.args, **kwargs: Params.kwargs) -> Result:
@@ -71,7 +79,9 @@ def in_float64(function: Callable[Params, Result]) -> Callable[Params, Result]:
             else:
                 slots.append(_ARRAY)
                 arrays.append(leaf)
-        return jitted(structure, tuple(slots), *arrays)
+        # Only the outermost jit may have compiler options.
+        outermost = quick_compile and jax.default_backend() == "cpu" and get_opaque_trace_state() == _EAGER
+        return (hasty if outermost else jitted)(structure, tuple(slots), *arrays)
 
     return wrapper
 

@@ -5,8 +5,10 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from herdjax.numerics.tiles import map_tiles
 from herdjax.numerics.transforms import all_in_batch
@@ -26,8 +28,34 @@ def total(terms: Iterable[Any]) -> Any:
 
 def by_subtraction(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
     """Exact to rounding wherever the points lie."""
+    scale = jnp.broadcast_to(scale, a.shape[1:])
+    return _squared_distances(a, b, scale) if a is c and b is d else _subtracted(a, b, c, d, scale)
+
+
+@jax.custom_jvp
+def _squared_distances(xs: Array, ys: Array, scale: Array) -> Array:
+    return _subtracted(xs, ys, xs, ys, scale)
+
+
+@functools.partial(_squared_distances.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tuple[Array, Array]:
+    # Derivatives in the points lose little in a matrix product, and reverse mode then needs no pass per coordinate.
+    (xs, ys, scale), (dxs, dys, dscale) = primals, tangents
+    centre = lax.stop_gradient(ys[:1])
+
+    def moving(own: Array, motion: Array, others: Array) -> Array:
+        motion = motion * (2 * scale)[None]
+        left = jnp.hstack([((own - centre) * motion).sum(1, keepdims=True), -motion])
+        return jnp.matmul(left, jnp.hstack([jnp.ones_like(others[:, :1]), others - centre]).T, precision="highest")
+
+    terms = [] if isinstance(dxs, SymbolicZero) else [moving(xs, dxs, ys)]
+    terms += [] if isinstance(dys, SymbolicZero) else [moving(ys, dys, xs).T]
+    terms += [] if isinstance(dscale, SymbolicZero) else [_subtracted(xs, ys, xs, ys, dscale)]
+    return _squared_distances(xs, ys, scale), total(terms)
+
+
+def _subtracted(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
     dim = a.shape[1]
-    scale = jnp.broadcast_to(scale, (dim,))
     same = a is c and b is d
     if dim <= UNROLL_LIMIT:
         first = _differences(a, b)

@@ -22,6 +22,15 @@ def motion(value: Array) -> Array:
     return value - jax.lax.stop_gradient(value)
 
 
+@jax.custom_jvp
+def with_derivatives_of(value: Array, twin: Array) -> Array:
+    """`value`, differentiated as `twin`, which equals it to rounding and is computed only if derivatives are taken."""
+    return value
+
+
+with_derivatives_of.defjvp(lambda values, tangents: (with_derivatives_of(*values), tangents[1]))
+
+
 def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 

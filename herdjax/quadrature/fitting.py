@@ -49,12 +49,12 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
     return _fit(*problem) if any(map(eqx.is_array_like, jax.tree.leaves(kernel))) else kernel
 
 
-def restricted_likelihood(gram: Array, outputs: Array) -> tuple[Array, Array]:
-    """yᵀPy summed over the rows y of `outputs`, and log|K| + log 1ᵀK⁻¹1; P is K⁻¹ with the constant projected out."""
+def whitened_residuals(gram: Array, outputs: Array) -> tuple[Array, Array]:
+    """L⁻¹(y − best constant) for each row y of `outputs`, and log|K| + log 1ᵀK⁻¹1: the parts of the likelihood."""
     factor = Cholesky.of(gram, jnp.vstack([jnp.ones((1, len(gram))), outputs]))
     ones, whitened = factor.whitened[0], factor.whitened[1:]
     residuals = whitened - jnp.outer(whitened @ ones / (ones @ ones), ones)
-    return (residuals**2).sum(), 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(ones @ ones)
+    return residuals, 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(ones @ ones)
 
 
 def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> Any:
@@ -84,7 +84,8 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
     def terms(logs: Array) -> tuple[Array, Array]:
         gram = kernel_at(logs).pairwise(points, points)
         # With the usual nugget, rounding would make the likelihood too rough to climb.
-        return restricted_likelihood(gram + jnp.diag(30 * nugget(jnp.diagonal(gram), n) + noise), outputs)
+        residuals, log_volume = whitened_residuals(gram + jnp.diag(30 * nugget(jnp.diagonal(gram), n) + noise), outputs)
+        return (residuals**2).sum(), log_volume
 
     def loss(logs: Array) -> Array:
         misfit, log_volume = terms(logs)

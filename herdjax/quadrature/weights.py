@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from herdjax.embeddings.target import is_stein
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
-from herdjax.numerics.transforms import choose, motion
+from herdjax.numerics.transforms import choose, with_derivatives_of
 
 Weighting = Literal["free", "sum_to_one", "simplex", "equal"]
 
@@ -28,42 +29,51 @@ class ActiveSet(NamedTuple):
     """The points that carry weight, with the factor of their Gram matrix, which also holds L⁻¹μ and L⁻¹1."""
 
     factor: Cholesky
-    slots: Array  # which point each row of the factor is
+    slots: Array | None  # which point each row of the factor is; None until points may leave
     weights: Array  # in the factor's order
 
     @classmethod
     def empty(cls, capacity: int) -> Self:
-        return cls(Cholesky.empty(capacity, 2), jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity))
+        return cls(Cholesky.empty(capacity, 2), None, jnp.zeros(capacity))
 
-    def level(self, weighting: Weighting) -> Array:
+    def reorderable(self) -> Self:
+        return self if self.slots is not None else self._replace(slots=jnp.arange(len(self.weights), dtype=jnp.int32))
+
+    def level(self, weighting: Weighting) -> Array | float:
         """λ in Kw = μ + λ1, which makes the weights sum to 1."""
-        means, ones = self.factor.whitened
-        return jnp.zeros(()) if weighting == "free" else (1 - means @ ones) / jnp.maximum(ones @ ones, 1e-300)
+        products = self.factor.products
+        return 0.0 if weighting == "free" else (1 - products[0, 1]) / jnp.maximum(products[1, 1], 1e-300)
 
     def coordinates(self, weighting: Weighting) -> Array:
         """Lᵀw for the best weights on these points, signs unconstrained."""
         means, ones = self.factor.whitened
-        return means + self.level(weighting) * ones
+        return means if weighting == "free" else means + self.level(weighting) * ones
 
     def best_weights(self, weighting: Weighting) -> Array:
         return self.factor.backward(self.coordinates(weighting)[None])[0]
 
     def objective(self, weighting: Weighting) -> Array:
         """wᵀKw − 2wᵀμ at the best weights."""
-        coordinates = self.coordinates(weighting)
-        return coordinates @ (coordinates - 2 * self.factor.whitened[0])
+        products = self.factor.products
+        return self.level(weighting) * (1 - products[0, 1]) - products[0, 0]
+
+    def in_order(self, values: Array) -> Array:
+        """From the points' order into the factor's."""
+        return values if self.slots is None else values[self.slots]
 
     def by_slot(self, values: Array) -> Array:
-        """Put values from the factor's order into the points' order. Inactive points get zero."""
-        return jnp.zeros_like(values).at[self.slots].add(jnp.where(self.factor.live, values, 0))
+        """From the factor's order into the points', for values that are zero beyond its count."""
+        return values if self.slots is None else jnp.zeros_like(values).at[self.slots].add(values)
 
     def add(self, slot: Array, cross: Array, diagonal: Array, ridge: Array, mean: Array) -> Self:
         """Take in a point with weight zero. `cross` is its kernel value with every slot."""
-        factor = self.factor.append(cross[self.slots], diagonal, ridge, jnp.stack([mean, jnp.ones_like(mean)]))
-        return type(self)(factor, self.slots.at[self.factor.count].set(slot.astype(jnp.int32)), self.weights)
+        factor = self.factor.append(self.in_order(cross), diagonal, ridge, jnp.stack([mean, jnp.ones_like(mean)]))
+        slots = None if self.slots is None else self.slots.at[self.factor.count].set(slot.astype(jnp.int32))
+        return type(self)(factor, slots, self.weights)
 
     def remove(self, position: Array) -> Self:
         factor = self.factor.remove(position)
+        assert self.slots is not None
         later = jnp.arange(len(self.slots)) >= position
         slots, weights = (jnp.where(later, jnp.roll(x, -1), x) for x in (self.slots, self.weights))
         return type(self)(factor, slots, jnp.where(factor.live, weights, 0))
@@ -94,7 +104,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
     """The optimal active set and weights for the matrix `gram + diag(ridge)`. Not differentiable."""
     n = len(means)
     factor = Cholesky.of(gram + jnp.diag(ridge), jnp.stack([means, jnp.ones(n)]))
-    everything = ActiveSet(factor, jnp.arange(n, dtype=jnp.int32), jnp.full(n, 1 / n))
+    everything = ActiveSet(factor, None, jnp.full(n, 1 / n))
     if weighting != "simplex":
         return everything._replace(weights=everything.best_weights(weighting))
 
@@ -109,7 +119,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
         larger = active.add(slot, gram[slot], gram[slot, slot], ridge[slot], means[slot])
         return choose(unfinished, larger, active), unfinished, state[2] + 1
 
-    return lax.while_loop(lambda state: state[1], improve, (everything, jnp.array(True), jnp.int32(0)))[0]
+    return lax.while_loop(lambda state: state[1], improve, (everything.reorderable(), jnp.array(True), jnp.int32(0)))[0]
 
 
 def ridge_for(diagonal: Array, noise: Array | float) -> Array:
@@ -123,8 +133,8 @@ def optimal_weights(gram: Array, means: Array, noise: Array | float, weighting: 
         return jnp.full(n, 1 / n)
     ridge = ridge_for(jnp.diagonal(gram), noise)
     active = solve(*lax.stop_gradient((gram, means, ridge)), weighting)
-    reordered = weighting == "simplex"
-    used = active.by_slot(jnp.ones(n)) > 0 if reordered else jnp.ones(n, bool)
+    found = active.by_slot(active.weights)
+    used = found > 0 if weighting == "simplex" else np.ones(n, bool)
     constrained = weighting != "free"
 
     # The symmetric system K w − λ1 = μ, −Σw = −1, on the points in use. Without a constraint, λ = 0.
@@ -135,15 +145,10 @@ def optimal_weights(gram: Array, means: Array, noise: Array | float, weighting: 
 
     def invert(_: Any, sides: tuple[Array, Array]) -> tuple[Array, Array]:
         side, total = sides
-        whitened, ones = (
-            active.factor.forward((side[active.slots] if reordered else side)[None])[0],
-            active.factor.whitened[1],
-        )
-        level = -(total + ones @ whitened) / (ones @ ones) if constrained else total
+        whitened, ones = active.factor.forward(active.in_order(side)[None])[0], active.factor.whitened[1]
+        level = -(total + ones @ whitened) / active.factor.products[1, 1] if constrained else total
         weights = active.factor.backward((whitened + constrained * level * ones)[None])[0]
-        return jnp.where(used, active.by_slot(weights), side) if reordered else weights, level
+        return jnp.where(used, active.by_slot(weights), side), level
 
     sides = jnp.where(used, means, 0), -jnp.ones(()) * constrained
-    weights = lax.custom_linear_solve(conditions, sides, invert, symmetric=True)[0]
-    # Solving twice can differ by rounding, and only the first answer is sure to be non-negative.
-    return active.by_slot(active.weights) + motion(weights) if reordered else weights
+    return with_derivatives_of(found, lax.custom_linear_solve(conditions, sides, invert, symmetric=True)[0])

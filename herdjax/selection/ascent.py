@@ -1,6 +1,6 @@
 """Multi-start gradient ascent on the criterion."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,36 +11,36 @@ from jax import Array, lax
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure
 from herdjax.numerics.checks import as_count
-from herdjax.numerics.transforms import choose, hoist
+from herdjax.numerics.transforms import hoist
 from herdjax.selection.criteria import NOT_IN_POOL, Candidates, Choice, Criterion
 from herdjax.selection.greedy import Finder
-from herdjax.selection.search import Search, candidates_at, first_largest, length_units
+from herdjax.selection.search import Search, candidates_at, length_units
 
-_FIRST_STEP = 0.2  # in lengthscales
-_LONGEST_STEP = 1.5
-
-
-class _Secant(NamedTuple):
-    position: Array  # the best so far
-    value: Array
-    gradient: Array
+_FIRST_STEP = 0.15  # in lengthscales, per coordinate
+_LONGEST_STEP = 0.8
 
 
-def _secant_init(position: Any) -> _Secant:
-    return _Secant(position, jnp.array(jnp.inf), jnp.zeros_like(position))
+def _secant_init(position: Any) -> Array:
+    # The state is one vector, [best value, its position, its gradient], since XLA compiles a kernel for each array.
+    return jnp.hstack([jnp.inf, position, jnp.zeros_like(position)])
 
 
-def _secant_update(gradient: Any, best: Any, position: Any = None, *, value: Array, **_: Any) -> tuple[Any, _Secant]:
+def _secant_update(gradient: Any, best: Any, position: Any = None, *, value: Array, **_: Any) -> tuple[Any, Array]:
     """Step down from the best point so far, as far as the curvature along the last move suggests."""
-    moved = position - best.position
-    squared_move, curvature = (moved**2).sum(), (moved * (gradient - best.gradient)).sum()
-    accepted = value < best.value
-    best = choose(accepted, _Secant(position, value, gradient), best)
-    slope, last = jnp.sqrt((best.gradient**2).sum()) + 1e-300, jnp.sqrt(squared_move)
-    length = jnp.where(curvature > 0, slope * squared_move / curvature, jnp.inf)
-    length = jnp.minimum(length, jnp.where(accepted, jnp.minimum(4 * last, _LONGEST_STEP), last / 2))
-    length = jnp.where(last > 0, length, _FIRST_STEP)
-    return best.position - best.gradient * (length / slope) - position, best
+    trial = jnp.hstack([value, position, gradient])
+    moved, turned = jnp.split(trial[1:] - best[1:], 2)
+    accepted = value < best[0]
+    best = jnp.where(accepted, trial, best)
+    origin, downhill = jnp.split(best[1:], 2)
+    squared_move, curvature, squared_slope = jnp.stack([moved**2, moved * turned, downhill**2]).sum(1)
+    squared_limit = jnp.where(
+        accepted, jnp.minimum(16 * squared_move, _LONGEST_STEP**2 * len(position)), squared_move / 4
+    )
+    limit = jnp.sqrt(
+        jnp.where(squared_move > 0, squared_limit, _FIRST_STEP**2 * len(position)) / (squared_slope + 1e-300)
+    )
+    rate = jnp.where(squared_move < limit * curvature, squared_move / curvature, limit)
+    return origin - rate * downhill - position, best
 
 
 # One object for all calls: an optimiser is a static argument, so a new one would compile again.
@@ -51,33 +51,34 @@ class Ascent(Search):
     """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
 
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. `starts` is 8 on a CPU and 64 elsewhere, and `pool` grows with the number of points, unless given.
+    fixed cost. Unless given, `starts` is 8 on a CPU and 64 elsewhere; `steps` is 5, or 25 for another optimiser or
+    a `Density`; and `pool` grows with the number of points.
     """
 
     optimizer: Any = eqx.field(static=True)
     starts: int | None = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
+    steps: int | None = eqx.field(static=True)
     pool: int | None = eqx.field(static=True)
 
     def __init__(
         self,
         optimizer: optax.GradientTransformation | None = None,
         starts: int | None = None,
-        steps: int = 10,
+        steps: int | None = None,
         pool: int | None = None,
     ) -> None:
         if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
             raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.1), not {optimizer!r}.")
         self.optimizer = optimizer
         self.starts = None if starts is None else as_count(starts, "starts")
-        self.steps = as_count(steps, "steps", least=0)
+        self.steps = None if steps is None else as_count(steps, "steps")
         self.pool = None if pool is None else as_count(pool, "pool")
 
     def _start_count(self) -> int:
         return self.starts or (8 if jax.default_backend() == "cpu" else 64)
 
     def pool_size(self, measure: Measure, n: int) -> int:
-        size = self.pool or min(max(2048, 8 * n), 16_384)
+        size = self.pool or min(max(1024, 8 * n), 16_384)
         return size + -size % self._start_count()
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
@@ -89,23 +90,24 @@ class Ascent(Search):
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), reach)
         return candidates_at(target, points)
 
-    def finder(self, target: Target, criterion: Criterion) -> Finder:
+    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:
         pool, starts = criterion.pool, self._start_count()
+        steps = self.steps or (25 if self.optimizer or isinstance(target.measure, Density) else 5)
         points = target.points(pool.sites)
         units = length_units(target, points)[None]
         optimizer = optax.with_extra_args_support(self.optimizer or _SECANT)
-        project = hoist(jax.vmap(target.project), points[:starts])
+        project = hoist(jax.vmap(lambda point: target.as_returned(target.project(point), single)), points[:starts])
         means = hoist(target.means, pool.sites[:starts])
 
         def find(state: Any) -> Choice:
             gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(starts, -1)
-            origins = points[first_largest(gains) + gains.shape[1] * jnp.arange(starts)]
+            origins = project(points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(starts)])
 
-            def losses(points: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+            def losses(points: Array) -> tuple[Array, Array]:
                 sites = target.sites(points)
                 mean = means(sites)
                 values = -criterion.heights(state, sites, mean)
-                return values.sum(), (values, sites, mean)
+                return values.sum(), jnp.column_stack([values, mean, sites])
 
             def update(origin: Array, gradient: Array, memory: Any, offset: Array, value: Array) -> Any:
                 def value_fn(offset: Array) -> Array:  # only optimisers with a line search call this
@@ -114,18 +116,16 @@ class Ascent(Search):
 
                 return optimizer.update(gradient, memory, offset, value=value, grad=gradient, value_fn=value_fn)
 
-            def climb(loop: tuple[Array, Any, Any], _: None) -> tuple[tuple[Array, Any, Any], None]:
-                here, memory, best = loop
+            def climb(loop: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
+                here, memory = loop
                 gradients, seen = jax.grad(losses, has_aux=True)(here)
-                best = jax.vmap(choose)(seen[0] < best[0], seen, best)
-                gradients = jnp.where(jnp.isfinite(gradients), gradients * units, 0)
-                moves, memory = jax.vmap(update)(origins, gradients, memory, (here - origins) / units, seen[0])
-                return (project(here + moves * units), memory, best), None
+                offsets = (here - origins) * (1 / units)
+                moves, memory = jax.vmap(update)(origins, gradients * units, memory, offsets, seen[:, 0])
+                return (project(here + moves * units), memory), seen
 
-            nothing = jnp.full(starts, jnp.inf), pool.sites[:starts], pool.means[:starts]
-            first = origins, jax.vmap(optimizer.init)(jnp.zeros_like(origins)), nothing
-            (_, _, (values, sites, mean)), _ = lax.scan(climb, first, length=self.steps + 1)
-            winner = jnp.argmin(values)
-            return Choice(sites[winner], mean[winner], jnp.int32(NOT_IN_POOL))
+            first = origins, jax.vmap(optimizer.init)(jnp.zeros_like(origins))
+            seen = lax.scan(climb, first, length=steps + 1)[1].reshape(starts * (steps + 1), -1)
+            winner = seen[jnp.argmin(jnp.where(jnp.isnan(seen[:, 0]), jnp.inf, seen[:, 0]))]
+            return Choice(winner[2:], winner[1], jnp.int32(NOT_IN_POOL))
 
         return find

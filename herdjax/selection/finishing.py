@@ -34,6 +34,7 @@ class Selected(NamedTuple):
     indices: Array | None
     history: Array | None
     too_coarse: Array
+    weights: Array | None = None  # if the search knows them
     notes: Any = None
 
 
@@ -42,7 +43,8 @@ def selected(
 ) -> Selected:
     exact = target.points(sites)
     points = jax.vmap(lambda point: target.as_returned(point, single))(exact)
-    too_coarse = (jnp.abs(points - exact) > _COARSEST_ROUNDING * units[None]).any()
+    rounding = jnp.abs(exact) * (single * 2.0**-24) if indices is None else jnp.abs(points - exact)
+    too_coarse = (rounding > _COARSEST_ROUNDING * units[None]).any()
     return Selected(jnp.where(too_coarse, jnp.nan, points), indices, history, too_coarse)
 
 
@@ -58,7 +60,9 @@ def search_and_finish(
         with jax.enable_x64(True):
             return jax.device_get(search_and_finish(search, *problem, *more))
     require_scores(measure, found.points)
-    points, weights, history = _finish(*problem, found.points, found.indices, found.history, traced)
+    points, weights, history = found.points, found.weights, found.history
+    if traced or weights is None:
+        points, weights, history = _finish(*problem, points, found.indices, history, traced)
     return Rule(points, weights, weighting, found.indices, history), found.notes
 
 

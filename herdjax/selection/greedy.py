@@ -11,7 +11,7 @@ from herdjax.selection.criteria import Choice, Criterion
 
 Finder = Callable[[Any], Choice]  # from a criterion's state to the next point
 
-_SMALLEST_STAGE = 128
+_SMALLEST_STAGE = 300
 
 
 def select(
@@ -47,7 +47,7 @@ def fill(criterion: Criterion, find: Finder, state: Any, progress_total: int | N
             report_progress("points", state.picks.count, progress_total)
         return state
 
-    return lax.while_loop(lambda state: ~state.picks.held.all(), step, state)
+    return lax.while_loop(lambda state: state.picks.count < len(state.picks.held), step, state)
 
 
 def stage_capacities(n: int, given: int) -> list[int]:

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import ArrayLike
 
 from herdjax.embeddings import Target, check_problem
@@ -67,7 +67,8 @@ def sbq(
     if given is not None and len(given[0]) > n:
         raise ValueError(f"n counts the {len(given[0])} points of start too, so it cannot be {n}.")
     settings = n, as_key(key), search, given, bool(progress)
-    rule, (isolated, repeats) = search_and_finish(_choose, kernel, measure, weighting, as_noise(noise), *settings)
+    choose = _choose_from_rows if isinstance(measure, Empirical | Scored) else _choose_anywhere
+    rule, (isolated, repeats) = search_and_finish(choose, kernel, measure, weighting, as_noise(noise), *settings)
     if not is_traced(isolated):
         if repeats:
             raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
@@ -112,7 +113,6 @@ def as_choices(target: Target, pool: Candidates, points: Array, indices: Array |
     return Choice(sites, target.means(sites), positions)
 
 
-@in_float64
 def _choose(
     kernel: Kernel,
     measure: Measure,
@@ -130,7 +130,7 @@ def _choose(
     every_row = isinstance(search, Pool) and search.takes_every_row(measure)
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)
     start = None if given is None else as_choices(target, pool, *given, every_row)
-    staged = weighting != "equal" or isinstance(search, Ascent)
+    staged = weighting != "equal" or (isinstance(search, Ascent) and n >= 4096)
     state = select(criterion, search.finder(target, criterion, single), n, start, staged=staged, progress=progress)
     picks = state.picks
 
@@ -154,6 +154,10 @@ def _choose(
     return found._replace(weights=weights, notes=(is_isolated(criterion, picks.chosen.site), repeats))
 
 
+_choose_from_rows = in_float64(_choose)
+_choose_anywhere = in_float64(_choose, quick_compile=True)
+
+
 def is_isolated(criterion: Criterion, sites: Array) -> Array:
     """Whether the first few chosen sites see no candidate but themselves."""
 
@@ -163,6 +167,14 @@ def is_isolated(criterion: Criterion, sites: Array) -> Array:
     # A share of exactly 1 is the site itself, or a copy of it.
     nearest = jnp.where(pool.eligible[None] & (jnp.abs(shares - 1) > 1e-9), shares, -1).max()
     return (nearest >= 0) & (nearest < 1e-8)
+
+
+def warn_isolated(stacklevel: int = 3) -> None:
+    warnings.warn(
+        "The lengthscale is so short that no two candidates see each other, so the points are little better "
+        "than random. Use one near the typical distance between points.",
+        stacklevel=stacklevel,
+    )
 
 
 def warn_isolated(stacklevel: int = 3) -> None:

@@ -29,7 +29,15 @@ def uses_newton(target: Target, n: int, weighting: Weighting) -> bool:
 
 
 def move_points(
-    target: Target, points: Array, units: Array, weighting: Weighting, noise: Array, norm: Array, steps: int | None
+    target: Target,
+    points: Array,
+    units: Array,
+    weighting: Weighting,
+    noise: Array,
+    norm: Array,
+    steps: int | None,
+    *,
+    newton: bool = True,
 ) -> Array:
     """Points inside the support with a lower MMD. `norm` is z, and `units` the length scale of each dimension."""
     means, project = hoist(target.means, target.sites(points)), hoist(jax.vmap(target.project), points)
@@ -55,7 +63,7 @@ def move_points(
         return jnp.maximum(value, EPSILON * norm), (active, weights)
 
     start = jnp.zeros_like(points)
-    if uses_newton(target, len(points), weighting):
+    if newton and uses_newton(target, len(points), weighting):
         curvature = lambda offsets, active: _gauss_newton(target, place(offsets), units, active, weighting)  # noqa: E731
         offsets = _levenberg_marquardt(variance, curvature, start, confine, steps or _NEWTON_STEPS)
     else:
@@ -80,7 +88,7 @@ def _gauss_newton(
 
     mixed = jax.vmap(lambda direction: jax.jvp(slopes, (points,), (direction,))[1], out_axes=1)(directions)
     mixed = mixed.reshape(dim * n, dim * n)
-    absorbed = active.factor.forward(slopes(points[active.slots]))
+    absorbed = active.factor.forward(slopes(active.in_order(points)))
     if weighting != "free":
         ones = active.factor.whitened[1]
         absorbed -= jnp.outer(absorbed @ ones, ones / (ones @ ones))

@@ -1,6 +1,5 @@
 """Swap sweeps: drop each point in turn, and let the greedy loop choose its replacement."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,45 +28,51 @@ def sweep(criterion: Criterion, find: Finder, state: Any, sweeps: int) -> Any:
 
 
 def anneal(
-    criterion: Criterion,
-    state: Any,
-    sweeps: int,
-    limit: int | Array,
-    noise: Array,
-    outcome: Callable[[Any], Any],
-    progress: bool = False,
-) -> Any:
-    """`outcome` of the best state that any sweep ends on, when replacements are drawn from the Boltzmann distribution.
+    criterion: Criterion, state: Any, sweeps: int, limit: int | Array, noise: Array, progress: bool = False
+) -> tuple[Array, Array]:
+    """Fill the state's free slots, then sweep with replacements drawn from a cooling Boltzmann distribution.
 
-    Adding Gumbel `noise` to the gains makes their argmax such a draw; it has `NOISE_OFFSETS` more values than the pool,
-    and each swap reads it from another offset. The temperature steers the share of swaps that change a point, so it
-    needs neither the MMD nor the kernel's scale. No candidate is held more than `limit` times.
+    Returns the pool positions and weights of the best state that a sweep ended on. No candidate is held more than
+    `limit` times. Adding Gumbel `noise` to the gains makes their argmax a Boltzmann draw; it has `NOISE_OFFSETS` more
+    values than the pool, and each swap reads it from another offset. The temperature steers the share of swaps that
+    change a point, so it needs neither the MMD nor the kernel's scale.
     """
     n, pool_size = len(state.picks.held), len(criterion.pool.means)
-    warm_steps = (sweeps - _QUENCHES) * n
-    rate = 4 / max(warm_steps, 16) ** 0.5
+    warm_steps = max(sweeps - _QUENCHES, 0) * n
 
+    # Step −1 drops nothing and does the first filling, so that the greedy loop is compiled once.
     def swap(step: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
         state, temperature = loop
         slot = step % n
-        gumbels = lax.dynamic_slice_in_dim(noise, (step * 2654435761 >> 7) % NOISE_OFFSETS, pool_size)
-        find = pool_finder(criterion, True, limit, jnp.where(step < warm_steps, temperature, 0) * gumbels)
-        before = state.picks.chosen.position[slot]
-        state = fill(criterion, find, criterion.drop(state, slot))
+        before, bonus = state.picks.chosen.position[slot], jnp.zeros(())
+        if warm_steps:
+            gumbels = lax.dynamic_slice_in_dim(noise, (step * 2654435761 >> 7) % NOISE_OFFSETS, pool_size)
+            bonus = jnp.where(step < warm_steps, temperature, 0) * gumbels
+        if sweeps:  # a loop of one turn at most, since `cond` would copy the buffers
+            state = lax.while_loop(lambda s: s.picks.count == n + (step < 0), lambda s: criterion.drop(s, slot), state)
+        state = fill(criterion, pool_finder(criterion, True, limit, bonus), state)
         changed = state.picks.chosen.position[slot] != before
         wanted = _HOT + (_COLD - _HOT) * jnp.minimum(step / max(warm_steps, 1), 1)
-        return state, jnp.minimum(temperature * jnp.exp(rate * (wanted - changed)), criterion.scale)
+        steered = temperature * jnp.exp(4 / max(warm_steps, 16) ** 0.5 * (wanted - changed))
+        return state, jnp.minimum(steered, criterion.scale)
 
-    def judged(state: Any) -> tuple[Array, Any]:
-        return state.picks.history[0, -1], outcome(state)
+    def judged(state: Any) -> tuple[Array, Array, Array]:
+        return state.picks.history[0, -1], state.picks.chosen.position, criterion.weights(state)
 
     def one_sweep(done: Array, loop: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
-        *moving, best = loop
-        state, temperature = lax.fori_loop(done * n, (done + 1) * n, swap, tuple(moving))
-        if progress:
+        state, temperature, best = loop
+        state, temperature = lax.fori_loop(jnp.maximum(done * n, -1), (done + 1) * n, swap, (state, temperature))
+        if warm_steps:
+            temperature = jnp.where(done < 0, _lead(criterion, state), temperature)
+        if progress and sweeps:
             report_progress("sweeps", done + 1, sweeps)
-        return state, temperature, choose(judged(state)[0] < best[0], judged(state), best)
+        return state, temperature, choose((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
 
+    state = criterion.droppable(state) if sweeps else state
+    return lax.fori_loop(-1, sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]
+
+
+def _lead(criterion: Criterion, state: Any) -> Array:
+    """How much more the best candidate gains than the next: the order of a useful temperature."""
     gains = jnp.where(criterion.pool.eligible, criterion.pool_gains(state), -jnp.inf)
-    first_gap = gains.max() - jnp.where(gains < gains.max(), gains, -jnp.inf).max()
-    return lax.fori_loop(0, sweeps, one_sweep, (state, jnp.minimum(first_gap, criterion.scale), judged(state)))[2][1]
+    return jnp.minimum(gains.max() - jnp.where(gains < gains.max(), gains, -jnp.inf).max(), criterion.scale)
