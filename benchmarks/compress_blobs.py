@@ -20,7 +20,9 @@ SEEDS = (42, 45, 46, 47, 48)
 def run(seed, n, effort):
     x = make_blobs(1024, n_features=2, centers=10, random_state=seed)[0]
     lengthscale = median_lengthscale(x)
-    summary, seconds = time_once(lambda: hj.compress(x, n, kernel=hj.RBF(lengthscale), weighting="equal", effort=effort))
+    summary, seconds = time_once(
+        lambda: hj.compress(x, n, kernel=hj.RBF(lengthscale), weighting="equal", effort=effort)
+    )
     assert len(set(summary.indices)) == n
     return mmd_to_rows(x, lengthscale, summary.indices), seconds
 

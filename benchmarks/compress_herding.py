@@ -56,7 +56,13 @@ def published_orders(folder):
     for name, kernel, measure, unique, expected in [
         ("3 points, unique", hj.RBF(0.5**0.5), hj.Empirical(three["x"]), True, three["unique"]),
         ("3 points, repeats", hj.RBF(0.5**0.5), hj.Empirical(three["x"]), False, three["repeats"]),
-        ("3 points, weighted", hj.RBF(0.5**0.5), hj.Empirical(three["x"], three["weights"]), True, three["weighted_unique"]),
+        (
+            "3 points, weighted",
+            hj.RBF(0.5**0.5),
+            hj.Empirical(three["x"], three["weights"]),
+            True,
+            three["weighted_unique"],
+        ),
         ("100 points", hj.IMQ(2**0.5), hj.Empirical(hundred["x"]), True, hundred["order"]),
     ]:
         order = hj.herd(kernel, measure, len(expected), search=hj.Pool(unique=unique)).indices

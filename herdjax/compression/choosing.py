@@ -1,15 +1,15 @@
 """The compiled part of `compress`: sample the rows, find their kernel means, run the greedy loop, and sweep."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from herdjax.compression.default_kernel import joint_kernel, stein_problem, table_problem
+from herdjax.compression.default_kernel import stein_problem, table_problem
 from herdjax.compression.hashing import exponentials, scramble
 from herdjax.compression.plan import Plan
-from herdjax.compression.pool_means import pool_means
+from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import Standardized, standardize
 from herdjax.compression.table import Table
@@ -19,8 +19,8 @@ from herdjax.measures import Rows, Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import choose
 from herdjax.quadrature.weights import Weighting
-from herdjax.selection.criteria import Candidates, Criterion, Herding, criterion_for
-from herdjax.selection.greedy import select
+from herdjax.selection.criteria import Candidates, criterion_for
+from herdjax.selection.greedy import select, stage_capacities
 from herdjax.selection.methods import is_isolated
 from herdjax.selection.search import pool_finder
 from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
@@ -42,69 +42,54 @@ def choose_rows(
     seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), 0)
     standardized = standardize(rows, masses)
     # With scores, far rows are more likely burn-in than a cluster worth keeping.
-    by_weight = stein or plan.pool == len(rows)
+    by_weight = stein or plan.pool >= len(rows)
     rates = masses if by_weight else covering_rates(standardized.rows, masses, scramble(seed, 1))
-    sample = sample_distinct(rows, masses, rates, plan.sample, scramble(seed, 2))
-    distinct, equal = jnp.sum(sample.mass > 0), weighting == "equal"
+    pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
+    # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
+    radii = jnp.where(pool.mass > 0, jnp.sum(standardized.rows[pool.indices] ** 2, axis=1), jnp.inf)
+    pool = Sample(*lax.sort((radii, *pool), num_keys=1)[1:])
+    distinct, equal = jnp.sum(pool.mass > 0), weighting == "equal"
 
     def search() -> tuple[Array, Array, Array]:
-        loop_kernel, sites, means = _problem(kernel, measure, standardized, table.importance, sample, plan)
-        # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
-        mass, radii = sample.mass[: plan.pool], jnp.sum(standardized.rows[sample.indices[: plan.pool]] ** 2, axis=1)
-        order = jnp.argsort(jnp.where(mass > 0, radii, jnp.inf))
-        criterion = criterion_for(loop_kernel, Candidates(sites[order], means[order], mass[order] > 0), weighting, 0.0, n)
-        limit = jnp.ceil(n * jnp.where(stein & (distinct <= n), 1, mass[order]) * (1 - 1e-9)) if equal else 1
-        positions, weights = _select(criterion, n, limit, plan.sweeps, scramble(seed, 3), progress)
-        isolated = jnp.array(False) if kernel is None else is_isolated(criterion, criterion.pool.sites[positions])
-        return order[positions], weights, isolated
+        loop_kernel, sites, means = _problem(kernel, measure, standardized, table.importance, pool, plan)
+        criterion = criterion_for(loop_kernel, Candidates(sites, means, pool.mass > 0), weighting, 0.0, n)
+        limit = jnp.ceil(n * jnp.where(stein & (distinct <= n), 1, pool.mass) * (1 - 1e-9)) if equal else 1
+        state = criterion.init(n)
+        if progress or (not equal and len(stage_capacities(n, 0)) > 1):  # else `anneal` fills it, with less to compile
+            state = select(criterion, pool_finder(criterion, True, limit), n, staged=not equal, progress=progress)
+        noise = -jnp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
+        slots, weights = anneal(criterion, state, plan.sweeps, limit, noise, progress)
+        return slots, weights, jnp.array(False) if kernel is None else is_isolated(criterion, sites[slots])
 
     keeps_all = distinct <= n
     if equal:
-        keeps_all &= (sample.mass.max() * distinct < 1 + 1e-9) & (not stein)
-    all_slots = jnp.minimum(jnp.arange(n), distinct - 1)
+        keeps_all &= (pool.mass.max() * distinct < 1 + 1e-9) & (not stein)
+    all_slots = jnp.minimum(jnp.arange(n), distinct - 1).astype(jnp.int32)
     if stein:  # the draws' own weights would keep their bias
         slots, weights, isolated = search()
         all_weights = jax.ops.segment_sum(weights, slots, n)
     else:
-        all_weights = jnp.where(jnp.arange(n) < distinct, sample.mass[all_slots], 0.0)
+        all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
         unsearched = all_slots, all_weights, jnp.array(False)
         slots, weights, isolated = (
             unsearched if n >= len(rows) and not equal else lax.cond(keeps_all, lambda: unsearched, search)
         )
     slots, weights, count = choose(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
-    order = jnp.argsort(jnp.where(jnp.arange(n) < count, sample.indices[slots], len(rows)))
-    return Chosen(sample.indices[slots[order]], weights[order], count, isolated)
-
-
-def _select(
-    criterion: Criterion, n: int, limit: int | Array, sweeps: int, seed: Array, progress: bool
-) -> tuple[Array, Array]:
-    """Positions in the pool, and their weights."""
-    equal = isinstance(criterion, Herding)
-
-    def outcome(state: Any) -> tuple[Array, Array]:
-        weights = jnp.full(n, 1 / n) if equal else state.active.by_slot(state.active.weights)
-        return state.picks.chosen.position, weights
-
-    state = select(criterion, pool_finder(criterion, True, limit), n, staged=not equal, progress=progress)
-    if not sweeps:
-        return outcome(state)
-    noise = -jnp.log(exponentials(seed, len(criterion.pool.means) + NOISE_OFFSETS))
-    return anneal(criterion, state, sweeps, limit, noise, outcome, progress)
+    indices = pool.indices[slots]
+    _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
+    return Chosen(indices, weights, count, isolated)
 
 
 def _problem(
-    kernel: Kernel | None, measure: Rows, standardized: Standardized, importance: Array, sample: Sample, plan: Plan
-) -> tuple[Kernel, Array, Array]:
-    """The kernel that the loop sees, and the pool's sites and means."""
-    rows, masses, pool = measure.points, measure.masses(), sample.indices[: plan.pool]
-    if isinstance(measure, Scored):
+    kernel: Kernel | None, measure: Rows, standardized: Standardized, importance: Array, pool: Sample, plan: Plan
+) -> Problem:
+    rows, masses = measure.points, measure.masses()
+    if not isinstance(measure, Scored):
         if kernel is None:
-            kernel, sites = stein_problem(measure, sample, standardized.spread)
-            return kernel, sites(pool), jnp.zeros(plan.pool)
-        target = Target(kernel, measure)
-        return target.kernel, target.sites(rows[pool], pool), jnp.zeros(plan.pool)
-    if kernel is not None:
-        return kernel, rows[pool], pool_means(kernel, rows, masses, sample, plan.pool, plan.landmarks)
-    kernel, scaled, pool_sites, means = table_problem(rows, standardized.rows, masses, importance, sample, plan.pool)
-    return kernel, pool_sites, means + pool_means(joint_kernel(), scaled, masses, sample, plan.pool, plan.landmarks)
+            return table_problem(rows, standardized.rows, masses, importance, pool, plan)
+        return pool_problem(kernel, rows, masses, pool, plan)
+    if kernel is None:
+        kernel, sites = stein_problem(measure, pool, standardized.spread)
+        return Problem(kernel, sites(pool.indices), jnp.zeros_like(pool.mass))
+    target = Target(kernel, measure)
+    return Problem(target.kernel, target.sites(rows[pool.indices], pool.indices), jnp.zeros_like(pool.mass))

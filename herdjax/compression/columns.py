@@ -31,7 +31,9 @@ def encode(fields: list[Field], n: int, weights: Any) -> list[Block]:
     for field in fields:
         if not field.categorical and (kind := field.values.dtype.kind) not in "OUSTmM":
             if not jnp.isdtype(field.values.dtype, ("bool", "integral", "real floating")):
-                raise TypeError(f"Column {field.names[0]!r} has dtype {field.values.dtype}. Convert it to real numbers.")
+                raise TypeError(
+                    f"Column {field.names[0]!r} has dtype {field.values.dtype}. Convert it to real numbers."
+                )
             blocks.append(Block(field.names, field.values))
         elif not field.categorical and kind in "mM":
             blocks.append(Block(field.names, _seconds(field.values)))

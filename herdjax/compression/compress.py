@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.choosing import Chosen, choose_rows
-from herdjax.compression.plan import plan_for
+from herdjax.compression.plan import plan_for, rounded_up
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import Table, read
 from herdjax.embeddings import check_problem
@@ -68,13 +68,14 @@ def compress(
     _check_method(kernel, weighting, table)
     refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
 
-    rows, dim = table.shape
+    rows, dim = rounded_up(table.shape[0]), table.shape[1]
     size = n if weighting == "equal" else min(n, rows)
-    plan = plan_for(rows, size, weighting, table.score_blocks is not None, float(effort))
+    plan = plan_for(rows, dim, size, weighting, table.score_blocks is not None, float(effort))
     floats = n + pool_floats(size, plan.pool, 3 * dim, weighting) * (size < rows or table.score_blocks is not None)
     require_memory(floats, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'")
 
     on_host = not is_traced((table, kernel, key)) and not any(isinstance(block, Array) for block in table.blocks)
+    table = table.padded(rows) if on_host else table
     with jax.enable_x64(True) if on_host else contextlib.nullcontext():
         chosen = choose_rows(*frozen((table, kernel)), size, weighting, as_key(key), plan, bool(progress))
     indices, row_weights = _padded(chosen, n) if is_traced(chosen) else _trimmed(chosen, on_host)

@@ -46,12 +46,16 @@ class Frame:
             # A missing label is a label, so no column would object to a row that is missing altogether.
             empty = np.all([np.equal(field.values[:, 0], None) for field in fields], axis=0)  # type: ignore[call-overload]
             if empty.any():
-                raise ValueError(f"Row {empty.argmax()} is empty in column {fields[0].names[0]!r} and all others: drop it.")
+                raise ValueError(
+                    f"Row {empty.argmax()} is empty in column {fields[0].names[0]!r} and all others: drop it."
+                )
         return fields
 
     def take(self, indices: Any) -> Any:
         if isinstance(indices, jax.core.Tracer):
-            raise TypeError("A DataFrame cannot be compressed under jit or vmap. Pass arrays, or call compress outside.")
+            raise TypeError(
+                "A DataFrame cannot be compressed under jit or vmap. Pass arrays, or call compress outside."
+            )
         return self.native[np.asarray(indices)].to_native()
 
     def map_rows(self, f: Callable[[Any], Any]) -> Any:
@@ -91,7 +95,9 @@ class Tree:
             return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
         taken = [leaf[where] for leaf in self.leaves]
-        return self.structure.unflatten(x.tolist() if listed else x for x, listed in zip(taken, self.listed, strict=True))
+        return self.structure.unflatten(
+            x.tolist() if listed else x for x, listed in zip(taken, self.listed, strict=True)
+        )
 
     def map_rows(self, f: Callable[[Any], Any]) -> Any:
         if all(isinstance(leaf, jax.Array) for leaf in self.leaves):

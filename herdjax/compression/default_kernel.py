@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from herdjax.compression.plan import Plan
+from herdjax.compression.pool import Problem, Tabulated, gram, pool_problem
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ, Kernel, Matern
 from herdjax.measures import Scored
-from herdjax.numerics.pairs import inner_products
 
 # What an error in each kind of average costs, next to an error in the joint distribution.
 MEANS, SQUARES, PRODUCTS, SHARES = 100.0, 5.0, 6.0, 5.0
@@ -18,11 +20,11 @@ SHARE_LEVELS = np.arange(1, 16) / 16
 STEIN_WIDTH = 2.0  # the mean squared distance between two draws, per column in standard units
 
 
-class TableKernel(Kernel):
-    """exp(−|x − x′|) + MEANS x·x′ + SQUARES Σ uⱼ² u′ⱼ² + PRODUCTS (u·u′)² + SHARES Σ min(sⱼ, s′ⱼ), on sites (x, u, s).
+class Marginals(Kernel):
+    """MEANS x·x′ + SQUARES Σ uⱼ² u′ⱼ² + PRODUCTS (u·u′)² + SHARES Σ min(sⱼ, s′ⱼ), on sites (x, u, s).
 
     x is a row in standard units, u is x shrunk in the heavy-tailed columns, and sⱼ counts the quantiles of column j
-    that the row passes. The first term has full rank, so every further row improves the match.
+    that the row passes.
     """
 
     columns: Array  # how many columns vary, each counted by its importance squared
@@ -32,45 +34,56 @@ class TableKernel(Kernel):
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
         (x, u, s), (y, v, t) = jnp.split(xs, 3, axis=1), jnp.split(ys, 3, axis=1)
-        return (
-            joint_kernel().pairwise(x, y)
-            + MEANS * inner_products(x, y)
-            + SQUARES * self.columns * inner_products(u**2, v**2)
-            + PRODUCTS * inner_products(u, v) ** 2
-            + SHARES * jnp.minimum(s[:, None], t[None]).sum(2)
-        )
+        moments = jnp.hstack([MEANS * x, SQUARES * self.columns * u**2]) @ jnp.hstack([y, v**2]).T
+        return moments + PRODUCTS * (u @ v.T) ** 2 + SHARES * jnp.minimum(s[:, None], t[None]).sum(2)
 
 
-def joint_kernel() -> Kernel:
-    return Matern(0.5)
+class SideBySide(Kernel):
+    """The sum of two kernels, on sites that hold the first one's `cut` numbers and then the second one's."""
+
+    first: Kernel
+    second: Kernel
+    cut: int = eqx.field(static=True)
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        cut = self.cut
+        return self.first.evaluate(x[:cut], y[:cut]) + self.second.evaluate(x[cut:], y[cut:])
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        cut = self.cut
+        return self.first.pairwise(xs[:, :cut], ys[:, :cut]) + self.second.pairwise(xs[:, cut:], ys[:, cut:])
 
 
 def table_problem(
-    rows: Array, standardized: Array, masses: Array, importance: Array, sample: Sample, pool_size: int
-) -> tuple[TableKernel, Array, Array, Array]:
-    """The kernel, all the rows as its first term sees them, the pool's sites, and the other terms' exact means there."""
+    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan
+) -> Problem:
+    """exp(−|x − x′|) plus `Marginals`, whose means are exact. The first has full rank, so every further row helps."""
     fourth_moments = masses @ standardized**4
     importance = jnp.where(fourth_moments > 0, importance, 0.0)
     columns = jnp.maximum(importance @ importance, 1e-3)
     scale = (importance / jnp.sqrt(columns))[None]
     shrink = jnp.maximum(fourth_moments, 1.0)[None] ** -0.25
-    x, pool = standardized * scale, sample.indices[:pool_size]
+    x = standardized * scale
 
-    knots = sample_quantiles(rows, sample, SHARE_LEVELS)
-    passed = sum((rows > knot[None]).astype(jnp.int32) for knot in knots)
-    every_column, counts = jnp.arange(x.shape[1])[None], jnp.arange(len(SHARE_LEVELS) + 1)
+    passed = sum((rows > knot[None]).astype(jnp.int32) for knot in sample_quantiles(rows, pool, SHARE_LEVELS))
+    every_column, counts = np.arange(x.shape[1])[None], np.arange(len(SHARE_LEVELS) + 1.0)
     histograms = jnp.zeros((x.shape[1], len(counts))).at[every_column, passed].add(masses[:, None])
-    mean_minimum = histograms @ jnp.minimum(counts[:, None], counts[None]).astype(float)
+    mean_minimum = histograms @ np.minimum.outer(counts, counts)
     step = scale**2 / len(counts)
 
     products = shrink.T * ((x * masses[:, None]).T @ x) * shrink
-    u = x[pool] * shrink
-    means = (  # the term in x·x′ has mean zero
-        SQUARES * columns * u**2 @ jnp.diag(products)
-        + PRODUCTS * jnp.sum(u @ products * u, axis=1)
-        + SHARES * jnp.sum(step * mean_minimum[every_column, passed[pool]], axis=1)
+    u, levels = x[pool.indices] * shrink, passed[pool.indices]
+    terms = (  # the term in x·x′ has mean zero
+        SQUARES * columns * u**2 * jnp.diag(products)[None]
+        + PRODUCTS * (u @ products) * u
+        + SHARES * step * mean_minimum[every_column, levels]
     )
-    return TableKernel(columns), x, jnp.hstack([x[pool], u, step * passed[pool]]), means
+    marginals, sites = Marginals(columns), jnp.hstack([x[pool.indices], u, step * levels])
+    joint = pool_problem(Matern(0.5), x, masses, pool, plan)
+    means = joint.means + terms.sum(1)
+    if isinstance(joint.kernel, Tabulated):
+        return Problem(Tabulated(joint.kernel.matrix + gram(marginals, sites, sites)), joint.sites, means)
+    return Problem(SideBySide(joint.kernel, marginals, x.shape[1]), jnp.hstack([joint.sites, sites]), means)
 
 
 def stein_problem(measure: Scored, sample: Sample, spread: Array) -> tuple[Kernel, Callable[[Array], Array]]:

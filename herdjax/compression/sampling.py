@@ -50,7 +50,7 @@ def covering_rates(
         distances, shares = state
         arrivals = _arrivals(share(distances), scramble(seed, turn))
         anchors = standardized[_row(jax.ops.segment_min(arrivals, slots, ANCHORS_PER_ROUND))]
-        nearest = norms + jnp.min(jnp.sum(anchors**2, axis=1)[None] - 2 * standardized @ anchors.T, axis=1)
+        nearest = norms + jnp.min(jnp.sum(anchors**2, axis=1)[None] - standardized @ (2 * anchors.T), axis=1)
         distances = jnp.clip(nearest, 0, distances)
         return distances, shares + share(distances)
 
@@ -90,8 +90,9 @@ def sample_distinct(
 
 
 def sample_quantiles(rows: Float[Array, "rows dim"], sample: Sample, levels: np.ndarray) -> Float[Array, "levels dim"]:
-    """The least value in each column with `level` of the weight at or below it, judged by the first arrivals."""
-    columns, weights = rows[sample.indices[:SORTED_ROWS]].T, sample.weights[:SORTED_ROWS]
+    """The least value in each column with `level` of the weight at or below it, judged by part of the sample."""
+    some = slice(None, None, -(-len(sample.indices) // SORTED_ROWS))
+    columns, weights = rows[sample.indices[some]].T, sample.weights[some]
     values, ordered = jax.lax.sort((columns, jnp.broadcast_to(weights, columns.shape)), num_keys=1, is_stable=False)
     below = jnp.cumsum(ordered, axis=1) / weights.sum()
     # The margin keeps rounding from deciding where a level falls exactly on a row.

@@ -11,6 +11,7 @@ from jax import Array
 
 from herdjax.compression.columns import Block, check_finite, encode
 from herdjax.compression.containers import Frame, Tree, container
+from herdjax.compression.plan import LONGEST_PADDED
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
 from herdjax.numerics.memory import require_memory
@@ -32,6 +33,20 @@ class Table(Checked):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.blocks[0]), len(self.importance)
+
+    def padded(self, rows: int) -> "Table":
+        """Host data with weightless copies of its last row, up to this many rows."""
+        extra = rows - self.shape[0]
+        if rows > LONGEST_PADDED:
+            return self
+
+        def pad(block: np.ndarray) -> np.ndarray:
+            return np.pad(block, [(0, extra), (0, 0)], "edge")
+
+        weights = np.pad(np.ones(self.shape[0]) if self.weights is None else self.weights, (0, extra))
+        return Table(
+            [*map(pad, self.blocks)], self.importance, weights, self.score_blocks and [*map(pad, self.score_blocks)]
+        )
 
     def measure(self) -> Empirical | Scored:
         """For use in compiled code."""
