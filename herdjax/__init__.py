@@ -2,6 +2,7 @@
 
 from herdjax.compression import Summary, compress
 from herdjax.embeddings import register_embedding
+from herdjax.integration import EvaluationError, Integrator, integrate
 from herdjax.kernels import (
     IMQ,
     RBF,
@@ -38,9 +39,11 @@ __all__ = [
     "Dirac",
     "Empirical",
     "Estimate",
+    "EvaluationError",
     "Gaussian",
     "GaussianMixture",
     "Independent",
+    "Integrator",
     "Kernel",
     "Matern",
     "Measure",
@@ -59,6 +62,7 @@ __all__ = [
     "compress",
     "fit",
     "herd",
+    "integrate",
     "kernel_mean",
     "mmd",
     "refine",

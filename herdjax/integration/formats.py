@@ -1,0 +1,157 @@
+"""Points and values in the user's containers, and as rows of floats."""
+
+import collections
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from herdjax.numerics.checks import as_floats, require_finite
+
+
+class PointFormat(NamedTuple):
+    """Points are arrays, or dicts if the inputs have names."""
+
+    dim: int
+    names: tuple[Any, ...] | None
+
+    def one(self, row: np.ndarray) -> Any:
+        return row.copy() if self.names is None else dict(zip(self.names, row, strict=True))
+
+    def many(self, rows: np.ndarray) -> Any:
+        return rows.copy() if self.names is None else dict(zip(self.names, rows.T.copy(), strict=True))
+
+    def describe(self, row: np.ndarray) -> str:
+        return str(row.tolist() if self.names is None else dict(zip(self.names, row.tolist(), strict=True)))
+
+    def rows(self, points: Any) -> tuple[np.ndarray, bool]:
+        """An (n, d) array, and whether `points` could be one point on its own."""
+        if self.names is not None:
+            points = self._in_order(points)
+        array = np.array(as_floats(points, "points"), float)
+        alone = array.ndim < 2 and array.size == self.dim
+        if alone or (array.ndim == 1 and (self.dim == 1 or not array.size)):
+            array = array.reshape(-1, self.dim)
+        if array.ndim != 2 or array.shape[1] != self.dim:
+            raise ValueError(f"points must have shape (n, {self.dim}), or ({self.dim},) for one, not {array.shape}.")
+        require_finite(array, "points")
+        return array, alone
+
+    def _in_order(self, points: Any) -> Any:
+        assert self.names is not None
+        if isinstance(points, list | tuple):
+            return [self._in_order(point) for point in points]
+        present = _column_names(points)
+        if present is None or any(name not in present for name in self.names):
+            raise ValueError(f"The inputs have names, so points must be a dict or table with {list(self.names)}.")
+        return as_floats([np.asarray(points[name]) for name in self.names], "points").T
+
+
+def _column_names(table: Any) -> list[Any] | None:
+    if hasattr(table, "columns"):
+        return list(table.columns)
+    return list(table.keys()) if hasattr(table, "keys") else None
+
+
+def split_values(values: Any, count: int, alone: bool) -> list[Any]:
+    """One value for each of `count` points, from a sequence of values or a pytree of arrays with a row for each."""
+    if hasattr(values, "columns"):
+        values = {name: np.asarray(values[name]) for name in values.columns}
+    if isinstance(values, list) or (type(values) is tuple and all(map(np.isscalar, values))):
+        each = list(values)
+    else:
+        columns, structure = jax.tree.flatten(values, is_leaf=lambda node: isinstance(node, list))
+        columns = [as_floats(column, "values") for column in columns]
+        has_rows = bool(columns) and all(column.shape[:1] == (count,) for column in columns)
+        each = [structure.unflatten(row) for row in zip(*columns, strict=True)] if has_rows else []
+    if len(each) == count:
+        return each
+    if alone:
+        return [values]
+    raise ValueError(
+        f"values must hold one value for each of the {count} points: a list of {count}, or arrays with {count} rows."
+    )
+
+
+class ValueFormat(NamedTuple):
+    """The structure of one value: a pytree with the same shapes, filled with zeros."""
+
+    example: Any
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        example = jax.tree.map(lambda leaf: np.zeros(leaf.shape), _as_arrays(value))
+        if not sum(leaf.size for leaf in jax.tree.leaves(example)):
+            raise ValueError(f"The value is {value!r}, which holds no numbers. Does the function return its result?")
+        return cls(example)
+
+    def flatten(self, value: Any) -> np.ndarray:
+        leaves, expected = _by_name(_as_arrays(value)), _by_name(self.example)
+        shapes, expected_shapes = ({name: leaf.shape for name, leaf in tree.items()} for tree in (leaves, expected))
+        if shapes != expected_shapes:
+            raise ValueError(f"Every value must have the first one's shapes, {expected_shapes}, not {shapes}.")
+        for name, leaf in leaves.items():
+            require_finite(leaf, name)
+        return np.concatenate([leaves[name].ravel() for name in expected])
+
+    def unflatten(self, rows: np.ndarray) -> Any:
+        """One value from a vector, or a pytree of arrays with a row for each of several."""
+        leaves, structure = jax.tree.flatten(self.example)
+        parts = np.split(rows.copy(), np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int), axis=-1)
+        shaped = (part.reshape(rows.shape[:-1] + leaf.shape)[()] for part, leaf in zip(parts, leaves, strict=True))
+        return structure.unflatten(shaped)
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.example))
+
+    def describe(self) -> Any:
+        """The structure as JSON."""
+        return _describe(self.example)
+
+    @classmethod
+    def rebuild(cls, description: Any) -> Self:
+        return cls(_rebuild(description))
+
+
+def _as_arrays(value: Any) -> Any:
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(x, numbers.Number | np.generic) or is_array(x) for x in node)
+
+    return jax.tree.map(lambda leaf: np.asarray(as_floats(leaf, "A value"), float), value, is_leaf=is_array)
+
+
+def _by_name(tree: Any) -> dict[str, np.ndarray]:
+    paths = jax.tree.leaves_with_path(tree)
+    return {"value" + "".join(f"[{_key(entry)!r}]" for entry in path): leaf for path, leaf in paths}
+
+
+def _key(entry: Any) -> str | int:
+    key = next(getattr(entry, field) for field in ("key", "name", "idx") if hasattr(entry, field))
+    return int(key) if isinstance(key, numbers.Integral) else str(key)
+
+
+def _describe(node: Any) -> Any:
+    if node is None or isinstance(node, np.ndarray):
+        return None if node is None else {"shape": node.shape}
+    paths = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    items = [[_key(path[0]), _describe(child)] for path, child in paths]
+    if type(node) in (list, tuple):
+        return {"kind": type(node).__name__, "items": items}
+    # A class cannot be saved without pickling it. Its attributes come back as those of a named tuple.
+    fields = [key for key, _ in items if isinstance(key, str) and key.isidentifier() and not key.startswith("_")]
+    return {"kind": "dict" if isinstance(node, Mapping) or len(fields) < len(items) else "record", "items": items}
+
+
+def _rebuild(description: Any) -> Any:
+    if description is None or "shape" in description:
+        return None if description is None else np.zeros(description["shape"])
+    items = {key: _rebuild(child) for key, child in description["items"]}
+    if description["kind"] == "record":
+        return collections.namedtuple("Value", items)(**items)  # type: ignore[misc]
+    if description["kind"] == "dict":  # JAX sorts a plain dict's keys, which must not change the order of the outputs
+        return items if list(items) == sorted(items) else collections.OrderedDict(items)
+    return {"list": list, "tuple": tuple}[description["kind"]](items.values())
