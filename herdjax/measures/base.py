@@ -47,6 +47,7 @@ class Measure(Checked):
         return x
 
     def log_density(self, x: Array) -> Array:
+        """Used only to share a point among a mixture's components, for `carry`."""
         raise NotImplementedError
 
     def carry(self, anchor: Any, x: Array) -> tuple[Array, Array]:
@@ -62,7 +63,7 @@ class Measure(Checked):
     def no_gradient_message(self) -> str:
         return (
             f"Points chosen for this {type(self).__name__} cannot follow its parameters, so the gradient would be "
-            "wrong. Choose the points with jax.lax.stop_gradient(measure), then differentiate hj.bq on them."
+            "wrong. Choose the points with jax.lax.stop_gradient on them, then differentiate hj.bq on them."
         )
 
     def cuts(self) -> set[int]:

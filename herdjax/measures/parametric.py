@@ -157,7 +157,9 @@ class Uniform(Measure):
         return jnp.clip(x, self.low, self.high)
 
     def log_density(self, x: Array) -> Array:
-        return jnp.where((self.project(x) == x).all(), -jnp.log(self.high - self.low).sum(), -1e300)
+        # A faint tail: in a mixture, a point just outside the box stands for it, not for some far Gaussian.
+        outside = (x - self.project(x)) / (self.high - self.low)
+        return (jnp.where(outside == 0, 0, -4 - 8 * outside**2) - jnp.log(self.high - self.low)).sum()
 
     def carry(self, anchor: "Uniform", x: Array) -> tuple[Array, Array]:
         return x + motion(self.from_uniform((x - anchor.low) / (anchor.high - anchor.low))), jnp.zeros(())

@@ -97,7 +97,8 @@ class Density(Rows):
         if not callable(log_prob):
             raise TypeError(f"Density takes the function log_prob first and the points second, not {type(log_prob)}.")
         super().__init__(as_points(points))
-        self.log_prob = log_prob
+        # As a pytree node rather than a leaf, a plain function can pass through jit and grad.
+        self.log_prob = jax.tree_util.Partial(log_prob) if jax.tree_util.all_leaves([log_prob]) else log_prob
 
     def score(self, x: Array) -> Array:
         def scalar(x: Array) -> Array:

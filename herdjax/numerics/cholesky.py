@@ -72,13 +72,13 @@ class Cholesky(NamedTuple):
         index = jnp.arange(len(self.upper))
         dual = self.dual(position)
         # The Givens rotations that restore the triangle, in closed form: a running sum replaces their recurrence.
-        norms = jnp.sqrt(running_sums(dual[:, None] ** 2))[:, 0]
+        norms = jnp.sqrt(_running_sums(dual[:, None] ** 2))[:, 0]
         moves = (index >= position) & (index < self.count - 1)
         this, following = jnp.where(moves, norms, 1), jnp.where(moves, jnp.roll(norms, -1), 1)
         keep, mix = this / following, jnp.roll(dual, -1) / (this * following)
 
         def rotate(columns: Array) -> Array:
-            rotated = keep[:, None] * jnp.roll(columns, -1, 0) - mix[:, None] * running_sums(dual[:, None] * columns)
+            rotated = keep[:, None] * jnp.roll(columns, -1, 0) - mix[:, None] * _running_sums(dual[:, None] * columns)
             return jnp.where(moves[:, None], rotated, columns)
 
         live = index < self.count - 1
@@ -88,5 +88,8 @@ class Cholesky(NamedTuple):
         return type(self)(upper, whitened, whitened @ whitened.T, self.count - 1)
 
 
-def running_sums(rows: Array) -> Array:
-    return jnp.cumsum(rows, axis=0)
+def _running_sums(rows: Array) -> Array:
+    def row_by_row(rows: Array) -> Array:  # three times faster than cumsum on a CPU
+        return lax.scan(lambda total, row: (total + row, total + row), jnp.zeros_like(rows[0]), rows)[1]
+
+    return lax.platform_dependent(rows, cpu=row_by_row, default=lambda rows: jnp.cumsum(rows, axis=0))

@@ -16,8 +16,8 @@ def brief(tree: Any, digits: int = 4) -> str:
     def text(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray | np.generic | jax.Array | float):
             return leaf
-        if isinstance(leaf, jax.core.Tracer) or np.size(leaf) > 9:
-            return _Text(f"{np.result_type(leaf)}{list(np.shape(leaf))}")
+        if isinstance(leaf, jax.core.Tracer) or (not isinstance(leaf, float) and leaf.size > 9):
+            return _Text(f"{leaf.dtype}{list(leaf.shape)}")
         numbers = np.array2string(np.asarray(leaf), separator=", ", formatter={"float": lambda x: f"{x:.{digits}g}"})
         return _Text(" ".join(numbers.split()))
 

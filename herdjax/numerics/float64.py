@@ -174,7 +174,10 @@ def _lower(context: Any, *args: Any, program: FlatFunction, outputs: Any, **_: A
         return mlir.lower_fun(program, multiple_results=True)(inner, *args)
 
 
-def _batch(args: Any, axes: Any, *, program: FlatFunction, **_: Any) -> tuple[list[Array], list[int]]:
+def _batch(_axis: Any, args: Any, axes: Any, *, program: FlatFunction, **params: Any) -> tuple[list[Array], list[Any]]:
+    if all(axis is None for axis in axes):
+        outputs = _boundary.bind(*args, program=program, **params)
+        return outputs, [None] * len(outputs)
     outputs = _bind(jax.vmap(program, in_axes=tuple(axes)), *args)
     return outputs, [0] * len(outputs)
 
@@ -226,6 +229,6 @@ def _transpose(cotangents: Any, *args: Any, program: FlatFunction, **_: Any) -> 
 _boundary.def_impl(_run)
 _boundary.def_effectful_abstract_eval(_abstract_eval)
 mlir.register_lowering(_boundary, _lower)
-batching.fancy_primitive_batchers[_boundary] = lambda _, args, axes, **params: _batch(args, axes, **params)
+batching.fancy_primitive_batchers[_boundary] = _batch
 ad.primitive_jvps[_boundary] = _jvp
 ad.primitive_transposes[_boundary] = _transpose

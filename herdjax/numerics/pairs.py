@@ -16,7 +16,9 @@ from herdjax.numerics.transforms import all_in_batch
 # XLA fuses a written-out sum into one fast loop, but reduces a short last axis five times slower.
 UNROLL_LIMIT = 16
 # A matrix product loses about 1e-16·|x|² in a squared distance, so it serves only points this close to their centre.
+# In few dimensions the limit is tighter: Gram matrices there are often singular enough to magnify the loss.
 MAX_SQUARED_RADIUS = 1e4
+MAX_SQUARED_RADIUS_TO_3D = 400
 SMALL_TILE = 2**17
 
 Differences = Callable[[Array, Array, Array, Array, Array], Array]
@@ -92,10 +94,11 @@ def _centre(rows: Array) -> Array:
 
 def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, ys: Array, lengthscale: Array) -> Any:
     """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
-    if xs.shape[1] <= 2 or len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
+    if len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
         return compute(by_subtraction)
     squared_radius = (((ys - _centre(ys)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max()
-    close = all_in_batch(lax.stop_gradient(squared_radius) < MAX_SQUARED_RADIUS)
+    limit = MAX_SQUARED_RADIUS if xs.shape[1] > 3 else MAX_SQUARED_RADIUS_TO_3D
+    close = all_in_batch(lax.stop_gradient(squared_radius) < limit)
     return lax.cond(close, lambda: compute(by_matrix_product), lambda: compute(by_subtraction))
 
 

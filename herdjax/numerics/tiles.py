@@ -1,5 +1,6 @@
 """Sums of a kernel over many rows, one tile at a time, so that neither they nor their gradients store a matrix."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -90,7 +91,8 @@ def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
 
     def both_ways(pair: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
         xs, x_weights, ys, y_weights = pair
-        return kernel.reduce_tile(xs, ys, lambda k: ((k * y_weights[None, :]).sum(1), (k * x_weights[:, None]).sum(0)))
+        times = functools.partial(jnp.matmul, precision="highest")
+        return kernel.reduce_tile(xs, ys, lambda values: (times(values, y_weights), times(x_weights, values)))
 
     def at_offset(offset: Array) -> Array:
         pairs = tiles, tile_weights, jnp.roll(tiles, -offset, 0), jnp.roll(tile_weights, -offset, 0)

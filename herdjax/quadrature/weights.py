@@ -103,23 +103,38 @@ class ActiveSet(NamedTuple):
 def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> ActiveSet:
     """The optimal active set and weights for the matrix `gram + diag(ridge)`. Not differentiable."""
     n = len(means)
-    factor = Cholesky.of(gram + jnp.diag(ridge), jnp.stack([means, jnp.ones(n)]))
-    everything = ActiveSet(factor, None, jnp.full(n, 1 / n))
+    matrix, columns = gram + jnp.diag(ridge), jnp.stack([means, jnp.ones(n)])
     if weighting != "simplex":
+        everything = ActiveSet(Cholesky.of(matrix, columns), None, means)
         return everything._replace(weights=everything.best_weights(weighting))
 
-    # Lawson and Hanson's method. It starts from all the points, since a good rule needs most of them.
+    # Lawson and Hanson's method, started from what is left once negative weights are dropped in bulk.
+    def prune(state: tuple[ActiveSet, Array]) -> tuple[ActiveSet, Array]:
+        active = state[0]
+        assert active.slots is not None
+        kept = active.weights > 0
+        slots, count = active.slots[jnp.argsort(~kept)], kept.sum(dtype=jnp.int32)
+        live = jnp.arange(n) < count
+        block = jnp.where(live[:, None] & live[None], matrix[slots][:, slots], jnp.eye(n))
+        factor = Cholesky.of(block, jnp.where(live[None], columns[:, slots], 0))._replace(count=count)
+        active = ActiveSet(factor, slots, active.weights)
+        weights = active.best_weights(weighting)
+        return active._replace(weights=weights), (live & (weights <= 0)).any()
+
+    unpruned = ActiveSet.empty(n).reorderable()._replace(weights=jnp.ones(n))
+    pruned = lax.while_loop(lambda state: state[1], prune, (unpruned, jnp.array(True)))[0]
+
     def improve(state: tuple[ActiveSet, Array, Array]) -> tuple[ActiveSet, Array, Array]:
         active, _ = state[0].settle()
         weights = active.by_slot(active.weights)
         fitted = gram @ weights
         pull = means + active.level(weighting) - fitted - 64 * EPSILON * (jnp.abs(means) + jnp.abs(fitted))
         slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
-        unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 5 * n)
+        unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 10 * n)
         larger = active.add(slot, gram[slot], gram[slot, slot], ridge[slot], means[slot])
         return choose(unfinished, larger, active), unfinished, state[2] + 1
 
-    return lax.while_loop(lambda state: state[1], improve, (everything.reorderable(), jnp.array(True), jnp.int32(0)))[0]
+    return lax.while_loop(lambda state: state[1], improve, (pruned, jnp.array(True), jnp.int32(0)))[0]
 
 
 def ridge_for(diagonal: Array, noise: Array | float) -> Array:
@@ -138,17 +153,16 @@ def optimal_weights(gram: Array, means: Array, noise: Array | float, weighting: 
     constrained = weighting != "free"
 
     # The symmetric system K w − λ1 = μ, −Σw = −1, on the points in use. Without a constraint, λ = 0.
-    def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
-        weights, level = jnp.where(used, unknowns[0], 0), unknowns[1]
+    def conditions(unknowns: Array) -> Array:
+        weights, level = jnp.where(used, unknowns[:n], 0), unknowns[n]
         fitted = gram @ weights + ridge * weights - constrained * level
-        return jnp.where(used, fitted, unknowns[0]), -weights.sum() if constrained else level
+        return jnp.append(jnp.where(used, fitted, unknowns[:n]), -weights.sum() if constrained else level)
 
-    def invert(_: Any, sides: tuple[Array, Array]) -> tuple[Array, Array]:
-        side, total = sides
-        whitened, ones = active.factor.forward(active.in_order(side)[None])[0], active.factor.whitened[1]
-        level = -(total + ones @ whitened) / active.factor.products[1, 1] if constrained else total
+    def invert(_: Any, sides: Array) -> Array:
+        whitened, ones = active.factor.forward(active.in_order(sides[:n])[None])[0], active.factor.whitened[1]
+        level = -(sides[n] + ones @ whitened) / active.factor.products[1, 1] if constrained else sides[n]
         weights = active.factor.backward((whitened + constrained * level * ones)[None])[0]
-        return jnp.where(used, active.by_slot(weights), side), level
+        return jnp.append(jnp.where(used, active.by_slot(weights), sides[:n]), level)
 
-    sides = jnp.where(used, means, 0), -jnp.ones(()) * constrained
-    return with_derivatives_of(found, lax.custom_linear_solve(conditions, sides, invert, symmetric=True)[0])
+    sides = jnp.append(jnp.where(used, means, 0), -1.0 * constrained)
+    return with_derivatives_of(found, lax.custom_linear_solve(conditions, sides, invert, symmetric=True)[:n])

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from herdjax.embeddings import Target
-from herdjax.measures import Density, Measure
+from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.transforms import hoist
 from herdjax.selection.criteria import NOT_IN_POOL, Candidates, Choice, Criterion
@@ -88,6 +88,10 @@ class Ascent(Search):
             offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
             reach = length_units(target, jnp.zeros_like(points)) / points.shape[1] ** 0.5
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), reach)
+        elif not isinstance(target.measure, Rows):
+            # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
+            pushed = jax.vmap(target.project)(2 * points[::8] - points.mean(0, keepdims=True))
+            points = points.at[::8].set(pushed)
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:

@@ -250,8 +250,8 @@ class VarianceReduction(Criterion):
             return self._recorded(grown._replace(active=active._replace(weights=weights)))
         grown = self._settled(grown)
         # Once rounding hides any gain, or the drops run out, points stay with weight zero so that the loop ends.
-        gain = state.active.objective("simplex") - grown.active.objective("simplex")
-        gaining = (gain > EPSILON * diagonal) | (state.active.factor.count == 0)
+        pull = choice.mean + state.active.level("simplex") - cross @ self.weights(state)
+        gaining = ((pull > 64 * EPSILON * diagonal) | (position == 0)) & (self.weights(grown)[slot] > 0)
         replaceable = gaining & (grown.drops < self._MAX_DROPS_PER_SLOT * self.n)
         return self._recorded(self._released(grown, replaceable))
 

@@ -53,7 +53,7 @@ def search_and_finish(
 ) -> tuple[Rule, Any]:
     """Run `search(kernel, measure, weighting, noise, *more, single)` without derivatives, then make its rule."""
     problem = kernel, measure, weighting, noise
-    found = search(*frozen((*problem, *more)), returns_float32())
+    found = frozen(search(*frozen((*problem, *more)), returns_float32()))
     traced = is_traced((found, problem))
     if not traced and found.too_coarse:
         # Timestamps near 1e9, say. A float32 array would collapse them, but a NumPy one can stay float64.
@@ -77,15 +77,13 @@ def _finish(
     history: Array | None,
     traced: bool,
 ) -> tuple[Array, Array, Array | None]:
-    if is_stein(measure):
-        measure = refuse_gradient(measure, measure.no_gradient_message())
-    target, held = Target(kernel, measure), frozen(measure)
-    log_factors = None
+    target, log_factors = Target(kernel, measure), None
     if traced and not is_stein(measure):
-        points, log_factors = _carried(measure, held, points, indices)
+        points, log_factors = _carried(measure, frozen(measure), points, indices)
     sites = target.sites(points, indices)
-    if is_stein(measure) and traced:
-        points = points + 0 * sites[:, -1:]  # so that the refusal is not dropped as dead code
+    if traced and is_stein(measure):
+        # The refusal has to feed the result, or it would be dropped as dead code.
+        points += 0 * refuse_gradient(sites, measure.no_gradient_message())[:, -1:]
     gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
     weights = optimal_weights(gram, means, noise, weighting)
     if log_factors is not None and weighting != "free":

@@ -151,7 +151,9 @@ def _choose(
     # The loop's own weights are final unless rounding may yet move a point.
     final = weighting == "equal" or (isinstance(search, Ascent) and given is None)
     weights = criterion.weights(state) if final else None
-    return found._replace(weights=weights, notes=(is_isolated(criterion, picks.chosen.site), repeats))
+    return found._replace(
+        weights=weights, notes=(is_isolated(criterion, pool.sites if pool.rows is None else picks.chosen.site), repeats)
+    )
 
 
 _choose_from_rows = in_float64(_choose)
@@ -159,22 +161,13 @@ _choose_anywhere = in_float64(_choose, quick_compile=True)
 
 
 def is_isolated(criterion: Criterion, sites: Array) -> Array:
-    """Whether the first few chosen sites see no candidate but themselves."""
-
+    """Whether the first few of these candidates see no other."""
     pool = criterion.pool
     probes = sites[:4]
     shares = jnp.abs(criterion.kernel.pairwise(probes, pool.sites)) * (1 / criterion.diagonal)[None]
     # A share of exactly 1 is the site itself, or a copy of it.
     nearest = jnp.where(pool.eligible[None] & (jnp.abs(shares - 1) > 1e-9), shares, -1).max()
     return (nearest >= 0) & (nearest < 1e-8)
-
-
-def warn_isolated(stacklevel: int = 3) -> None:
-    warnings.warn(
-        "The lengthscale is so short that no two candidates see each other, so the points are little better "
-        "than random. Use one near the typical distance between points.",
-        stacklevel=stacklevel,
-    )
 
 
 def warn_isolated(stacklevel: int = 3) -> None:

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+# Compiling is most of the suite's time, so the CPU backend skips its optimiser. Four devices are for the mesh tests.
+os.environ["XLA_FLAGS"] = " ".join(
+    ["--xla_backend_optimization_level=0", "--xla_force_host_platform_device_count=4", os.environ.get("XLA_FLAGS", "")]
+)
+
+import hypothesis
+import jax
+import pytest
+
+hypothesis.settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(params=[False, True], ids=["x32", "x64"])
+def x64(request):
+    with jax.enable_x64(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def wide():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def reference_data():
+    """The folder of published data that some checks compare against. It is not part of this repository."""
+    folder = Path(os.environ.get("HERDJAX_REFERENCE_DATA", ""))
+    if not (folder / "paper").is_dir():
+        pytest.skip("needs outside data: set HERDJAX_REFERENCE_DATA (see docs/benchmarks.md)")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains the name of each program that XLA compiles."""
+    names = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,183 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+from references import directional_difference
+
+import herdjax as hj
+
+rng = np.random.default_rng(7)
+POINTS = rng.uniform(0.1, 0.9, size=(5, 2))
+
+
+def as_cov(root):
+    return root @ root.T
+
+
+# name: parameters, and the kernel, measure and weighting that they make
+PROBLEMS = {
+    "rbf, mixture": (
+        {
+            "scale": [0.5, 0.8],
+            "variance": 2.0,
+            "weights": [1.0, 2.0],
+            "means": POINTS[:2] + 0.1,
+            "roots": rng.normal(size=(2, 2, 2)),
+        },
+        lambda p: (
+            hj.RBF(p["scale"], p["variance"]),
+            hj.GaussianMixture(p["weights"], p["means"], jax.vmap(as_cov)(p["roots"])),
+            "sum_to_one",
+        ),
+    ),
+    "matern, identity": (
+        {"scale": 0.6, "mean": [0.2, 0.1], "root": np.eye(2)},
+        lambda p: (hj.Matern(1.5, p["scale"]), hj.Gaussian(p["mean"], as_cov(p["root"])), "free"),
+    ),
+    "rational, box and rows": (
+        {
+            "alpha": 1.3,
+            "exponent": 0.6,
+            "multiple": 0.5,
+            "high": 0.6,
+            "rows": [0.2, 0.5, 0.6],
+            "masses": [1.0, 2.0, 3.0],
+        },
+        lambda p: (
+            hj.RationalQuadratic(p["alpha"]) + p["multiple"] * hj.IMQ(exponent=p["exponent"]),
+            hj.Independent(hj.Uniform(0.3, p["high"]), hj.Empirical(p["rows"], p["masses"])),
+            "simplex",
+        ),
+    ),
+    "product, boxes": (
+        {"scale": [0.5, 0.8], "low": [0.0, 0.3], "variance": 0.7},
+        lambda p: (
+            hj.ProductMatern(2.5, p["scale"]) + hj.Brownian(p["variance"]) + hj.PeriodicSobolev(2),
+            hj.Uniform(p["low"], 0.95),
+            "sum_to_one",
+        ),
+    ),
+}
+
+
+def flat_objective(name):
+    """Everything differentiable as one function of one vector, with that vector in float32-exact numbers."""
+    parameters, build = PROBLEMS[name]
+    with jax.enable_x64(True):
+        parameters = {
+            key: jnp.array(value)
+            for key, value in {**parameters, "points": POINTS, "values": POINTS[:, 0] ** 2}.items()
+        }
+        vector, unravel = ravel_pytree(parameters)
+
+    def objective(vector):
+        p = unravel(vector)
+        kernel, measure, weighting = build(p)
+        estimate = hj.bq(kernel, measure, p["points"], p["values"], weighting=weighting, noise=1e-3)
+        return estimate.mean + estimate.std
+
+    return objective, np.asarray(vector, np.float32).astype(float)
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_gradient_matches_finite_differences_with_x64_off(name):
+    objective, vector = flat_objective(name)
+    with jax.enable_x64(True):
+        compiled = jax.jit(objective)
+        expected = [directional_difference(compiled, vector, direction) for direction in np.eye(len(vector))]
+    np.testing.assert_allclose(jax.jit(jax.grad(objective))(vector), expected, rtol=2e-4, atol=2e-6)
+
+
+def test_second_order_and_forward_mode(x64):
+    def objective(vector):
+        points, kernel, measure = vector[:4], hj.Matern(2.5, vector[4]), hj.Gaussian(vector[5], 0.3)
+        weights = hj.bq_weights(kernel, measure, points, weighting="simplex")
+        return weights @ hj.kernel_mean(kernel, measure, points) + hj.mmd(kernel, measure, points, weights)
+
+    vector, direction = np.array([0, 0.5, 1.0, 1.125, 2, 0.25]), np.array([1, -1, 0.5, 0.25, 1, -0.5])
+    with jax.enable_x64(True):
+        compiled = jax.jit(objective)
+        first = lambda at: directional_difference(compiled, at, direction, 1e-3)  # noqa: E731
+        expected = first(vector), directional_difference(first, vector, direction, 1e-3)
+    slope, curvature = jax.jit(lambda at: jax.jvp(jax.grad(objective), (at,), (jnp.array(direction),)))(vector)
+    np.testing.assert_allclose([slope @ direction, curvature @ direction], expected, rtol=1e-6 if x64 else 1e-4)
+
+
+@pytest.mark.parametrize("kernel", [hj.RBF(), hj.Matern(0.5)], ids=["rbf", "kinked"])
+def test_gradient_is_finite_at_repeated_points(kernel):
+    def objective(points):
+        estimate = hj.bq(kernel, hj.Gaussian(0.0, 1.0), points, jnp.sin(points))
+        return estimate.mean + estimate.std
+
+    assert np.abs(jax.grad(objective)(jnp.array([0.0, 0.0, 1.0]))).max() < 10
+
+
+@pytest.mark.parametrize(("method", "dim"), [(hj.sbq, 10), (hj.herd, 2)])
+def test_gradient_through_selection_estimates_the_true_one(method, dim):
+    a = np.full(dim, dim**-0.5)
+
+    def estimate(mean, variance, lengthscale):
+        rule = method(hj.RBF(lengthscale), hj.Gaussian(mean, variance), 100)
+        return rule.integrate(lambda x: jnp.cos(a @ x))
+
+    both = jax.jit(jax.value_and_grad(estimate, argnums=(0, 1)))
+    truth = np.exp(-0.5) * np.array([np.cos(0.8), np.sin(0.8)])
+    for lengthscale in (1.0, dim**0.5):
+        value, (by_mean, by_variance) = both(0.8 * a, 1.0, lengthscale)
+        error = np.linalg.norm(by_mean + truth[1] * a) / truth[1]
+        assert error < 0.05 + 1.5 * abs(value / truth[0] - 1)
+    assert error < 0.15
+    assert by_variance == pytest.approx(-truth[0] / 2, rel=0.3)
+
+
+@pytest.mark.parametrize("method", [hj.sbq, hj.herd])
+def test_gradient_follows_mixing_weights_and_bounds(method):
+    def measure(share, high):
+        return hj.Mixture([share, 1 - share], [hj.Gaussian(-3.0, 1.0), hj.Uniform(1.0, high)])
+
+    gradient = jax.grad(lambda *p: method(hj.RBF(), measure(*p), 30).integrate(jnp.sum), argnums=(0, 1))(0.3, 3.0)
+    np.testing.assert_allclose(gradient, [-5, 0.35], rtol=0.05)
+
+
+def test_gradient_follows_rows_and_their_weights():
+    rows = rng.normal(size=500)
+
+    def estimate(shift, tilt):
+        return hj.herd(hj.RBF(), hj.Empirical(rows + shift, jnp.exp(tilt * rows)), 50).integrate(jnp.sum)
+
+    np.testing.assert_allclose(jax.grad(estimate, argnums=(0, 1))(0.0, 0.0), [1, rows.var()], rtol=0.1)
+
+
+def test_gradients_that_would_be_wrong_are_refused():
+    normal = hj.Gaussian(0.0, 1.0)
+    with pytest.raises(TypeError, match="mmd_history records the search"):
+        jax.make_jaxpr(jax.grad(lambda scale: hj.herd(hj.RBF(scale), normal, 3).mmd_history[-1]))(1.0)
+    with pytest.raises(TypeError, match="fit is not differentiable"):
+        jax.make_jaxpr(jax.grad(lambda values: hj.fit(hj.RBF(), POINTS, values).variance))(POINTS[:, 0])
+    measures = [
+        lambda shift: hj.Scored(POINTS, shift - POINTS),
+        lambda shift: hj.Density(lambda x: -((x - shift) ** 2).sum(), POINTS),
+        lambda shift: hj.Mixture([1, 1], [hj.Empirical(POINTS[:, 0] + shift), normal]),
+    ]
+    for measure in measures:
+        with pytest.raises(TypeError, match="cannot follow its parameters"):
+            jax.make_jaxpr(jax.grad(lambda shift, measure=measure: hj.herd(hj.RBF(), measure(shift), 3).points.sum()))(
+                0.0
+            )
+
+
+def test_optimising_a_measure_through_the_weights_of_fixed_evaluations():
+    points = np.stack(np.meshgrid(*[np.linspace(-3, 3, 13)] * 2), -1).reshape(-1, 2)
+    values = -np.exp(-((points - [0.7, -0.4]) ** 2).sum(1) / 2)
+    optimizer = optax.adam(0.05)
+
+    def step(state, _):
+        mean, memory = state
+        gradient = jax.grad(lambda mean: hj.bq(hj.RBF(), hj.Gaussian(mean, 0.2), points, values).mean)(mean)
+        updates, memory = optimizer.update(gradient, memory)
+        return (mean + updates, memory), None
+
+    (mean, _), _ = jax.lax.scan(step, (jnp.zeros(2), optimizer.init(jnp.zeros(2))), length=200)
+    np.testing.assert_allclose(mean, [0.7, -0.4], atol=1e-3)

@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from references import rbf
+
+import herdjax as hj
+from herdjax.numerics import tiles
+from herdjax.numerics.cholesky import Cholesky
+from herdjax.numerics.transforms import hoist
+
+rng = np.random.default_rng(0)
+
+
+def test_incremental_factor_equals_the_batch_one(wide):
+    points, columns = rng.normal(size=(9, 2)), rng.normal(size=(2, 9))
+    gram = rbf(points, points)
+
+    def assert_factors(factor, kept):
+        lower = np.linalg.cholesky(gram[np.ix_(kept, kept)])
+        padded = np.eye(9)
+        padded[: len(kept), : len(kept)] = lower
+        whitened = np.linalg.solve(lower, columns[:, kept].T).T
+        np.testing.assert_allclose(factor.upper.T, padded, atol=1e-11)
+        np.testing.assert_allclose(factor.whitened, np.pad(whitened, [(0, 0), (0, 9 - len(kept))]), atol=1e-9)
+        np.testing.assert_allclose(factor.products, whitened @ whitened.T, rtol=1e-9)
+
+    factor, kept = Cholesky.empty(9, 2), []
+    for i in range(9):
+        factor = jax.jit(Cholesky.append)(factor, gram[i], gram[i, i], 0.0, columns[:, i])
+        kept.append(i)
+        assert_factors(factor, kept)
+    for position in (3, 0, 6, 2):
+        factor = jax.jit(Cholesky.remove)(factor, position)
+        del kept[position]
+        assert_factors(factor, kept)
+
+
+@pytest.mark.parametrize("side", [2, 1024])
+def test_tile_size_does_not_matter(side, monkeypatch, wide):
+    monkeypatch.setattr(tiles, "tile_side", lambda: side)
+    rows, weights = rng.normal(size=(23, 2)), rng.uniform(size=23)
+
+    @jax.jit
+    def sums(kernel, rows, weights):
+        return tiles.weighted_sums(kernel, rows[:7], rows, weights), tiles.weighted_self_sums(kernel, rows, weights)
+
+    some, every = sums(hj.RBF(), rows, weights)
+    np.testing.assert_allclose(every, rbf(rows, rows) @ weights, rtol=1e-13)
+    np.testing.assert_allclose(some, every[:7], rtol=1e-13)
+
+
+@pytest.mark.parametrize(("offset", "outlier"), [(0, 0), (1e9, 0), (0, 1e8)])
+def test_large_sums_are_accurate_wherever_the_rows_lie(offset, outlier, wide):
+    rows = rng.normal(size=(2100, 5)) + offset
+    rows[0] += outlier
+    centred = rows - offset
+    np.testing.assert_allclose(
+        hj.kernel_mean(hj.RBF(), hj.Empirical(rows), rows[:100]), rbf(centred[:100], centred).mean(1), rtol=1e-11
+    )
+
+
+def test_kinked_kernel_is_exact_at_the_rows_themselves(wide):
+    rows = rng.normal(size=(2100, 5))
+    distances = np.linalg.norm(rows[:100, None] - rows[None], axis=2)
+    means = hj.kernel_mean(hj.Matern(0.5), hj.Empirical(rows), rows[:100])
+    np.testing.assert_allclose(means, np.exp(-distances).mean(1), rtol=1e-11)
+
+
+def test_gradient_of_a_large_sum_stores_no_matrix():
+    rows = jnp.zeros((20_000, 3))
+    gradient = jax.grad(lambda rows, scale: hj.mmd(hj.RBF(scale), hj.Empirical(rows), rows[:2000]), argnums=(0, 1))
+    scratch = jax.jit(gradient).lower(rows, 1.0).compile().memory_analysis().temp_size_in_bytes
+    assert scratch < 8 * len(rows) ** 2 / 20
+
+
+def test_hoist_leaves_only_the_varying_work():
+    matrix = jnp.array([[2.0, 1.0], [1.0, 2.0]])
+    hoisted = hoist(lambda x: jnp.linalg.cholesky(matrix) @ x, jnp.ones(2))
+    assert "cholesky" not in str(jax.make_jaxpr(hoisted)(jnp.ones(2)))
+    np.testing.assert_allclose(hoisted(jnp.array([1.0, 2.0])), np.linalg.cholesky(matrix) @ [1, 2], rtol=1e-6)
