@@ -73,7 +73,11 @@ class Marginal:
             )
         self.below, self.above, self.quantile, self.upper_quantile = (getattr(distribution, name) for name in names)
         self.mass = getattr(distribution, "pmf", np.zeros_like)
-        if np.ndim(median := self.quantile(0.5)):
+        try:
+            median = self.quantile(0.5)
+        except TypeError:
+            raise TypeError(f"{label} lacks its parameters. Give them, as in scipy.stats.gamma(2.0).") from None
+        if np.ndim(median):
             raise ValueError(f"{label} has array parameters. Give one distribution for each input.")
         if not np.isfinite(median):
             raise ValueError(f"{label} has invalid parameters: its median is {median}.")

@@ -2,9 +2,9 @@
 
 import math
 import warnings
+from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,7 @@ from herdjax.integration.spaces import SKETCH_ROWS, Family, NativeSpace, Space, 
 from herdjax.integration.surrogate import Surrogate, padded, typical_lengthscales
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure, Rows, Scored
+from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature import Rule
 from herdjax.selection import Pool, sbq
 from herdjax.selection.moving import move_points
@@ -57,7 +58,7 @@ def guide_from(surrogate: Surrogate | None) -> Guide | None:
     evidence = np.array([model.log_evidence for model in surrogate.models])
     is_roughest = [model.family is surrogate.space.families[0] for model in surrogate.models]
     leads = evidence.max(0) - evidence[is_roughest].max(0)
-    if not ((errors < _TRUSTED_ERROR) | (leads > _TRUSTED_LEAD)).all():
+    if not ((errors < _TRUSTED_ERROR) | ((leads > _TRUSTED_LEAD) & ~surrogate.has_plateau)).all():
         return None
     hardest = models[errors.argmax()]
     # An input that matters to any output matters to the design.
@@ -69,7 +70,10 @@ def next_points(space: Space, guide: Guide | None, taken: np.ndarray, drawn: int
     """Coordinates for `count` points to join those `taken`, of which `drawn` came from here. Needs x64 on."""
     draws = space.draws(drawn + count + (0 if isinstance(space, StandardSpace) else len(taken)), seed)[drawn:]
     if isinstance(space, StandardSpace):
-        return draws if guide is None else _moved(space, guide, taken, draws)
+        # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
+        if guide is None or (guide.family is space.families[0] and space.dim > 1):
+            return draws
+        return _moved(space, guide, taken, draws)
     assert isinstance(space, NativeSpace)
     if guide is None and isinstance(space.measure, Rows):  # rows have no Sobol' sequence
         guide = Guide(space.families[0], typical_lengthscales(space), np.zeros(()))
@@ -118,7 +122,7 @@ class _Extension(Target):
         return jnp.clip(point, *self.bounds)
 
 
-@eqx.filter_jit
+@partial(in_float64, quick_compile=True)
 def _move(
     family: Family,
     lengthscales: Array,

@@ -24,7 +24,6 @@ from herdjax.quadrature.bq import as_noise
 
 FilePath = str | os.PathLike[str]
 
-_ROUNDING = 1e-2  # a point this near to one that was asked for, in standard deviations, is that point rounded
 _FEWEST_TO_STOP = 16
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
 _RECOVERY = (
@@ -84,7 +83,7 @@ class Integrator:
         if isinstance(noise, str) and noise != "fit":
             raise ValueError(f"noise must be a variance or 'fit', not {noise!r}.")
         self._noise: Noise = noise if isinstance(noise, str) else float(as_noise(noise))
-        high, low = map(int, as_key(key))
+        high, low = np.asarray(as_key(key)).tolist()
         self._seed = high << 32 | low
         with jax.enable_x64(True):
             self._space = space_for(measure)
@@ -151,10 +150,10 @@ class Integrator:
         """Give up on pending points. They do not count as results, and the design does not return to them."""
         ledger = Ledger(self._space.dim, self._ledger.entries)
         for row in self._points.rows(points)[0]:
-            index = self._find(ledger, row, Status.PENDING)
+            index = ledger.near(row, Status.PENDING)
             if index is not None:
                 ledger.mark([index], Status.FAILED)
-            elif self._find(ledger, row, Status.FAILED) is None:
+            elif ledger.near(row, Status.FAILED) is None:
                 raise ValueError(f"{self._points.describe(row)} is not pending, so it cannot fail.")
         self._ledger = ledger
 
@@ -320,13 +319,6 @@ class Integrator:
         self._values = layout
         self._ledger.record(index, flat)
 
-    def _find(self, ledger: Ledger, row: np.ndarray, *statuses: Status) -> int | None:
-        """The entry for this point, which may have been rounded on its way through a file."""
-        index = ledger.equal_to(row, *statuses)
-        if index is not None:
-            return index
-        return ledger.nearest_to(self._space.from_user(row[None])[0], _ROUNDING * self._space.spread, *statuses)
-
     def _enter(self, ledger: Ledger, row: np.ndarray, value: np.ndarray) -> None:
         index = ledger.equal_to(row, Status.PENDING, Status.FAILED, Status.PLANNED)
         if index is None and self._noise == 0 and (earlier := ledger.equal_to(row, Status.DONE)) is not None:
@@ -334,7 +326,7 @@ class Integrator:
                 return
             raise ValueError("This point already has another value. If f is random, use Integrator(..., noise='fit').")
         if index is None:
-            index = self._find(ledger, row, Status.PENDING, Status.FAILED)
+            index = ledger.near(row, Status.PENDING, Status.FAILED)
             entry = Entry(row, self._coordinates_of(row, is_own=index is None), Status.PENDING, is_own=index is None)
             index = len(ledger.entries) if index is None else index
             ledger.entries[index : index + 1] = [entry]
@@ -344,8 +336,9 @@ class Integrator:
         with jax.enable_x64(True):
             coordinates = self._space.from_user(row[None])
             require_finite(self._space.sites(coordinates), "The point, and its score,")
-        nearest = self._space.to_user(coordinates)[0]
-        if is_own and not np.allclose(nearest, row, rtol=1e-6, atol=1e-9 * np.abs(row).max()):
+            nearest = self._space.to_user(coordinates)[0]
+            is_outside = not np.array_equal(nearest, row) and (np.abs(nearest - row) > self._space.slack).any()
+        if is_own and is_outside:
             raise ValueError(f"It is outside the measure's support, which has {self._points.describe(nearest)}.")
         return coordinates[0]
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_ROUNDING = 1e-2  # a point this near to an entry, in standard deviations, is that entry's point rounded
+
 
 class Status(enum.IntEnum):
     PLANNED = 0
@@ -63,8 +65,11 @@ class Ledger:
         hits = np.flatnonzero((self.points(indices) == point).all(1))
         return indices[hits[0]] if len(hits) else None
 
-    def nearest_to(self, coordinates: np.ndarray, reach: np.ndarray, *statuses: Status) -> int | None:
-        """The nearest entry that is within `reach` in every coordinate."""
+    def near(self, point: np.ndarray, *statuses: Status) -> int | None:
+        """The entry for a point that may have been rounded on its way through a file."""
         indices = self.where(*statuses)
-        distances = (np.abs(self.coordinates(indices) - coordinates) / reach).max(1)
-        return indices[distances.argmin()] if (distances <= 1).any() else None
+        if not indices:
+            return None
+        reach = _ROUNDING * self.points(range(len(self.entries))).std(0) + 1e-7 * np.abs(point) + 1e-300
+        distances = (np.abs(self.points(indices) - point) / reach).max(1)
+        return indices[distances.argmin()] if distances.min() <= 1 else None

@@ -1,8 +1,8 @@
 """The mean and standard deviation of each output's integral."""
 
+from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +13,7 @@ from herdjax.integration.spaces import Family, Space
 from herdjax.integration.surrogate import Model, Noise, Surrogate
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON
+from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature.discrepancy import floored, rounding_scale
 from herdjax.quadrature.weights import ridge_for, solve
 
@@ -22,7 +23,8 @@ _ANTITHETIC_PAIRS = 4
 
 # Chosen on tuning integrands: docs/integration.md, "Calibration".
 _JACKKNIFE_SHARE = 0.4
-_WIDENING = 1.2
+_SURPRISE_POWER = 0.75
+_WIDENING = 1.1
 
 
 class Posterior:
@@ -76,7 +78,6 @@ class Opinion(NamedTuple):
     variance: np.ndarray  # the posterior's own, with the amplitude and the lengthscales integrated out
     jackknife: np.ndarray  # the sum of the squared changes in the mean as each value is left out
     surprise: np.ndarray  # the mean square of the leave-one-out errors, over what the model expects
-    kurtosis: np.ndarray  # of those errors, over that of a Gaussian
 
 
 def opinion_of(surrogate: Surrogate, model: Model) -> Opinion:
@@ -95,21 +96,19 @@ def opinion_of(surrogate: Surrogate, model: Model) -> Opinion:
     variance += np.nanmean(((others - weights) @ surrogate.values) ** 2, axis=0)
     if space.sketch is not space.measure:
         weights, _ = rule(model.logs, space.measure, with_variance=False)
-    squares = model.misses**2 / np.outer(model.miss_variances, model.amplitude)
-    surprise = squares.mean(0)
-    kurtosis = ((squares / surprise) ** 2).mean(0) / 3
-    return Opinion(weights @ surrogate.values, variance, weights**2 @ model.misses**2, surprise, kurtosis)
+    surprise = (model.misses**2 / model.miss_variances[:, None]).mean(0) / model.amplitude
+    return Opinion(weights @ surrogate.values, variance, weights**2 @ model.misses**2, surprise)
 
 
 def _calibrated(opinion: Opinion) -> np.ndarray:
     """Points placed to suit a model make its own variance too small. The jackknife owes nothing to the model's being
     right, but credits nothing to the design, so it is too large. This lies between them.
     """
-    own = opinion.variance * opinion.surprise * opinion.kurtosis
+    own = opinion.variance * opinion.surprise**_SURPRISE_POWER
     return _WIDENING**2 * own ** (1 - _JACKKNIFE_SHARE) * opinion.jackknife**_JACKKNIFE_SHARE
 
 
-@eqx.filter_jit
+@partial(in_float64, quick_compile=True)
 def _rule(
     family: Family,
     lengthscales: Array,

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import equinox as eqx
@@ -26,6 +26,7 @@ from herdjax.measures import (
     Scored,
     Uniform,
 )
+from herdjax.numerics.float64 import in_float64
 
 Family = Callable[[Any], Kernel]  # from lengthscales to a kernel
 
@@ -47,6 +48,12 @@ class Space(abc.ABC):
     @property
     def dim(self) -> int:
         return self.measure.dim
+
+    @cached_property
+    def slack(self) -> np.ndarray:
+        """How far outside the support rounding may put each of the user's inputs."""
+        points = self.to_user(self.draws(64, 0))
+        return 1e-4 * np.ptp(points, axis=0) + 1e-12 * np.abs(points).max(0)
 
     @abc.abstractmethod
     def draws(self, count: int, seed: int) -> np.ndarray:
@@ -206,11 +213,11 @@ def _in_chunks(function: Callable[[Any, Any], Array], measure: Measure, rows: np
     return np.vstack([function(measure, chunk) for chunk in chunks])[: len(rows)]
 
 
-@eqx.filter_jit
+@partial(in_float64, quick_compile=True)
 def _from_uniform(measure: Measure, u: Array) -> Array:
     return jax.vmap(measure.from_uniform)(u)
 
 
-@eqx.filter_jit
+@partial(in_float64, quick_compile=True)
 def _scores(measure: Density, points: Array) -> Array:
     return jax.vmap(measure.score)(points)

@@ -11,6 +11,8 @@ from scipy import linalg, special
 
 from herdjax.embeddings.stein import Stein
 from herdjax.integration.spaces import Family, Space
+from herdjax.kernels import RBF
+from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature.fitting import whitened_residuals
 from herdjax.quadrature.weights import ridge_for
 
@@ -62,7 +64,11 @@ class Surrogate:
         if len(leaders) > LEADING_OUTPUTS:
             leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS]
         self.models = [self._fit(family, output) for output in leaders for family in space.families]
-        self.probabilities = special.softmax([model.log_evidence for model in self.models], axis=0)
+        # Many equal values mean a flat region. No analytic function has one, but an RBF fits a few spikes too well.
+        self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, self.count / 8)
+        ruled_out = np.outer([model.family is RBF for model in self.models], self.has_plateau)
+        evidence = np.where(ruled_out, -np.inf, [model.log_evidence for model in self.models])
+        self.probabilities = special.softmax(evidence, axis=0)
 
     def unpack(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lengthscales, and the noise's variance over the kernel's."""
@@ -144,7 +150,7 @@ class _Trial(NamedTuple):
     root: Array
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(in_float64, quick_compile=True)
 def _likelihood_terms(
     family: Family, lengthscales: Array, noise: Array, sites: Array, padding: Array, values: Array
 ) -> tuple[Array, ...]:

@@ -1,0 +1,185 @@
+"""No evaluation is lost: errors, interrupts, kills, and the saved format."""
+
+import collections
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import herdjax as hj
+
+SQUARE = hj.Uniform([0, 0], 1)
+VERSION_1 = Path(__file__).with_name("integrator_version_1.npz")
+
+
+def f(x):
+    return np.exp(x[0]) * np.cos(2 * x[1])
+
+
+def breaking_at(call, action):
+    calls = []
+
+    def wrapped(x):
+        calls.append(x)
+        return action() if len(calls) == call else f(x)
+
+    return wrapped, calls
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def same(first, second):
+    return (first.mean, first.std) == (second.mean, second.std)
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "message"),
+    [
+        (lambda: 1 / 0, hj.EvaluationError, "ZeroDivisionError"),
+        (lambda: np.nan, hj.EvaluationError, "NaN"),
+        (lambda: None, hj.EvaluationError, "shapes"),
+        (lambda: [1.0, 2.0], hj.EvaluationError, "shapes"),
+        (lambda: "diverged", hj.EvaluationError, "real numbers"),
+        (interrupt, KeyboardInterrupt, "interrupted"),
+    ],
+)
+def test_the_error_names_the_point_and_the_run_continues(action, kind, message):
+    flaky, calls = breaking_at(12, action)
+    with pytest.raises(kind, match=message) as caught:
+        hj.integrate(flaky, SQUARE, 32)
+    error = caught.value
+    assert caught.match(str(calls[-1].tolist())[1:-1])
+    np.testing.assert_array_equal(error.point, calls[-1])
+    assert error.integrator.n == 11
+    assert same(error.integrator.run(flaky, 32), hj.integrate(f, SQUARE, 32))
+    assert len(calls) == 33
+
+
+@pytest.mark.parametrize("call", [1, 9, 21, 32])
+def test_a_checkpoint_resumes_to_the_same_estimate(tmp_path, call):
+    path, key = tmp_path / "run", jax.random.key(5)
+    flaky, calls = breaking_at(call, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        hj.integrate(flaky, SQUARE, 32, key=key, checkpoint=path)
+    assert same(hj.Integrator.load(path).run(flaky, 32, checkpoint=path), hj.integrate(f, SQUARE, 32, key=key))
+    assert len(calls) == 33
+    assert list(tmp_path.iterdir()) == [path]
+
+
+KILLED = """
+import itertools, os, sys
+import numpy as np
+import herdjax as hj
+calls = itertools.count(1)
+f = lambda x: os._exit(9) if next(calls) == 7 else np.exp(x[0]) * np.cos(2 * x[1])
+hj.integrate(f, hj.Uniform([0, 0], 1), 32, checkpoint=sys.argv[1])
+"""
+
+
+def test_a_process_that_dies_loses_nothing(tmp_path):
+    path = tmp_path / "run"
+    assert subprocess.run([sys.executable, "-c", KILLED, path], check=False).returncode == 9
+    integrator = hj.Integrator.load(path)
+    assert integrator.n == 6
+    assert same(integrator.run(f, 32), hj.integrate(f, SQUARE, 32))
+
+
+def test_a_checkpoint_never_overwrites_other_work(tmp_path):
+    hj.integrate(f, SQUARE, 3, checkpoint=tmp_path / "run")
+    (tmp_path / "notes").write_text("mine")
+    unused, calls = breaking_at(0, None)
+    for name, error in (("run", FileExistsError), ("notes", ValueError), ("missing/run", FileNotFoundError)):
+        with pytest.raises(error):
+            hj.integrate(unused, SQUARE, 3, checkpoint=tmp_path / name)
+    assert not calls
+    assert hj.Integrator.load(tmp_path / "run").n == 3
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    integrator = hj.Integrator(SQUARE)
+    integrator.save(tmp_path / "run")
+    integrator.tell([0.5, 0.5], 1.0)
+
+    def disk_full(file, **arrays):
+        file.write(b"PK")
+        raise OSError("disk full")
+
+    monkeypatch.setattr(np, "savez", disk_full)
+    with pytest.raises(OSError, match="disk full"):
+        integrator.save(tmp_path / "run")
+    assert hj.Integrator.load(tmp_path / "run").n == 0
+    assert list(tmp_path.iterdir()) == [tmp_path / "run"]
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        [stats.gamma(2, scale=3), stats.binom(n=5, p=0.3)],
+        hj.Independent(hj.Gaussian([0, 1], [[2, 1], [1, 2]]), hj.Uniform(1e9, 1e9 + 1)),
+        hj.Mixture([1, 2], [hj.Empirical([0, 1, 3]), hj.GaussianMixture([1, 1], [0, 5], 0.5)]),
+    ],
+)
+def test_the_measure_is_saved_too(tmp_path, measure):
+    integrator = hj.Integrator(measure, jax.random.key(3))
+    integrator.save(tmp_path / "run")
+    np.testing.assert_array_equal(hj.Integrator.load(tmp_path / "run").ask(5), integrator.ask(5))
+
+
+def test_another_measure_is_refused(tmp_path):
+    hj.Integrator({"a": stats.Normal(), "b": stats.Normal()}).save(tmp_path / "run")
+    assert hj.Integrator.load(tmp_path / "run", {"a": stats.norm(), "b": stats.norm()}).n == 0
+    for other in ({"a": stats.norm(), "b": stats.norm(0, 1.01)}, {"b": stats.norm(), "a": stats.norm()}, SQUARE):
+        with pytest.raises(ValueError, match="another measure"):
+            hj.Integrator.load(tmp_path / "run", other)
+
+
+def test_the_structure_of_the_values_survives(tmp_path):
+    pair = collections.namedtuple("Pair", "second first")
+
+    def value(x):
+        return {"z": pair(x[0], x[1]), "a": (collections.OrderedDict([(2, x), (1, None), (0, 7)]), [{"b": 1}])}
+
+    integrator = hj.Integrator(SQUARE)
+    integrator.run(value, 2)
+    integrator.save(tmp_path / "run")
+    mean, expected = hj.Integrator.load(tmp_path / "run").run(value, 3).mean, integrator.run(value, 3).mean
+    np.testing.assert_equal(mean, expected)
+    assert mean["z"].first == expected["z"].first
+
+
+def test_damaged_and_newer_files_are_named(tmp_path):
+    (tmp_path / "cut").write_bytes(VERSION_1.read_bytes()[:-100])
+    with pytest.raises(ValueError, match="damaged"):
+        hj.Integrator.load(tmp_path / "cut")
+    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 2}))
+    with pytest.raises(ValueError, match="version 2"):
+        hj.Integrator.load(tmp_path / "newer.npz")
+
+
+def test_a_file_of_format_version_1_opens_whole():
+    """It was saved after one point of the user's own and ask(6): three told in reverse, one failed, two pending."""
+    integrator = hj.Integrator.load(VERSION_1)
+    inputs = {"load": stats.uniform(10, 5), "angle": stats.uniform(0, 2)}
+    twin = hj.Integrator(inputs, jax.random.key(7), noise=1e-6, budget=32)
+
+    def value(x):
+        return {"force": x["load"] * np.cos(x["angle"]), "at": np.stack([x["load"], x["angle"]], -1)}
+
+    twin.tell(own := {"load": 12.0, "angle": 1.0}, value(own))
+    asked = twin.ask(6)
+    told = {name: column[2::-1] for name, column in asked.items()}
+    twin.tell(told, value(told))
+    twin.fail({name: column[3] for name, column in asked.items()})
+    for view in ("points", "values", "pending", "failed"):
+        jax.tree.map(np.testing.assert_allclose, getattr(integrator, view), getattr(twin, view))
+    estimate, expected = integrator.run(value, 32), twin.run(value, 32)
+    jax.tree.map(np.testing.assert_allclose, estimate, expected)
+    assert abs(estimate.mean["force"] - 12.5 * np.sin(2) / 2) < 3 * estimate.std["force"] < 0.01
