@@ -1,4 +1,4 @@
-"""Data sets and the judge that the compression benchmarks share. The judge is float64 NumPy and uses no herdjax code."""
+"""Data and the judge that the compression benchmarks share. The judge is float64 NumPy, with no herdjax code."""
 
 import hashlib
 
@@ -38,7 +38,7 @@ def rbf_sum(x, x_weights, y, y_weights, lengthscale):
 
 
 def mean_over_pairs(x, lengthscale):
-    """The mean kernel value over all N² pairs of rows. It is slow, so it is kept in results/ under a hash of its inputs."""
+    """The mean kernel value over all N² pairs of rows. Slow, so it is kept in results/ by a hash of its inputs."""
     path = output_path(f"pairs-{hashlib.sha256(x.tobytes() + np.float64(lengthscale).tobytes()).hexdigest()[:16]}.npy")
     if not path.exists():
         weights, total = np.full(len(x), 1 / len(x)), np.longdouble(0)

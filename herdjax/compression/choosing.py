@@ -27,9 +27,9 @@ from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
 
 
 class Chosen(NamedTuple):
-    indices: Array  # ascending over the first `count`; the rest are padding, of weight zero
+    indices: Array  # ascending over the first `filled`; the rest are padding, of weight zero
     weights: Array
-    count: Array
+    filled: Array
     isolated: Array
 
 

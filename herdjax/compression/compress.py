@@ -1,6 +1,5 @@
 """The public call: checks on the way in, and the caller's container on the way out."""
 
-import contextlib
 import math
 from numbers import Real
 from typing import Any
@@ -68,18 +67,28 @@ def compress(
     _check_method(kernel, weighting, table)
     refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
 
-    rows, dim = rounded_up(table.shape[0]), table.shape[1]
-    size = n if weighting == "equal" else min(n, rows)
-    plan = plan_for(rows, dim, size, weighting, table.score_blocks is not None, float(effort))
-    floats = n + pool_floats(size, plan.pool, 3 * dim, weighting) * (size < rows or table.score_blocks is not None)
-    require_memory(floats, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'")
+    rows, dim, stein = rounded_up(table.shape[0]), table.shape[1], table.score_blocks is not None
+    searches = n < table.shape[0] or stein or weighting == "equal"
+    size = n if weighting == "equal" else min(n, rows) if searches else rows
+    plan = plan_for(rows, dim, size, weighting, stein, float(effort))
+    floats = searches * (pool_floats(size, plan.pool, 3 * dim, weighting) + plan.floats)
+    traced = is_traced((table, kernel, key))
+    require_memory(
+        floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
+    )
 
-    on_host = not is_traced((table, kernel, key)) and not any(isinstance(block, Array) for block in table.blocks)
-    table = table.padded(rows) if on_host else table
-    with jax.enable_x64(True) if on_host else contextlib.nullcontext():
-        chosen = choose_rows(*frozen((table, kernel)), size, weighting, as_key(key), plan, bool(progress))
-    indices, row_weights = _padded(chosen, n) if is_traced(chosen) else _trimmed(chosen, on_host)
-    return Summary(source.take(indices), row_weights, indices, weighting, source.row_shape, table.weights is not None)
+    settings = size, weighting, as_key(key), plan, bool(progress)
+    if traced:
+        indices, row_weights = _padded(choose_rows(*frozen((table, kernel)), *settings), n)
+        chosen_rows = source.take(indices)
+    else:
+        # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
+        with jax.core.eval_context(), jax.enable_x64(True):
+            indices, row_weights = _trimmed(choose_rows(table.padded(rows), kernel, *settings))
+            chosen_rows = source.take(indices)
+        if any(isinstance(block, Array) for block in table.blocks):
+            indices, row_weights = jax.device_put((indices, row_weights))
+    return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, table.weights is not None)
 
 
 def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
@@ -93,13 +102,12 @@ def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
 
 
 def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:
-    padding = 0, n - len(chosen.indices)
-    return jnp.pad(chosen.indices, padding, "edge"), jnp.pad(chosen.weights, padding)
+    padding = 0, max(n - len(chosen.indices), 0)
+    return jnp.pad(chosen.indices[:n], padding, "edge"), jnp.pad(chosen.weights[:n], padding)
 
 
-def _trimmed(chosen: Chosen, on_host: bool) -> tuple[Any, Any]:
-    if chosen.isolated:
+def _trimmed(chosen: Chosen) -> tuple[Any, Any]:
+    indices, weights, filled, isolated = jax.device_get(chosen)
+    if isolated:
         warn_isolated(stacklevel=4)
-    indices, weights = (array.copy() for array in jax.device_get(chosen[:2])) if on_host else chosen[:2]
-    count = int(chosen.count)
-    return (indices, weights) if count == len(indices) else (indices[:count], weights[:count])
+    return indices[:filled].copy(), weights[:filled].copy()

@@ -11,6 +11,7 @@ import numpy as np
 
 from herdjax.compression.text import check_split
 from herdjax.measures import Rows
+from herdjax.numerics.checks import is_traced
 from herdjax.numerics.sharding import with_automatic_axes
 
 
@@ -33,13 +34,13 @@ class Frame:
         self.series = [native] if isinstance(native, nw.Series) else list(native.iter_columns())
 
     def fields(self) -> list[Field]:
-        if self.series and not isinstance(self.native, nw.Series):
-            check_split([str(series.name) for series in self.series])
         fields = []
         for series in self.series:
             values = series.to_numpy()
             if values.dtype == object:
-                values = np.where(series.is_null().to_numpy(), None, values)
+                values = np.where(series.is_null().to_numpy(), np.array(None), values)
+            if isinstance(self.native, nw.DataFrame) and len(values):
+                check_split(str(series.name), values[0], alone=len(self.series) == 1)
             field = _flatten("data" if series.name is None else str(series.name), values, 1)
             fields.append(field._replace(categorical=series.dtype in (nw.Categorical, nw.Enum)))
         if len(fields) > 1 and all(field.values.dtype == object for field in fields):
@@ -71,7 +72,8 @@ class Tree:
             data = dict(data)  # such as the xarray Dataset of an ArviZ posterior
         same_length_rows = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1
         is_array = same_length_rows and hasattr(data[0], "shape")
-        leaves, self.structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_nested_list(x))
+        leaves, structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_nested_list(x))
+        self.structure: Any = structure
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") or "data" for path, _ in leaves]
         self.listed = [isinstance(leaf, list | tuple) for _, leaf in leaves]
         self.leaves = [_as_array(name, leaf) for name, (_, leaf) in zip(self.names, leaves, strict=True)]
@@ -150,7 +152,8 @@ def _flatten(name: str, values: Any, axes: int) -> Field:
 
 
 def _stack(results: list[Any]) -> Any:
-    return jax.tree.map(lambda *values: np.stack(values), *results)
+    stack: Any = jnp.stack if is_traced(results) else np.stack
+    return jax.tree.map(lambda *values: stack(values), *results)
 
 
 @jax.jit(static_argnums=2)

@@ -13,9 +13,11 @@ from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ, Kernel, Matern
 from herdjax.measures import Scored
+from herdjax.numerics.pairs import total
 
 # What an error in each kind of average costs, next to an error in the joint distribution.
-MEANS, SQUARES, PRODUCTS, SHARES = 100.0, 5.0, 6.0, 5.0
+MEANS, SQUARES, PRODUCTS, SHARES = 100.0, 3.0, 3.0, 5.0
+HEAVY_TAILED = 100.0  # the kurtosis beyond which a column's squares would drown everything else
 SHARE_LEVELS = np.arange(1, 16) / 16
 STEIN_WIDTH = 2.0  # the mean squared distance between two draws, per column in standard units
 
@@ -62,10 +64,10 @@ def table_problem(
     importance = jnp.where(fourth_moments > 0, importance, 0.0)
     columns = jnp.maximum(importance @ importance, 1e-3)
     scale = (importance / jnp.sqrt(columns))[None]
-    shrink = jnp.maximum(fourth_moments, 1.0)[None] ** -0.25
+    shrink = jnp.maximum(fourth_moments / HEAVY_TAILED, 1.0)[None] ** -0.25
     x = standardized * scale
 
-    passed = sum((rows > knot[None]).astype(jnp.int32) for knot in sample_quantiles(rows, pool, SHARE_LEVELS))
+    passed = total((rows > knot[None]).astype(jnp.int32) for knot in sample_quantiles(rows, pool, SHARE_LEVELS))
     every_column, counts = np.arange(x.shape[1])[None], np.arange(len(SHARE_LEVELS) + 1.0)
     histograms = jnp.zeros((x.shape[1], len(counts))).at[every_column, passed].add(masses[:, None])
     mean_minimum = histograms @ np.minimum.outer(counts, counts)

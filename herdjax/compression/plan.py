@@ -14,6 +14,11 @@ class Plan(eqx.Module):
     sweeps: int = eqx.field(static=True)
     tabulated: bool = eqx.field(static=True)  # whether to keep the pool's Gram matrix
 
+    @property
+    def floats(self) -> int:
+        """How many numbers the kernel matrices hold."""
+        return self.pool * (2 * self.landmarks + 3 * self.pool * self.tabulated)
+
 
 def rounded_up(rows: int) -> int:
     """One of a few sizes, so that tables of about the same length share a compiled program."""
@@ -29,7 +34,7 @@ def plan_for(rows: int, dim: int, n: int, weighting: Weighting, stein: bool, eff
     if stein:  # its means cost nothing, and the rows that cancel a bias are few
         usual_pool = max(usual_pool, 16384)
     pool = min(max(int(usual_pool * growth), 2 * n), rows)
-    usual_sweeps = max(3, min(8, 2048 / n)) if equal else 1
+    usual_sweeps = max(3, min(8, 2048 / n), min(32, 1024 / n)) if equal else max(1, min(8, 128 / n))
     sweeps = int(effort * usual_sweeps * usual_pool / max(pool, usual_pool / 2 * min(growth, 1)))
     # Optimal weights make use of all the accuracy that the means have; equal ones get more only where it is cheap.
     landmarks = int(

@@ -1,7 +1,7 @@
 """How well a summary stands in for its data, next to as many random rows."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +49,7 @@ class Quality(Mapping[str, Errors]):
         return "\n".join([f"{'error in':<18}{'summary':>10}{'random rows':>13}{'gain':>11}", *lines])
 
 
-def measure_quality(table: Table, indices: np.ndarray, weights: np.ndarray) -> Quality:
+def measure_quality(table: Table, indices: Any, weights: Any) -> Quality:
     squares = _squared_errors(table, indices, weights)
     return Quality(
         {

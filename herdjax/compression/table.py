@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
@@ -35,18 +36,18 @@ class Table(Checked):
         return len(self.blocks[0]), len(self.importance)
 
     def padded(self, rows: int) -> "Table":
-        """Host data with weightless copies of its last row, up to this many rows."""
-        extra = rows - self.shape[0]
-        if rows > LONGEST_PADDED:
+        """One block of this many rows, the last ones weightless, if the table is concrete, short and on one device."""
+        spread = any(isinstance(leaf, Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(self))
+        if rows > LONGEST_PADDED or spread:
             return self
+        padding = 0, rows - self.shape[0]
 
-        def pad(block: np.ndarray) -> np.ndarray:
-            return np.pad(block, [(0, extra), (0, 0)], "edge")
+        def pad(blocks: list[Any]) -> list[Any]:
+            return [np.pad(np.concatenate(blocks, axis=1, dtype=np.float64), [padding, (0, 0)], "edge")]
 
-        weights = np.pad(np.ones(self.shape[0]) if self.weights is None else self.weights, (0, extra))
-        return Table(
-            [*map(pad, self.blocks)], self.importance, weights, self.score_blocks and [*map(pad, self.score_blocks)]
-        )
+        weights = np.ones(self.shape[0]) if self.weights is None else np.asarray(self.weights, np.float64)
+        scores = self.score_blocks and pad(self.score_blocks)
+        return Table(pad(self.blocks), self.importance, np.pad(weights, padding), scores)
 
     def measure(self) -> Empirical | Scored:
         """For use in compiled code."""

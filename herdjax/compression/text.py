@@ -32,7 +32,7 @@ def iso_seconds(texts: np.ndarray) -> np.ndarray | None:
 
 
 def check_labels(name: str, texts: np.ndarray) -> None:
-    """Refuse distinct texts that are mostly numbers or dates: read as labels, they would lose their order and spacing."""
+    """Refuse distinct texts that are mostly numbers or dates: as labels they would lose their order and spacing."""
     # A file reader turns plain digits into numbers unless told not to, so these are codes, such as postcodes.
     if all(text.isdigit() for text in texts):
         return
@@ -51,12 +51,13 @@ def check_labels(name: str, texts: np.ndarray) -> None:
             )
 
 
-def check_split(names: list[str]) -> None:
-    """Refuse a table whose header was not split, the mark of a file read with the wrong separator."""
-    for name in names:
-        separator = re.search(r"[;\t|,]" if len(names) == 1 else r"\t|;.*;", name)
-        if separator:
-            raise ValueError(
-                f"Column {name!r} looks like several columns in one. "
-                f"Read the file again with {separator[0][0]!r} as its separator, or rename the column."
-            )
+def check_split(name: str, first: object, alone: bool) -> None:
+    """Refuse a column whose header was not split, the mark of a file read with the wrong separator."""
+    separator = re.search(r"[;\t|]" if alone else r"\t|;.*;", name)
+    if alone and not separator and isinstance(first, str) and re.search(r"\d", first):
+        separator = re.search(",", name) if "," in first else re.search(" ", name) if " " in first else None
+    if separator:
+        raise ValueError(
+            f"Column {name!r} looks like several columns in one. "
+            f"Read the file again with {separator[0][0]!r} as its separator, or rename the column."
+        )

@@ -13,7 +13,8 @@ from herdjax.selection.search import pool_finder
 
 NOISE_OFFSETS = 4093
 # The share of swaps that should change a point, at the start and at the end of the annealing.
-_HOT, _COLD = 0.6, 0.1
+_HOT, _COLD = 0.7, 0.02
+_STEERING = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
 _QUENCHES = 2  # last sweeps, which run at temperature zero
 
 
@@ -39,6 +40,8 @@ def anneal(
     """
     n, pool_size = len(state.picks.held), len(criterion.pool.means)
     warm_steps = max(sweeps - _QUENCHES, 0) * n
+    # With time to cool, start so hot that points cross between clusters: local swaps cannot mend the greedy shares.
+    melt = min(1 + (warm_steps / 400) ** 2, 1e4)
 
     # Step −1 drops nothing and does the first filling, so that the greedy loop is compiled once.
     def swap(step: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -53,7 +56,7 @@ def anneal(
         state = fill(criterion, pool_finder(criterion, True, limit, bonus), state)
         changed = state.picks.chosen.position[slot] != before
         wanted = _HOT + (_COLD - _HOT) * jnp.minimum(step / max(warm_steps, 1), 1)
-        steered = temperature * jnp.exp(4 / max(warm_steps, 16) ** 0.5 * (wanted - changed))
+        steered = temperature * jnp.exp(_STEERING / max(warm_steps, 16) ** 0.5 * (wanted - changed))
         return state, jnp.minimum(steered, criterion.scale)
 
     def judged(state: Any) -> tuple[Array, Array, Array]:
@@ -63,7 +66,7 @@ def anneal(
         state, temperature, best = loop
         state, temperature = lax.fori_loop(jnp.maximum(done * n, -1), (done + 1) * n, swap, (state, temperature))
         if warm_steps:
-            temperature = jnp.where(done < 0, _lead(criterion, state), temperature)
+            temperature = jnp.where(done < 0, melt * _lead(criterion, state), temperature)
         if progress and sweeps:
             report_progress("sweeps", done + 1, sweeps)
         return state, temperature, choose((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
