@@ -17,6 +17,7 @@ from herdjax.embeddings import Target
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows, Scored
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import choose
 from herdjax.quadrature.weights import Weighting
 from herdjax.selection.criteria import Candidates, criterion_for
@@ -46,7 +47,7 @@ def choose_rows(
     rates = masses if by_weight else covering_rates(standardized.rows, masses, scramble(seed, 1))
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
-    radii = jnp.where(pool.mass > 0, jnp.sum(standardized.rows[pool.indices] ** 2, axis=1), jnp.inf)
+    radii = jnp.where(pool.mass > 0, jnp.sum(take_rows(standardized.rows, pool.indices) ** 2, axis=1), jnp.inf)
     pool = Sample(*lax.sort((radii, *pool), num_keys=1)[1:])
     distinct, equal = jnp.sum(pool.mass > 0), weighting == "equal"
 
@@ -92,4 +93,4 @@ def _problem(
         kernel, sites = stein_problem(measure, pool, standardized.spread)
         return Problem(kernel, sites(pool.indices), jnp.zeros_like(pool.mass))
     target = Target(kernel, measure)
-    return Problem(target.kernel, target.sites(rows[pool.indices], pool.indices), jnp.zeros_like(pool.mass))
+    return Problem(target.kernel, target.sites(take_rows(rows, pool.indices), pool.indices), jnp.zeros_like(pool.mass))

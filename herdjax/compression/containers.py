@@ -12,7 +12,7 @@ import numpy as np
 from herdjax.compression.text import check_split
 from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
-from herdjax.numerics.sharding import with_automatic_axes
+from herdjax.numerics.sharding import take_rows, with_automatic_axes
 
 
 class Field(NamedTuple):
@@ -159,6 +159,7 @@ def _stack(results: list[Any]) -> Any:
 @jax.jit(static_argnums=2)
 def _take_on_device(leaves: list[Any], indices: jax.Array, axes: int) -> list[jax.Array]:
     def take(indices: jax.Array, *leaves: jax.Array) -> list[jax.Array]:
-        return [leaf[jnp.unravel_index(indices, leaf.shape[:axes])] for leaf in leaves]
+        flat = (leaf.reshape(math.prod(leaf.shape[:axes]), *leaf.shape[axes:]) for leaf in leaves)
+        return [take_rows(rows, indices).astype(rows.dtype) for rows in flat]
 
     return with_automatic_axes(take)(indices, *leaves)

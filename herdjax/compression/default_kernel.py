@@ -14,6 +14,7 @@ from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ, Kernel, Matern
 from herdjax.measures import Scored
 from herdjax.numerics.pairs import total
+from herdjax.numerics.sharding import take_rows
 
 # What an error in each kind of average costs, next to an error in the joint distribution.
 MEANS, SQUARES, PRODUCTS, SHARES = 100.0, 3.0, 3.0, 5.0
@@ -74,13 +75,14 @@ def table_problem(
     step = scale**2 / len(counts)
 
     products = shrink.T * ((x * masses[:, None]).T @ x) * shrink
-    u, levels = x[pool.indices] * shrink, passed[pool.indices]
+    pooled, levels = take_rows(x, pool.indices), take_rows(passed, pool.indices)
+    u = pooled * shrink
     terms = (  # the term in x·x′ has mean zero
         SQUARES * columns * u**2 * jnp.diag(products)[None]
         + PRODUCTS * (u @ products) * u
         + SHARES * step * mean_minimum[every_column, levels]
     )
-    marginals, sites = Marginals(columns), jnp.hstack([x[pool.indices], u, step * levels])
+    marginals, sites = Marginals(columns), jnp.hstack([pooled, u, step * levels])
     joint = pool_problem(Matern(0.5), x, masses, pool, plan)
     means = joint.means + terms.sum(1)
     if isinstance(joint.kernel, Tabulated):
@@ -97,8 +99,8 @@ def stein_problem(measure: Scored, sample: Sample, spread: Array) -> tuple[Kerne
     unit = jnp.where(upper > lower, (upper - lower) / 1.349, spread[None])
 
     def sites(indices: Array) -> Array:
-        points = (measure.points[indices] - lower) / jnp.where(unit > 0, unit, jnp.inf)
-        return jnp.hstack([points, measure.scores[indices] * unit])
+        points = (take_rows(measure.points, indices) - lower) / jnp.where(unit > 0, unit, jnp.inf)
+        return jnp.hstack([points, take_rows(measure.scores, indices) * unit])
 
     lengthscale = jnp.sqrt(STEIN_WIDTH * jnp.maximum(jnp.sum(unit > 0), 1))
     return Stein(IMQ(jnp.where(unit[0] > 0, lengthscale, 1e30))), sites

@@ -9,6 +9,7 @@ from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
 from herdjax.numerics.cholesky import Cholesky, nugget
+from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums, weighted_sums
 
 
@@ -37,7 +38,7 @@ def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan:
     landmarks and interpolated to the rest: a control variate. What is left is the sampling error of only the part of
     the kernel that the landmarks do not span.
     """
-    sites, weights, size = rows[pool.indices], pool.weights, len(pool.indices)
+    sites, weights, size = take_rows(rows, pool.indices), pool.weights, len(pool.indices)
     matrix = gram(kernel, sites, sites) if plan.tabulated else None
     if size < len(rows):
         marked = slice(None, None, -(-size // plan.landmarks))

@@ -14,6 +14,7 @@ from herdjax.compression.table import Table
 from herdjax.kernels import RBF
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import weighted_sums
 
 BUMPS = 256
@@ -55,6 +56,7 @@ def measure_quality(table: Table, indices: Any, weights: Any) -> Quality:
         {
             kind: Errors(float(error) ** 0.5, float(random) ** 0.5)
             for kind, (error, random) in zip(_KINDS, np.maximum(squares, 0), strict=False)
+            if random > 0  # one column has no cross moments
         }
     )
 
@@ -79,14 +81,14 @@ def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
     def products(x: Array, weights: Array) -> Array:
         return (x * weights[:, None]).T @ x
 
-    chosen = z[indices]
+    chosen = take_rows(z, indices)
     moments = products(chosen, weights), products(z, masses), products(z**2, masses)
     quartiles = sample_quantiles(rows, sample, np.array([0.25, 0.5, 0.75]))
     shares, estimated_shares = (
         jnp.stack([w @ (x <= quartile[None]).astype(float) for quartile in quartiles])
-        for x, w in [(rows, masses), (rows[indices], weights)]
+        for x, w in [(rows, masses), (take_rows(rows, indices), weights)]
     )
-    centres, width = z[sample.indices[:BUMPS]], jnp.sqrt(jnp.maximum(varying.sum(), 1) / 2)
+    centres, width = take_rows(z, sample.indices[:BUMPS]), jnp.sqrt(jnp.maximum(varying.sum(), 1) / 2)
     bumps = (
         weighted_sums(RBF(width), centres, chosen, weights),
         weighted_sums(RBF(width), centres, z, masses),

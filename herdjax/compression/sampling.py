@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt64
 
 from herdjax.compression.hashing import exponentials, fingerprints, scramble
+from herdjax.numerics.sharding import like_rows, take_rows
 
 ANCHOR_ROUNDS, ANCHORS_PER_ROUND = 4, 8
 # With a slot for each row sought, the share of them that collisions have kept out goes 0.37, 0.06, 2e-3, 2e-6, 1e-12.
@@ -49,7 +50,7 @@ def covering_rates(
     def add_anchors(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         distances, shares = state
         arrivals = _arrivals(share(distances), scramble(seed, turn))
-        anchors = standardized[_row(jax.ops.segment_min(arrivals, slots, ANCHORS_PER_ROUND))]
+        anchors = take_rows(standardized, _row(jax.ops.segment_min(arrivals, slots, ANCHORS_PER_ROUND)))
         nearest = norms + jnp.min(jnp.sum(anchors**2, axis=1)[None] - standardized @ (2 * anchors.T), axis=1)
         distances = jnp.clip(nearest, 0, distances)
         return distances, shares + share(distances)
@@ -74,16 +75,17 @@ def sample_distinct(
         slot = ((scramble(identities, table) >> 32) * slots >> 32).astype(jnp.int32)
         waiting = seats == unseated
         winners = jax.ops.segment_min(jnp.where(waiting, arrivals, _NEVER), slot, slots)
-        seated = waiting & (identities == identities[_row(winners)][slot])
+        seated = waiting & (identities == take_rows(identities, _row(winners))[slot])
         return jnp.where(seated, table * slots + slot, seats), winners
 
-    seats = jnp.full(len(rows), unseated, jnp.int32)
+    seats = like_rows(jnp.full(len(rows), unseated, jnp.int32), rows)
     seats, winners = jax.lax.scan(fill_table, seats, jnp.arange(TABLES, dtype=jnp.int32))
     earliest = jax.lax.sort(winners.ravel(), is_stable=False)[: size + 1]
     cutoff = jnp.minimum(earliest[size], jnp.min(jnp.where(seats == unseated, arrivals, _NEVER)))
     present = earliest[:size] < cutoff
     indices = _row(jnp.where(present, earliest[:size], earliest[0]))
-    mass, rate = (jax.ops.segment_sum(x, seats, unseated)[seats[indices]] for x in (weights, rates))
+    taken = take_rows(seats, indices)
+    mass, rate = (jax.ops.segment_sum(x, seats, unseated)[taken] for x in (weights, rates))
     inclusion = jnp.where(cutoff == _NEVER, 1.0, -jnp.expm1(-rate * _time(cutoff)))
     unbiased = jnp.where(present, mass / inclusion, 0.0)
     return Sample(indices, jnp.where(present, mass, 0.0), unbiased / unbiased.sum())
@@ -92,7 +94,7 @@ def sample_distinct(
 def sample_quantiles(rows: Float[Array, "rows dim"], sample: Sample, levels: np.ndarray) -> Float[Array, "levels dim"]:
     """The least value in each column with `level` of the weight at or below it, judged by part of the sample."""
     some = slice(None, None, -(-len(sample.indices) // SORTED_ROWS))
-    columns, weights = rows[sample.indices[some]].T, sample.weights[some]
+    columns, weights = take_rows(rows, sample.indices[some]).T, sample.weights[some]
     values, ordered = jax.lax.sort((columns, jnp.broadcast_to(weights, columns.shape)), num_keys=1, is_stable=False)
     below = jnp.cumsum(ordered, axis=1) / weights.sum()
     # The margin keeps rounding from deciding where a level falls exactly on a row.

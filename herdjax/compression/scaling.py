@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from herdjax.numerics.sharding import take_rows
+
 
 class Standardized(NamedTuple):
     rows: Float[Array, "rows dim"]  # mean 0 and variance 1; zero in constant columns and in rows of no weight
@@ -14,7 +16,7 @@ class Standardized(NamedTuple):
 def standardize(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Standardized:
     counted = weights[:, None] > 0
     # Measuring from a row makes a constant column exactly zero, and dividing by the reach keeps squares in range.
-    offsets = jnp.where(counted, rows - rows[jnp.argmax(weights, keepdims=True)], 0.0)
+    offsets = jnp.where(counted, rows - take_rows(rows, jnp.argmax(weights, keepdims=True)), 0.0)
     reach = jnp.max(jnp.abs(offsets), axis=0, keepdims=True)
     offsets = offsets / jnp.where(reach > 0, reach, 1.0)
     centred = jnp.where(counted, offsets - (weights @ offsets)[None], 0.0)
