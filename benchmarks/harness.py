@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-RESULTS = Path("results")
+RESULTS = Path(os.environ.get("HERDJAX_RESULTS", "results"))
 
 
 class Timing(NamedTuple):
@@ -33,12 +34,17 @@ def time_call(call: Callable[[], Any], repeats: int = 5, patience: float = 2.0) 
     return Timing(result, first, min(warm))
 
 
+def fitted_exponent(sizes: Any, values: Any) -> float:
+    """The slope of the least-squares line through the points on log axes."""
+    return float(np.polyfit(np.log(sizes), np.log(values), 1)[0])
+
+
 def hardware() -> str:
     return f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores, jax {jax.__version__}"
 
 
 def output_path(name: str) -> Path:
-    RESULTS.mkdir(exist_ok=True)
+    RESULTS.mkdir(parents=True, exist_ok=True)
     return RESULTS / name
 
 

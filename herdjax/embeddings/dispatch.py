@@ -1,7 +1,6 @@
 """The one embedding primitive, `expect(k, p, q)` = E k(X, Y), and how it finds a formula."""
 
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -111,8 +110,11 @@ def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 
 def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
-    cuts = sorted(p.cuts() & q.cuts())
-    if not cuts or kernel.factor(0, cuts[0]) is None:
-        return NotImplemented
-    blocks = itertools.pairwise([0, *cuts, p.dim])
-    return math.prod(expect(kernel.factor(*block), p.marginal(*block), q.marginal(*block)) for block in blocks)  # type: ignore[arg-type]
+    blocks = list(itertools.pairwise([0, *sorted(p.cuts() & q.cuts()), p.dim]))
+    product = jnp.ones(())
+    for block in blocks:
+        factor = kernel.factor(*block)
+        if factor is None or len(blocks) == 1:
+            return NotImplemented
+        product *= expect(factor, p.marginal(*block), q.marginal(*block))
+    return product

@@ -1,6 +1,5 @@
 """Embeddings of the product Matérn kernel."""
 
-import itertools
 import math
 from typing import Any
 
@@ -30,6 +29,10 @@ def box_point(kernel: ProductMatern, p: Uniform, q: Dirac) -> Array:
     return kernel.variance * over_interval(integral, p, q.point).prod()
 
 
+@register_embedding(ProductMatern, Gaussian, Dirac)
+@register_embedding(ProductMatern, Gaussian, Gaussian)
+@register_embedding(ProductMatern, Gaussian, Uniform)
+@register_embedding(ProductMatern, Uniform, Uniform)
 def by_coordinate(kernel: ProductMatern, p: Measure, q: Measure) -> Any:
     """In one dimension the kernel is a plain Matérn, and so a scale mixture of RBFs."""
     if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
@@ -37,7 +40,3 @@ def by_coordinate(kernel: ProductMatern, p: Measure, q: Measure) -> Any:
     coordinates = jax.tree.map(lambda leaf: leaf[:, None], (jnp.broadcast_to(kernel.lengthscale, (p.dim,)), p, q))
     factors = jax.vmap(lambda lengthscale, p, q: expect(Matern(kernel.nu, lengthscale), p, q))(*coordinates)
     return kernel.variance * factors.prod()
-
-
-for _pair in [(Gaussian, Dirac), *itertools.combinations_with_replacement((Gaussian, Uniform), 2)]:
-    register_embedding(ProductMatern, *_pair)(by_coordinate)

@@ -60,8 +60,7 @@ def _radial(base: Radial, xs: Array, ys: Array, differences: Differences) -> Arr
     (x, x_score), (y, y_score) = jnp.split(xs, 2, axis=1), jnp.split(ys, 2, axis=1)
     precision = jnp.broadcast_to(base.lengthscale**-2, x.shape[1:])
     squared = base.squared_distances(x, y, differences)
-    ones = jnp.ones_like(squared)
-    (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(base.profile, (s,), (ones,)), (squared,), (ones,))
+    value, slope, curvature = base.profile_derivatives(squared)
     drift = differences(x, y, x_score, y_score, precision) + precision.sum()
     stretched = differences(x, y, x, y, precision**2) if base.lengthscale.ndim else squared * precision[0]
     return base.variance * (value * inner_products(x_score, y_score) - 2 * slope * drift - 4 * curvature * stretched)

@@ -74,6 +74,16 @@ class Kernel(Checked):
         """`reduce(pairwise(xs, ys))` for a linear `reduce`, by whatever route is fastest."""
         return reduce(self.pairwise(xs, ys))
 
+    def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
+        """Σⱼ weightsⱼ k(xsᵢ, ysⱼ), for one tile."""
+        if self.fuses_sums(xs.shape[1]):
+            return self.reduce_tile(xs, ys, lambda values: (values * weights[None]).sum(1))
+        return self.reduce_tile(xs, ys, lambda values: jnp.matmul(values, weights, precision="highest"))
+
+    def fuses_sums(self, dim: int) -> bool:
+        """Whether the formula is short enough for XLA to run it and a sum in one pass. If not, a product is faster."""
+        return dim <= 3
+
     def reach(self) -> Array:
         """The distance over which the kernel changes, as a scalar or per dimension; infinite if it has none."""
         return jnp.asarray(getattr(self, "lengthscale", jnp.inf))
@@ -133,6 +143,9 @@ class Combination(Kernel):
 
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
         return self.combine(lambda kernel: kernel.reduce_tile(xs, ys, reduce))
+
+    def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
+        return self.combine(lambda kernel: kernel.row_sums(xs, ys, weights))
 
     def check_dimension(self, dim: int) -> None:
         for _, kernel in self.terms():

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -16,28 +17,43 @@ from herdjax.kernels import matern
 from herdjax.kernels.base import Kernel, as_lengthscale, positive
 from herdjax.kernels.radial import as_smoothness
 from herdjax.numerics.checks import Fault, as_count, as_scalar
-from herdjax.numerics.pairs import UNROLL_LIMIT
+from herdjax.numerics.pairs import UNROLL_LIMIT, total
+
+_BLOCK = 8
 
 
 class Product(Kernel):
-    """variance · Πᵢ along(xᵢ, yᵢ, lengthscaleᵢ)."""
+    """variance · Πᵢ kᵢ(xᵢ, yᵢ)."""
 
     @abc.abstractmethod
-    def along(self, x: Array, y: Array, lengthscale: Array) -> Array:
-        """One coordinate's factor, elementwise."""
+    def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, Array | None]:
+        """One coordinate's factor, elementwise, as a · exp(−b): the pair (a, b), or (a, None)."""
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        return getattr(self, "variance", 1.0) * self.along(x, y, self.reach()).prod()
+        return self.pairwise(x[None], y[None])[0, 0]
+
+    def diagonal(self, xs: Array) -> Array:
+        return self._product(xs.T, xs.T)
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        def factor(x: Array, y: Array, lengthscale: Array) -> Array:
-            return self.along(x[:, None], y[None, :], lengthscale)
+        return self._product(xs.T[:, :, None], ys.T[:, None, :])
 
-        coordinates = xs.T, ys.T, jnp.broadcast_to(self.reach(), xs.shape[1:])
-        start = jnp.full((len(xs), len(ys)), getattr(self, "variance", 1.0), xs.dtype)
-        if xs.shape[1] > UNROLL_LIMIT:
-            return lax.scan(lambda product, at: (product * factor(*at), None), start, coordinates, unroll=4)[0]
-        return functools.reduce(operator.mul, map(factor, *map(jnp.unstack, coordinates)), start)
+    def _product(self, xs: Array, ys: Array) -> Array:
+        """Over the leading axis, in blocks of coordinates that each need one exponential."""
+
+        def times_block(product: Array, block: Any) -> tuple[Array, None]:
+            factors, decays = zip(*map(self.along, *map(jnp.unstack, block)), strict=True)
+            product = functools.reduce(operator.mul, factors, product)
+            return product if decays[0] is None else product * jnp.exp(-total(decays)), None
+
+        dim = len(xs)
+        coordinates = xs, ys, jnp.broadcast_to(self.reach(), (dim,))
+        product = jnp.full(jnp.broadcast_shapes(xs.shape, ys.shape)[1:], getattr(self, "variance", 1.0), xs.dtype)
+        looped = 0 if dim <= UNROLL_LIMIT else dim - dim % _BLOCK
+        if looped:
+            blocks = [part[:looped].reshape(-1, _BLOCK, *part.shape[1:]) for part in coordinates]
+            product = lax.scan(times_block, product, blocks)[0]
+        return times_block(product, [part[looped:] for part in coordinates])[0] if looped < dim else product
 
 
 class ProductMatern(Product):
@@ -57,9 +73,10 @@ class ProductMatern(Product):
     def faults(self) -> Iterator[Fault]:
         return positive(lengthscale=self.lengthscale, variance=self.variance)
 
-    def along(self, x: Array, y: Array, lengthscale: Array) -> Array:
+    def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, Array]:
         z = magnitude(x - y) * (math.sqrt(2 * self.nu) / lengthscale)
-        return matern.horner(matern.polynomial(self.nu), z) * jnp.exp(-z)
+        z = jnp.where(z > 800, 800, z)  # the factor is zero by then, and a block's polynomials must not overflow
+        return matern.horner(matern.polynomial(self.nu), z), z
 
     @property
     def smoothness(self) -> float:
@@ -86,8 +103,8 @@ class Brownian(Product):
     def faults(self) -> Iterator[Fault]:
         return positive(variance=self.variance)
 
-    def along(self, x: Array, y: Array, lengthscale: Array) -> Array:
-        return jnp.maximum(jnp.minimum(x, y), 0) - jnp.minimum(jnp.maximum(x, y), 0)
+    def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, None]:
+        return (magnitude(x) + magnitude(y) - jnp.where(x == y, 0, magnitude(x - y))) / 2, None
 
     @property
     def smoothness(self) -> float:
@@ -105,8 +122,8 @@ class PeriodicSobolev(Product):
     def __init__(self, order: int) -> None:
         self.order = as_count(order, "order")
 
-    def along(self, x: Array, y: Array, lengthscale: Array) -> Array:
-        return 1 + self.series(x - y)
+    def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, None]:
+        return 1 + self.series(x - y), None
 
     def series(self, t: Array, integrals: int = 0) -> Array:
         """The cosine series, or its periodic antiderivative taken `integrals` times: a Bernoulli polynomial."""

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import matern
@@ -15,6 +16,7 @@ from herdjax.kernels.base import Kernel, as_lengthscale, positive
 from herdjax.numerics.checks import Fault, as_scalar
 from herdjax.numerics.gamma import gamma_rule
 from herdjax.numerics.pairs import Differences, by_subtraction, with_fastest_differences
+from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
 
 
 class Radial(Kernel):
@@ -30,6 +32,12 @@ class Radial(Kernel):
     @abc.abstractmethod
     def profile(self, squared: Array) -> Array:
         """The correlation at squared distance `squared`, elementwise. It is 1 at zero."""
+
+    def profile_derivatives(self, squared: Array) -> tuple[Array, Array, Array]:
+        """The profile with its first and second derivatives, from which a Stein kernel is made."""
+        ones = jnp.ones_like(squared)
+        (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(self.profile, (s,), (ones,)), (squared,), (ones,))
+        return value, slope, curvature
 
     def faults(self) -> Iterator[Fault]:
         return positive(lengthscale=self.lengthscale, variance=self.variance)
@@ -56,6 +64,9 @@ class Radial(Kernel):
             return reduce(self.variance * self.profile(self.squared_distances(xs, ys, differences)))
 
         return with_fastest_differences(compute, xs, ys, self.lengthscale)
+
+    def fuses_sums(self, dim: int) -> bool:
+        return True
 
 
 class RBF(Radial):
@@ -135,6 +146,19 @@ class IMQ(Radial):
 
     def profile(self, squared: Array) -> Array:
         return jnp.exp(-self.exponent * jnp.log(1 + squared))
+
+    def profile_derivatives(self, squared: Array) -> tuple[Array, Array, Array]:
+        # For the usual exponent a square root is three times faster than the general power.
+        usual = all_in_batch(self.exponent == 0.5)
+        value = lax.cond(
+            usual,
+            lambda s: 1 / jnp.sqrt(1 + s),
+            lambda s: lax.stop_gradient(self).profile(s),
+            lax.stop_gradient(squared),
+        )
+        value, inverse = with_derivatives_of(value, self.profile(squared)), 1 / (1 + squared)
+        slope = -self.exponent * inverse * value
+        return value, slope, -(self.exponent + 1) * inverse * slope
 
     def scale_mixture(self) -> tuple[Array, Array]:
         nodes, weights = gamma_rule(self.exponent)

@@ -4,7 +4,6 @@ import abc
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,7 +13,7 @@ from herdjax.numerics.checks import Checked, as_count, as_key
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.tiles import map_tiles
-from herdjax.numerics.transforms import refuse_gradient
+from herdjax.numerics.transforms import refuse_gradient, tied_to
 
 
 class Measure(Checked):
@@ -56,9 +55,7 @@ class Measure(Checked):
         Returns the point, moved with the location and scale, and the log of the factor on its weight. These equal
         `x` and zero: only their derivatives matter.
         """
-        leaves = jax.tree.leaves(refuse_gradient(eqx.filter(self, eqx.is_inexact_array), self.no_gradient_message()))
-        # The refusal has to feed the result, or it would be dropped as dead code.
-        return x + 0 * sum(leaf.ravel()[0] for leaf in leaves), jnp.zeros(())
+        return tied_to(x, refuse_gradient(self, self.no_gradient_message())), jnp.zeros(())
 
     def no_gradient_message(self) -> str:
         return (

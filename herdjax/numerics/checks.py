@@ -68,7 +68,7 @@ def as_floats(value: Any, name: str) -> Any:
         value = jnp.asarray(value)
     if not isinstance(value, Array):
         try:
-            value = value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+            value = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
             if value.dtype == object:
                 value = value.astype(np.float64)
         except (TypeError, ValueError) as error:

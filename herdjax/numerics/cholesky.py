@@ -23,7 +23,7 @@ class Cholesky(NamedTuple):
     upper: Array  # Lᵀ
     whitened: Array  # (L⁻¹B)ᵀ, zero beyond `count`
     products: Array  # BᵀK⁻¹B
-    count: Array
+    count: Array  # type: ignore[assignment]
 
     @classmethod
     def empty(cls, capacity: int, columns: int) -> Self:

@@ -43,7 +43,7 @@ def in_float64(function: Callable[Params, Result], *, quick_compile: bool = Fals
 
     def compiled(structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
         single = returns_float32()
-        structures = []
+        structures: list[Any] = []
 
         def flat(*arrays: Array) -> list[Array]:
             supply = iter(arrays)

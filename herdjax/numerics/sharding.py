@@ -48,6 +48,12 @@ def on_each_device(function: Callable[..., Any], mesh: Any, rows: Any, shared: A
     return jax.shard_map(local, mesh=mesh, in_specs=(P(axes), P()), out_specs=out_specs, check_vma=False)(rows, shared)
 
 
+def like_rows(values: Array, rows: Array) -> Array:
+    """One value per row, kept on the same devices as the rows. Left alone, a constant would be replicated."""
+    mesh = row_mesh(rows)
+    return values if mesh is None else lax.with_sharding_constraint(values, NamedSharding(mesh, P(mesh.axis_names)))
+
+
 def take_rows(rows: Array, indices: Array) -> Array:
     """`rows[indices]`, each device giving those it holds."""
     mesh = row_mesh(rows)

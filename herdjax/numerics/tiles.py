@@ -14,6 +14,8 @@ from herdjax.numerics.sharding import on_each_device, row_mesh
 class Tileable(Protocol):
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any: ...
 
+    def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array: ...
+
 
 def tile_side() -> int:
     """A CPU wants tiles near its cache's size; an accelerator wants few, large launches."""
@@ -49,13 +51,10 @@ def _local_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array
     side = tile_side()
     count = tile_count(len(ys), side * max(1, side // len(xs) // 8))
 
-    def tile_sums(xs: Array, ys: Array, weights: Array) -> Array:
-        return kernel.reduce_tile(xs, ys, lambda values: (values * weights[None, :]).sum(1))
-
     if count == 1:
-        return map_tiles(lambda xs: tile_sums(xs, ys, weights), xs, side)
+        return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side)
     tiles = split_rows(ys, count), split_rows(weights, count, weightless=True)
-    recomputed = jax.checkpoint(tile_sums, prevent_cse=False)
+    recomputed = jax.checkpoint(lambda *tile: kernel.row_sums(*tile), prevent_cse=False)
 
     def over_all_tiles(xs: Array) -> Array:
         start = jnp.zeros(len(xs), weights.dtype)

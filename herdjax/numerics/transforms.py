@@ -35,6 +35,12 @@ def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def tied_to(value: Array, tree: Any) -> Array:
+    """`value`, which JAX now takes to depend on every float array in `tree`, with derivative zero."""
+    leaves = filter(eqx.is_inexact_array, jax.tree.leaves(tree))
+    return value + 0 * sum(leaf.sum() for leaf in leaves)
+
+
 def refuse_gradient(tree: Tree, message: str) -> Tree:
     """The identity, but differentiating any leaf through it raises a TypeError."""
 

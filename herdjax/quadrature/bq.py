@@ -51,12 +51,14 @@ def bq(
     the values, so it means something only for a kernel on their scale: see `fit`.
     """
     problem = _checked(kernel, measure, points, weighting, noise)
-    estimate = _bq(*problem, as_values(values, len(problem[2])))
+    estimate = _bq(*problem, values=as_values(values, len(problem[2])))
     require_scores(measure, jax.tree.leaves(estimate.std)[0])
     return estimate
 
 
-def _checked(kernel: Kernel, measure: Measure, points: Any, weighting: Weighting, noise: Any) -> tuple[Any, ...]:
+def _checked(
+    kernel: Kernel, measure: Measure, points: Any, weighting: Weighting, noise: Any
+) -> tuple[Kernel, Measure, Any, Any, Weighting, Any]:
     measure = check_problem(kernel, measure)
     array, indices = points_for(measure, points)
     check_weighting(weighting, measure)

@@ -1,5 +1,6 @@
 """Kernel hyperparameters by marginal likelihood."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,7 @@ def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> A
     return jax.tree.map_with_path(lambda path, leaf: function(getattr(path[-1], "name", ""), leaf), hyperparameters)
 
 
-@in_float64
+@functools.partial(in_float64, quick_compile=True)
 def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Kernel:
     n, dim = points.shape
     outputs = jnp.hstack([leaf.reshape(n, -1) for leaf in leaves]).T

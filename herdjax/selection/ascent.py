@@ -74,12 +74,12 @@ class Ascent(Search):
         self.steps = None if steps is None else as_count(steps, "steps")
         self.pool = None if pool is None else as_count(pool, "pool")
 
-    def _start_count(self) -> int:
+    def start_count(self) -> int:
         return self.starts or (8 if jax.default_backend() == "cpu" else 64)
 
     def pool_size(self, measure: Measure, n: int) -> int:
         size = self.pool or min(max(1024, 8 * n), 16_384)
-        return size + -size % self._start_count()
+        return size + -size % self.start_count()
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
         points = target.measure.draw(key, self.pool_size(target.measure, n))
@@ -95,7 +95,7 @@ class Ascent(Search):
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:
-        pool, starts = criterion.pool, self._start_count()
+        pool, starts = criterion.pool, self.start_count()
         steps = self.steps or (25 if self.optimizer or isinstance(target.measure, Density) else 5)
         points = target.points(pool.sites)
         units = length_units(target, points)[None]

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from herdjax.kernels import Kernel
 from herdjax.numerics.cholesky import EPSILON, nugget
-from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.sharding import like_rows, take_rows
 from herdjax.numerics.transforms import hoist
 from herdjax.quadrature.weights import ActiveSet, Weighting
 
@@ -50,7 +50,7 @@ class Picks(NamedTuple):
         # Empty slots are masked, but still evaluated, so they hold a real site.
         sites = jnp.tile(pool.at(jnp.int32(0)).site, (capacity, 1))
         chosen = Choice(sites, jnp.zeros(capacity), jnp.full(capacity, NOT_IN_POOL, jnp.int32))
-        uses = jnp.zeros_like(pool.means, jnp.int32)
+        uses = like_rows(jnp.zeros_like(pool.means, jnp.int32), pool.sites)
         return cls(chosen, jnp.zeros(capacity, bool), jnp.int32(0), uses, jnp.zeros((2, capacity)))
 
     @property

@@ -6,7 +6,6 @@ The search is not differentiated. The points move with the measure's location an
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,7 +18,7 @@ from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.transforms import frozen, motion, refuse_gradient
+from herdjax.numerics.transforms import frozen, motion, refuse_gradient, tied_to
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 from herdjax.quadrature.weights import Weighting, optimal_weights
@@ -82,8 +81,7 @@ def _finish(
         points, log_factors = _carried(measure, frozen(measure), points, indices)
     sites = target.sites(points, indices)
     if traced and is_stein(measure):
-        # The refusal has to feed the result, or it would be dropped as dead code.
-        points += 0 * refuse_gradient(sites, measure.no_gradient_message())[:, -1:]
+        points = tied_to(points, refuse_gradient(sites, measure.no_gradient_message()))
     gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
     weights = optimal_weights(gram, means, noise, weighting)
     if log_factors is not None and weighting != "free":
@@ -93,8 +91,7 @@ def _finish(
         tilted = lax.stop_gradient(weights) * jnp.exp(log_factors)
         weights += (1 - seen) * motion(tilted / tilted.sum())
     if traced and history is not None:
-        leaves = jax.tree.leaves(eqx.filter((kernel, measure, noise), eqx.is_inexact_array))
-        history += 0 * sum(leaf[(0,) * leaf.ndim] for leaf in leaves if leaf.size < 1e4) + 0 * points[0, 0]
+        history = tied_to(history, (kernel, measure, noise))  # so that `Rule` sees a gradient coming, and refuses
     return points, weights, history
 
 

@@ -1,7 +1,7 @@
 """Move all the points together, with the weights solved out."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,10 @@ def move_points(
 
     start = jnp.zeros_like(points)
     if newton and uses_newton(target, len(points), weighting):
-        curvature = lambda offsets, active: _gauss_newton(target, place(offsets), units, active, weighting)  # noqa: E731
+
+        def curvature(offsets: Array, active: ActiveSet) -> tuple[Array, Array]:
+            return _gauss_newton(target, place(offsets), units, active, weighting)
+
         offsets = _levenberg_marquardt(variance, curvature, start, confine, steps or _NEWTON_STEPS)
     else:
         ridge = jnp.zeros(()) if weighting == "equal" else _RIDGE_SHARE * variance(start, jnp.zeros(()))[0]
@@ -83,7 +86,9 @@ def _gauss_newton(
     directions = jnp.broadcast_to(jnp.diag(units)[:, None], (dim, n, dim))
 
     def slopes(others: Array) -> Array:
-        along = lambda direction: jax.jvp(lambda xs: target.kernel.pairwise(xs, others), (points,), (direction,))[1]  # noqa: E731
+        def along(direction: Array) -> Array:
+            return jax.jvp(lambda xs: target.kernel.pairwise(xs, others), (points,), (direction,))[1]
+
         return jax.vmap(along)(directions).reshape(dim * n, n)
 
     mixed = jax.vmap(lambda direction: jax.jvp(slopes, (points,), (direction,))[1], out_axes=1)(directions)
@@ -105,8 +110,8 @@ class _Marquardt(NamedTuple):
 
 
 def _levenberg_marquardt(
-    variance: Callable[..., Array],
-    curvature: Callable[..., Array],
+    variance: Callable[..., Any],
+    curvature: Callable[..., Any],
     start: Array,
     confine: Callable[[Array], Array],
     steps: int,

@@ -1,5 +1,7 @@
 """Improve a whole rule at once."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -46,7 +48,7 @@ def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = 
     return search_and_finish(_refine, kernel, measure, rule.weighting, as_noise(noise), points, indices, steps)[0]
 
 
-@in_float64
+@functools.partial(in_float64, quick_compile=True)
 def _refine(
     kernel: Kernel,
     measure: Measure,
