@@ -84,8 +84,8 @@ def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, we
             filled[present] = numbers
             return [Block([name], filled[codes, None])]
         check_labels(name, texts)
-    order = np.argsort(texts, kind="stable")  # so that the columns do not depend on the order of the rows
-    return _encode_labels(name, np.argsort(order)[codes], texts[order], n, weights)
+    labels, places = np.unique(texts, return_inverse=True)  # sorted, so that the order of the rows plays no part
+    return _encode_labels(name, places[codes], labels, n, weights)
 
 
 def _as_numbers(levels: np.ndarray, texts: np.ndarray) -> np.ndarray | None:

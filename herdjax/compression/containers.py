@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
-from herdjax.compression.text import check_split
+from herdjax.compression.text import check_header, check_split
 from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
@@ -34,6 +34,8 @@ class Frame:
         self.series = [native] if isinstance(native, nw.Series) else list(native.iter_columns())
 
     def fields(self) -> list[Field]:
+        if self.series:
+            check_header(str(self.series[0].name), nw.maybe_get_index(self.native))
         fields = []
         for series in self.series:
             values = series.to_numpy()

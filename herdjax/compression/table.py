@@ -51,9 +51,12 @@ class Table(Checked):
 
     def measure(self) -> Empirical | Scored:
         """For use in compiled code."""
-        if self.score_blocks is None:
-            return Empirical(_join(self.blocks), self.weights)
-        return Scored(_join(self.blocks), _join(self.score_blocks), self.weights)
+        rows = _join(self.blocks)
+        # Ones that come from the data: XLA would spend seconds folding a million constant ones.
+        weights = jnp.isfinite(rows[:, 0]).astype(float) if self.weights is None else self.weights
+        return (
+            Empirical(rows, weights) if self.score_blocks is None else Scored(rows, _join(self.score_blocks), weights)
+        )
 
 
 def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Frame | Tree, Table]:

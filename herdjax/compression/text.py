@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
@@ -61,3 +62,15 @@ def check_split(name: str, first: object, alone: bool) -> None:
             f"Column {name!r} looks like several columns in one. "
             f"Read the file again with {separator[0][0]!r} as its separator, or rename the column."
         )
+
+
+def check_header(name: str, index: Any) -> None:
+    """Refuse a pandas table read from a file with a line above its header: the columns then land in the index."""
+    if getattr(index, "nlevels", 1) == 1 or any(index.names) or len(index) < 2:
+        return
+    for above, below in zip(index[0], index[1], strict=True):
+        if isinstance(above, str) and isinstance(below, str) and _NUMBER.fullmatch(below) and above[:1].isalpha():
+            raise ValueError(
+                f"Column {name!r} looks like a line above the header, and column {above!r} has become part of the "
+                "index. Read the file again with skiprows, or name the index's levels."
+            )

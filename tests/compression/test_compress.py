@@ -155,38 +155,47 @@ def test_weights_are_optimal_for_the_given_kernel_on_unscaled_data(weighting):
     np.testing.assert_allclose(summary.weights, expected, atol=1e-7)
 
 
-def test_scores_remove_burn_in(capsys):
+def test_progress_shows_both_stages_and_changes_nothing(capsys):
+    options = {"kernel": hj.RBF(1.0), "weighting": "equal"}
+    assert_same(hj.compress(SMALL, N, progress=True, **options), hj.compress(SMALL, N, **options))
+    shown = capsys.readouterr().err
+    assert "points: 100%" in shown
+    assert "sweeps: 100%" in shown
+
+
+def test_scores_remove_burn_in():
     rng = np.random.default_rng(2)
     scale = np.array([1e-3, 1.0, 1e3])
     draws = (rng.normal(size=(1000, 3)) + 30 * np.exp(-np.arange(1000) / 80)[:, None]) * scale
-    summary = hj.compress(draws, 40, scores=-draws / scale**2, progress=True)
+    summary = hj.compress(draws, 40, scores=-draws / scale**2)
     assert np.all(draws.mean(0) / scale > 2)
     np.testing.assert_allclose(summary.expect(lambda x: x / scale), 0, atol=0.05)
     np.testing.assert_allclose(summary.expect(lambda x: (x / scale) ** 2), 1, atol=0.2)
-    assert "40/40" in capsys.readouterr().err
     assert summary.quality(draws, scores=-draws / scale**2)["Stein discrepancy"].gain > 10
 
 
-def test_under_jit_and_grad():
-    @jax.jit
-    def shifted_mean(shift, x):
-        def mean(shift):
-            summary = hj.compress(x + shift, N)
-            return summary.expect(lambda row: row[0]), summary
+def test_under_jit_and_grad_on_sharded_rows():
+    def mean(shift, x):
+        summary = hj.compress(x + shift, N)
+        return summary.expect(lambda row: row[0]), summary
 
-        return jax.grad(mean, has_aux=True)(shift)
+    def sharded(x):
+        return jax.device_put(x, NamedSharding(jax.make_mesh((jax.device_count(),), ("rows",)), P("rows")))
 
-    x = SMALL.astype(np.float32)
-    slope, summary = shifted_mean(0.0, x)
-    assert slope == pytest.approx(1)
+    x = LARGE.astype(np.float32)
+    compiled = jax.jit(jax.grad(mean, has_aux=True)).lower(0.0, sharded(x)).compile()
+    assert not [line for line in compiled.as_text().splitlines() if " all-gather(" in line and "6000" in line]
+    slope, summary = compiled(0.0, sharded(x))
+    assert float(slope) == pytest.approx(1)
     assert summary.weights.dtype == jnp.float32
     assert_same(summary, hj.compress(x, N))
+    np.testing.assert_array_equal(summary.data, x[summary.indices])
 
-    _, padded = shifted_mean(0.0, np.repeat(x[:2], [150, 50], axis=0))
+    _, padded = compiled(0.0, sharded(np.repeat(x[:2], [4500, 1500], axis=0)))
     assert padded.weights.tolist() == [0.75, 0.25] + [0] * (N - 2)
-    assert 0 <= padded.indices.min() <= padded.indices.max() < 200
+    assert set(padded.indices.tolist()) <= set(range(6000))
     x[5, 1] = np.nan
-    assert np.isnan(shifted_mean(0.0, x)[1].weights).all()
+    assert np.isnan(compiled(0.0, sharded(x))[1].weights).all()
 
 
 def test_concrete_data_inside_jit():
@@ -197,16 +206,6 @@ def test_concrete_data_inside_jit():
 def test_a_gradient_in_the_input_weights_is_refused():
     with pytest.raises(TypeError, match="not to weights"):
         jax.grad(lambda w: hj.compress(SMALL, N, weights=w).expect(jnp.sum))(jnp.ones(200))
-
-
-def test_sharded_rows_give_the_same_summary():
-    x = LARGE.astype(np.float32)
-    sharded = jax.device_put(x, NamedSharding(jax.make_mesh((jax.device_count(),), ("rows",)), P("rows")))
-    compiled = jax.jit(lambda x: hj.compress(x, N)).lower(sharded).compile()
-    summary = compiled(sharded)
-    assert_same(summary, hj.compress(x, N))
-    np.testing.assert_array_equal(summary.data, x[summary.indices])
-    assert not [line for line in compiled.as_text().splitlines() if " all-gather(" in line and "6000" in line]
 
 
 def test_quality_reports_the_errors_of_the_summary_and_of_random_rows():

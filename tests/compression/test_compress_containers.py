@@ -156,6 +156,7 @@ def test_a_file_read_with_no_options_gives_the_clean_result():
         (reloaded(edit=lambda text: text + "1.5,unknown,2024-01-01\n"), "'count' holds numbers as text.*'unknown'"),
         (reloaded(edit=lambda text: text + "1.5,2,2024-13-45\n"), "'day' holds dates as text"),
         (reloaded(edit=lambda text: "Sales,,\n" + text), "'Sales' holds numbers as text.*'price'"),
+        (reloaded(edit=lambda text: "Sales\n" + text), "'Sales' looks like a line above the header.*'price'"),
         (reloaded(edit=lambda text: text + ",,\n"), "Row 200, column 'price'"),
         (reloaded(edit=lambda text: text + "1.5,2,\n"), "Row 200, column 'day'"),
         (reloaded(FRAME.assign(notes=None)), "'notes'.*every row"),
