@@ -99,7 +99,12 @@ def eight_schools(path, n=100):
     figure.savefig(output_path("stein-eight-schools.png"), dpi=130)
     peer_seconds = found["GoodPoints' Stein Cholesky"][0]
     return [
-        {"method": method, "warm s": seconds, "speed-up": peer_seconds / seconds, "Stein discrepancy": discrepancy}
+        {
+            "method": method,
+            "warm s": seconds,
+            "speed-up": peer_seconds / seconds,
+            "Stein discrepancy": f"{discrepancy:.4f}",
+        }
         for method, (seconds, discrepancy) in found.items()
     ]
 

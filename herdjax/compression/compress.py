@@ -83,9 +83,10 @@ def compress(
         chosen_rows = source.take(indices)
     else:
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
+        precision = jnp.result_type(float)
         with jax.core.eval_context(), jax.enable_x64(True):
             indices, row_weights = _trimmed(choose_rows(table.padded(rows), kernel, *settings))
-            chosen_rows = source.take(indices)
+            chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
         if any(isinstance(block, Array) for block in table.blocks):
             indices, row_weights = jax.device_put((indices, row_weights))
     return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, table.weights is not None)
@@ -99,6 +100,11 @@ def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as hj.RBF(1.0), or None; not {type(kernel)}.")
         check_problem(kernel, like_the_data)
+
+
+def _narrowed(leaf: Any, precision: Any) -> Any:
+    """A sharded measure holds float64 rows even with x64 off, and the caller could not compute with those."""
+    return leaf.astype(precision) if isinstance(leaf, Array) and leaf.dtype == np.float64 else leaf
 
 
 def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:

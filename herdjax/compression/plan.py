@@ -32,9 +32,10 @@ def plan_for(rows: int, dim: int, n: int, weighting: Weighting, stein: bool, eff
     equal, growth = weighting == "equal", effort**0.5
     usual_pool = max(2048, min(16 * n, 4096), 4 * n)
     if stein:  # its means cost nothing, and the rows that cancel a bias are few
-        usual_pool = max(usual_pool, 16384)
+        usual_pool = max(usual_pool, min(16384, rows))
     pool = min(max(int(usual_pool * growth), 2 * n), rows)
-    usual_sweeps = max(3, min(8, 2048 / n), min(32, 1024 / n)) if equal else max(1, min(8, 128 / n))
+    # With optimal weights, one sweep over many rows costs several times the greedy pass and gains little.
+    usual_sweeps = max(3, min(8, 2048 / n), min(32, 1024 / n)) if equal else min(8, max(128 / n, min(1, 256 / n)))
     sweeps = int(effort * usual_sweeps * usual_pool / max(pool, usual_pool / 2 * min(growth, 1)))
     # Optimal weights make use of all the accuracy that the means have; equal ones get more only where it is cheap.
     landmarks = int(
