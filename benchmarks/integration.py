@@ -109,7 +109,11 @@ def main():
 
     case, spread = ("borehole", 8, 64), problem("borehole", 8, 0).spread()
     rows = [
-        {"method": method, "RMSE": spread * rms(each[case][0]), "held": coverage(each, [case]) * (method != "Sobol'")}
+        {
+            "method": method,
+            "RMSE": spread * rms(each[case][0]),
+            "held": coverage(each, [case]) * ("Sobol" not in method),
+        }
         for method, each in results.items()
         if case in each
     ]

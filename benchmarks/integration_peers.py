@@ -19,6 +19,13 @@ def sobol(problem, n, seed):
     return problem.f(problem.from_cube(stats.qmc.Sobol(len(problem.inputs), rng=seed).random(n))).mean(), np.nan
 
 
+def other_sobol(problem, n, seed):
+    """The root mean square error of 16 unrelated scrambles, returned as an estimate that is off by that much."""
+    nets = np.vstack([stats.qmc.Sobol(len(problem.inputs), rng=[seed, 1 + each]).random(n) for each in range(16)])
+    errors = problem.f(problem.from_cube(nets)).reshape(16, n).mean(1) - problem.mean
+    return problem.mean + np.sqrt(np.mean(errors**2)), np.nan
+
+
 def qmcpy(problem, n, seed):
     """The Bayesian digital net, stopped at n by a tolerance that any result meets."""
     import qmcpy as qp
@@ -68,4 +75,4 @@ def emukit(problem, n, seed):
     return centre + scale * mean, Z95 * scale * np.sqrt(max(variance, 0.0))
 
 
-PEERS = {"Monte Carlo": monte_carlo, "Sobol'": sobol, "QMCPy": qmcpy, "Emukit": emukit}
+PEERS = {"Monte Carlo": monte_carlo, "Sobol'": sobol, "other Sobol'": other_sobol, "QMCPy": qmcpy, "Emukit": emukit}

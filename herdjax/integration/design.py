@@ -85,7 +85,7 @@ def next_points(space: Space, guide: Guide | None, taken: np.ndarray, drawn: int
 
 
 def _chosen(space: NativeSpace, guide: Guide, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Sequential Bayesian quadrature among draws, which keeps every point where the measure has mass."""
+    """Sequential Bayesian quadrature among draws, or by ascent for a `Density`, which may give fewer than `count`."""
     indices = space.rows_of(taken) if isinstance(space.measure, Scored) else None
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # its advice is to change the kernel
         rule = sbq(
@@ -97,7 +97,7 @@ def _chosen(space: NativeSpace, guide: Guide, taken: np.ndarray, count: int, see
             start=Rule(taken, indices=indices) if len(taken) else None,
             noise=guide.noise,
         )
-    return np.asarray(rule.points)[len(taken) :]
+    return space.with_mass(np.asarray(rule.points)[len(taken) :], _EDGE)
 
 
 def _moved(space: StandardSpace, guide: Guide, taken: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -153,5 +153,6 @@ def _rebuild(description: Any) -> Any:
     if description["kind"] == "record":
         return collections.namedtuple("Value", items)(**items)  # type: ignore[misc]
     if description["kind"] == "dict":  # JAX sorts a plain dict's keys, which must not change the order of the outputs
-        return items if list(items) == sorted(items) else collections.OrderedDict(items)
+        is_sorted = len(set(map(type, items))) < 2 and list(items) == sorted(items)
+        return items if is_sorted else collections.OrderedDict(items)
     return {"list": list, "tuple": tuple}[description["kind"]](items.values())

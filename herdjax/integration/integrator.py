@@ -1,5 +1,6 @@
 """`integrate`, and the ask/tell engine behind it."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
@@ -87,7 +88,7 @@ class Integrator:
         self._seed = high << 32 | low
         with jax.enable_x64(True):
             self._space = space_for(measure)
-        self._measure = dict(measure) if isinstance(measure, Mapping) else measure
+        self._measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
         self._points = PointFormat(self._space.dim, tuple(measure) if isinstance(measure, Mapping) else None)
         self._values: ValueFormat | None = None
         self._ledger = Ledger(self._space.dim)

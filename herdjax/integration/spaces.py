@@ -149,6 +149,13 @@ class NativeSpace(Space):
     def from_user(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(self.measure.points)[self.rows_of(points)] if isinstance(self.measure, Scored) else points
 
+    def with_mass(self, points: np.ndarray, tail: float) -> np.ndarray:
+        """The points less those where a `Density` has fallen as far as a Gaussian does in its outer `tail`."""
+        if not isinstance(self.measure, Density):
+            return points
+        heights = _in_chunks(_log_densities, self.measure, np.vstack([points, self.measure.points[:256]]))[:, 0]
+        return points[heights[: len(points)] >= np.nanmax(heights) - special.chdtri(self.dim, tail) / 2]
+
     def rows_of(self, points: np.ndarray) -> np.ndarray:
         """The index of the measure's nearest row to each point."""
         rows = self.measure.points  # type: ignore[attr-defined]
@@ -221,3 +228,8 @@ def _from_uniform(measure: Measure, u: Array) -> Array:
 @partial(in_float64, quick_compile=True)
 def _scores(measure: Density, points: Array) -> Array:
     return jax.vmap(measure.score)(points)
+
+
+@partial(in_float64, quick_compile=True)
+def _log_densities(measure: Density, points: Array) -> Array:
+    return jax.vmap(measure.log_prob)(points).reshape(-1, 1)

@@ -98,8 +98,9 @@ def describe_measure(measure: Any) -> tuple[Any, Arrays]:
             return {"herdjax": type(node).__name__, "fields": fields}
         family: Any = getattr(node, "dist", None)
         if family is not None and type(family) is type(getattr(stats, family.name, None)):
-            keywords = {name: float(value) for name, value in node.kwds.items()}
-            return {"scipy": family.name, "args": [float(value) for value in node.args], "keywords": keywords}
+            keywords = {name: np.asarray(value, float).tolist() for name, value in node.kwds.items()}
+            args = [np.asarray(value, float).tolist() for value in node.args]
+            return {"scipy": family.name, "args": args, "keywords": keywords}
         raise _HoldsCode
 
     try:

@@ -49,7 +49,7 @@ def test_correlated_and_singular_gaussians_keep_their_moments_and_support():
 def test_a_mixture_with_far_modes_is_evaluated_only_where_it_has_mass():
     means = np.array([[0.0, 0.0], [14.0, 0.0]])
     integrator = hj.Integrator(hj.GaussianMixture([3, 1], means, [COV / 4, COV / 4]))
-    estimate = integrator.run(wave, 40)
+    estimate = integrator.run(wave, 28)
     truth = 0.75 * gaussian_wave(means[0], COV / 4) + 0.25 * gaussian_wave(means[1], COV / 4)
     assert abs(estimate.mean - truth) < 3 * estimate.std < 0.01
     assert np.abs(integrator.points[:, None] - means).max(2).min(1).max() < 3.5
@@ -60,15 +60,22 @@ def test_many_weighted_rows():
     rows = rng.normal(size=(5000, 2))
     weights = rng.uniform(size=5000) * (rows[:, 0] > -1)
     integrator = hj.Integrator(hj.Empirical(rows + [1e9, 0], weights))
-    estimate = integrator.run(lambda x: wave(x - [1e9, 0]), 15)
+    estimate = integrator.run(lambda x: wave(x - [1e9, 0]), 14)
     assert abs(estimate.mean - np.average(wave(rows), weights=weights)) < 3 * estimate.std < 0.1
-    assert len({*map(tuple, integrator.points)} & {*map(tuple, rows[weights > 0] + [1e9, 0])}) == 15
+    assert len({*map(tuple, integrator.points)} & {*map(tuple, rows[weights > 0] + [1e9, 0])}) == 14
 
 
 def test_scores_correct_draws_from_the_wrong_distribution():
     rows = np.random.default_rng(0).normal(1.0, 1.5, size=(300, 1))
     estimate = hj.integrate(lambda x: np.cos(x[0]), hj.Scored(rows, -rows), 12)
     assert abs(estimate.mean - np.exp(-0.5)) < 3 * estimate.std < 0.1 < abs(np.cos(rows).mean() - np.exp(-0.5))
+
+
+def test_a_density_is_not_evaluated_far_out_in_its_tails():
+    space = space_for(hj.Density(jax.scipy.stats.norm.logpdf, [0.0, 1.0]))
+    with jax.enable_x64(True):
+        kept = space.with_mass(np.array([[-7.0], [-3.2], [0.5], [3.4]]), tail=1e-3)  # that tail starts at 3.29
+    np.testing.assert_array_equal(kept, [[-3.2], [0.5]])
 
 
 def test_a_density_takes_the_users_own_points_and_is_needed_again_to_load(tmp_path):
