@@ -12,6 +12,7 @@ from herdjax.kernels import RBF, Kernel
 from herdjax.kernels.base import Combination
 from herdjax.measures import Blend, Dirac, Empirical, Gaussian, Measure
 from herdjax.measures.base import normalised
+from herdjax.numerics.gamma import MOST_NODES
 from herdjax.numerics.tiles import map_tiles, tile_side, weighted_self_sums, weighted_sums
 
 Formula = Callable[[Any, Any, Any], Any]
@@ -92,13 +93,18 @@ def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
     """E k(x, Y) at each point x, in bounded memory."""
-    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, 4 * tile_side())
+    components = sum(len(part.weights) for part in measure.parts() if isinstance(part, Blend)) or 1
+    formulas = components * measure.dim * (1 if isinstance(kernel, RBF) else MOST_NODES)
+    size = 4 * tile_side() if isinstance(measure, Empirical) else max(8, 8 * tile_side() ** 2 // formulas)
+    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, size)
 
 
 def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
-    if isinstance(p, Blend):
-        return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q))
-    return _mixture(kernel, q, p) if isinstance(q, Blend) else NotImplemented
+    if not isinstance(p, Blend):
+        return _mixture(kernel, q, p) if isinstance(q, Blend) else NotImplemented
+    # Taken all at once, the pairs of two large mixtures would not fit in memory.
+    in_turn = isinstance(q, Blend) and len(q.weights) > 32
+    return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q), in_turn=in_turn)
 
 
 def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:

@@ -9,7 +9,7 @@ from jax import Array
 
 from herdjax.kernels import Kernel, Radial
 from herdjax.kernels.base import Combination
-from herdjax.numerics.pairs import Differences, by_subtraction, inner_products, with_fastest_differences
+from herdjax.numerics.pairs import Differences, by_subtraction, for_columns, inner_products, with_fastest_differences
 
 
 class Stein(Kernel):
@@ -32,6 +32,11 @@ class Stein(Kernel):
         if isinstance(self.base, Radial):
             return _radial(self.base, xs, ys, by_subtraction)
         return super().pairwise(xs, ys)
+
+    def column(self, x: Array, ys: Array) -> Array:
+        if not isinstance(self.base, Radial):
+            return super().column(x, ys)
+        return _radial(self.base, x[None], ys, for_columns(jnp.split(ys, 2, axis=1)[0], self.base.lengthscale))[0]
 
     def diagonal(self, xs: Array) -> Array:
         if not isinstance(self.base, Radial):

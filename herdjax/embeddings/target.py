@@ -1,10 +1,11 @@
 """A kernel and a measure taken together: all that quadrature and selection need to know of either."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from herdjax.embeddings.dispatch import expect, means
 from herdjax.embeddings.stein import Stein
@@ -12,11 +13,17 @@ from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure, Rows, Scored
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.tiles import weighted_self_sums
+from herdjax.numerics.tiles import map_tiles, weighted_self_sums
+from herdjax.numerics.transforms import motion
 
 
 def is_stein(measure: Measure) -> bool:
     return isinstance(measure, Scored | Density)
+
+
+def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
+    """Whether they are equal, once either has been `rounded` to float32 or neither."""
+    return ((points == rows) | (points == rounded(rows)) | (rounded(points) == rows)).all()
 
 
 def check_problem(kernel: Any, measure: Any) -> Measure:
@@ -30,6 +37,8 @@ def check_problem(kernel: Any, measure: Any) -> Measure:
             f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
             "Wrap an array of draws as hj.Empirical(draws)."
         )
+    kernel.check()
+    measure.check()
     kernel.check_dimension(measure.dim)
     if is_stein(measure) and kernel.smoothness <= 1:
         raise ValueError(
@@ -50,13 +59,16 @@ class Target:
         """Sites for points, which are the measure's rows `indices` if it is `Scored`."""
         if isinstance(self.measure, Scored):
             assert indices is not None
-            rows = take_rows(self.measure.points, indices)
-            # A rule that was chosen from other rows would get the wrong scores.
-            matches = (jnp.abs(rows - points) <= 1e-6 * jnp.abs(rows)).all()
-            return jnp.hstack([rows, take_rows(self.measure.scores, indices)]) * jnp.where(matches, 1, jnp.nan)
+            rows = lax.stop_gradient(take_rows(self.measure.points, indices)) + motion(points)
+            return jnp.hstack([rows, take_rows(self.measure.scores, indices)]) * self.poison(points, indices)
         if isinstance(self.measure, Density):
             return jnp.hstack([points, jax.vmap(self.measure.score)(points)])
         return points
+
+    def poison(self, points: Array, indices: Array) -> Array:
+        """1 if the points are these rows of the measure, or else NaN. A traced rule may have come from other rows."""
+        assert isinstance(self.measure, Rows)
+        return jnp.where(same_rows(points, take_rows(self.measure.points, indices), round_to_float32), 1, jnp.nan)
 
     def points(self, sites: Array) -> Array:
         return sites[..., : self.measure.dim]
@@ -87,6 +99,11 @@ class Target:
     def project(self, point: Array) -> Array:
         """The nearest place that a search may use. Around bare rows that is anywhere, not only on them."""
         return point if isinstance(self.measure, Rows) else self.measure.project(point)
+
+    def each(self, function: Callable[[Array], Array], points: Array) -> Array:
+        """Map a function that projects. Projecting on to rows takes a distance to each, so few points go at once."""
+        has_rows = any(isinstance(part, Rows) for part in self.measure.parts() if part is not self.measure)
+        return map_tiles(jax.vmap(function), points, 8 if has_rows else len(points))
 
     def as_returned(self, point: Array, single: bool) -> Array:
         """Round a point of the support to the caller's precision, towards the inside where it lies on a bound."""

@@ -38,6 +38,7 @@ class Kernel(Checked):
         second = first if ys is None else as_points(ys)
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"The points have different dimensions: {first.shape[1]} and {second.shape[1]}.")
+        self.check()
         self.check_dimension(first.shape[1])
         require_finite(first, "points")
         require_finite(second, "points")
@@ -66,6 +67,10 @@ class Kernel(Checked):
     def pairwise(self, xs: Float[Array, "n d"], ys: Float[Array, "m d"]) -> Float[Array, "n m"]:
         """`gram` for use inside compiled code."""
         return jax.vmap(lambda x: jax.vmap(lambda y: self.evaluate(x, y))(ys))(xs)
+
+    def column(self, x: Array, ys: Array) -> Array:
+        """k(x, ysⱼ), for a loop that tries many x against the same ys. It may trade the last digits for speed."""
+        return self.pairwise(x[None], ys)[0]
 
     def diagonal(self, xs: Float[Array, "n d"]) -> Float[Array, " n"]:
         return jax.vmap(lambda x: self.evaluate(x, x))(xs)
@@ -172,6 +177,7 @@ class Sum(Combination):
 class Scaled(Combination):
     """`multiple * kernel`."""
 
+    ranks = {"multiple": 0}
     multiple: Array
     kernel: Kernel
 

@@ -59,6 +59,7 @@ class Product(Kernel):
 class ProductMatern(Product):
     """variance · Πᵢ Matérn(|xᵢ − yᵢ| / lengthscaleᵢ), for ν of 1/2, 3/2, 5/2 or 7/2."""
 
+    ranks = {"variance": 0}
     nu: float = eqx.field(static=True)
     lengthscale: Array
     variance: Array
@@ -95,6 +96,7 @@ def magnitude(x: Array) -> Array:
 class Brownian(Product):
     """variance · Πᵢ min(xᵢ, yᵢ). Below zero it is an independent Brownian motion run backwards."""
 
+    ranks = {"variance": 0}
     variance: Array
 
     def __init__(self, variance: ArrayLike = 1.0) -> None:

@@ -15,13 +15,21 @@ from herdjax.kernels import matern
 from herdjax.kernels.base import Kernel, as_lengthscale, positive
 from herdjax.numerics.checks import Fault, as_scalar
 from herdjax.numerics.gamma import gamma_rule
-from herdjax.numerics.pairs import Differences, by_subtraction, with_fastest_differences
+from herdjax.numerics.pairs import (
+    MAX_SQUARED_RADIUS,
+    Differences,
+    by_subtraction,
+    for_columns,
+    squared_radius,
+    with_fastest_differences,
+)
 from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
 
 
 class Radial(Kernel):
     """variance · profile(r²). A subclass writes `profile`, and gets fast sums over many rows."""
 
+    ranks = {"variance": 0}
     lengthscale: Array
     variance: Array
 
@@ -50,11 +58,14 @@ class Radial(Kernel):
         if differences is by_subtraction or self.smoothness > 1:
             return squared
         # A kink at zero would turn the product's rounding error into its square root.
-        spread = (((ys - ys.mean(0, keepdims=True)) / self.lengthscale.reshape(1, -1)) ** 2).sum(1).max()
+        spread = jnp.minimum(squared_radius(ys, self.lengthscale), MAX_SQUARED_RADIUS)
         return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * spread, squared, 0)
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
         return self.variance * self.profile(self.squared_distances(xs, ys))
+
+    def column(self, x: Array, ys: Array) -> Array:
+        return self.variance * self.profile(self.squared_distances(x[None], ys, for_columns(ys, self.lengthscale)))[0]
 
     def diagonal(self, xs: Array) -> Array:
         return jnp.broadcast_to(self.variance, xs.shape[:1])

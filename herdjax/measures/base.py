@@ -32,6 +32,7 @@ class Measure(Checked):
 
     def sample(self, n: int, key: Array | None = None) -> Float[Array, "n d"]:
         """n independent draws."""
+        self.check()
         n = as_count(n)
         require_memory(3 * n * self.dim, f"Drawing {n} points", "Draw them in batches")
         return _sample(self, as_key(key), n)

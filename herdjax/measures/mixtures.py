@@ -4,25 +4,28 @@ import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure, log_ratio, normalised
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
 from herdjax.measures.samples import require_plain
-from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, weight_faults
+from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, is_traced, weight_faults
 
 
 class Blend(Measure):
     """Σ weightsᵢ · componentᵢ, however the components are stored. The weights need not sum to 1."""
 
+    ranks = {"weights": 1}
     weights: Array
 
     @abc.abstractmethod
-    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
-        """Stack `function(component, the same component of each of the others)`."""
+    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
+        """Stack `function(component, the same component of each of the others)`: together, or `in_turn`."""
 
     def component_draw(self, index: Array, u: Array) -> Array:
         return self.over_components(lambda component: component.from_uniform(u))[index]
@@ -71,6 +74,11 @@ class GaussianMixture(Blend):
                 f"With means of shape {(count, dim)}, covs must have shape {(count, dim, dim)}, {(count, dim)}, "
                 f"{(count,)} or (), not {spread.shape}."
             )
+        if spread.shape == (dim, dim) and dim > 1 and not is_traced(spread) and _is_covariance(np.asarray(spread)):
+            raise ValueError(
+                "covs could be one matrix for all the components or a row of variances for each. "
+                f"Give one matrix per component, in shape {(count, dim, dim)}."
+            )
         self.covs = spread if spread.ndim > 1 else broadcast(spread.reshape(-1, 1), (count, dim))
 
     @property
@@ -81,9 +89,13 @@ class GaussianMixture(Blend):
         yield from weight_faults(self.weights)
         yield from covariance_faults(self.covs, is_matrix=self.covs.ndim == 3)
 
-    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
+    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
         parameters = [(mixture.means, mixture.covs) for mixture in (self, *others)]
-        return jax.vmap(lambda *each: function(*(Gaussian(*pair) for pair in each)))(*parameters)
+
+        def apply(pairs: list[tuple[Array, Array]]) -> Any:
+            return function(*(Gaussian(*pair) for pair in pairs))
+
+        return jax.lax.map(jax.checkpoint(apply), parameters) if in_turn else jax.vmap(apply)(parameters)
 
     def component_draw(self, index: Array, u: Array) -> Array:
         deviations, roots = self.over_components(Gaussian.standardised)
@@ -97,7 +109,11 @@ class GaussianMixture(Blend):
 
     def simplified(self) -> "GaussianMixture":
         variances = as_variances(self.covs) if self.covs.ndim == 3 else None
-        return self if variances is None else GaussianMixture(self.weights, self.means, variances)
+        return self if variances is None else eqx.tree_at(lambda mixture: mixture.covs, self, variances)
+
+
+def _is_covariance(matrix: np.ndarray) -> bool:
+    return bool((matrix == matrix.T).all() and np.linalg.eigvalsh(matrix)[0] > 1e-9 * matrix.max())
 
 
 class Mixture(Blend):
@@ -119,7 +135,7 @@ class Mixture(Blend):
     def faults(self) -> Iterator[Fault]:
         return weight_faults(self.weights)
 
-    def over_components(self, function: Callable[..., Any], *others: Any) -> Any:
+    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
         results = map(function, self.components, *(other.components for other in others))
         return jax.tree.map(lambda *each: jnp.stack(each), *results)
 

@@ -23,6 +23,7 @@ _SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
 class Gaussian(Measure):
     """N(mean, cov). `cov` is one variance, a variance per dimension, or a matrix, and may be singular."""
 
+    ranks = {"mean": 1}
     mean: Array
     cov: Array
 
@@ -137,6 +138,7 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
 class Uniform(Measure):
     """The uniform measure on the box from `low` to `high`."""
 
+    ranks = {"low": 1}
     low: Array
     high: Array
 

@@ -1,5 +1,6 @@
 """Measures known through rows of draws."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -12,13 +13,15 @@ from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure, normalised
-from herdjax.numerics.checks import Fault, as_points, as_vector, weight_faults
+from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, weight_faults
+from herdjax.numerics.display import brief
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
 
 
 class Rows(Measure):
     """A measure that comes with rows. A row of weight zero is never chosen."""
 
+    ranks = {"points": 2}
     points: Array
     weights: Array | None
 
@@ -92,6 +95,8 @@ class Density(Rows):
     """
 
     log_prob: Callable[[Array], Array]
+    needs_float32: bool = eqx.field(static=True)
+    program: str = eqx.field(static=True)  # a digest of what log_prob computed when it was last looked at
 
     def __init__(self, log_prob: Callable[[Array], Array], points: ArrayLike) -> None:
         if not callable(log_prob):
@@ -99,15 +104,49 @@ class Density(Rows):
         super().__init__(as_points(points))
         # As a pytree node rather than a leaf, a plain function can pass through jit and grad.
         self.log_prob = jax.tree_util.Partial(log_prob) if jax.tree_util.all_leaves([log_prob]) else log_prob
+        try:
+            self.needs_float32, self.program = False, _digest(self.log_prob, self.dim, needs_float32=False)
+        except TypeError:  # as when a loop in it carries a float32 constant
+            self.needs_float32, self.program = True, _digest(self.log_prob, self.dim, needs_float32=True)
 
     def score(self, x: Array) -> Array:
-        def scalar(x: Array) -> Array:
-            value = jnp.asarray(self.log_prob(x))
-            if value.size != 1:
-                raise ValueError(f"log_prob must return one number for a point, not shape {value.shape}: sum it.")
-            return value.reshape(())
+        """∇log p, or NaN where p is zero."""
+        value, gradient = jax.value_and_grad(_evaluate, argnums=1)(self.log_prob, x, self.needs_float32)
+        return gradient * jnp.where(jnp.isfinite(value), 1, jnp.nan)
 
-        return jax.grad(scalar)(x)
+    def simplified(self) -> "Density":
+        # Programs are kept by function, so one that reads a changed global variable needs a new digest.
+        return Density(self.log_prob, self.points)
+
+    def __repr__(self) -> str:
+        return f"Density(log_prob={getattr(self.log_prob, 'func', self.log_prob)!r}, points={brief(self.points)})"
+
+
+def _evaluate(log_prob: Any, x: Array, needs_float32: bool) -> Array:
+    if needs_float32:
+        log_prob, x = jax.tree.map(lambda a: a.astype("float32") if eqx.is_inexact_array(a) else a, (log_prob, x))
+    with jax.enable_x64(not needs_float32):
+        value = jnp.asarray(log_prob(x))
+    if value.size != 1:
+        raise ValueError(f"log_prob must return one number for a point, not shape {value.shape}: sum it.")
+    return value.reshape(())
+
+
+def _digest(log_prob: Any, dim: int, *, needs_float32: bool) -> str:
+    arrays, rest = eqx.partition(log_prob, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, float))
+    with jax.enable_x64(True):
+        trace = jax.make_jaxpr(lambda arrays, x: _evaluate(eqx.combine(arrays, rest), x, needs_float32))
+        try:
+            traced = trace(arrays, np.zeros(dim))
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "JAX must be able to trace log_prob. Otherwise pass its gradients to hj.Scored."
+            ) from error
+    digest = hashlib.sha256(str(traced).encode())
+    for constant in traced.consts:
+        is_plain = eqx.is_array(constant) and not is_traced(constant) and jnp.issubdtype(constant.dtype, jnp.number)
+        digest.update(np.asarray(constant).tobytes() if is_plain else str(id(constant)).encode())
+    return digest.hexdigest()
 
 
 def require_plain(measures: Sequence[Any], owner: str) -> tuple[Measure, ...]:

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import operator
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -21,6 +22,8 @@ Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
 class Checked(eqx.Module):
     """A pytree whose values are checked on construction, or inside the compiled program if they are traced."""
 
+    ranks: ClassVar[dict[str, int]] = {}  # of some fields, which would have more axes in a batch
+
     def faults(self) -> Iterator[Fault]:
         """Conditions that its values must not meet, besides being NaN or infinite. Runs on NumPy and JAX arrays."""
         yield from ()
@@ -31,17 +34,32 @@ class Checked(eqx.Module):
         return f"{type(self).__name__}({shown})"
 
     def __check_init__(self) -> None:
-        if is_traced(self):
+        self.check()
+
+    def check(self) -> None:
+        """Raise for bad values. `tree_map` and optax rebuild pytrees without their constructors, so callers ask again."""
+        if id(self) in _checked:
             return
         name = type(self).__name__
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, np.ndarray | Array | float):
-                require_finite(value, f"{name}'s {field.name}")
-        with jax.ensure_compile_time_eval():
-            for bad, message in self.faults():
-                if bad.any():
-                    raise ValueError(f"{name}: {message}{_first_place(bad)}.")
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        for field, rank in self.ranks.items():
+            if np.ndim(values[field]) > rank:
+                raise ValueError(f"This {name} is a batch, as jax.vmap returns. Use it inside jax.vmap.")
+        for child in jax.tree.leaves(values, is_leaf=lambda node: isinstance(node, Checked)):
+            if isinstance(child, Checked):
+                child.check()
+        if not is_traced(self):
+            for field, value in values.items():
+                if isinstance(value, np.ndarray | Array | float):
+                    require_finite(value, f"{name}'s {field}")
+            with jax.ensure_compile_time_eval():
+                for bad, message in self.faults():
+                    if np.any(bad):
+                        raise ValueError(f"{name}: {message}{_first_place(bad)}.")
+        _checked[id(self)] = self
+
+
+_checked: weakref.WeakValueDictionary[int, Checked] = weakref.WeakValueDictionary()
 
 
 def is_traced(tree: Any) -> bool:
@@ -167,7 +185,7 @@ def require_finite(array: Any, name: str) -> None:
 
 
 def _first_place(bad: Any) -> str:
-    if bad.size == 1 and bad.ndim < 2 or not getattr(bad, "is_fully_addressable", True):
+    if np.size(bad) == 1 and np.ndim(bad) < 2 or not getattr(bad, "is_fully_addressable", True):
         return ""
     place = [int(index) for index in np.unravel_index(np.argmax(np.asarray(bad)), bad.shape)]
     if len(place) == 2:

@@ -59,7 +59,7 @@ def in_float64(function: Callable[Params, Result], *, quick_compile: bool = Fals
         outputs = _bind(program, *arrays) if single or _varying_axes(arrays) else program(*arrays)
         return structures[0].unflatten(outputs)
 
-    compiled.__name__ = function.__name__
+    compiled.__name__ = getattr(function, "__name__", "in_float64")
     jitted = jax.jit(compiled, static_argnums=(0, 1))
     hasty = jax.jit(compiled, static_argnums=(0, 1), compiler_options=_QUICK_COMPILE)
 

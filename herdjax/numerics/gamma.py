@@ -10,7 +10,7 @@ from jax import Array
 
 _LOG_TOLERANCE = 37.0  # tails below e⁻³⁷ are dropped
 _SMALLEST_RESOLVED = -26.0  # below this log value, nodes thin out doubly exponentially
-_TRACED_NODES = 176
+MOST_NODES = 176
 
 
 def gamma_rule(shape: Any) -> tuple[Array, Array]:
@@ -24,7 +24,7 @@ def gamma_rule(shape: Any) -> tuple[Array, Array]:
     reach = _LOG_TOLERANCE / fixed + xp.sqrt(2 * _LOG_TOLERANCE / fixed)
     high = xp.log1p(reach)
     low = xp.maximum(-reach, _SMALLEST_RESOLVED - 1 - xp.log1p(reach))
-    count = math.ceil((high - low) / min(0.25, 0.6 / math.sqrt(shape + 3))) + 1 if static else _TRACED_NODES
+    count = math.ceil((high - low) / min(0.25, 0.6 / math.sqrt(shape + 3))) + 1 if static else MOST_NODES
     grid = low + (high - low) * xp.linspace(0.0, 1.0, count)
     thinning = xp.exp(_SMALLEST_RESOLVED - grid)
     logs = grid - thinning

@@ -76,7 +76,12 @@ def _differences(xs: Array, ys: Array) -> list[Array]:
 
 
 def by_matrix_product(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
-    """One product, with the terms that depend on one side alone appended as columns."""
+    left, right = _factors(a, b, c, d, scale)
+    return jnp.matmul(left, right.T, precision="highest")
+
+
+def _factors(a: Array, b: Array, c: Array, d: Array, scale: Array) -> tuple[Array, Array]:
+    """The two sides of one product, with the terms that depend on one side alone appended as columns."""
     same = a is c and b is d
     scale = jnp.broadcast_to(scale, a.shape[1:])[None]
     first_centre, second_centre = _centre(b), _centre(d)
@@ -85,7 +90,7 @@ def by_matrix_product(a: Array, b: Array, c: Array, d: Array, scale: Array) -> A
     own_left, own_right = (a * c).sum(1, keepdims=True), (b * d).sum(1, keepdims=True)
     left += [own_left, jnp.ones_like(own_left)]
     right += [jnp.ones_like(own_right), own_right]
-    return jnp.matmul(jnp.hstack(left), jnp.hstack(right).T, precision="highest")
+    return jnp.hstack(left), jnp.hstack(right)
 
 
 def _centre(rows: Array) -> Array:
@@ -96,10 +101,31 @@ def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, y
     """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
     if len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
         return compute(by_subtraction)
-    squared_radius = (((ys - _centre(ys)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max()
-    limit = MAX_SQUARED_RADIUS if xs.shape[1] > 3 else MAX_SQUARED_RADIUS_TO_3D
-    close = all_in_batch(lax.stop_gradient(squared_radius) < limit)
-    return lax.cond(close, lambda: compute(by_matrix_product), lambda: compute(by_subtraction))
+    return lax.cond(_is_compact(ys, lengthscale), lambda: compute(by_matrix_product), lambda: compute(by_subtraction))
+
+
+def for_columns(ys: Array, lengthscale: Array) -> Differences:
+    """The fastest accurate way to take one point after another against `ys`, once the work on `ys` is hoisted."""
+    if ys.shape[1] <= UNROLL_LIMIT or ys.size < SMALL_TILE:
+        return by_subtraction
+    compact = _is_compact(ys, lengthscale)
+
+    def differences(*operands: Array) -> Array:
+        left, right = _factors(*operands)
+        return lax.cond(
+            compact, lambda: jnp.matmul(right, left[0], precision="highest")[None], lambda: by_subtraction(*operands)
+        )
+
+    return differences
+
+
+def squared_radius(rows: Array, lengthscale: Array) -> Array:
+    return lax.stop_gradient((((rows - _centre(rows)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max())
+
+
+def _is_compact(rows: Array, lengthscale: Array) -> Array:
+    limit = MAX_SQUARED_RADIUS if rows.shape[1] > 3 else MAX_SQUARED_RADIUS_TO_3D
+    return all_in_batch(squared_radius(rows, lengthscale) < limit)
 
 
 def inner_products(xs: Array, ys: Array) -> Array:

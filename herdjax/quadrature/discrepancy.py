@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float
 
 from herdjax.embeddings import Target, check_problem
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Measure
+from herdjax.measures import Density, Empirical, Measure
 from herdjax.numerics.checks import as_vector, is_traced, require_finite
 from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.float64 import in_float64
@@ -33,13 +33,15 @@ def _kernel_mean(kernel: Kernel, measure: Measure, points: Array, indices: Array
 def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
     """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
 
-    The weights are used as given. By default they are a `Rule`'s own, or else equal. With `Scored` or `Density` this
+    The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored` or `Density` this
     is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
     """
     measure = check_problem(kernel, measure)
     array, indices = points_for(measure, points)
     if weights is None and isinstance(points, Rule):
         weights = points.weights
+    elif weights is None and isinstance(points, Empirical) and points.weights is not None:
+        weights = points.weights / points.weights.sum()
     if weights is not None:
         weights = as_vector(weights, "weights", len(array))
         require_finite(weights, "weights")
@@ -75,5 +77,5 @@ def floored(squared_norm: Array, excess: Array, scale: Array) -> Array:
 def require_scores(measure: Measure, result: Any) -> Any:
     """Only running a `log_prob` shows whether its gradient is finite."""
     if isinstance(measure, Density) and not is_traced(result):
-        require_finite(result, "The gradient of log_prob at every point, and so the result,")
+        require_finite(result, "The value and gradient of log_prob at every point, and so the result,")
     return result

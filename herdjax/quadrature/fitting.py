@@ -24,7 +24,7 @@ from herdjax.quadrature.rule import Rule
 
 _TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0, 10.0)  # in units of the points' spread
 _DESCENTS = 3
-_LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e12)}
+_LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e40)}
 _SHAPE_LOG_RANGE = math.log(30)  # for any other hyperparameter
 
 
@@ -38,6 +38,7 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         raise TypeError(f"The first argument must be a kernel, such as hj.RBF(), not {type(kernel)}.")
     array = as_points(points)
     require_finite(array, "points")
+    kernel.check()
     kernel.check_dimension(array.shape[1])
     outputs = jax.tree.leaves(as_values(values, len(array)))
     if not is_traced(outputs) and not any(np.ptp(np.asarray(output), axis=0).any() for output in outputs):
@@ -47,7 +48,12 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         (kernel, array, outputs, as_noise(noise, len(array))),
         "hj.fit is not differentiable. Call it outside the gradient, or on jax.lax.stop_gradient of its arguments.",
     )
-    return _fit(*problem) if any(map(eqx.is_array_like, jax.tree.leaves(kernel))) else kernel
+    if not any(map(eqx.is_array_like, jax.tree.leaves(kernel))):
+        return kernel
+    if is_traced(problem):
+        return _fit(*problem)
+    with jax.core.eval_context(), jax.enable_x64(True):  # a variance can be beyond float32's range
+        return jax.device_get(_fit(*problem))
 
 
 def whitened_residuals(gram: Array, outputs: Array) -> tuple[Array, Array]:
@@ -72,8 +78,10 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
     given = _by_name(lambda name, leaf: jnp.broadcast_to(leaf, (dim,)) if name == "lengthscale" else leaf, given)
 
     # The search runs over logarithms, measured from a kernel on the data's own scales.
+    names = {getattr(path[-1], "name", "") for path, _ in jax.tree.leaves_with_path(given)}
+    height = "variance" if "variance" in names else "multiple"
     amplitude = (outputs**2).mean() / kernel.diagonal(points).mean()
-    origin = _by_name(lambda name, leaf: {"lengthscale": spread, "variance": amplitude * leaf}.get(name, leaf), given)
+    origin = _by_name(lambda name, leaf: {"lengthscale": spread, height: amplitude * leaf}.get(name, leaf), given)
     centre, unravel = ravel_pytree(origin)
 
     def per_entry(function: Callable[[str], float]) -> Array:
@@ -92,7 +100,7 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
         misfit, log_volume = terms(logs)
         return (misfit / len(outputs) + log_volume) / 2
 
-    is_length, is_variance = (per_entry(wanted.__eq__) for wanted in ("lengthscale", "variance"))  # type: ignore[arg-type]
+    is_length, is_variance = (per_entry(wanted.__eq__) for wanted in ("lengthscale", height))  # type: ignore[arg-type]
     bound = per_entry(lambda name: _LOG_RANGE.get(name, _SHAPE_LOG_RANGE))
 
     def with_best_variance(logs: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Points with weights."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
+from herdjax.embeddings.target import same_rows
 from herdjax.measures import Measure, Rows, Scored
 from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
 from herdjax.numerics.display import brief
@@ -47,6 +49,9 @@ class Rule(eqx.Module):
         if self.indices is not None and (self.indices.shape != (count,) or self.indices.dtype.kind not in "iu"):
             raise ValueError(f"indices must be {count} integers, one per point.")
         self._history = mmd_history
+        for name, array in (("points", self.points), ("weights", self.weights)):
+            if isinstance(array, np.ndarray):  # checking a JAX array would wait for it
+                require_finite(array, name)
 
     @property
     def mmd_history(self) -> Float[Array, " n"] | None:
@@ -59,9 +64,11 @@ class Rule(eqx.Module):
 
     def integrate(self, f: Callable[[Array], Any]) -> Any:
         """Σ weightsᵢ f(pointsᵢ), for a JAX function of one point, of shape (d,), that returns any pytree."""
-        wide = self.points.dtype == np.float64 and returns_float32()
+        if self.weights.ndim > 1:
+            raise ValueError("This Rule is a batch, as jax.vmap returns. Use jax.vmap(lambda rule: rule.integrate(f)).")
+        average = functools.partial(_integrate, f)
         try:
-            return (_integrate_in_float64 if wide else _integrate)(f, self.points, self.weights)
+            return (in_float64(average) if _needs_float64(self.points) else average)(self.points, self.weights)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise TypeError(
                 "Rule.integrate maps f over the points with jax.vmap, and JAX cannot trace this f. "
@@ -86,7 +93,12 @@ def _integrate(f: Callable[[Array], Any], points: Array, weights: Array) -> Any:
     return weighted_total(weights, jax.tree.map(lambda x: x if eqx.is_inexact_array(x) else x.astype(float), values))
 
 
-_integrate_in_float64 = in_float64(_integrate)
+def _needs_float64(points: Any) -> bool:
+    """Whether these are host points so far from the origin that float32 would blur them."""
+    if not (isinstance(points, np.ndarray) and returns_float32()):
+        return False
+    spread = np.ptp(points, axis=0)
+    return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > 1e-5 * spread)).any())
 
 
 def points_for(measure: Measure, points: Any, name: str = "points") -> tuple[Any, Any]:
@@ -114,7 +126,7 @@ def _may_be_rows(measure: Rows, points: Any, indices: Any) -> bool:
     if indices.min() < 0 or indices.max() >= len(measure.points):
         return False
     rows = measure.points[indices] if isinstance(measure.points, np.ndarray) else _rows(measure.points, indices)
-    return np.allclose(rows, points, rtol=1e-6, atol=0)
+    return bool(same_rows(np.asarray(points), np.asarray(rows), np.float32))
 
 
 def _rows(points: Array, indices: Any) -> Array:

@@ -86,11 +86,11 @@ class Ascent(Search):
         if isinstance(target.measure, Density):
             # The seeds may be few, so the pool scatters around them, from not at all to two lengthscales.
             offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
-            reach = length_units(target, jnp.zeros_like(points)) / points.shape[1] ** 0.5
+            reach = length_units(target, points) / points.shape[1] ** 0.5
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), reach)
         elif not isinstance(target.measure, Rows):
             # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
-            pushed = jax.vmap(target.project)(2 * points[::8] - points.mean(0, keepdims=True))
+            pushed = target.each(target.project, 2 * points[::8] - points.mean(0, keepdims=True))
             points = points.at[::8].set(pushed)
         return candidates_at(target, points)
 

@@ -85,7 +85,7 @@ class Criterion(abc.ABC):
         self.kernel, self.pool = kernel, pool
         self.diagonal = kernel.diagonal(pool.sites)
         self.scale = kernel.diagonal(pool.at(jnp.int32(0)).site[None])[0] + 1e-150
-        self.column = hoist(lambda site: kernel.pairwise(site[None], pool.sites)[0], pool.at(jnp.int32(0)).site)
+        self.column = hoist(lambda site: kernel.column(site, pool.sites), pool.at(jnp.int32(0)).site)
 
     @abc.abstractmethod
     def init(self, capacity: int) -> Any: ...

@@ -27,12 +27,12 @@ _COARSEST_ROUNDING = 0.03  # in lengthscales
 
 
 class Selected(NamedTuple):
-    """What a search returns. The points are NaN if the caller's precision cannot hold them."""
+    """What a search returns."""
 
     points: Array
     indices: Array | None
     history: Array | None
-    too_coarse: Array
+    too_coarse: Array  # whether the caller's precision cannot hold the points
     weights: Array | None = None  # if the search knows them
     notes: Any = None
 
@@ -41,10 +41,11 @@ def selected(
     target: Target, sites: Array, units: Array, single: bool, indices: Array | None, history: Array | None = None
 ) -> Selected:
     exact = target.points(sites)
-    points = jax.vmap(lambda point: target.as_returned(point, single))(exact)
+    points = target.each(lambda point: target.as_returned(point, single), exact)
     rounding = jnp.abs(exact) * (single * 2.0**-24) if indices is None else jnp.abs(points - exact)
-    too_coarse = (rounding > _COARSEST_ROUNDING * units[None]).any()
-    return Selected(jnp.where(too_coarse, jnp.nan, points), indices, history, too_coarse)
+    reach = target.kernel.reach()
+    too_coarse = (rounding > _COARSEST_ROUNDING * jnp.where(jnp.isfinite(reach), reach, units)[None]).any()
+    return Selected(points, indices, history, too_coarse)
 
 
 def search_and_finish(
@@ -60,6 +61,8 @@ def search_and_finish(
             return jax.device_get(search_and_finish(search, *problem, *more))
     require_scores(measure, found.points)
     points, weights, history = found.points, found.weights, found.history
+    if traced:
+        points = jnp.where(found.too_coarse, jnp.nan, points)
     if traced or weights is None:
         points, weights, history = _finish(*problem, points, found.indices, history, traced)
     return Rule(points, weights, weighting, found.indices, history), found.notes
@@ -81,7 +84,7 @@ def _finish(
         points, log_factors = _carried(measure, frozen(measure), points, indices)
     sites = target.sites(points, indices)
     if traced and is_stein(measure):
-        points = tied_to(points, refuse_gradient(sites, measure.no_gradient_message()))
+        points = tied_to(points, refuse_gradient((sites, measure), measure.no_gradient_message()))
     gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
     weights = optimal_weights(gram, means, noise, weighting)
     if log_factors is not None and weighting != "free":

@@ -147,6 +147,8 @@ def _choose(
     if isinstance(measure, Density):
         sound &= jnp.isfinite(target.sites(measure.points)).all()
     sites = picks.chosen.site * jnp.where(sound, 1, jnp.nan)
+    if given is not None and given[1] is not None and indices is not None:
+        sites *= target.poison(given[0], given[1])
     found = selected(target, sites, length_units(target, target.points(pool.sites)), single, indices, history)
     # The loop's own weights are final unless rounding may yet move a point.
     final = weighting == "equal" or (isinstance(search, Ascent) and given is None)

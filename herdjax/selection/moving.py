@@ -40,7 +40,10 @@ def move_points(
     newton: bool = True,
 ) -> Array:
     """Points inside the support with a lower MMD. `norm` is z, and `units` the length scale of each dimension."""
-    means, project = hoist(target.means, target.sites(points)), hoist(jax.vmap(target.project), points)
+    means, project = (
+        hoist(target.means, target.sites(points)),
+        hoist(lambda some: target.each(target.project, some), points),
+    )
 
     def place(offsets: Array) -> Array:
         return points + offsets * units[None]

@@ -60,7 +60,7 @@ def _refine(
     single: bool,
 ) -> Selected:
     target = Target(kernel, measure)
-    units = length_units(target, points)
+    units = length_units(target, measure.draw(jnp.zeros(2, jnp.uint32), 256))
     old = selected(target, target.sites(points, indices), units, single, indices)
     if indices is None:
         moved = move_points(target, points, units, weighting, noise, target.squared_norm(), steps)
@@ -76,7 +76,8 @@ def _refine(
         return weights @ (gram @ weights + noise * weights - 2 * means)
 
     before, after = lax.map(objective, jax.tree.map(lambda *both: jnp.stack(both), old[:2], new[:2]))
-    return choose((after < before) | new.too_coarse, new, old)
+    best = choose((after < before) | new.too_coarse, new, old)
+    return best if indices is None else best._replace(points=best.points * target.poison(points, indices))
 
 
 def _swapped(target: Target, indices: Array, weighting: Weighting, noise: Array, sweeps: int) -> tuple[Array, Array]:

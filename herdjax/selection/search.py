@@ -92,10 +92,8 @@ def first_largest(values: Array) -> Array:
 
 def length_units(target: Target, points: Array) -> Array:
     """Per dimension, the distance over which a criterion changes: the lengthscale, unless the points span less."""
-    spread = points.std(0)
-    reach = jnp.broadcast_to(target.kernel.reach(), spread.shape)
-    return jnp.where(
-        jnp.isfinite(reach),
-        jnp.where(spread > 0, jnp.minimum(reach, 2 * spread), reach),
-        jnp.where(spread > 0, spread / 2, 1),
-    )
+    reach = jnp.broadcast_to(target.kernel.reach(), points.shape[1:])
+    # A constant's standard deviation may round to more than zero, and a Density's seeds need not show its spread.
+    varies = (points != points[:1]).any(0) & (not isinstance(target.measure, Density))
+    spread = jnp.where(varies, points.std(0), jnp.inf)
+    return jnp.where(jnp.isfinite(reach), jnp.minimum(reach, 2 * spread), jnp.where(varies, spread / 2, 1))

@@ -147,6 +147,15 @@ def test_table_of_pairs_in_the_plane(kernel_name):
         assert norm == pytest.approx(weights @ gram[2:][start:stop, start:stop] @ weights, abs=tolerance), name
 
 
+def test_a_large_mixture_needs_little_memory():
+    centres = np.random.default_rng(0).normal(size=(300, 6))
+    mixture = hj.GaussianMixture(np.ones(300), centres, [0.1 * np.eye(6) + 0.1] * 300)
+    program = jax.jit(lambda points: hj.mmd(hj.IMQ(), mixture, points)).lower(np.zeros((1000, 6))).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 2**28
+    spikes = hj.GaussianMixture(np.ones(300), centres, 0.0)
+    assert embed(hj.RBF(), spikes, spikes) == pytest.approx(float(hj.RBF().gram(centres).mean()), rel=1e-12)
+
+
 def test_box_with_a_correlated_gaussian_is_refused():
     with pytest.raises(TypeError, match="RBF with a correlated Gaussian and Uniform"):
         hj.mmd(hj.RBF(), hj.Mixture([1, 1], [MEASURES["box"][0], MEASURES["correlated"][0]]), ROWS)

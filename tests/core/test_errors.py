@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +31,9 @@ BAD_PROBLEMS = [
     ((KERNEL, PLANE, POINTS + 1j), "real numbers"),
     ((hj.RBF([1, 2, 3]), PLANE, POINTS), "one per dimension"),
     ((PLANE, KERNEL, POINTS), "swapped"),
+    ((jax.tree.map(np.negative, KERNEL), PLANE, POINTS), "lengthscale must be positive"),
+    ((jax.tree.map(lambda leaf: np.stack([leaf, leaf]), KERNEL), PLANE, POINTS), "is a batch"),
+    ((KERNEL, jax.tree.map(lambda leaf: np.stack([leaf, leaf]), PLANE), POINTS), "is a batch"),
     ((KERNEL, POINTS, POINTS), "hj.Empirical"),
     ((hj.Brownian(), PLANE, POINTS), "no exact embedding of Brownian with Gaussian"),
     ((KERNEL, SCORED, POINTS), "must be a Rule"),
@@ -61,6 +63,9 @@ def test_every_entry_point_names_the_cause(name):
         (lambda: hj.Gaussian([0, 0], [1, -1]), "must not be negative"),
         (lambda: hj.Gaussian([0, 0], np.eye(3)), r"\(d,\) and \(d, d\)"),
         (lambda: hj.GaussianMixture([1, 1], POINTS[:2], [np.eye(2), 3 - 2 * np.eye(2)]), r"semidefinite \(row 1\)"),
+        (lambda: hj.GaussianMixture([1, 1], POINTS[:2], np.eye(2)), "one matrix per component"),
+        (lambda: jax.vmap(hj.Rule)(jnp.eye(3)).integrate(jnp.sum), "is a batch"),
+        (lambda: hj.Density(lambda x: np.sin(x).sum(), POINTS), "able to trace"),
         (lambda: hj.Uniform([0, 1], [1, 1]), "low must be below high"),
         (lambda: hj.Uniform([0, 0], [1, 1, 1]), "one length"),
         (lambda: hj.Empirical(SPOILED), WHERE),
@@ -136,8 +141,11 @@ def test_bad_values_under_a_trace_give_nan():
         assert np.flatnonzero(np.isnan(results(**{**good, name: bad}))).tolist() == spoiled
 
 
-def test_a_pytree_edited_into_nonsense_gives_no_plausible_number():
-    assert np.isnan(hj.mmd(eqx.tree_at(lambda kernel: kernel.lengthscale, KERNEL, -1.0), PLANE, POINTS))
+def test_a_traced_start_from_other_rows_gives_nan():
+    begun = hj.Rule(POINTS[:1], indices=[0])
+    continued = jax.jit(lambda rows: hj.herd(KERNEL, hj.Empirical(rows), 2, start=begun).points)
+    np.testing.assert_array_equal(continued(POINTS)[0], POINTS[0])
+    assert np.isnan(continued(POINTS + 1)).all()
 
 
 def test_reprs():

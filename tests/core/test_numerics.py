@@ -67,6 +67,14 @@ def test_kinked_kernel_is_exact_at_the_rows_themselves(wide):
     np.testing.assert_allclose(means, np.exp(-distances).mean(1), rtol=1e-11)
 
 
+@pytest.mark.parametrize("outlier", [0, 1e8])
+def test_columns_in_many_dimensions(outlier, wide):
+    rows = rng.normal(size=(7000, 20))
+    rows[0] += outlier
+    column = jax.jit(lambda kernel, rows: kernel.column(rows[1], rows))(hj.Matern(0.5, 4.0), rows)
+    np.testing.assert_allclose(column, np.exp(-np.linalg.norm(rows - rows[1], axis=1) / 4), atol=1e-13)
+
+
 def test_gradient_of_a_large_sum_stores_no_matrix():
     rows = jnp.zeros((20_000, 3))
     gradient = jax.grad(lambda rows, scale: hj.mmd(hj.RBF(scale), hj.Empirical(rows), rows[:2000]), argnums=(0, 1))

@@ -58,6 +58,7 @@ def test_posterior_against_numpy(weighting, wide):
 def test_a_set_against_its_own_permutation(x64):
     value, gradient = jax.value_and_grad(lambda x: hj.mmd(KERNEL, hj.Empirical(POINTS), x))(POINTS[::-1])
     assert value < 2e-7
+    assert hj.mmd(KERNEL, hj.Empirical([0, 3], [9, 1]), hj.Empirical([3, 0], [2, 18])) < 2e-7
     assert np.isfinite(gradient).all()
 
 
@@ -145,6 +146,25 @@ def test_fit_maximises_the_marginal_likelihood(noise, wide):
     best = optimize.minimize(loss, np.log([0.3, 1.5, 4]), method="Nelder-Mead")
     fitted = hj.fit(hj.Matern(1.5), points * units, values + 1e6, noise=noise)
     np.testing.assert_allclose(np.append(fitted.lengthscale / units, fitted.variance), np.exp(best.x), rtol=0.01)
+
+
+def test_fit_follows_the_scale_of_the_values():
+    points = np.linspace(0, 0.9, 10)
+    usual, tiny = (
+        hj.fit(1.0 * hj.PeriodicSobolev(2), points, size * np.sin(2 * np.pi * points)) for size in (1, 1e-24)
+    )
+    assert tiny.multiple / 1e-48 == pytest.approx(usual.multiple, rel=1e-3)
+
+
+def test_rule_calls_f_afresh():
+    factors, rule = [1.0], hj.Rule([1e9, 1e9 + 3])
+
+    def f(x):
+        return factors[-1] * (x[0] - 1e9)
+
+    assert rule.integrate(f) == 1.5
+    factors.append(10.0)
+    assert rule.integrate(f) == 15
 
 
 def test_fit_handles_sums_and_an_idle_input():

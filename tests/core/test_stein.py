@@ -87,6 +87,23 @@ def test_gradient_in_a_parameter_that_log_prob_closes_over():
     assert jax.jit(jax.grad(discrepancy))(0.25) == pytest.approx(-1.5)
 
 
+def test_log_prob_may_read_a_changing_variable_and_carry_float32():
+    settings, start = {"mean": 0.0}, jnp.zeros(())
+
+    def log_prob(x):
+        return jax.lax.fori_loop(0, 1, lambda _, total: total + standard_normal(x - settings["mean"]), start)
+
+    measure = hj.Density(log_prob, [0.0])
+    assert hj.mmd(hj.RBF(), measure, [1.0]) ** 2 == pytest.approx(2)
+    settings["mean"] = 3.0
+    assert hj.mmd(hj.RBF(), measure, [1.0]) ** 2 == pytest.approx(5)
+
+
+def test_no_point_goes_where_the_density_is_zero():
+    gamma = hj.Density(lambda x: (2 * jnp.log(x) - x).sum(), [1.0, 3.0, 5.0])
+    assert hj.herd(hj.IMQ(), gamma, 20).points.min() > 0
+
+
 def test_published_thinning_orders(reference_data):
     folder = reference_data / "stein_thinning"
     draws, scores = (np.loadtxt(folder / name, delimiter=",") for name in ("smp.csv", "scr.csv"))
