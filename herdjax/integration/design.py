@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from herdjax.embeddings.target import Target
+from herdjax.integration.compiling import compiled
 from herdjax.integration.spaces import SKETCH_ROWS, Family, NativeSpace, Space, StandardSpace
 from herdjax.integration.surrogate import Surrogate, padded, typical_lengthscales
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure, Rows, Scored
-from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature import Rule
 from herdjax.selection import Pool, sbq
 from herdjax.selection.moving import move_points
@@ -122,7 +121,7 @@ class _Extension(Target):
         return jnp.clip(point, *self.bounds)
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _move(
     family: Family,
     lengthscales: Array,

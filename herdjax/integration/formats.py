@@ -66,7 +66,7 @@ def split_values(values: Any, count: int, alone: bool) -> list[Any]:
         columns, structure = jax.tree.flatten(values, is_leaf=lambda node: isinstance(node, list))
         columns = [as_floats(column, "values") for column in columns]
         has_rows = bool(columns) and all(column.shape[:1] == (count,) for column in columns)
-        each = [structure.unflatten(row) for row in zip(*columns, strict=True)] if has_rows else []
+        each = [jax.tree.unflatten(structure, row) for row in zip(*columns, strict=True)] if has_rows else []
     if len(each) == count:
         return each
     if alone:
@@ -102,7 +102,7 @@ class ValueFormat(NamedTuple):
         leaves, structure = jax.tree.flatten(self.example)
         parts = np.split(rows.copy(), np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int), axis=-1)
         shaped = (part.reshape(rows.shape[:-1] + leaf.shape)[()] for part, leaf in zip(parts, leaves, strict=True))
-        return structure.unflatten(shaped)
+        return jax.tree.unflatten(structure, shaped)
 
     @property
     def size(self) -> int:

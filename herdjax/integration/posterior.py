@@ -1,6 +1,5 @@
 """The mean and standard deviation of each output's integral."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,11 +8,11 @@ from jax import Array
 from scipy import linalg
 
 from herdjax.embeddings.target import Target
+from herdjax.integration.compiling import compiled
 from herdjax.integration.spaces import Family, Space
 from herdjax.integration.surrogate import Model, Noise, Surrogate
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON
-from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature.discrepancy import floored, rounding_scale
 from herdjax.quadrature.weights import ridge_for, solve
 
@@ -108,7 +107,7 @@ def _calibrated(opinion: Opinion) -> np.ndarray:
     return _WIDENING**2 * own ** (1 - _JACKKNIFE_SHARE) * opinion.jackknife**_JACKKNIFE_SHARE
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _rule(
     family: Family,
     lengthscales: Array,

@@ -12,6 +12,7 @@ from jax import Array
 from scipy import special
 
 from herdjax.embeddings.target import Target, is_stein
+from herdjax.integration.compiling import compiled
 from herdjax.integration.coordinates import Block, Marginal, blocks_of
 from herdjax.kernels import RBF, Kernel, Matern, ProductMatern
 from herdjax.measures import (
@@ -26,7 +27,6 @@ from herdjax.measures import (
     Scored,
     Uniform,
 )
-from herdjax.numerics.float64 import in_float64
 
 Family = Callable[[Any], Kernel]  # from lengthscales to a kernel
 
@@ -220,16 +220,16 @@ def _in_chunks(function: Callable[[Any, Any], Array], measure: Measure, rows: np
     return np.vstack([function(measure, chunk) for chunk in chunks])[: len(rows)]
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _from_uniform(measure: Measure, u: Array) -> Array:
     return jax.vmap(measure.from_uniform)(u)
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _scores(measure: Density, points: Array) -> Array:
     return jax.vmap(measure.score)(points)
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _log_densities(measure: Density, points: Array) -> Array:
     return jax.vmap(measure.log_prob)(points).reshape(-1, 1)

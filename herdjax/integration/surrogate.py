@@ -1,6 +1,5 @@
 """Gaussian process models of the values so far: one for each kernel family, with fitted lengthscales."""
 
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -10,9 +9,9 @@ from jax import Array
 from scipy import linalg, special
 
 from herdjax.embeddings.stein import Stein
+from herdjax.integration.compiling import compiled
 from herdjax.integration.spaces import Family, Space
 from herdjax.kernels import RBF
-from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature.fitting import whitened_residuals
 from herdjax.quadrature.weights import ridge_for
 
@@ -63,7 +62,7 @@ class Surrogate:
         leaders = np.arange(values.shape[1])
         if len(leaders) > LEADING_OUTPUTS:
             leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS]
-        self.models = [self._fit(family, output) for output in leaders for family in space.families]
+        self.models = [self._fit(family, output) for output in leaders.tolist() for family in space.families]
         # Many equal values mean a flat region. No analytic function has one, but an RBF fits a few spikes too well.
         self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, self.count / 8)
         ruled_out = np.outer([model.family is RBF for model in self.models], self.has_plateau)
@@ -150,7 +149,7 @@ class _Trial(NamedTuple):
     root: Array
 
 
-@partial(in_float64, quick_compile=True)
+@compiled
 def _likelihood_terms(
     family: Family, lengthscales: Array, noise: Array, sites: Array, padding: Array, values: Array
 ) -> tuple[Array, ...]:
