@@ -1,9 +1,13 @@
 """Timing and reporting that all benchmarks share."""
 
+import multiprocessing
 import os
 import platform
+import resource
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +36,17 @@ def time_call(call: Callable[[], Any], repeats: int = 5, patience: float = 2.0) 
     while len(warm) < repeats and sum(warm) < patience:
         warm.append(time_once(call)[1])
     return Timing(result, first, min(warm))
+
+
+def in_new_processes(function: Callable[..., Any], *columns: Any) -> list[Any]:
+    """`map`, with a new process for each call, so that first calls and peak memory are its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
+        return list(processes.map(function, *columns))
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def fitted_exponent(sizes: Any, values: Any) -> float:

@@ -20,8 +20,8 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import choose
 from herdjax.quadrature.weights import Weighting
-from herdjax.selection.criteria import Candidates, criterion_for
-from herdjax.selection.greedy import select, stage_capacities
+from herdjax.selection.criterion import Candidates
+from herdjax.selection.greedy import criterion_for, select, stage_capacities
 from herdjax.selection.methods import is_isolated
 from herdjax.selection.search import pool_finder
 from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
@@ -34,8 +34,7 @@ class Chosen(NamedTuple):
     isolated: Array
 
 
-@in_float64
-def choose_rows(
+def _choose_rows(
     table: Table, kernel: Kernel | None, n: int, weighting: Weighting, key: Array, plan: Plan, progress: bool
 ) -> Chosen:
     measure = table.measure()
@@ -79,6 +78,10 @@ def choose_rows(
     indices = pool.indices[slots]
     _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
     return Chosen(indices, weights, count, isolated)
+
+
+choose_rows = in_float64(_choose_rows)
+choose_rows_soon = in_float64(_choose_rows, quick_compile=True)
 
 
 def _problem(

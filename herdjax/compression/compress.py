@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression.choosing import Chosen, choose_rows
+from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_soon
 from herdjax.compression.plan import plan_for, rounded_up
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import Table, read
@@ -82,10 +82,12 @@ def compress(
         indices, row_weights = _padded(choose_rows(*frozen((table, kernel)), *settings), n)
         chosen_rows = source.take(indices)
     else:
+        # Optimal weights take twice as long to compile as equal ones, which a small job would never win back.
+        choose = choose_rows_soon if weighting != "equal" and rows * dim <= 2**20 and n <= 256 else choose_rows
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
         precision = jnp.result_type(float)
         with jax.core.eval_context(), jax.enable_x64(True):
-            indices, row_weights = _trimmed(choose_rows(table.padded(rows), kernel, *settings))
+            indices, row_weights = _trimmed(choose(table.padded(rows), kernel, *settings))
             chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
         if any(isinstance(block, Array) for block in table.blocks):
             indices, row_weights = jax.device_put((indices, row_weights))

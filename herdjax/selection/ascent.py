@@ -12,7 +12,7 @@ from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.transforms import hoist
-from herdjax.selection.criteria import NOT_IN_POOL, Candidates, Choice, Criterion
+from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
 from herdjax.selection.greedy import Finder
 from herdjax.selection.search import Search, candidates_at, length_units
 

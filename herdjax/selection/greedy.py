@@ -4,14 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import lax
+from jax import Array, lax
 
+from herdjax.kernels import Kernel
 from herdjax.numerics.progress import report_progress
-from herdjax.selection.criteria import Choice, Criterion
+from herdjax.quadrature.weights import Weighting
+from herdjax.selection.criterion import Candidates, Choice, Criterion
+from herdjax.selection.herding import Herding
+from herdjax.selection.variance import VarianceReduction
 
 Finder = Callable[[Any], Choice]  # from a criterion's state to the next point
 
 _SMALLEST_STAGE = 300
+
+
+def criterion_for(kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> Criterion:
+    return Herding(kernel, pool) if weighting == "equal" else VarianceReduction(kernel, pool, weighting, noise, n)
 
 
 def select(

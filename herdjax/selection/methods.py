@@ -18,9 +18,9 @@ from herdjax.quadrature.discrepancy import floored
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.quadrature.weights import Weighting, check_weighting
 from herdjax.selection.ascent import Ascent
-from herdjax.selection.criteria import NOT_IN_POOL, Candidates, Choice, Criterion, criterion_for
+from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
 from herdjax.selection.finishing import Selected, search_and_finish, selected
-from herdjax.selection.greedy import select
+from herdjax.selection.greedy import criterion_for, select
 from herdjax.selection.search import Pool, Search, length_units
 
 

@@ -16,9 +16,8 @@ from herdjax.numerics.transforms import choose
 from herdjax.quadrature.bq import as_noise, require_gram_memory
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
-from herdjax.selection.criteria import criterion_for
 from herdjax.selection.finishing import Selected, search_and_finish, selected
-from herdjax.selection.greedy import fill, load
+from herdjax.selection.greedy import criterion_for, fill, load
 from herdjax.selection.methods import require_pool_memory
 from herdjax.selection.moving import move_points
 from herdjax.selection.search import Pool, length_units, pool_finder

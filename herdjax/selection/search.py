@@ -11,7 +11,7 @@ from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.sharding import take_rows
-from herdjax.selection.criteria import Candidates, Choice, Criterion
+from herdjax.selection.criterion import Candidates, Choice, Criterion
 from herdjax.selection.greedy import Finder
 
 _DEFAULT_DRAWS = 10_000  # as in the paper

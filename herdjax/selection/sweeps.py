@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from herdjax.numerics.progress import report_progress
 from herdjax.numerics.transforms import choose
-from herdjax.selection.criteria import Criterion
+from herdjax.selection.criterion import Criterion
 from herdjax.selection.greedy import Finder, fill
 from herdjax.selection.search import pool_finder
 

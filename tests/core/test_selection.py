@@ -10,7 +10,8 @@ import scipy.io
 
 import herdjax as hj
 from herdjax.selection import greedy
-from herdjax.selection.criteria import Candidates, criterion_for
+from herdjax.selection.criterion import Candidates
+from herdjax.selection.greedy import criterion_for
 
 KERNEL, NORMAL, PLANE = hj.RBF(1.0), hj.Gaussian(0.0, 1.0), hj.Gaussian(np.zeros(2), 1.0)
 ROWS = np.random.default_rng(6).normal(size=(60, 2))

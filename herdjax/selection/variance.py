@@ -1,163 +1,14 @@
-"""What makes a point worth adding: herding's criterion and SBQ's.
+"""SBQ's criterion."""
 
-Each keeps its value on a pool of candidates up to date as points come and go, and can be evaluated anywhere else.
-"""
-
-import abc
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.kernels import Kernel
 from herdjax.numerics.cholesky import EPSILON, nugget
-from herdjax.numerics.sharding import like_rows, take_rows
-from herdjax.numerics.transforms import hoist
 from herdjax.quadrature.weights import ActiveSet, Weighting
-
-NOT_IN_POOL = -1
-
-
-class Choice(NamedTuple):
-    """One point, or a stack of them."""
-
-    site: Array
-    mean: Array
-    position: Array  # in the pool, or NOT_IN_POOL
-
-
-class Candidates(NamedTuple):
-    sites: Array
-    means: Array
-    eligible: Array
-    rows: Array | None = None  # which of the measure's rows each one is, if it is one
-
-    def at(self, position: Array) -> Choice:
-        return Choice(take_rows(self.sites, position), take_rows(self.means, position), position.astype(jnp.int32))
-
-
-class Picks(NamedTuple):
-    """The points chosen so far, in slots of which `held` are filled."""
-
-    chosen: Choice
-    held: Array
-    count: Array  # type: ignore[assignment]
-    uses: Array  # how many slots hold each candidate
-    history: Array  # (2, capacity): MMD² − z, and its rounding scale, when the rule last had each size
-
-    @classmethod
-    def empty(cls, pool: Candidates, capacity: int) -> Self:
-        # Empty slots are masked, but still evaluated, so they hold a real site.
-        sites = jnp.tile(pool.at(jnp.int32(0)).site, (capacity, 1))
-        chosen = Choice(sites, jnp.zeros(capacity), jnp.full(capacity, NOT_IN_POOL, jnp.int32))
-        uses = like_rows(jnp.zeros_like(pool.means, jnp.int32), pool.sites)
-        return cls(chosen, jnp.zeros(capacity, bool), jnp.int32(0), uses, jnp.zeros((2, capacity)))
-
-    @property
-    def free_slot(self) -> Array:
-        return jnp.argmin(self.held).astype(jnp.int32)
-
-    def put(self, slot: Array, choice: Choice) -> Self:
-        pairs = zip(self.chosen, choice, strict=True)
-        chosen = Choice(*(lax.dynamic_update_index_in_dim(stack, one, slot, 0) for stack, one in pairs))
-        return self._replace(chosen=chosen)._mark(slot, choice.position, 1)
-
-    def release(self, slot: Array) -> Self:
-        return self._mark(slot, self.chosen.position[slot], -1)
-
-    def _mark(self, slot: Array, position: Array, change: int) -> Self:
-        return self._replace(
-            held=jnp.where(jnp.arange(len(self.held)) == slot, change > 0, self.held),
-            count=self.count + change,
-            uses=jnp.where(jnp.arange(len(self.uses)) == position, self.uses + change, self.uses),
-        )
-
-    def record(self, excess: Array, scale: Array) -> Self:
-        return self._replace(
-            history=lax.dynamic_update_index_in_dim(self.history, jnp.stack([excess, scale]), self.count - 1, 1)
-        )
-
-
-class Criterion(abc.ABC):
-    """Pure functions of a state whose `picks` field is a `Picks`. Lives inside compiled code."""
-
-    def __init__(self, kernel: Kernel, pool: Candidates) -> None:
-        self.kernel, self.pool = kernel, pool
-        self.diagonal = kernel.diagonal(pool.sites)
-        self.scale = kernel.diagonal(pool.at(jnp.int32(0)).site[None])[0] + 1e-150
-        self.column = hoist(lambda site: kernel.column(site, pool.sites), pool.at(jnp.int32(0)).site)
-
-    @abc.abstractmethod
-    def init(self, capacity: int) -> Any: ...
-
-    @abc.abstractmethod
-    def pool_gains(self, state: Any) -> Array:
-        """How far MMD² falls if each candidate is added, up to a constant that is the same for all."""
-
-    @abc.abstractmethod
-    def heights(self, state: Any, sites: Array, means: Array) -> Array:
-        """An increasing function of that gain, without units, at any sites: what an ascent climbs."""
-
-    @abc.abstractmethod
-    def add(self, state: Any, choice: Choice, *, keep: bool = False) -> Any:
-        """Put a point in the first free slot. With `keep`, neither it nor an earlier point may be replaced."""
-
-    def droppable(self, state: Any) -> Any:
-        """The state in the form that `drop` needs, which is a little slower to work with."""
-        return state
-
-    @abc.abstractmethod
-    def drop(self, state: Any, slot: Array) -> Any:
-        """Free a slot that is held."""
-
-    @abc.abstractmethod
-    def weights(self, state: Any) -> Array:
-        """The weight of each slot."""
-
-
-class HerdingState(NamedTuple):
-    picks: Picks
-    sums: Array  # Σⱼ k(x, xⱼ) on the pool
-    pair_sum: Array  # Σᵢⱼ k(xᵢ, xⱼ)
-
-
-class Herding(Criterion):
-    """Equal weights: point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r."""
-
-    def init(self, capacity: int) -> HerdingState:
-        return HerdingState(Picks.empty(self.pool, capacity), jnp.zeros_like(self.pool.means), jnp.zeros(()))
-
-    def _gains(self, picks: Picks, means: Array, sums: Array, diagonal: Array) -> Array:
-        size = picks.count.astype(float) + 1
-        return (means * size - sums - diagonal / 2) * (2 / size**2)
-
-    def _sums(self, picks: Picks, sites: Array) -> Array:
-        return (self.kernel.pairwise(sites, picks.chosen.site) * picks.held.astype(float)[None]).sum(1)
-
-    def pool_gains(self, state: HerdingState) -> Array:
-        return self._gains(state.picks, self.pool.means, state.sums, self.diagonal)
-
-    def heights(self, state: HerdingState, sites: Array, means: Array) -> Array:
-        gains = self._gains(state.picks, means, self._sums(state.picks, sites), self.kernel.diagonal(sites))
-        return gains * ((state.picks.count.astype(float) + 1) ** 2 / self.scale)
-
-    def _pair_terms(self, others: Picks, site: Array) -> Array:
-        return (2 * self._sums(others, site[None]) + self.kernel.diagonal(site[None]))[0]
-
-    def add(self, state: HerdingState, choice: Choice, *, keep: bool = False) -> HerdingState:
-        pair_sum = state.pair_sum + self._pair_terms(state.picks, choice.site)
-        picks = state.picks.put(state.picks.free_slot, choice)
-        size = picks.count.astype(float)
-        excess = (pair_sum / size - 2 * jnp.where(picks.held, picks.chosen.mean, 0).sum()) / size
-        picks = picks.record(excess, self.kernel.diagonal(choice.site[None])[0])
-        return HerdingState(picks, state.sums + self.column(choice.site), pair_sum)
-
-    def weights(self, state: HerdingState) -> Array:
-        return state.picks.held / state.picks.count.astype(float)
-
-    def drop(self, state: HerdingState, slot: Array) -> HerdingState:
-        site, picks = state.picks.chosen.site[slot], state.picks.release(slot)
-        return HerdingState(picks, state.sums - self.column(site), state.pair_sum - self._pair_terms(picks, site))
+from herdjax.selection.criterion import Candidates, Choice, Criterion, Picks
 
 
 class VarianceState(NamedTuple):
@@ -295,7 +146,3 @@ def _explained(coordinates: Array, along: Array) -> Array:
     """What one orthonormal direction explains on the pool, given the coordinates of μ, 1 and the pool along it."""
     row = jnp.arange(3)[:, None]
     return jnp.where(row == 2, along[None], jnp.where(row == 0, coordinates[0], coordinates[1])) * along[None]
-
-
-def criterion_for(kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> Criterion:
-    return Herding(kernel, pool) if weighting == "equal" else VarianceReduction(kernel, pool, weighting, noise, n)
