@@ -53,6 +53,7 @@ def compare(dim, lengthscale, seeds):
     kernel, measure = hj.RBF(lengthscale), hj.Gaussian(np.zeros(dim), 1.0)
     jax.clear_caches()
     ours = time_call(lambda: hj.sbq(kernel, measure, POINTS, weighting="free"), repeats=10)
+    rules = [hj.sbq(kernel, measure, POINTS, weighting="free", key=jax.random.key(seed)) for seed in range(seeds)]
     their_time = float(np.median([seconds for _, seconds in theirs]))
     return {
         "d": dim,
@@ -62,7 +63,7 @@ def compare(dim, lengthscale, seeds):
         "warm ms": 1e3 * ours.warm,
         "warm speed-up": their_time / ours.warm,
         "Emukit MMD": float(np.median([reference_mmd(points, lengthscale) for points, _ in theirs])),
-        "our MMD": reference_mmd(ours.result.points, lengthscale),
+        "our MMD": float(np.median([reference_mmd(rule.points, lengthscale) for rule in rules])),
     }
 
 
@@ -70,7 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 3, 5, 7, 10])
     parser.add_argument("--lengthscale", type=float, default=1.0)
-    parser.add_argument("--seeds", type=int, default=3, help="Emukit runs; their median is reported")
+    parser.add_argument("--seeds", type=int, default=5, help="runs on each side; medians are reported")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     report("sbq_vs_emukit", [compare(dim, args.lengthscale, args.seeds) for dim in args.dims])

@@ -166,7 +166,7 @@ def estimates(
         raise ValueError("The integrand has several outputs. Pick one, as in estimates(integrator, lambda v: v[0]).")
     counts = [step.n for step in history]
     picked = [jax.tree.leaves([output(value) for value in (step.mean, *step.interval)]) for step in history]
-    table = np.array(picked).reshape(-1, 3)
+    table: np.ndarray = np.array(picked).reshape(-1, 3)
     mean, low, high = table[:, 0], table[:, 1], table[:, 2]
     ax = _axes(ax)
     (line,) = ax.plot(counts, mean, marker="o", label="estimate")

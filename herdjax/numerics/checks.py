@@ -37,7 +37,7 @@ class Checked(eqx.Module):
         self.check()
 
     def check(self) -> None:
-        """Raise for bad values. `tree_map` and optax rebuild pytrees without their constructors, so callers ask again."""
+        """Raise for bad values. `tree_map` and optax rebuild pytrees without this check, so callers ask again."""
         if id(self) in _checked:
             return
         name = type(self).__name__

@@ -33,8 +33,8 @@ def _kernel_mean(kernel: Kernel, measure: Measure, points: Array, indices: Array
 def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
     """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
 
-    The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored` or `Density` this
-    is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
+    The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
+    or `Density` this is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
     """
     measure = check_problem(kernel, measure)
     array, indices = points_for(measure, points)

@@ -10,6 +10,8 @@ from herdjax.numerics.cholesky import EPSILON, nugget
 from herdjax.quadrature.weights import ActiveSet, Weighting
 from herdjax.selection.criterion import Candidates, Choice, Criterion, Picks
 
+_WEIGHT_CAP = 5.0  # an ascent discounts points whose weight would be over this many times the average
+
 
 class VarianceState(NamedTuple):
     picks: Picks
@@ -54,28 +56,35 @@ class VarianceReduction(Criterion):
     def _ridge(self, diagonal: Array) -> Array:
         return nugget(diagonal, self.n) + self.noise
 
-    def _gains(self, active: ActiveSet, mean: Array, one: Array, variance: Array, diagonal: Array) -> Array:
+    def _gains(
+        self, active: ActiveSet, mean: Array, one: Array, variance: Array, diagonal: Array
+    ) -> tuple[Array, Array]:
+        """The fall in variance, and the weight that the new point would get."""
         variance = jnp.maximum(variance, 0) + self._ridge(diagonal)
         if self.weighting == "free":
-            return mean**2 / variance
+            weights = mean / variance
+            return mean * weights, weights
         # The unknown constant mean adds its own variance. The first point has weight 1, as in herding.
         first = active.factor.count == 0
         residual = mean + jnp.where(first, 0, active.level(self.weighting)) * one
-        variance += one**2 * (1 / jnp.where(first, 1, active.factor.products[1, 1]))
-        gains = residual * (jnp.abs(residual) if self.weighting == "simplex" else residual) / variance
-        return jnp.where(first, 2 * mean - diagonal, gains)
+        weights = residual / (variance + one**2 * (1 / jnp.where(first, 1, active.factor.products[1, 1])))
+        gains = residual * (jnp.abs(weights) if self.weighting == "simplex" else weights)
+        return jnp.where(first, 2 * mean - diagonal, gains), weights
 
     def pool_gains(self, state: VarianceState) -> Array:
         mean, one, variance = state.unexplained
-        return self._gains(state.active, mean, one, variance, self.diagonal)
+        return self._gains(state.active, mean, one, variance, self.diagonal)[0]
 
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
         rows = factor.forward(self.kernel.pairwise(sites, state.active.in_order(state.picks.chosen.site)))
         mean, one = jnp.unstack(rows @ factor.whitened.T, axis=1)
         variance = (rows * rows).sum(1)
-        gains = self._gains(state.active, means - mean, 1 - one, diagonal - variance, diagonal) * (1 / self.scale)
-        logs = jnp.log(jnp.maximum(gains, 1e-150))
+        gains, weights = self._gains(state.active, means - mean, 1 - one, diagonal - variance, diagonal)
+        gains *= 1 / self.scale
+        # Beside an old point, a new one imitates a derivative with huge opposite weights, which magnify any error in f.
+        excess = jnp.maximum(weights**2 * (factor.count.astype(float) / _WEIGHT_CAP) ** 2, 1)
+        logs = jnp.log(jnp.maximum(gains / (1 if self.weighting == "simplex" else excess), 1e-150))
         return logs if self.weighting == "free" else jnp.where(factor.count == 0, gains, logs)
 
     def _lose(self, unexplained: Array, columns: Array, active: ActiveSet, position: Array) -> Array:

@@ -79,5 +79,7 @@ def test_sharded_arrays(axis_type, x64):
 
 
 def test_importing_changes_no_setting():
-    script = "import jax; before = dict(jax.config.values); import herdjax; assert before.items() <= jax.config.values.items()"
+    script = (
+        "import jax; old = dict(jax.config.values); import herdjax; assert old.items() <= jax.config.values.items()"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -37,7 +37,12 @@ def test_criterion_is_the_brute_force_change_in_squared_mmd(weighting, wide):
         assert np.ptp(heights / 36 - drops) < 1e-13
     else:
         np.testing.assert_allclose(on_pool, drops, atol=1e-10)
-        np.testing.assert_allclose(np.exp(heights), drops, atol=1e-10)
+        # The ascent's height is the log of the same drop, discounted where the new weight would be over 5/5.
+        enlarged = [np.vstack([held, row]) for row in ROWS[6:]]
+        weights = [
+            references.best_weights(references.rbf(x, x), references.normal_means(x), weighting)[-1] for x in enlarged
+        ]
+        np.testing.assert_allclose(np.exp(heights), drops / np.maximum(np.square(weights), 1), atol=1e-10)
 
 
 def excess(rows, weighting, gram=GRAM):
@@ -106,6 +111,10 @@ def test_more_points_than_float64_can_tell_apart(weighting):
     assert np.abs(rule.weights).sum() < 1.1
     assert references.squared_mmd(rule.points, rule.weights) < 1e-12
     assert 0 < rule.mmd_history[60:].max() < 1e-6
+
+
+def test_ascent_does_not_pair_points_up_with_huge_weights():
+    assert all(np.abs(hj.sbq(KERNEL, PLANE, 100, key=jax.random.key(seed)).weights).sum() < 7 for seed in range(6))
 
 
 def test_stages_change_nothing(monkeypatch, wide):
