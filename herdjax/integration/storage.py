@@ -96,11 +96,11 @@ def describe_measure(measure: Any) -> tuple[Any, Arrays]:
         if type(node) in _MEASURES.values():
             fields = {field.name: parameter(getattr(node, field.name)) for field in dataclasses.fields(node)}
             return {"herdjax": type(node).__name__, "fields": fields}
-        family: Any = getattr(node, "dist", None)
-        if family is not None and type(family) is type(getattr(stats, str(getattr(family, "name", "")), None)):
-            keywords = {name: np.asarray(value, float).tolist() for name, value in node.kwds.items()}
+        name = getattr(getattr(node, "dist", None), "name", "")
+        if hasattr(stats, name) and type(node.dist) is type(getattr(stats, name)):
+            keywords = {key: np.asarray(value, float).tolist() for key, value in node.kwds.items()}
             args = [np.asarray(value, float).tolist() for value in node.args]
-            return {"scipy": family.name, "args": args, "keywords": keywords}
+            return {"scipy": name, "args": args, "keywords": keywords}
         raise _HoldsCode
 
     try:
