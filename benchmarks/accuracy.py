@@ -1,4 +1,4 @@
-"""The accuracy of gradients through selection, and of `refine` on a periodic Sobolev space."""
+"""The accuracy of gradients through selection, and of `refine` when cut short and on a periodic Sobolev space."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,7 @@ import numpy as np
 
 import herdjax as hj
 from benchmarks.harness import report, time_call
+from benchmarks.paper import KERNEL, mixture_from_command_line
 
 
 def gradient_rows(method, dim):
@@ -54,7 +55,16 @@ def sobolev_rows():
         yield {"rule": name, "MMD²": squared, "least weight": float(timing.result.weights.min()), "warm s": timing.warm}
 
 
+def short_refinement_rows(mixture):
+    for n in (100, 200, 400):
+        greedy = time_call(lambda n=n: hj.sbq(KERNEL, mixture, n, weighting="free"))
+        refined = time_call(lambda rule=greedy.result: hj.refine(KERNEL, mixture, rule, steps=30))
+        mmd = float(hj.mmd(KERNEL, mixture, refined.result))
+        yield {"n": n, "MMD after 30 steps": mmd, "time ÷ sbq's": refined.warm / greedy.warm}
+
+
 def main():
+    report("short_refinement", list(short_refinement_rows(mixture_from_command_line(__doc__))))
     report(
         "gradients", [row for method in (hj.sbq, hj.herd) for dim in (2, 10, 20) for row in gradient_rows(method, dim)]
     )

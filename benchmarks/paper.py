@@ -206,11 +206,15 @@ def table_row(name, method, mmds):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def mixture_from_command_line(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--mixture", metavar="FILE", help="the authors' yutian_mixture.mat; by default, a seeded one")
     path = parser.parse_args().mixture
-    mixture = own_mixture() if path is None else authors_mixture(path)
+    return own_mixture() if path is None else authors_mixture(path)
+
+
+def main():
+    mixture = mixture_from_command_line(__doc__)
     methods = run_methods(mixture)
     mmds = curves(methods, lambda rule: hj.mmd(KERNEL, mixture, rule))
     figures = {
