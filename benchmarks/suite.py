@@ -56,12 +56,16 @@ def functions(size):
     pool = hj.Ascent().pool_size(box, n)
     climbs = 6 * hj.Ascent().start_count()
     some = min(rows, 16_384)
+
+    def box_that_follows(kernel):  # herded points have no gradient in the kernel alone
+        return hj.Uniform(np.zeros(dim), jax.tree.leaves(kernel)[0] / (0.15 * dim**0.5))
+
     return {
         "kernel_mean": (lambda k, x: hj.kernel_mean(k, hj.Empirical(x), x[:n]), n * rows, 0),
         "mmd": (lambda k, x: hj.mmd(k, hj.Empirical(x[:some]), x[:n]), some * (some / 2 + n), 0),
         "bq_weights": (lambda k, x: hj.bq_weights(k, box, x[:n]), n**2, n**3 / 3),
         "bq": (lambda k, x: hj.bq(k, box, x[:n], x[:n, 0]).mean, n**2, n**3 / 3),
-        "herd": (lambda k, x: hj.herd(k, box, n).points, n * (pool + climbs * n / 2), 0),
+        "herd": (lambda k, x: hj.herd(k, box_that_follows(k), n).points, n * (pool + climbs * n / 2), 0),
         "sbq": (
             lambda k, x: hj.sbq(k, box, n).weights,
             n * (pool + climbs * n / 2),

@@ -19,7 +19,7 @@ def _as_a_user_would(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", filter(code_in, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]), ids=lambda path: path.name
+    "page", list(filter(code_in, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])), ids=lambda path: path.name
 )
 def test_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")

@@ -28,8 +28,8 @@ class Table(Checked):
     score_blocks: list[Any] | None
 
     def faults(self) -> Iterator[Fault]:
-        with jax.enable_x64(True):  # a sharded measure's weights are float64 whatever the setting
-            return iter([] if self.weights is None else list(weight_faults(self.weights)))
+        if self.weights is not None:
+            yield from weight_faults(self.weights)
 
     @property
     def shape(self) -> tuple[int, int]:

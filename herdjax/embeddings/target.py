@@ -11,6 +11,7 @@ from herdjax.embeddings.dispatch import expect, means
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure, Rows, Scored
+from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
@@ -37,8 +38,8 @@ def check_problem(kernel: Any, measure: Any) -> Measure:
             f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
             "Wrap an array of draws as hj.Empirical(draws)."
         )
-    kernel.check()
-    measure.check()
+    require_valid(kernel)
+    require_valid(measure)
     kernel.check_dimension(measure.dim)
     if is_stein(measure) and kernel.smoothness <= 1:
         raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from herdjax.integration import storage
 from herdjax.integration.design import guide_from, next_points, stage_end

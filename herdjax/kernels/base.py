@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from herdjax.numerics.checks import Checked, Fault, as_floats, as_points, as_scalar, require_finite
+from herdjax.numerics.checks import Checked, Fault, as_floats, as_points, as_scalar, require_finite, require_valid
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
 
@@ -38,7 +38,7 @@ class Kernel(Checked):
         second = first if ys is None else as_points(ys)
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"The points have different dimensions: {first.shape[1]} and {second.shape[1]}.")
-        self.check()
+        require_valid(self)
         self.check_dimension(first.shape[1])
         require_finite(first, "points")
         require_finite(second, "points")

@@ -10,6 +10,7 @@ from jax import Array, lax
 from herdjax.numerics.gamma import gamma_rule
 
 _LARGEST_CLOSED_FORM = 20
+_LARGEST_AT_ONCE = 2**20  # exponentials; more are summed one node at a time
 
 
 def is_half_integer(nu: float) -> bool:
@@ -41,6 +42,8 @@ def _value(nu: float, u: Array) -> Array:
         z = jnp.sqrt(jnp.abs(u))
         return horner(polynomial(nu), z) * jnp.exp(-z)
     nodes, weights = (part.astype(u.dtype) for part in gamma_rule(nu))
+    if u.size * len(nodes) <= _LARGEST_AT_ONCE:
+        return jnp.exp(jnp.outer(jnp.abs(u), -0.25 / nu / nodes)).reshape(*u.shape, -1) @ weights
     term = jax.checkpoint(lambda u, node, weight: weight * jnp.exp(jnp.abs(u) * (-0.25 / nu / node)), prevent_cse=False)
     return lax.scan(lambda total, at: (total + term(u, *at), None), jnp.zeros_like(u), (nodes, weights), unroll=4)[0]
 

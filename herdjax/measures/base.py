@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from herdjax.numerics.checks import Checked, as_count, as_key
+from herdjax.numerics.checks import Checked, as_count, as_key, require_valid
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.tiles import map_tiles
@@ -32,7 +32,7 @@ class Measure(Checked):
 
     def sample(self, n: int, key: Array | None = None) -> Float[Array, "n d"]:
         """n independent draws."""
-        self.check()
+        require_valid(self)
         n = as_count(n)
         require_memory(3 * n * self.dim, f"Drawing {n} points", "Draw them in batches")
         return _sample(self, as_key(key), n)

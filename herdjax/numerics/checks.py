@@ -34,32 +34,33 @@ class Checked(eqx.Module):
         return f"{type(self).__name__}({shown})"
 
     def __check_init__(self) -> None:
-        self.check()
-
-    def check(self) -> None:
-        """Raise for bad values. `tree_map` and optax rebuild pytrees without this check, so callers ask again."""
-        if id(self) in _checked:
-            return
-        name = type(self).__name__
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for field, rank in self.ranks.items():
-            if np.ndim(values[field]) > rank:
-                raise ValueError(f"This {name} is a batch, as jax.vmap returns. Use it inside jax.vmap.")
-        for child in jax.tree.leaves(values, is_leaf=lambda node: isinstance(node, Checked)):
-            if isinstance(child, Checked):
-                child.check()
-        if not is_traced(self):
-            for field, value in values.items():
-                if isinstance(value, np.ndarray | Array | float):
-                    require_finite(value, f"{name}'s {field}")
-            with jax.ensure_compile_time_eval():
-                for bad, message in self.faults():
-                    if np.any(bad):
-                        raise ValueError(f"{name}: {message}{_first_place(bad)}.")
-        _checked[id(self)] = self
+        require_valid(self)
 
 
 _checked: weakref.WeakValueDictionary[int, Checked] = weakref.WeakValueDictionary()
+
+
+def require_valid(node: Checked) -> None:
+    """Raise for bad values. `tree_map` and optax rebuild pytrees without this check, so callers ask again."""
+    if id(node) in _checked:
+        return
+    name = type(node).__name__
+    values = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    for field, rank in node.ranks.items():
+        if np.ndim(values[field]) > rank:
+            raise ValueError(f"This {name} is a batch, as jax.vmap returns. Use it inside jax.vmap.")
+    for child in jax.tree.leaves(values, is_leaf=lambda part: isinstance(part, Checked)):
+        if isinstance(child, Checked):
+            require_valid(child)
+    if not is_traced(node):
+        for field, value in values.items():
+            if isinstance(value, np.ndarray | Array | float):
+                require_finite(value, f"{name}'s {field}")
+        with jax.ensure_compile_time_eval(), jax.enable_x64(True):  # sharded rows are float64 whatever the setting
+            for bad, message in node.faults():
+                if np.any(bad):
+                    raise ValueError(f"{name}: {message}{_first_place(bad)}.")
+    _checked[id(node)] = node
 
 
 def is_traced(tree: Any) -> bool:

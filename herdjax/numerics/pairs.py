@@ -101,7 +101,9 @@ def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, y
     """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
     if len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
         return compute(by_subtraction)
-    return lax.cond(_is_compact(ys, lengthscale), lambda: compute(by_matrix_product), lambda: compute(by_subtraction))
+    # Without checkpoints, a gradient would have each branch fill in zeros for all that the other saves.
+    branches = (jax.checkpoint(functools.partial(compute, way)) for way in (by_matrix_product, by_subtraction))
+    return lax.cond(_is_compact(ys, lengthscale), *branches)
 
 
 def for_columns(ys: Array, lengthscale: Array) -> Differences:

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import Kernel
-from herdjax.numerics.checks import as_points, is_traced, require_finite
+from herdjax.numerics.checks import as_points, is_traced, require_finite, require_valid
 from herdjax.numerics.cholesky import Cholesky, nugget
 from herdjax.numerics.descent import minimise
 from herdjax.numerics.float64 import in_float64
@@ -38,7 +38,7 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         raise TypeError(f"The first argument must be a kernel, such as hj.RBF(), not {type(kernel)}.")
     array = as_points(points)
     require_finite(array, "points")
-    kernel.check()
+    require_valid(kernel)
     kernel.check_dimension(array.shape[1])
     outputs = jax.tree.leaves(as_values(values, len(array)))
     if not is_traced(outputs) and not any(np.ptp(np.asarray(output), axis=0).any() for output in outputs):
