@@ -6,13 +6,13 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from herdjax.compression.containers import container
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.table import read
 from herdjax.numerics.checks import is_traced
+from herdjax.quadrature.rule import weighted_total
 
 
 class Summary(eqx.Module):
@@ -46,7 +46,7 @@ class Summary(eqx.Module):
         values = container(self.data).map_rows(f)
         if all(isinstance(leaf, np.ndarray) for leaf in [self.weights, *jax.tree.leaves(values)]):
             return jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
-        return jax.tree.map(lambda leaf: jnp.tensordot(self.weights, leaf, 1, precision="highest"), values)
+        return weighted_total(self.weights, values)
 
     def quality(self, data: Any, *, weights: Any = None, scores: Any = None) -> Quality:
         """The summary's errors beside those of as many random rows, given the arguments that `compress` had.

@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, Float
 from herdjax.embeddings import Target, check_problem
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Empirical, Measure
+from herdjax.measures.base import normalised
 from herdjax.numerics.checks import as_vector, is_traced, require_finite
 from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.float64 import in_float64
@@ -41,7 +42,7 @@ def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: Arr
     if weights is None and isinstance(points, Rule):
         weights = points.weights
     elif weights is None and isinstance(points, Empirical) and points.weights is not None:
-        weights = points.weights / points.weights.sum()
+        weights = normalised(points.weights)
     if weights is not None:
         weights = as_vector(weights, "weights", len(array))
         require_finite(weights, "weights")

@@ -94,7 +94,7 @@ class Criterion(abc.ABC):
 
     @abc.abstractmethod
     def heights(self, state: Any, sites: Array, means: Array) -> Array:
-        """An increasing function of that gain, without units, at any sites: what an ascent climbs."""
+        """What an ascent climbs, at any sites: that gain without units, which SBQ discounts for huge weights."""
 
     @abc.abstractmethod
     def add(self, state: Any, choice: Choice, *, keep: bool = False) -> Any:

@@ -84,10 +84,8 @@ def pool_finder(criterion: Criterion, unique: bool | Array, limit: int | Array =
 
 
 def first_largest(values: Array) -> Array:
-    """`argmax` over the last axis, as two plain reductions, which XLA vectorises on a CPU. NaN gives a valid index."""
-    length = values.shape[-1]
-    index = jnp.broadcast_to(jnp.arange(length, dtype=jnp.int32), values.shape)
-    return jnp.where(values == values.max(-1, keepdims=True), index, length - 1).min(-1)
+    """`argmax` of a vector, as two plain reductions, which XLA vectorises on a CPU. NaN gives a valid index."""
+    return jnp.where(values == values.max(), jnp.arange(len(values), dtype=jnp.int32), len(values) - 1).min()
 
 
 def length_units(target: Target, points: Array) -> Array:
