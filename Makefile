@@ -4,7 +4,7 @@ CUDA ?= cuda12
 .PHONY: demo test lint examples bench accelerator
 
 demo: .venv-demo/ready
-	.venv-demo/bin/python -m benchmarks.paper
+	.venv-demo/bin/python -m benchmarks.core.paper
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n 2 --dist loadfile
@@ -18,14 +18,14 @@ examples: .venv-dev/ready
 	.venv-dev/bin/python -m pytest -m examples
 
 bench: .venv-demo/ready
-	.venv-demo/bin/python -m benchmarks.suite
+	.venv-demo/bin/python -m benchmarks.core.suite
 
 # The tests compare the accelerator's results with the CPU's; the benchmarks then run on each.
 accelerator: .venv-test/ready
 	.venv-test/bin/python -m pip install --quiet --editable ".[$(CUDA)]"
 	.venv-test/bin/python -m pytest
-	.venv-test/bin/python -m benchmarks.suite
-	JAX_PLATFORMS=cpu HERDJAX_RESULTS=results/cpu .venv-test/bin/python -m benchmarks.suite
+	.venv-test/bin/python -m benchmarks.core.suite
+	JAX_PLATFORMS=cpu HERDJAX_RESULTS=results/cpu .venv-test/bin/python -m benchmarks.core.suite
 
 .PRECIOUS: .venv-%/ready
 .venv-%/ready: pyproject.toml

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import herdjax as hj
-from benchmarks.integrands import genz, simulator
+from benchmarks.integrate.integrands import genz, simulator
 
 SQUARE = [stats.uniform(), stats.uniform()]
 SMOOTH_MEAN = (np.e - 1) * np.sin(2) / 2

@@ -1,6 +1,6 @@
 """Coreax's published benchmark: equal-weight subsets of 1,024 points in ten blobs, mean MMD over five data sets.
 
-python -m benchmarks.compress_blobs [--efforts 1 100]
+python -m benchmarks.compress.blobs [--efforts 1 100]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import make_blobs
 
 import herdjax as hj
-from benchmarks.compress_scoring import median_lengthscale, mmd_to_rows
+from benchmarks.compress.scoring import median_lengthscale, mmd_to_rows
 from benchmarks.harness import report, time_once
 
 # The lowest unweighted MMD at each size in blobs_benchmark_results.json, github.com/gchq/coreax at c2a568f.

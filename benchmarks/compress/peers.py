@@ -1,8 +1,8 @@
 """`compress` against GoodPoints' Compress++, with the same RBF kernel on both sides, and plots of MMD against time.
 
-python -m benchmarks.compress_peers clustered [--rows 16384 65536] [--dims 2 10 50] [--seeds 1]
-python -m benchmarks.compress_peers gaussian [--seeds 3]
-python -m benchmarks.compress_peers curves
+python -m benchmarks.compress.peers clustered [--rows 16384 65536] [--dims 2 10 50] [--seeds 1]
+python -m benchmarks.compress.peers gaussian [--seeds 3]
+python -m benchmarks.compress.peers curves
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 from goodpoints.compress import compresspp_kt
 
 import herdjax as hj
-from benchmarks.compress_scoring import clustered, median_lengthscale, mmd_to_rows, mmd_to_standard_normal
+from benchmarks.compress.scoring import clustered, median_lengthscale, mmd_to_rows, mmd_to_standard_normal
 from benchmarks.harness import output_path, report, time_call, time_once
 
 

@@ -1,6 +1,6 @@
 """`compress` with no options on scikit-learn's bundled tables: how many times smaller its errors are than random rows'.
 
-python -m benchmarks.compress_tables
+python -m benchmarks.compress.tables
 
 Errors are root mean squares over standardised columns. Random rows are drawn without replacement, 300 times.
 """

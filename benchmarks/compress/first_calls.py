@@ -9,7 +9,7 @@ from coreax.kernels import SquaredExponentialKernel
 from coreax.solvers import KernelHerding
 
 import herdjax as hj
-from benchmarks.compress_scoring import clustered, median_lengthscale
+from benchmarks.compress.scoring import clustered, median_lengthscale
 from benchmarks.harness import in_new_processes, report, time_call
 
 

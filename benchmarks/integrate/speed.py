@@ -4,8 +4,8 @@ import jax
 
 import herdjax as hj
 from benchmarks.harness import report, time_call
-from benchmarks.integrands import simulator
-from benchmarks.integration_peers import emukit
+from benchmarks.integrate.integrands import simulator
+from benchmarks.integrate.peers import emukit
 
 
 def main():

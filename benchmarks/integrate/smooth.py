@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 import herdjax as hj
 from benchmarks.harness import output_path, report
-from benchmarks.integrands import GENZ_DIFFICULTY, OTHERS, SIMULATORS, problem
-from benchmarks.integration_peers import PEERS, Z95
+from benchmarks.integrate.integrands import GENZ_DIFFICULTY, OTHERS, SIMULATORS, problem
+from benchmarks.integrate.peers import PEERS, Z95
 
 DIMENSIONS = (1, 2, 4, 7, 10)
 CASES = [*SIMULATORS.items(), *((family, d) for d in DIMENSIONS for family in GENZ_DIFFICULTY), *OTHERS.items()]

@@ -1,6 +1,6 @@
 """Exact herding over all rows, against Coreax's KernelHerding at its best block size.
 
-python -m benchmarks.compress_herding [--data DIR] [--rows 16384 65536] [--dims 2 10 50]
+python -m benchmarks.compress.herding [--data DIR] [--rows 16384 65536] [--dims 2 10 50]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from coreax.kernels import SquaredExponentialKernel
 from coreax.solvers import KernelHerding
 
 import herdjax as hj
-from benchmarks.compress_scoring import clustered, median_lengthscale, mmd_to_rows
+from benchmarks.compress.scoring import clustered, median_lengthscale, mmd_to_rows
 from benchmarks.harness import report, time_call, time_once
 
 BLOCK_SIZES = (64, 128, 256, 512, 1024, 2048)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import herdjax as hj
+from benchmarks.core.paper import KERNEL, mixture_from_command_line
 from benchmarks.harness import report, time_call
-from benchmarks.paper import KERNEL, mixture_from_command_line
 
 
 def gradient_rows(method, dim):

@@ -1,12 +1,12 @@
 """Time and peak memory of `compress` as the number of rows grows. Each size runs in a process of its own.
 
-python -m benchmarks.compress_scaling
+python -m benchmarks.compress.scaling
 """
 
 import numpy as np
 
 import herdjax as hj
-from benchmarks.compress_scoring import mmd_to_standard_normal
+from benchmarks.compress.scoring import mmd_to_standard_normal
 from benchmarks.harness import in_new_processes, peak_gigabytes, report, time_call
 
 DIM, LENGTHSCALE = 4, 2.0

@@ -1,6 +1,6 @@
 """Stein thinning against the stein-thinning package, and weighted Stein summaries against GoodPoints' Stein Cholesky.
 
-python -m benchmarks.stein [--data DIR]
+python -m benchmarks.compress.stein [--data DIR]
 
 DIR holds stein_thinning/ (smp.csv, scr.csv and expected.json) and eight_schools/derived_scores.npz (x and score).
 Both sides have the base kernel (1 + r²)^−½, on draws in units of their mean absolute deviation.

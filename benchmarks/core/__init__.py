@@ -1,0 +1,1 @@
+"""Benchmarks of herding, SBQ and the sums beneath them."""

@@ -1,0 +1,1 @@
+"""Benchmarks of `integrate` and what is built on it."""
