@@ -10,11 +10,12 @@ from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from herdjax.compression import Summary, named_columns
+from herdjax.compression import Summary
 from herdjax.integration import Integrator
 from herdjax.measures import Gaussian, GaussianMixture, Measure, Rows
 from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature import Rule
+from herdjax.tables import named_columns
 
 _DRAWS = 5000
 _MOST_PANELS = 24
@@ -103,7 +104,8 @@ def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequ
 
     Numbers and dates get distribution functions, and labels get bars for the commonest. `columns` picks some by name.
     """
-    full, kept = named_columns(data, summary.chains), named_columns(summary.data)
+    rows = data.points if isinstance(data, Rows) else data
+    full, kept = named_columns(rows, summary.chains), named_columns(summary.data)
     names = list(full) if columns is None else [str(name) for name in columns]
     if missing := [name for name in names if name not in full or name not in kept]:
         raise ValueError(f"There is no column {missing[0]!r}. The summary has {list(kept)}.")

@@ -10,10 +10,13 @@ import herdjax as hj
 PACKAGE = Path(hj.__file__).parent
 LAYERS = [
     {"numerics"},
+    {"tables"},
     {"kernels", "measures"},
     {"embeddings"},
+    {"gp"},
     {"quadrature"},
     {"selection"},
+    {"runs"},
     {"compression", "integration"},
     {"plot"},
 ]

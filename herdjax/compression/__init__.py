@@ -1,7 +1,6 @@
 """`compress`: a few weighted rows that stand in for a table or a set of draws."""
 
 from herdjax.compression.compress import compress
-from herdjax.compression.containers import named_columns
 from herdjax.compression.summary import Summary
 
-__all__ = ["Summary", "compress", "named_columns"]
+__all__ = ["Summary", "compress"]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression.containers import Field
-from herdjax.compression.text import check_labels, iso_seconds
 from herdjax.numerics.checks import require_finite
+from herdjax.tables import Field
+from herdjax.tables.text import check_labels, iso_seconds
 
 MAX_INDICATORS = 64
 # A label's place in sorted order says little, but it is all that tells apart the labels that have no indicator.

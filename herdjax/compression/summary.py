@@ -8,11 +8,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from herdjax.compression.containers import container
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.table import read
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
+from herdjax.tables import container
 
 
 class Summary(eqx.Module):

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.columns import Block, check_finite, encode
-from herdjax.compression.containers import Frame, Tree, container
 from herdjax.compression.plan import LONGEST_PADDED
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sharding import row_mesh
+from herdjax.tables import Frame, Tree, container
 
 
 class Table(Checked):
@@ -65,7 +65,7 @@ def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Fr
             raise TypeError(f"data must be draws, not a {type(data).__name__}. Use hj.sbq or hj.herd for a measure.")
         if weights is not None or scores is not None:
             raise ValueError(f"A {type(data).__name__} brings its own weights and scores: do not pass them as well.")
-        weights, scores = data.weights, getattr(data, "scores", None)
+        data, weights, scores = data.points, data.weights, getattr(data, "scores", None)
     source = container(data, chains)
     rows, fields = math.prod(source.row_shape), source.fields()
     names = [name for field in fields for name in field.names]

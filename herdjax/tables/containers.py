@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
-from herdjax.compression.text import check_header, check_split
-from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
+from herdjax.tables.text import check_header, check_split
 
 
 class Field(NamedTuple):
@@ -55,7 +54,7 @@ class Frame:
         return fields
 
     def take(self, indices: Any) -> Any:
-        if isinstance(indices, jax.core.Tracer):
+        if is_traced(indices):
             raise TypeError(
                 "A DataFrame cannot be compressed under jit or vmap. Pass arrays, or call compress outside."
             )
@@ -95,7 +94,7 @@ class Tree:
         return [_flatten(name, leaf, self.axes) for name, leaf in zip(self.names, self.leaves, strict=True)]
 
     def take(self, indices: Any) -> Any:
-        if isinstance(indices, jax.core.Tracer) or all(isinstance(leaf, jax.Array) for leaf in self.leaves):
+        if is_traced(indices) or all(isinstance(leaf, jax.Array) for leaf in self.leaves):
             return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
         taken = [leaf[where] for leaf in self.leaves]
@@ -110,8 +109,7 @@ class Tree:
 
 
 def container(data: Any, chains: bool = False) -> Frame | Tree:
-    if isinstance(data, Rows):
-        return Tree(data.points, chains)
+    """`data` as rows: `fields` reads its columns, `take` returns some rows in its own container."""
     native = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
         raise TypeError("data is a lazy frame. Collect it first.")
