@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 import herdjax as hj
-from herdjax.compression import named_columns
+from herdjax.tables import named_columns
 
 N = 20
 COUNTS = np.random.default_rng(0).integers(0, 250, size=(200, 3))
