@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,20 @@ def test_each_layer_imports_only_from_those_below():
                         imports.add((path.relative_to(PACKAGE).parts[0].removesuffix(".py"), parts[1]))
     assert ("selection", "quadrature") in imports
     assert not [(owner, used) for owner, used in imports if used != owner and level[used] >= level[owner]]
+
+
+def test_one_module_holds_every_use_of_unstable_jax():
+    unstable = re.compile(
+        r"\bjax\.(core|extend|interpreters)\b|\bcompiler_options\b|\.(eqns|invars|manual_axis_type)\b"
+    )
+    users = set()
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        imported = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
+        if any(map(unstable.search, [ast.unparse(tree), *imported])):
+            users.add(path.relative_to(PACKAGE).as_posix())
+    assert users == {"numerics/unstable.py"}
 
 
 def test_the_api_page_lists_every_public_name():

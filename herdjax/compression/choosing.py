@@ -18,7 +18,7 @@ from herdjax.kernels import Kernel
 from herdjax.measures import Rows, Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.transforms import choose
+from herdjax.numerics.transforms import tree_where
 from herdjax.quadrature.weights import Weighting
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for, select, stage_capacities
@@ -74,14 +74,14 @@ def _choose_rows(
         slots, weights, isolated = (
             unsearched if n >= len(rows) and not equal else lax.cond(keeps_all, lambda: unsearched, search)
         )
-    slots, weights, count = choose(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
+    slots, weights, count = tree_where(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
     indices = pool.indices[slots]
     _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
     return Chosen(indices, weights, count, isolated)
 
 
 choose_rows = in_float64(_choose_rows)
-choose_rows_soon = in_float64(_choose_rows, quick_compile=True)
+choose_rows_fast_compile = in_float64(_choose_rows, fast_compile=True)
 
 
 def _problem(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_soon
+from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_fast_compile
 from herdjax.compression.plan import plan_for, rounded_up
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import Table, read
@@ -19,6 +19,7 @@ from herdjax.measures import Empirical, Scored
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
+from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.weights import Weighting, check_weighting
 from herdjax.selection.methods import pool_floats, warn_isolated
 
@@ -83,11 +84,12 @@ def compress(
         chosen_rows = source.take(indices)
     else:
         # Optimal weights take twice as long to compile as equal ones, which a small job would never win back.
-        choose = choose_rows_soon if weighting != "equal" and rows * dim <= 2**20 and n <= 256 else choose_rows
+        small = weighting != "equal" and rows * dim <= 2**20 and n <= 256
+        compiled = choose_rows_fast_compile if small else choose_rows
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
         precision = jnp.result_type(float)
-        with jax.core.eval_context(), jax.enable_x64(True):
-            indices, row_weights = _trimmed(choose(table.padded(rows), kernel, *settings))
+        with eager_float64():
+            indices, row_weights = _trimmed(compiled(table.padded(rows), kernel, *settings))
             chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
         if any(isinstance(block, Array) for block in table.blocks):
             indices, row_weights = jax.device_put((indices, row_weights))

@@ -15,10 +15,10 @@ class Standardized(NamedTuple):
 
 def standardize(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Standardized:
     counted = weights[:, None] > 0
-    # Measuring from a row makes a constant column exactly zero, and dividing by the reach keeps squares in range.
+    # Measuring from a row makes a constant column exactly zero, and dividing by the extent keeps squares in range.
     offsets = jnp.where(counted, rows - take_rows(rows, jnp.argmax(weights, keepdims=True)), 0.0)
-    reach = jnp.max(jnp.abs(offsets), axis=0, keepdims=True)
-    offsets = offsets / jnp.where(reach > 0, reach, 1.0)
+    extent = jnp.max(jnp.abs(offsets), axis=0, keepdims=True)
+    offsets = offsets / jnp.where(extent > 0, extent, 1.0)
     centred = jnp.where(counted, offsets - (weights @ offsets)[None], 0.0)
     spread = jnp.sqrt(weights @ centred**2)[None]
-    return Standardized(centred / jnp.where(spread > 0, spread, 1.0), (spread * reach)[0])
+    return Standardized(centred / jnp.where(spread > 0, spread, 1.0), (spread * extent)[0])

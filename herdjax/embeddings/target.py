@@ -15,7 +15,7 @@ from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
-from herdjax.numerics.transforms import motion
+from herdjax.numerics.transforms import tangent_only
 
 
 def is_stein(measure: Measure) -> bool:
@@ -60,7 +60,7 @@ class Target:
         """Sites for points, which are the measure's rows `indices` if it is `Scored`."""
         if isinstance(self.measure, Scored):
             assert indices is not None
-            rows = lax.stop_gradient(take_rows(self.measure.points, indices)) + motion(points)
+            rows = lax.stop_gradient(take_rows(self.measure.points, indices)) + tangent_only(points)
             return jnp.hstack([rows, take_rows(self.measure.scores, indices)]) * self.poison(points, indices)
         if isinstance(self.measure, Density):
             return jnp.hstack([points, jax.vmap(self.measure.score)(points)])
@@ -106,9 +106,9 @@ class Target:
         has_rows = any(isinstance(part, Rows) for part in self.measure.parts() if part is not self.measure)
         return map_tiles(jax.vmap(function), points, 8 if has_rows else len(points))
 
-    def as_returned(self, point: Array, single: bool) -> Array:
+    def as_returned(self, point: Array, float32_out: bool) -> Array:
         """Round a point of the support to the caller's precision, towards the inside where it lies on a bound."""
-        if not single:
+        if not float32_out:
             return point
         rounded = round_to_float32(point)
         inside = self.project(rounded)

@@ -6,15 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 from jax.lax import stop_gradient
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import erfinv
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure
-from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors
-from herdjax.numerics.transforms import motion
+from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
+from herdjax.numerics.transforms import tangent_only
 
 _ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from symmetric and semidefinite
 _SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
@@ -91,7 +90,7 @@ class Gaussian(Measure):
 
     def carry(self, anchor: "Gaussian", x: Array) -> tuple[Array, Array]:
         standard = anchor._whiten(x)
-        return x + motion(self._colour(standard)), jnp.zeros(())
+        return x + tangent_only(self._colour(standard)), jnp.zeros(())
 
     def cuts(self) -> set[int]:
         return set(range(1, self.dim)) if self.cov.ndim == 1 else set()
@@ -110,7 +109,7 @@ def standard_normal(u: Array) -> Array:
 
 def as_variances(matrices: Any) -> Any:
     """The diagonals of matrices that are known to be diagonal; otherwise None."""
-    if isinstance(matrices, Tracer) and matrices.shape[-1] > 1:
+    if is_traced(matrices) and matrices.shape[-1] > 1:
         return None
     if matrices.shape[-1] == 1:
         return matrices[..., 0]
@@ -126,7 +125,7 @@ def _correlations(matrices: Any, xp: Any) -> Any:
 
 
 def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
-    xp: Any = jnp if isinstance(cov, Tracer) else np
+    xp: Any = jnp if is_traced(cov) else np
     cov = xp.asarray(cov)
     yield (xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov) < 0, "variances must not be negative"
     if is_matrix:
@@ -164,7 +163,7 @@ class Uniform(Measure):
         return (jnp.where(outside == 0, 0, -4 - 8 * outside**2) - jnp.log(self.high - self.low)).sum()
 
     def carry(self, anchor: "Uniform", x: Array) -> tuple[Array, Array]:
-        return x + motion(self.from_uniform((x - anchor.low) / (anchor.high - anchor.low))), jnp.zeros(())
+        return x + tangent_only(self.from_uniform((x - anchor.low) / (anchor.high - anchor.low))), jnp.zeros(())
 
     def cuts(self) -> set[int]:
         return set(range(1, self.dim))

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from herdjax.numerics.display import brief
+from herdjax.numerics.unstable import is_traced
 
 Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
 
@@ -63,10 +63,6 @@ def require_valid(node: Checked) -> None:
     _checked[id(node)] = node
 
 
-def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
-
-
 def is_sound(tree: Any) -> Array:
     """Whether every float in `tree` is finite and every `Checked` node in it is free of faults."""
     tree = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)
@@ -83,7 +79,7 @@ def is_sound(tree: Any) -> Array:
 
 def as_floats(value: Any, name: str) -> Any:
     """A float array. Host data becomes NumPy float64, so that nothing is rounded before it is used."""
-    if isinstance(value, list | tuple) and _holds_tracer(value):
+    if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
     if not isinstance(value, Array):
         try:
@@ -101,11 +97,7 @@ def as_floats(value: Any, name: str) -> Any:
     if jnp.issubdtype(value.dtype, jnp.floating):
         return value
     with jax.ensure_compile_time_eval():
-        return value.astype(float) if isinstance(value, Tracer) else np.asarray(value, np.float64)
-
-
-def _holds_tracer(items: list[Any] | tuple[Any, ...]) -> bool:
-    return any(_holds_tracer(x) if isinstance(x, list | tuple) else isinstance(x, Tracer) for x in items)
+        return value.astype(float) if is_traced(value) else np.asarray(value, np.float64)
 
 
 def as_points(value: Any, name: str = "points") -> Any:
@@ -133,7 +125,7 @@ def as_scalar(value: Any, name: str) -> Any:
 
 
 def as_count(value: Any, name: str = "n", least: int = 1) -> int:
-    if isinstance(value, Tracer):
+    if is_traced(value):
         raise TypeError(f"{name} sets an array size, so it cannot be traced: make it a static argument of jit.")
     if isinstance(value, bool) or np.ndim(value) or not np.issubdtype(np.asarray(value).dtype, np.integer):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
@@ -167,11 +159,11 @@ def broadcast_vectors(**arrays: Any) -> list[Any]:
 def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
     if array.shape == shape:
         return array
-    return jnp.broadcast_to(array, shape) if isinstance(array, Tracer) else np.full(shape, array, np.float64)
+    return jnp.broadcast_to(array, shape) if is_traced(array) else np.full(shape, array, np.float64)
 
 
 def require_finite(array: Any, name: str) -> None:
-    if isinstance(array, Tracer):
+    if is_traced(array):
         return
     if isinstance(array, Array) and (array.size > 100_000 or not array.is_fully_addressable):
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from herdjax.numerics.transforms import choose
+from herdjax.numerics.transforms import tree_where
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=12)
 
@@ -46,12 +46,12 @@ def minimise(
         # Without a line search the curvature can turn negative; the memory is then worthless.
         descends = jnp.vdot(direction, gradient) > 0
         direction = jnp.where(descends, direction, 0.1 * gradient / (jnp.abs(gradient).max() + 1e-300))
-        memory = choose(descends, memory, _LBFGS.init(trial))
+        memory = tree_where(descends, memory, _LBFGS.init(trial))
         stalls = jnp.where(value < state.value - tolerance, 0, state.stalls + 1)
         step = 1 / jnp.maximum(1, jnp.abs(direction).max())
         accepted = _Descent(trial, value, memory, direction, step, stalls, state.iteration + 1)
         rejected = state._replace(step=state.step / 3, stalls=stalls, iteration=state.iteration + 1)
-        return choose((value < state.value) & jnp.isfinite(gradient).all(), accepted, rejected)
+        return tree_where((value < state.value) & jnp.isfinite(gradient).all(), accepted, rejected)
 
     zero = jnp.int32(0)
     first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), zero, zero)

@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from herdjax.numerics.unstable import is_traced
+
 
 class _Text(str):
     __repr__ = str.__str__
@@ -16,7 +18,7 @@ def brief(tree: Any, digits: int = 4) -> str:
     def text(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray | np.generic | jax.Array | float):
             return leaf
-        if isinstance(leaf, jax.core.Tracer) or (not isinstance(leaf, float) and leaf.size > 9):
+        if is_traced(leaf) or (not isinstance(leaf, float) and leaf.size > 9):
             return _Text(f"{leaf.dtype}{list(leaf.shape)}")
         numbers = np.array2string(np.asarray(leaf), separator=", ", formatter={"float": lambda x: f"{x:.{digits}g}"})
         return _Text(" ".join(numbers.split()))

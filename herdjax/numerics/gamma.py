@@ -21,9 +21,9 @@ def gamma_rule(shape: Any) -> tuple[Array, Array]:
     static = isinstance(shape, float)
     xp: Any = np if static else jnp
     fixed = shape if static else jax.lax.stop_gradient(shape)
-    reach = _LOG_TOLERANCE / fixed + xp.sqrt(2 * _LOG_TOLERANCE / fixed)
-    high = xp.log1p(reach)
-    low = xp.maximum(-reach, _SMALLEST_RESOLVED - 1 - xp.log1p(reach))
+    span = _LOG_TOLERANCE / fixed + xp.sqrt(2 * _LOG_TOLERANCE / fixed)
+    high = xp.log1p(span)
+    low = xp.maximum(-span, _SMALLEST_RESOLVED - 1 - xp.log1p(span))
     count = math.ceil((high - low) / min(0.25, 0.6 / math.sqrt(shape + 3))) + 1 if static else MOST_NODES
     grid = low + (high - low) * xp.linspace(0.0, 1.0, count)
     thinning = xp.exp(_SMALLEST_RESOLVED - grid)

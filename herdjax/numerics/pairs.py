@@ -45,9 +45,9 @@ def _(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tu
     (xs, ys, scale), (dxs, dys, dscale) = primals, tangents
     centre = lax.stop_gradient(ys[:1])
 
-    def moving(own: Array, motion: Array, others: Array) -> Array:
-        motion = motion * (2 * scale)[None]
-        left = jnp.hstack([((own - centre) * motion).sum(1, keepdims=True), -motion])
+    def moving(own: Array, tangents: Array, others: Array) -> Array:
+        tangents = tangents * (2 * scale)[None]
+        left = jnp.hstack([((own - centre) * tangents).sum(1, keepdims=True), -tangents])
         return jnp.matmul(left, jnp.hstack([jnp.ones_like(others[:, :1]), others - centre]).T, precision="highest")
 
     terms = [] if isinstance(dxs, SymbolicZero) else [moving(xs, dxs, ys)]

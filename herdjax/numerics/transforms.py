@@ -1,23 +1,23 @@
 """Small tools for steering JAX's transformations."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Literal
+
+from herdjax.numerics.unstable import is_traced
 
 Tree = TypeVar("Tree")
 
 
 def frozen(tree: Tree) -> Tree:
     """`stop_gradient` on the traced leaves alone, so that float64 host arrays stay as they are."""
-    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)
 
 
-def motion(value: Array) -> Array:
+def tangent_only(value: Array) -> Array:
     """Exactly zero, with the derivatives of `value`."""
     return value - jax.lax.stop_gradient(value)
 
@@ -31,7 +31,7 @@ def with_derivatives_of(value: Array, twin: Array) -> Array:
 with_derivatives_of.defjvp(lambda values, tangents: (with_derivatives_of(*values), tangents[1]))
 
 
-def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
+def tree_where(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
@@ -52,9 +52,7 @@ def refuse_gradient(tree: Tree, message: str) -> Tree:
     def _(primals: Any, tangents: Any) -> Any:
         raise TypeError(message)
 
-    return jax.tree.map(
-        lambda x: identity(x) if isinstance(x, jax.core.Tracer) and eqx.is_inexact_array(x) else x, tree
-    )
+    return jax.tree.map(lambda x: identity(x) if is_traced(x) and eqx.is_inexact_array(x) else x, tree)
 
 
 @jax.custom_batching.custom_vmap
@@ -66,26 +64,3 @@ def all_in_batch(flag: Array) -> Array:
 @all_in_batch.def_vmap
 def _(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
     return all_in_batch(flag.all()), False
-
-
-def hoist(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
-    """`function`, for arguments shaped like `example`, with all the work that does not depend on them done now.
-
-    XLA leaves such work inside a loop: a mixture's Cholesky factors would be found again at each step of an ascent.
-    """
-    traced = jax.make_jaxpr(function)(example)
-    jaxpr = traced.jaxpr
-    (argument,) = jaxpr.invars
-    varying, early, late = {argument}, [], []
-    for equation in jaxpr.eqns:
-        if any(not isinstance(variable, Literal) and variable in varying for variable in equation.invars):
-            varying.update(equation.outvars)
-            late.append(equation)
-        else:
-            early.append(equation)
-    used = [*(variable for equation in late for variable in equation.invars), *jaxpr.outvars]
-    shared = list(dict.fromkeys(v for v in used if not isinstance(v, Literal) and v not in varying))
-    before = jaxpr.replace(constvars=[], invars=list(jaxpr.constvars), eqns=early, outvars=shared)
-    after = jaxpr.replace(constvars=[], invars=[*shared, argument], eqns=late)
-    values = jax.core.eval_jaxpr(before, [], *traced.consts)
-    return lambda x: jax.core.eval_jaxpr(after, [], *values, x)[0]

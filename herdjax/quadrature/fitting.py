@@ -19,6 +19,7 @@ from herdjax.numerics.cholesky import Cholesky, nugget
 from herdjax.numerics.descent import minimise
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import refuse_gradient
+from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.bq import as_noise, as_values, require_gram_memory
 from herdjax.quadrature.rule import Rule
 
@@ -52,7 +53,7 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         return kernel
     if is_traced(problem):
         return _fit(*problem)
-    with jax.core.eval_context(), jax.enable_x64(True):  # a variance can be beyond float32's range
+    with eager_float64():  # a variance can be beyond float32's range
         return jax.device_get(_fit(*problem))
 
 
@@ -68,7 +69,7 @@ def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> A
     return jax.tree.map_with_path(lambda path, leaf: function(getattr(path[-1], "name", ""), leaf), hyperparameters)
 
 
-@functools.partial(in_float64, quick_compile=True)
+@functools.partial(in_float64, fast_compile=True)
 def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Kernel:
     n, dim = points.shape
     outputs = jnp.hstack([leaf.reshape(n, -1) for leaf in leaves]).T

@@ -10,7 +10,7 @@ from jax import Array, lax
 from herdjax.embeddings.target import is_stein
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
-from herdjax.numerics.transforms import choose, with_derivatives_of
+from herdjax.numerics.transforms import tree_where, with_derivatives_of
 
 Weighting = Literal["free", "sum_to_one", "simplex", "equal"]
 
@@ -89,9 +89,9 @@ class ActiveSet(NamedTuple):
 
         def step(state: tuple[Self, Array, Any]) -> tuple[Self, Array, Any]:
             active, goal, notes = state
-            reach = jnp.where(blocked(active, goal), active.weights / jnp.maximum(active.weights - goal, 1e-300), 2)
-            position = jnp.argmin(reach)
-            weights = jnp.maximum(active.weights + reach[position] * (goal - active.weights), 0)
+            fractions = jnp.where(blocked(active, goal), active.weights / jnp.maximum(active.weights - goal, 1e-300), 2)
+            position = jnp.argmin(fractions)
+            weights = jnp.maximum(active.weights + fractions[position] * (goal - active.weights), 0)
             smaller = active._replace(weights=weights).remove(position)
             return smaller, smaller.best_weights("simplex"), on_remove(notes, active, position)
 
@@ -132,7 +132,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
         slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
         unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 10 * n)
         larger = active.add(slot, gram[slot], gram[slot, slot], ridge[slot], means[slot])
-        return choose(unfinished, larger, active), unfinished, state[2] + 1
+        return tree_where(unfinished, larger, active), unfinished, state[2] + 1
 
     return lax.while_loop(lambda state: state[1], improve, (pruned, jnp.array(True), jnp.int32(0)))[0]
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
-from herdjax.numerics.transforms import hoist
+from herdjax.numerics.unstable import hoist
 from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
 from herdjax.selection.greedy import Finder
 from herdjax.selection.search import Search, candidates_at, length_units
@@ -86,21 +86,21 @@ class Ascent(Search):
         if isinstance(target.measure, Density):
             # The seeds may be few, so the pool scatters around them, from not at all to two lengthscales.
             offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
-            reach = length_units(target, points) / points.shape[1] ** 0.5
-            points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), reach)
+            scatter = length_units(target, points) / points.shape[1] ** 0.5
+            points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), scatter)
         elif not isinstance(target.measure, Rows):
             # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
             pushed = target.each(target.project, 2 * points[::8] - points.mean(0, keepdims=True))
             points = points.at[::8].set(pushed)
         return candidates_at(target, points)
 
-    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:
+    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder:
         pool, starts = criterion.pool, self.start_count()
         steps = self.steps or (25 if self.optimizer or isinstance(target.measure, Density) else 5)
         points = target.points(pool.sites)
         units = length_units(target, points)[None]
         optimizer = optax.with_extra_args_support(self.optimizer or _SECANT)
-        project = hoist(jax.vmap(lambda point: target.as_returned(target.project(point), single)), points[:starts])
+        project = hoist(jax.vmap(lambda point: target.as_returned(target.project(point), float32_out)), points[:starts])
         means = hoist(target.means, pool.sites[:starts])
 
         def find(state: Any) -> Choice:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from herdjax.kernels import Kernel
 from herdjax.numerics.sharding import like_rows, take_rows
-from herdjax.numerics.transforms import hoist
+from herdjax.numerics.unstable import hoist
 
 NOT_IN_POOL = -1
 

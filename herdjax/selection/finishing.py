@@ -18,7 +18,7 @@ from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.transforms import frozen, motion, refuse_gradient, tied_to
+from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 from herdjax.quadrature.weights import Weighting, optimal_weights
@@ -38,11 +38,11 @@ class Selected(NamedTuple):
 
 
 def selected(
-    target: Target, sites: Array, units: Array, single: bool, indices: Array | None, history: Array | None = None
+    target: Target, sites: Array, units: Array, float32_out: bool, indices: Array | None, history: Array | None = None
 ) -> Selected:
     exact = target.points(sites)
-    points = target.each(lambda point: target.as_returned(point, single), exact)
-    rounding = jnp.abs(exact) * (single * 2.0**-24) if indices is None else jnp.abs(points - exact)
+    points = target.each(lambda point: target.as_returned(point, float32_out), exact)
+    rounding = jnp.abs(exact) * (float32_out * 2.0**-24) if indices is None else jnp.abs(points - exact)
     reach = target.kernel.reach()
     too_coarse = (rounding > _COARSEST_ROUNDING * jnp.where(jnp.isfinite(reach), reach, units)[None]).any()
     return Selected(points, indices, history, too_coarse)
@@ -51,7 +51,7 @@ def selected(
 def search_and_finish(
     search: Callable[..., Selected], kernel: Kernel, measure: Measure, weighting: Weighting, noise: Any, *more: Any
 ) -> tuple[Rule, Any]:
-    """Run `search(kernel, measure, weighting, noise, *more, single)` without derivatives, then make its rule."""
+    """Run `search(kernel, measure, weighting, noise, *more, float32_out)` without derivatives, then make its rule."""
     problem = kernel, measure, weighting, noise
     found = frozen(search(*frozen((*problem, *more)), returns_float32()))
     traced = is_traced((found, problem))
@@ -92,7 +92,7 @@ def _finish(
         # change of mixing weights only for that share. Likelihood ratios move the rest.
         seen = 0 if weighting == "equal" else _seen_share(*lax.stop_gradient((gram, means, noise)))
         tilted = lax.stop_gradient(weights) * jnp.exp(log_factors)
-        weights += (1 - seen) * motion(tilted / tilted.sum())
+        weights += (1 - seen) * tangent_only(tilted / tilted.sum())
     if traced and history is not None:
         history = tied_to(history, (kernel, measure, noise))  # so that `Rule` sees a gradient coming, and refuses
     return points, weights, history
@@ -106,4 +106,4 @@ def _carried(measure: Measure, held: Measure, points: Array, indices: Array | No
     if not isinstance(measure, Empirical) or indices is None:
         return jax.vmap(lambda point: measure.carry(held, point))(points)
     masses = take_rows(measure.masses(), indices)
-    return points + motion(take_rows(measure.points, indices)), log_ratio(masses, lax.stop_gradient(masses))
+    return points + tangent_only(take_rows(measure.points, indices)), log_ratio(masses, lax.stop_gradient(masses))

@@ -67,8 +67,8 @@ def sbq(
     if given is not None and len(given[0]) > n:
         raise ValueError(f"n counts the {len(given[0])} points of start too, so it cannot be {n}.")
     settings = n, as_key(key), search, given, bool(progress)
-    choose = _choose_from_rows if isinstance(measure, Empirical | Scored) else _choose_anywhere
-    rule, (isolated, repeats) = search_and_finish(choose, kernel, measure, weighting, as_noise(noise), *settings)
+    compiled = _select_from_rows if isinstance(measure, Empirical | Scored) else _select_anywhere
+    rule, (isolated, repeats) = search_and_finish(compiled, kernel, measure, weighting, as_noise(noise), *settings)
     if not is_traced(isolated):
         if repeats:
             raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
@@ -113,7 +113,7 @@ def as_choices(target: Target, pool: Candidates, points: Array, indices: Array |
     return Choice(sites, target.means(sites), positions)
 
 
-def _choose(
+def _select_points(
     kernel: Kernel,
     measure: Measure,
     weighting: Weighting,
@@ -123,7 +123,7 @@ def _choose(
     search: Search,
     given: tuple[Array, Array | None] | None,
     progress: bool,
-    single: bool,
+    float32_out: bool,
 ) -> Selected:
     target = Target(kernel, measure)
     pool = search.candidates(target, n, key)
@@ -131,7 +131,7 @@ def _choose(
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)
     start = None if given is None else as_choices(target, pool, *given, every_row)
     staged = weighting != "equal" or (isinstance(search, Ascent) and n >= 4096)
-    state = select(criterion, search.finder(target, criterion, single), n, start, staged=staged, progress=progress)
+    state = select(criterion, search.finder(target, criterion, float32_out), n, start, staged=staged, progress=progress)
     picks = state.picks
 
     indices = None
@@ -149,7 +149,7 @@ def _choose(
     sites = picks.chosen.site * jnp.where(sound, 1, jnp.nan)
     if given is not None and given[1] is not None and indices is not None:
         sites *= target.poison(given[0], given[1])
-    found = selected(target, sites, length_units(target, target.points(pool.sites)), single, indices, history)
+    found = selected(target, sites, length_units(target, target.points(pool.sites)), float32_out, indices, history)
     # The loop's own weights are final unless rounding may yet move a point.
     final = weighting == "equal" or (isinstance(search, Ascent) and given is None)
     weights = criterion.weights(state) if final else None
@@ -158,8 +158,8 @@ def _choose(
     )
 
 
-_choose_from_rows = in_float64(_choose)
-_choose_anywhere = in_float64(_choose, quick_compile=True)
+_select_from_rows = in_float64(_select_points)
+_select_anywhere = in_float64(_select_points, fast_compile=True)
 
 
 def is_isolated(criterion: Criterion, sites: Array) -> Array:

@@ -12,7 +12,8 @@ from herdjax.embeddings import Target
 from herdjax.embeddings.target import is_stein
 from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.descent import minimise, unblocked
-from herdjax.numerics.transforms import choose, hoist
+from herdjax.numerics.transforms import tree_where
+from herdjax.numerics.unstable import hoist
 from herdjax.quadrature.weights import ActiveSet, Weighting, ridge_for, solve
 
 # Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
@@ -140,7 +141,7 @@ def _levenberg_marquardt(
         quality = gain / (move @ (brake * move - gradient / 2))
         damping *= jnp.where(gain > 0, jnp.maximum(1 / 4, 1 - (2 * quality - 1) ** 3), 4)
         stalls = jnp.where(gain > 1e-4 * best.value, 0, stalls + 1)
-        return choose(gain > 0, trial, best), damping, stalls, step + 1
+        return tree_where(gain > 0, trial, best), damping, stalls, step + 1
 
     first = evaluate(start, jnp.zeros(()))
     first = first._replace(

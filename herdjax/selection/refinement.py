@@ -12,7 +12,7 @@ from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.transforms import choose
+from herdjax.numerics.transforms import tree_where
 from herdjax.quadrature.bq import as_noise, require_gram_memory
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
@@ -47,7 +47,7 @@ def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = 
     return search_and_finish(_refine, kernel, measure, rule.weighting, as_noise(noise), points, indices, steps)[0]
 
 
-@functools.partial(in_float64, quick_compile=True)
+@functools.partial(in_float64, fast_compile=True)
 def _refine(
     kernel: Kernel,
     measure: Measure,
@@ -56,17 +56,17 @@ def _refine(
     points: Array,
     indices: Array | None,
     steps: int | None,
-    single: bool,
+    float32_out: bool,
 ) -> Selected:
     target = Target(kernel, measure)
     units = length_units(target, measure.draw(jnp.zeros(2, jnp.uint32), 256))
-    old = selected(target, target.sites(points, indices), units, single, indices)
+    old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:
         moved = move_points(target, points, units, weighting, noise, target.squared_norm(), steps)
-        new = selected(target, moved, units, single, None)
+        new = selected(target, moved, units, float32_out, None)
     else:
         sites, rows = _swapped(target, indices, weighting, noise, steps or _SWEEPS)
-        new = selected(target, sites, units, single, rows)
+        new = selected(target, sites, units, float32_out, rows)
 
     def objective(found: tuple[Array, Array | None]) -> Array:
         sites = target.sites(*found)
@@ -75,7 +75,7 @@ def _refine(
         return weights @ (gram @ weights + noise * weights - 2 * means)
 
     before, after = lax.map(objective, jax.tree.map(lambda *both: jnp.stack(both), old[:2], new[:2]))
-    best = choose((after < before) | new.too_coarse, new, old)
+    best = tree_where((after < before) | new.too_coarse, new, old)
     return best if indices is None else best._replace(points=best.points * target.poison(points, indices))
 
 

@@ -25,7 +25,7 @@ class Search(eqx.Module):
     def candidates(self, target: Target, n: int, key: Array) -> Candidates: ...
 
     @abc.abstractmethod
-    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder: ...
+    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder: ...
 
 
 class Pool(Search):
@@ -60,7 +60,7 @@ class Pool(Search):
         sites = target.sites(take_rows(measure.points, rows), rows)
         return Candidates(sites, target.means(sites), jnp.diff(rows, prepend=-1) > 0, rows)
 
-    def finder(self, target: Target, criterion: Criterion, single: bool) -> Finder:
+    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder:
         return pool_finder(criterion, self.unique)
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.numerics.progress import report_progress
-from herdjax.numerics.transforms import choose
+from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Criterion
 from herdjax.selection.greedy import Finder, fill
 from herdjax.selection.search import pool_finder
@@ -69,7 +69,7 @@ def anneal(
             temperature = jnp.where(done < 0, melt * _lead(criterion, state), temperature)
         if progress and sweeps:
             report_progress("sweeps", done + 1, sweeps)
-        return state, temperature, choose((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
+        return state, temperature, tree_where((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
 
     state = criterion.droppable(state) if sweeps else state
     return lax.fori_loop(-1, sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]

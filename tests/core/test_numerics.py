@@ -7,7 +7,7 @@ from references import rbf
 import herdjax as hj
 from herdjax.numerics import tiles
 from herdjax.numerics.cholesky import Cholesky
-from herdjax.numerics.transforms import hoist
+from herdjax.numerics.unstable import hoist
 
 rng = np.random.default_rng(0)
 
