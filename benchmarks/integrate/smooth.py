@@ -5,17 +5,16 @@ that method again.
 """
 
 import argparse
-import json
 
 import jax
 import numpy as np
 from scipy import stats
-from tqdm import tqdm
 
 import herdjax as hj
-from benchmarks.harness import output_path, report
+from benchmarks.harness import report
 from benchmarks.integrate.integrands import GENZ_DIFFICULTY, OTHERS, SIMULATORS, problem
 from benchmarks.integrate.peers import PEERS, Z95
+from benchmarks.integrate.runs import kept_runs, rms
 
 DIMENSIONS = (1, 2, 4, 7, 10)
 CASES = [*SIMULATORS.items(), *((family, d) for d in DIMENSIONS for family in GENZ_DIFFICULTY), *OTHERS.items()]
@@ -33,18 +32,13 @@ METHODS = {"herdjax": herdjax, **PEERS}
 
 def runs(method, wanted):
     """Map each wanted (name, d, n, seed) to the error and the 95% half-width, in units of f's standard deviation."""
-    path = output_path("integration-runs") / ("-".join(method.lower().replace("'", "").split()) + ".jsonl")
-    path.parent.mkdir(exist_ok=True)
-    path.touch()
-    done = {tuple(run): result for run, result in map(json.loads, path.read_text().splitlines())}
-    for run in tqdm([run for run in wanted if run not in done], desc=method, disable=None):
-        name, d, n, seed = run
+
+    def compute(name, d, n, seed):
         task = problem(name, d, seed)
         mean, half_width = METHODS[method](task, n, seed)
-        done[run] = list(np.array([mean - task.mean, half_width]) / task.spread())
-        with path.open("a") as file:
-            print(json.dumps([run, done[run]]), file=file)
-    return {run: done[run] for run in wanted}
+        return list(np.array([mean - task.mean, half_width]) / task.spread())
+
+    return kept_runs("integration-runs", method, wanted, compute)
 
 
 def measure(method, cases, seeds, emukit_seeds):
@@ -57,10 +51,6 @@ def measure(method, cases, seeds, emukit_seeds):
 
     results = runs(method, [(*case, seed) for case in cases for seed in range(count(*case))])
     return {case: np.array([results[*case, seed] for seed in range(count(*case))]).T for case in cases if count(*case)}
-
-
-def rms(errors):
-    return float(np.sqrt(np.mean(np.square(errors))))
 
 
 def gain(results, peer, cases):
