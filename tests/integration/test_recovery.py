@@ -70,7 +70,7 @@ def test_a_checkpoint_resumes_to_the_same_estimate(tmp_path, call):
         hj.integrate(flaky, SQUARE, 32, key=key, checkpoint=path)
     assert same(hj.Integrator.load(path).run(flaky, 32, checkpoint=path), hj.integrate(f, SQUARE, 32, key=key))
     assert len(calls) == 33
-    assert list(tmp_path.iterdir()) == [path]
+    assert {each.name for each in tmp_path.iterdir()} <= {"run", ".run.lock"}
 
 
 KILLED = """

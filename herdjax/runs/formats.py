@@ -1,6 +1,7 @@
 """Points and values in the user's containers, and as rows of floats."""
 
 import collections
+import functools
 import math
 import numbers
 from collections.abc import Mapping
@@ -8,8 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from narwhals.dependencies import is_into_dataframe
 
 from herdjax.numerics.checks import as_floats, require_finite
+from herdjax.tables import named_columns
 
 
 class PointFormat(NamedTuple):
@@ -17,6 +20,10 @@ class PointFormat(NamedTuple):
 
     dim: int
     names: tuple[Any, ...] | None
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(name) for name in self.names or ()]
 
     def one(self, row: np.ndarray) -> Any:
         return row.copy() if self.names is None else dict(zip(self.names, row, strict=True))
@@ -44,22 +51,16 @@ class PointFormat(NamedTuple):
         assert self.names is not None
         if isinstance(points, list | tuple):
             return [self._in_order(point) for point in points]
-        present = _column_names(points)
-        if present is None or any(name not in present for name in self.names):
+        points, names = (named_columns(points), self.labels) if is_into_dataframe(points) else (points, self.names)
+        if not hasattr(points, "keys") or any(name not in points for name in names):
             raise ValueError(f"The inputs have names, so points must be a dict or table with {list(self.names)}.")
-        return as_floats([np.asarray(points[name]) for name in self.names], "points").T
-
-
-def _column_names(table: Any) -> list[Any] | None:
-    if hasattr(table, "columns"):
-        return list(table.columns)
-    return list(table.keys()) if hasattr(table, "keys") else None
+        return as_floats([np.asarray(points[name]) for name in names], "points").T
 
 
 def split_values(values: Any, count: int, alone: bool) -> list[Any]:
     """One value for each of `count` points, from a sequence of values or a pytree of arrays with a row for each."""
-    if hasattr(values, "columns"):
-        values = {name: np.asarray(values[name]) for name in values.columns}
+    if is_into_dataframe(values):
+        values = named_columns(values)
     if isinstance(values, list) or (type(values) is tuple and all(map(np.isscalar, values))):
         each = list(values)
     else:
@@ -151,8 +152,20 @@ def _rebuild(description: Any) -> Any:
         return None if description is None else np.zeros(description["shape"])
     items = {key: _rebuild(child) for key, child in description["items"]}
     if description["kind"] == "record":
-        return collections.namedtuple("Value", items)(**items)  # type: ignore[misc]
+        return _record(tuple(items), tuple(items.values()))
     if description["kind"] == "dict":  # JAX sorts a plain dict's keys, which must not change the order of the outputs
         is_sorted = len(set(map(type, items))) < 2 and list(items) == sorted(items)
         return items if is_sorted else collections.OrderedDict(items)
     return {"list": list, "tuple": tuple}[description["kind"]](items.values())
+
+
+def _record(fields: tuple[str, ...], items: tuple[Any, ...]) -> Any:
+    return _record_type(fields)(*items)
+
+
+@functools.cache
+def _record_type(fields: tuple[str, ...]) -> type:
+    def reduce(self: Any) -> tuple[Any, ...]:  # pickle cannot find this class by its name
+        return _record, (fields, tuple(self))
+
+    return type("Value", (collections.namedtuple("Value", fields),), {"__slots__": (), "__reduce__": reduce})

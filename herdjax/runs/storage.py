@@ -1,75 +1,108 @@
-"""The saved form of an `Integrator`: a NumPy .npz archive with a JSON header. docs/integration.md specifies it."""
+"""The saved form of a study: a NumPy .npz archive with a JSON header. docs/integration.md specifies it."""
 
 import dataclasses
 import json
 import os
+import re
+import shutil
+import uuid
 import zipfile
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
-from herdjax.integration.ledger import Entry, Ledger, Status
 from herdjax.measures import Empirical, Gaussian, GaussianMixture, Independent, Mixture, Scored, Uniform
+from herdjax.runs.ledger import Entry, Ledger, Status
 
 FORMAT, VERSION = "herdjax.Integrator", 1
 Arrays = dict[str, np.ndarray]
+FilePath = str | os.PathLike[str]
 
+_REQUIRED = "points", "status", "is_own", "arrival", "values", "fingerprint"
 _MEASURES = {
     kind.__name__: kind for kind in (Empirical, Gaussian, GaussianMixture, Independent, Mixture, Scored, Uniform)
 }
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Arrays) -> None:
+def resolved(path: FilePath) -> Path:
+    """The one name of a file, whatever happens to the working directory. Its folder must exist."""
+    target = Path(path).expanduser().resolve()
+    return target.parent.resolve(strict=True) / target.name
+
+
+def locked(path: Path) -> FileLock:
+    """A lock between processes, which ends with its holder. Writing replaces `path`, so the lock is a file apart."""
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+def write(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
     """Replace the file in one step, so that a crash leaves either the old one or the new one."""
-    target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     text = json.dumps({"format": FORMAT, "version": VERSION, **header})
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
             np.savez(file, allow_pickle=False, header=np.array(text), **arrays)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
-    with open(path, "rb") as file:
+    if os.name == "posix":  # the new name is on disk only once its folder is
+        folder = os.open(path.parent, os.O_RDONLY)
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(str(arrays.pop("header")))
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def read(path: Path) -> tuple[dict[str, Any], Arrays]:
+    damaged = f"{path} is damaged, or was not written by Integrator.save"
+    with path.open("rb") as file:
+        try:
+            # np.load alone stops where an array's header says to, which can be before the checksum is tested.
+            with zipfile.ZipFile(file) as archive:
+                arrays = {
+                    name.removesuffix(".npy"): np.load(BytesIO(archive.read(name))) for name in archive.namelist()
+                }
+            header = json.loads(text := str(arrays.pop("header")))
             kind, version = header["format"], header["version"]
-        except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged, or was not written by Integrator.save: {error}") from None
+        except Exception as error:  # zipfile has a different one for almost every field
+            raise ValueError(f"{damaged}: {error!r}") from None
     if kind != FORMAT:
         raise ValueError(f"{path} holds a {kind}, not a {FORMAT}.")
     if version != VERSION:
         raise ValueError(f"{path} has format version {version}, and this herdjax reads {VERSION}: upgrade herdjax.")
+    # No checksum covers the archive's list of its members.
+    if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
+        raise ValueError(f"{damaged}: it lacks {sorted(missing)}.")
     return header, arrays
 
 
 def ledger_arrays(ledger: Ledger) -> Arrays:
-    everything = range(len(ledger.entries))
+    arrivals = {entry: arrival for arrival, entry in enumerate(ledger.results)}
     return {
-        "points": ledger.points(everything),
-        "coordinates": ledger.coordinates(everything),
+        "points": ledger.points(ledger.entries),
         "status": np.array([entry.status for entry in ledger.entries], np.int8),
         "is_own": np.array([entry.is_own for entry in ledger.entries], bool),
-        "arrival": np.array([entry.arrival for entry in ledger.entries], np.int64),
-        "values": ledger.values(ledger.by_arrival()),
+        "arrival": np.array([arrivals.get(entry, -1) for entry in ledger.entries], np.int64),
+        "values": ledger.values(ledger.results),
     }
 
 
 def ledger_from(arrays: Arrays) -> Ledger:
-    rows = zip(*(arrays[name] for name in ("points", "coordinates", "status", "is_own", "arrival")), strict=True)
-    entries = [
-        Entry(point, place, Status(status), bool(own), arrays["values"][order] if order >= 0 else None, int(order))
-        for point, place, status, own, order in rows
-    ]
-    return Ledger(arrays["points"].shape[1], entries)
+    ledger = Ledger(arrays["points"].shape[1])
+    rows = zip(arrays["points"], arrays["status"].tolist(), arrays["is_own"].tolist(), strict=True)
+    ledger.entries = [Entry(point, Status(status), is_own) for point, status, is_own in rows]
+    ledger.results = [ledger.entries[index] for index in arrays["arrival"].argsort() if arrays["arrival"][index] >= 0]
+    for entry, value in zip(ledger.results, arrays["values"], strict=True):
+        entry.value = value
+    return ledger
 
 
 class _HoldsCode(Exception):
