@@ -13,13 +13,13 @@ from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import Standardized, standardize
 from herdjax.compression.table import Table
-from herdjax.embeddings import Target
+from herdjax.embeddings import target_for
+from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows, Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import tree_where
-from herdjax.quadrature.weights import Weighting
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for, select, stage_capacities
 from herdjax.selection.methods import is_isolated
@@ -38,7 +38,7 @@ def _choose_rows(
     table: Table, kernel: Kernel | None, n: int, weighting: Weighting, key: Array, plan: Plan, progress: bool
 ) -> Chosen:
     measure = table.measure()
-    rows, masses, stein = measure.points, measure.masses(), isinstance(measure, Scored)
+    rows, masses, stein = measure.points, measure.masses(), measure.has_scores
     seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), 0)
     standardized = standardize(rows, masses)
     # With scores, far rows are more likely burn-in than a cluster worth keeping.
@@ -95,5 +95,5 @@ def _problem(
     if kernel is None:
         kernel, sites = stein_problem(measure, pool, standardized.spread)
         return Problem(kernel, sites(pool.indices), jnp.zeros_like(pool.mass))
-    target = Target(kernel, measure)
+    target = target_for(kernel, measure)
     return Problem(target.kernel, target.sites(take_rows(rows, pool.indices), pool.indices), jnp.zeros_like(pool.mass))

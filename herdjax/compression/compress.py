@@ -13,14 +13,14 @@ from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_fast_c
 from herdjax.compression.plan import plan_for, rounded_up
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import Table, read
-from herdjax.embeddings import check_problem
+from herdjax.embeddings import checked_target
+from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Empirical, Scored
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
-from herdjax.quadrature.weights import Weighting, check_weighting
 from herdjax.selection.methods import pool_floats, warn_isolated
 
 _NO_GRADIENT = (
@@ -103,7 +103,7 @@ def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
     if kernel is not None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as hj.RBF(1.0), or None; not {type(kernel)}.")
-        check_problem(kernel, like_the_data)
+        checked_target(kernel, like_the_data)
 
 
 def _narrowed(leaf: Any, precision: Any) -> Any:

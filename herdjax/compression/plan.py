@@ -2,7 +2,7 @@
 
 import equinox as eqx
 
-from herdjax.quadrature.weights import Weighting
+from herdjax.gp.weights import Weighting
 
 MAX_TABULATED = 4096
 LONGEST_PADDED = 2**19  # beyond this, copying the rows to pad them costs too much

@@ -2,6 +2,6 @@
 
 from herdjax.embeddings import boxes, matern, rbf  # noqa: F401  (these register the built-in formulas)
 from herdjax.embeddings.dispatch import expect, register_embedding
-from herdjax.embeddings.target import Target, check_problem
+from herdjax.embeddings.target import Target, checked_target, target_for
 
-__all__ = ["Target", "check_problem", "expect", "register_embedding"]
+__all__ = ["Target", "checked_target", "expect", "register_embedding", "target_for"]

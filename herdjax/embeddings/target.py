@@ -1,7 +1,8 @@
 """A kernel and a measure taken together: all that quadrature and selection need to know of either."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,13 @@ from jax import Array, lax
 from herdjax.embeddings.dispatch import expect, means
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Measure, Rows, Scored
+from herdjax.measures import Density, Empirical, Measure, Rows, Scored
+from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
-from herdjax.numerics.transforms import tangent_only
-
-
-def is_stein(measure: Measure) -> bool:
-    return isinstance(measure, Scored | Density)
+from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
 
 
 def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
@@ -27,43 +25,20 @@ def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
     return ((points == rows) | (points == rounded(rows)) | (rounded(points) == rows)).all()
 
 
-def check_problem(kernel: Any, measure: Any) -> Measure:
-    """Raise unless the two go together. Returns the measure in its simplest form."""
-    if isinstance(kernel, Measure) and isinstance(measure, Kernel):
-        raise TypeError("The kernel and the measure are swapped: pass the kernel first.")
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"The first argument must be a kernel, such as hj.RBF(1.0), not {type(kernel)}.")
-    if not isinstance(measure, Measure):
-        raise TypeError(
-            f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
-            "Wrap an array of draws as hj.Empirical(draws)."
-        )
-    require_valid(kernel)
-    require_valid(measure)
-    kernel.check_dimension(measure.dim)
-    if is_stein(measure) and kernel.smoothness <= 1:
-        raise ValueError(
-            f"{type(measure).__name__} needs a differentiable base kernel, and this {type(kernel).__name__} is not. "
-            "Use hj.IMQ, hj.RBF or a Matérn kernel with nu above 1."
-        )
-    return measure.simplified()
-
-
+@jax.tree_util.register_dataclass
+@dataclass(eq=False)
 class Target:
-    """Lives inside compiled code. Its kernel acts on *sites*: points, followed by their scores if it is a Stein one."""
+    """Plain observations: the kernel acts on *sites*, which here are the points themselves. See `target_for`.
 
-    def __init__(self, kernel: Kernel, measure: Measure) -> None:
-        self.measure = measure
-        self.kernel = Stein(kernel) if is_stein(measure) else kernel
+    It is a pytree, and its methods run inside compiled code.
+    """
+
+    kernel: Kernel
+    measure: Measure
+    sites_are_points: ClassVar[bool] = True
 
     def sites(self, points: Array, indices: Array | None = None) -> Array:
-        """Sites for points, which are the measure's rows `indices` if it is `Scored`."""
-        if isinstance(self.measure, Scored):
-            assert indices is not None
-            rows = lax.stop_gradient(take_rows(self.measure.points, indices)) + tangent_only(points)
-            return jnp.hstack([rows, take_rows(self.measure.scores, indices)]) * self.poison(points, indices)
-        if isinstance(self.measure, Density):
-            return jnp.hstack([points, jax.vmap(self.measure.score)(points)])
+        """Sites for points, which may be the measure's rows `indices`."""
         return points
 
     def poison(self, points: Array, indices: Array) -> Array:
@@ -76,26 +51,28 @@ class Target:
 
     def means(self, sites: Array) -> Array:
         """μ(x) = E k(x, Y)."""
-        return jnp.zeros_like(sites[:, 0]) if is_stein(self.measure) else means(self.kernel, self.measure, sites)
+        return means(self.kernel, self.measure, sites)
 
     def every_row(self) -> tuple[Array, Array]:
         """Sites and kernel means for all the measure's rows."""
-        measure = self.measure
-        assert isinstance(measure, Rows)
-        if not is_stein(measure):
-            return measure.points, weighted_self_sums(self.kernel, measure.points, measure.masses())
-        sites = (
-            jnp.hstack([measure.points, measure.scores]) if isinstance(measure, Scored) else self.sites(measure.points)
-        )
-        return sites, self.means(sites)
+        assert isinstance(self.measure, Rows)
+        return self.measure.points, weighted_self_sums(self.kernel, self.measure.points, self.measure.masses())
 
     def squared_norm(self) -> Array:
         """z = E k(Y, Y′)."""
-        return jnp.zeros(()) if is_stein(self.measure) else expect(self.kernel, self.measure, self.measure)
+        return expect(self.kernel, self.measure, self.measure)
 
     def norm_is_cheap(self) -> bool:
         """False if z costs a pass over all pairs of rows."""
-        return is_stein(self.measure) or not any(isinstance(part, Rows) for part in self.measure.parts())
+        return not any(isinstance(part, Rows) for part in self.measure.parts())
+
+    def carry(self, points: Array, indices: Array | None) -> tuple[Array, Array | None]:
+        """`Measure.carry` for chosen points: the points, and the logs of any factors on their weights."""
+        measure, held = self.measure, frozen(self.measure)
+        if not isinstance(measure, Empirical) or indices is None:
+            return jax.vmap(lambda point: measure.carry(held, point))(points)
+        masses = take_rows(measure.masses(), indices)
+        return points + tangent_only(take_rows(measure.points, indices)), log_ratio(masses, lax.stop_gradient(masses))
 
     def project(self, point: Array) -> Array:
         """The nearest place that a search may use. Around bare rows that is anywhere, not only on them."""
@@ -114,3 +91,67 @@ class Target:
         inside = self.project(rounded)
         stepped = round_to_float32(rounded + jnp.sign(inside - rounded) * jnp.abs(rounded) * (0.6 * 2.0**-23))
         return jnp.where(self.project(stepped) == stepped, stepped, rounded)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(eq=False)
+class SteinTarget(Target):
+    """Stein observations: a site is a point followed by its score, and the `Stein` kernel's means are all zero."""
+
+    measure: Density | Scored
+    sites_are_points = False
+
+    def sites(self, points: Array, indices: Array | None = None) -> Array:
+        if isinstance(self.measure, Density):
+            return jnp.hstack([points, jax.vmap(self.measure.score)(points)])
+        assert indices is not None
+        rows = lax.stop_gradient(take_rows(self.measure.points, indices)) + tangent_only(points)
+        return jnp.hstack([rows, take_rows(self.measure.scores, indices)]) * self.poison(points, indices)
+
+    def means(self, sites: Array) -> Array:
+        return jnp.zeros_like(sites[:, 0])
+
+    def every_row(self) -> tuple[Array, Array]:
+        rows = self.measure.points
+        sites = self.sites(rows) if isinstance(self.measure, Density) else jnp.hstack([rows, self.measure.scores])
+        return sites, self.means(sites)
+
+    def squared_norm(self) -> Array:
+        return jnp.zeros(())
+
+    def norm_is_cheap(self) -> bool:
+        return True
+
+    def carry(self, points: Array, indices: Array | None) -> tuple[Array, None]:
+        # The sites bring in whatever a log_prob closes over.
+        parameters = self.sites(points, indices), self.measure
+        return tied_to(points, refuse_gradient(parameters, self.measure.no_gradient_message())), None
+
+
+def target_for(kernel: Kernel, measure: Measure) -> Target:
+    """The target of the type that the measure calls for. With scores, the kernel is the base of a Stein kernel."""
+    if not isinstance(measure, Density | Scored):
+        return Target(kernel, measure)
+    if kernel.smoothness <= 1:
+        raise ValueError(
+            f"{type(measure).__name__} needs a differentiable base kernel, and this {type(kernel).__name__} is not. "
+            "Use hj.IMQ, hj.RBF or a Matérn kernel with nu above 1."
+        )
+    return SteinTarget(Stein(kernel), measure)
+
+
+def checked_target(kernel: Any, measure: Any) -> Target:
+    """`target_for` a user's arguments, with the measure in its simplest form. Raises unless the two go together."""
+    if isinstance(kernel, Measure) and isinstance(measure, Kernel):
+        raise TypeError("The kernel and the measure are swapped: pass the kernel first.")
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"The first argument must be a kernel, such as hj.RBF(1.0), not {type(kernel)}.")
+    if not isinstance(measure, Measure):
+        raise TypeError(
+            f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
+            "Wrap an array of draws as hj.Empirical(draws)."
+        )
+    require_valid(kernel)
+    require_valid(measure)
+    kernel.check_dimension(measure.dim)
+    return target_for(kernel, measure.simplified())

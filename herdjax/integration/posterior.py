@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array
 from scipy import linalg
 
-from herdjax.embeddings.target import Target
+from herdjax.embeddings.target import target_for
+from herdjax.gp.system import floored, rounding_scale
+from herdjax.gp.weights import ridge_for, solve
 from herdjax.integration.compiling import compiled
 from herdjax.integration.spaces import Family, Space
 from herdjax.integration.surrogate import Model, Noise, Surrogate
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON
-from herdjax.quadrature.discrepancy import floored, rounding_scale
-from herdjax.quadrature.weights import ridge_for, solve
 
 _FEWEST_VALUES = 4  # with fewer, a scale learnt from them leaves the posterior with no finite variance
 _NEGLIGIBLE = 1e-4  # a model less probable than this is left out
@@ -118,7 +118,7 @@ def _rule(
     with_variance: bool,
 ) -> tuple[Array, Array]:
     """The weights, and the posterior variance at amplitude 1."""
-    target = Target(family(lengthscales), measure)
+    target = target_for(family(lengthscales), measure)
     gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
     weights = solve(gram, means, ridge_for(jnp.diagonal(gram), noise + padding), "sum_to_one").weights
     norm = target.squared_norm() if with_variance else jnp.zeros(())

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from herdjax.embeddings.target import Target, is_stein
+from herdjax.embeddings.target import target_for
 from herdjax.integration.compiling import compiled
 from herdjax.integration.coordinates import Block, Marginal, blocks_of
 from herdjax.kernels import RBF, Kernel, Matern, ProductMatern
@@ -119,9 +119,9 @@ class NativeSpace(Space):
         if any(map(_is_large, measure.parts())):
             self.sketch = jax.tree.map(lambda x: _thinned(x) if _is_large(x) else x, self.measure, is_leaf=_is_large)
         separable = all(map(_is_separable, measure.parts()))
-        self.families = _STEIN_FAMILIES if is_stein(measure) else _PRODUCT_FAMILIES if separable else _RADIAL_FAMILIES
+        self.families = _STEIN_FAMILIES if measure.has_scores else _PRODUCT_FAMILIES if separable else _RADIAL_FAMILIES
         # A measure with no embedding must fail now, not after the first evaluations.
-        jax.eval_shape(lambda: Target(RBF(), self.sketch).squared_norm())
+        jax.eval_shape(lambda: target_for(RBF(), self.sketch).squared_norm())
         if isinstance(self.measure, Rows):
             rows, masses = np.asarray(self.measure.points), _masses(self.measure)
             deviations = np.sqrt(masses @ (rows - masses @ rows) ** 2)

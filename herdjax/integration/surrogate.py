@@ -9,11 +9,11 @@ from jax import Array
 from scipy import linalg, special
 
 from herdjax.embeddings.stein import Stein
+from herdjax.gp.weights import ridge_for
 from herdjax.integration.compiling import compiled
 from herdjax.integration.spaces import Family, Space
 from herdjax.kernels import RBF
 from herdjax.quadrature.fitting import whitened_residuals
-from herdjax.quadrature.weights import ridge_for
 
 Noise = float | Literal["fit"]
 

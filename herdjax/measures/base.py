@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,9 @@ class Measure(Checked):
 
     Except for `sample`, the methods run inside compiled code, on float64 arrays and on one point at a time.
     """
+
+    has_scores: ClassVar[bool] = False  # whether it is known only by ∇log p, and so observed through a Stein kernel
+    rows_only: ClassVar[bool] = False  # whether nothing is known of it away from its rows
 
     @property
     @abc.abstractmethod

@@ -79,6 +79,8 @@ class Scored(Rows):
     The draws need not follow p. `weights` only say which rows a search may use and how often a pool draws them.
     """
 
+    has_scores = True
+    rows_only = True
     scores: Array
 
     def __init__(self, points: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> None:
@@ -94,6 +96,7 @@ class Density(Rows):
     `log_prob` takes one point of shape (d,), and JAX must be able to differentiate it. The points seed the search.
     """
 
+    has_scores = True
     log_prob: Callable[[Array], Array]
     needs_float32: bool = eqx.field(static=True)
     program: str = eqx.field(static=True)  # a digest of what log_prob computed when it was last looked at
@@ -154,6 +157,6 @@ def require_plain(measures: Sequence[Any], owner: str) -> tuple[Measure, ...]:
     if isinstance(measures, Measure) or not len(measures):
         raise ValueError(f"{owner} needs one or more measures.")
     for measure in measures:
-        if not isinstance(measure, Measure) or isinstance(measure, Scored | Density):
+        if not isinstance(measure, Measure) or measure.has_scores:
             raise TypeError(f"{owner} is built from measures other than Scored and Density, not {type(measure)}.")
     return tuple(measures)

@@ -18,7 +18,7 @@ def brief(tree: Any, digits: int = 4) -> str:
     def text(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray | np.generic | jax.Array | float):
             return leaf
-        if is_traced(leaf) or (not isinstance(leaf, float) and leaf.size > 9):
+        if not isinstance(leaf, float) and (is_traced(leaf) or leaf.size > 9):
             return _Text(f"{leaf.dtype}{list(leaf.shape)}")
         numbers = np.array2string(np.asarray(leaf), separator=", ", formatter={"float": lambda x: f"{x:.{digits}g}"})
         return _Text(" ".join(numbers.split()))

@@ -9,16 +9,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from herdjax.embeddings import Target, check_problem
+from herdjax.embeddings import Target, checked_target
+from herdjax.gp.system import GramSystem
+from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Measure
 from herdjax.numerics.checks import as_floats, is_traced, require_finite
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
-from herdjax.quadrature.discrepancy import floored, require_scores, rounding_scale
+from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import Rule, points_for, weighted_total
-from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
 
 
 def bq_weights(
@@ -51,19 +52,19 @@ def bq(
     the values, so it means something only for a kernel on their scale: see `fit`.
     """
     problem = _checked(kernel, measure, points, weighting, noise)
-    estimate = _bq(*problem, values=as_values(values, len(problem[2])))
+    estimate = _bq(*problem, values=as_values(values, len(problem[1])))
     require_scores(measure, jax.tree.leaves(estimate.std)[0])
     return estimate
 
 
 def _checked(
     kernel: Kernel, measure: Measure, points: Any, weighting: Weighting, noise: Any
-) -> tuple[Kernel, Measure, Any, Any, Weighting, Any]:
-    measure = check_problem(kernel, measure)
-    array, indices = points_for(measure, points)
+) -> tuple[Target, Any, Any, Weighting, Any]:
+    target = checked_target(kernel, measure)
+    array, indices = points_for(target.measure, points)
     check_weighting(weighting, measure)
     require_gram_memory(len(array), weighting)
-    return kernel, measure, array, indices, weighting, as_noise(noise, len(array))
+    return target, array, indices, weighting, as_noise(noise, len(array))
 
 
 def require_gram_memory(n: int, weighting: Weighting, copies: int = 3) -> None:
@@ -106,30 +107,16 @@ def as_values(values: Any, count: int) -> Any:
 
 
 @in_float64
-def _bq_weights(
-    kernel: Kernel, measure: Measure, points: Array, indices: Array | None, weighting: Weighting, noise: Array
-) -> Array:
-    target = Target(kernel, measure)
-    sites = target.sites(points, indices)
-    return optimal_weights(target.kernel.pairwise(sites, sites), target.means(sites), noise, weighting)
+def _bq_weights(target: Target, points: Array, indices: Array | None, weighting: Weighting, noise: Array) -> Array:
+    return GramSystem.at(target, target.sites(points, indices)).weights(noise, weighting)
 
 
 @in_float64
 def _bq(
-    kernel: Kernel,
-    measure: Measure,
-    points: Array,
-    indices: Array | None,
-    weighting: Weighting,
-    noise: Array,
-    values: Any,
+    target: Target, points: Array, indices: Array | None, weighting: Weighting, noise: Array, values: Any
 ) -> Estimate:
-    target = Target(kernel, measure)
-    sites = target.sites(points, indices)
-    gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
-    weights = optimal_weights(gram, means, noise, weighting)
-    excess = weights @ (gram @ weights - 2 * means)
-    variance = floored(target.squared_norm(), excess, rounding_scale(weights, jnp.diagonal(gram)))
-    std = jnp.sqrt(variance + (noise * weights**2).sum())
+    system = GramSystem.at(target, target.sites(points, indices))
+    weights = system.weights(noise, weighting)
+    std = jnp.sqrt(system.variance(target.squared_norm(), weights, noise))
     mean = weighted_total(weights, values)
     return Estimate(mean, jax.tree.map(lambda leaf: jnp.broadcast_to(std, leaf.shape), mean))

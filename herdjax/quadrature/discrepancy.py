@@ -3,15 +3,15 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from herdjax.embeddings import Target, check_problem
+from herdjax.embeddings import Target, checked_target
+from herdjax.gp.system import GramSystem, floored, rounding_scale
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.checks import as_vector, is_traced, require_finite
-from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.tiles import weighted_self_sums
 from herdjax.quadrature.rule import Rule, points_for
@@ -21,13 +21,12 @@ _LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
 
 def kernel_mean(kernel: Kernel, measure: Measure, points: ArrayLike | Rule) -> Float[Array, " n"]:
     """μ(x) = E k(x, Y) at each point."""
-    measure = check_problem(kernel, measure)
-    return _kernel_mean(kernel, measure, *points_for(measure, points))
+    target = checked_target(kernel, measure)
+    return _kernel_mean(target, *points_for(target.measure, points))
 
 
 @in_float64
-def _kernel_mean(kernel: Kernel, measure: Measure, points: Array, indices: Array | None) -> Array:
-    target = Target(kernel, measure)
+def _kernel_mean(target: Target, points: Array, indices: Array | None) -> Array:
     return target.means(target.sites(points, indices))
 
 
@@ -37,8 +36,8 @@ def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: Arr
     The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
     or `Density` this is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
     """
-    measure = check_problem(kernel, measure)
-    array, indices = points_for(measure, points)
+    target = checked_target(kernel, measure)
+    array, indices = points_for(target.measure, points)
     if weights is None and isinstance(points, Rule):
         weights = points.weights
     elif weights is None and isinstance(points, Empirical) and points.weights is not None:
@@ -46,33 +45,17 @@ def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: Arr
     if weights is not None:
         weights = as_vector(weights, "weights", len(array))
         require_finite(weights, "weights")
-    return require_scores(measure, _mmd(kernel, measure, array, indices, weights))
+    return require_scores(measure, _mmd(target, array, indices, weights))
 
 
 @in_float64
-def _mmd(kernel: Kernel, measure: Measure, points: Array, indices: Array | None, weights: Array | None) -> Array:
-    target = Target(kernel, measure)
+def _mmd(target: Target, points: Array, indices: Array | None, weights: Array | None) -> Array:
     weights = jnp.full(len(points), 1 / len(points)) if weights is None else weights
-    return jnp.sqrt(squared_mmd(target, target.sites(points, indices), weights))
-
-
-def squared_mmd(target: Target, sites: Array, weights: Array) -> Array:
+    sites = target.sites(points, indices)
     if len(sites) <= _LARGEST_EXACT_GRAM:
-        fitted = (target.kernel.pairwise(sites, sites) * weights[None]).sum(1)
-    else:
-        fitted = weighted_self_sums(target.kernel, sites, weights)
-    excess = weights @ (fitted - 2 * target.means(sites))
-    return floored(target.squared_norm(), excess, rounding_scale(weights, target.kernel.diagonal(sites)))
-
-
-def rounding_scale(weights: Array, diagonal: Array) -> Array:
-    """A bound on the size of the terms that cancel in wᵀKw."""
-    return lax.stop_gradient(jnp.abs(weights) @ jnp.sqrt(diagonal)) ** 2
-
-
-def floored(squared_norm: Array, excess: Array, scale: Array) -> Array:
-    """MMD² = z + excess, but no less than its own rounding error."""
-    return jnp.maximum(squared_norm + excess, lax.stop_gradient(2 * EPSILON * (squared_norm + scale)) + 1e-300)
+        return jnp.sqrt(GramSystem.at(target, sites).variance(target.squared_norm(), weights))
+    excess = weights @ (weighted_self_sums(target.kernel, sites, weights) - 2 * target.means(sites))
+    return jnp.sqrt(floored(target.squared_norm(), excess, rounding_scale(weights, target.kernel.diagonal(sites))))
 
 
 def require_scores(measure: Measure, result: Any) -> Any:

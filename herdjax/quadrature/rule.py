@@ -12,13 +12,13 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from herdjax.embeddings.target import same_rows
-from herdjax.measures import Measure, Rows, Scored
+from herdjax.gp.weights import Weighting, check_weighting
+from herdjax.measures import Measure, Rows
 from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
 from herdjax.numerics.display import brief
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
-from herdjax.quadrature.weights import Weighting, check_weighting
 
 
 class Rule(eqx.Module):
@@ -111,7 +111,7 @@ def points_for(measure: Measure, points: Any, name: str = "points") -> tuple[Any
     indices = points.indices if isinstance(points, Rule) and isinstance(measure, Rows) else None
     if indices is not None and not _may_be_rows(measure, array, indices):  # type: ignore[arg-type]
         indices = None
-    if indices is None and isinstance(measure, Scored):
+    if indices is None and measure.rows_only:
         raise ValueError(
             f"Scores are known only at a Scored measure's own rows, so {name} must be a Rule chosen from them, "
             "such as hj.Rule(measure.points[rows], indices=rows)."

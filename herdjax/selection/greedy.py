@@ -6,9 +6,9 @@ from typing import Any
 import jax
 from jax import Array, lax
 
+from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.numerics.progress import report_progress
-from herdjax.quadrature.weights import Weighting
 from herdjax.selection.criterion import Candidates, Choice, Criterion
 from herdjax.selection.herding import Herding
 from herdjax.selection.variance import VarianceReduction

@@ -1,22 +1,22 @@
 """Kernel herding and sequential Bayesian quadrature."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.embeddings import Target, check_problem
+from herdjax.embeddings import Target, checked_target
+from herdjax.gp.system import floored
+from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Empirical, Measure, Scored
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature.bq import as_noise
-from herdjax.quadrature.discrepancy import floored
 from herdjax.quadrature.rule import Rule, points_for
-from herdjax.quadrature.weights import Weighting, check_weighting
 from herdjax.selection.ascent import Ascent
 from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
 from herdjax.selection.finishing import Selected, search_and_finish, selected
@@ -58,7 +58,8 @@ def sbq(
 
     `noise` is the variance of the error that the function's values will have. The rest is as for `herd`. Costs O(n³).
     """
-    measure = check_problem(kernel, measure)
+    target = checked_target(kernel, measure)
+    measure = target.measure
     n = as_count(n)
     check_weighting(weighting, measure)
     search = _checked_search(search, measure, n)
@@ -66,9 +67,9 @@ def sbq(
     given = None if start is None else points_for(measure, start, "start's points")
     if given is not None and len(given[0]) > n:
         raise ValueError(f"n counts the {len(given[0])} points of start too, so it cannot be {n}.")
-    settings = n, as_key(key), search, given, bool(progress)
+    settings = _Settings(n, as_key(key), search, given, bool(progress))
     compiled = _select_from_rows if isinstance(measure, Empirical | Scored) else _select_anywhere
-    rule, (isolated, repeats) = search_and_finish(compiled, kernel, measure, weighting, as_noise(noise), *settings)
+    rule, (isolated, repeats) = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(isolated):
         if repeats:
             raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
@@ -82,7 +83,7 @@ def _checked_search(search: Any, measure: Measure, n: int) -> Search:
         return Pool() if isinstance(measure, Empirical | Scored) else Ascent()
     if not isinstance(search, Search):
         raise TypeError(f"search must be hj.Ascent(...) or hj.Pool(...), not {search!r}.")
-    if isinstance(search, Ascent) and isinstance(measure, Scored):
+    if isinstance(search, Ascent) and measure.rows_only:
         raise ValueError("Scores are known only at a Scored measure's rows. Use hj.Pool, or hj.Density to leave them.")
     if isinstance(search, Pool) and search.unique and n > search.pool_size(measure, n):
         raise ValueError(f"A pool of {search.pool_size(measure, n)} cannot give {n} unique points.")
@@ -113,19 +114,18 @@ def as_choices(target: Target, pool: Candidates, points: Array, indices: Array |
     return Choice(sites, target.means(sites), positions)
 
 
+class _Settings(NamedTuple):
+    n: int
+    key: Array
+    search: Search
+    given: tuple[Array, Array | None] | None  # the first points, and their indices if they are rows
+    progress: bool
+
+
 def _select_points(
-    kernel: Kernel,
-    measure: Measure,
-    weighting: Weighting,
-    noise: Array,
-    n: int,
-    key: Array,
-    search: Search,
-    given: tuple[Array, Array | None] | None,
-    progress: bool,
-    float32_out: bool,
+    target: Target, weighting: Weighting, noise: Array, settings: _Settings, float32_out: bool
 ) -> Selected:
-    target = Target(kernel, measure)
+    measure, (n, key, search, given, progress) = target.measure, settings
     pool = search.candidates(target, n, key)
     every_row = isinstance(search, Pool) and search.takes_every_row(measure)
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)

@@ -9,12 +9,12 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from herdjax.embeddings import Target
-from herdjax.embeddings.target import is_stein
+from herdjax.gp.system import GramSystem
+from herdjax.gp.weights import ActiveSet, Weighting, ridge_for, solve
 from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.descent import minimise, unblocked
 from herdjax.numerics.transforms import tree_where
 from herdjax.numerics.unstable import hoist
-from herdjax.quadrature.weights import ActiveSet, Weighting, ridge_for, solve
 
 # Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
 _RIDGE_SHARE = 0.05
@@ -25,7 +25,7 @@ _LBFGS_STEPS = 600
 
 def uses_newton(target: Target, n: int, weighting: Weighting) -> bool:
     dim = target.measure.dim
-    smooth = target.kernel.smoothness > 1 and not is_stein(target.measure)
+    smooth = target.kernel.smoothness > 1 and target.sites_are_points
     return smooth and weighting != "equal" and dim <= 6 and n * dim <= _MAX_NEWTON_UNKNOWNS
 
 
@@ -56,15 +56,14 @@ def move_points(
     def variance(offsets: Array, extra_ridge: Array) -> tuple[Array, tuple[ActiveSet | None, Array]]:
         """The regularised MMD². The weights are optimal, so holding them fixed still gives its exact gradient."""
         sites = target.sites(place(offsets))
-        gram, mean = target.kernel.pairwise(sites, sites), means(sites)
+        system = GramSystem(target.kernel.pairwise(sites, sites), means(sites))
         ridge = lax.stop_gradient(ridge_for(target.kernel.diagonal(sites), noise + extra_ridge))
         if weighting == "equal":
             active, weights = None, jnp.full(len(sites), 1 / len(sites))
         else:
-            active = solve(*lax.stop_gradient((gram, mean)), ridge, weighting)
+            active = solve(*lax.stop_gradient(system), ridge, weighting)
             weights = active.by_slot(active.weights)
-        value = norm + weights @ ((gram * weights[None]).sum(1) + ridge * weights - 2 * mean)
-        return jnp.maximum(value, EPSILON * norm), (active, weights)
+        return jnp.maximum(norm + system.excess(weights, ridge), EPSILON * norm), (active, weights)
 
     start = jnp.zeros_like(points)
     if newton and uses_newton(target, len(points), weighting):

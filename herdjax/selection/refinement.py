@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike
 
-from herdjax.embeddings import Target, check_problem
+from herdjax.embeddings import Target, checked_target
+from herdjax.gp.system import GramSystem
+from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure
 from herdjax.numerics.checks import as_count
@@ -15,7 +17,6 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import tree_where
 from herdjax.quadrature.bq import as_noise, require_gram_memory
 from herdjax.quadrature.rule import Rule, points_for
-from herdjax.quadrature.weights import Weighting, check_weighting, optimal_weights
 from herdjax.selection.finishing import Selected, search_and_finish, selected
 from herdjax.selection.greedy import criterion_for, fill, load
 from herdjax.selection.methods import require_pool_memory
@@ -33,7 +34,8 @@ def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = 
     rows stays one: each point is swapped for the best row instead, in `steps` sweeps. With `noise`, it is the
     posterior variance that falls, as in `sbq`.
     """
-    measure = check_problem(kernel, measure)
+    target = checked_target(kernel, measure)
+    measure = target.measure
     if not isinstance(rule, Rule):
         raise TypeError(f"refine takes a Rule, not {type(rule)}. Wrap plain points as hj.Rule(points).")
     check_weighting(rule.weighting, measure)
@@ -44,13 +46,12 @@ def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = 
     else:
         require_pool_memory(len(points), Pool().pool_size(measure, len(points)), measure.dim, rule.weighting)
     steps = None if steps is None else as_count(steps, "steps")
-    return search_and_finish(_refine, kernel, measure, rule.weighting, as_noise(noise), points, indices, steps)[0]
+    return search_and_finish(_refine, target, rule.weighting, as_noise(noise), points, indices, steps)[0]
 
 
 @functools.partial(in_float64, fast_compile=True)
 def _refine(
-    kernel: Kernel,
-    measure: Measure,
+    target: Target,
     weighting: Weighting,
     noise: Array,
     points: Array,
@@ -58,8 +59,7 @@ def _refine(
     steps: int | None,
     float32_out: bool,
 ) -> Selected:
-    target = Target(kernel, measure)
-    units = length_units(target, measure.draw(jnp.zeros(2, jnp.uint32), 256))
+    units = length_units(target, target.measure.draw(jnp.zeros(2, jnp.uint32), 256))
     old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:
         moved = move_points(target, points, units, weighting, noise, target.squared_norm(), steps)
@@ -69,12 +69,11 @@ def _refine(
         new = selected(target, sites, units, float32_out, rows)
 
     def objective(found: tuple[Array, Array | None]) -> Array:
-        sites = target.sites(*found)
-        gram, means = target.kernel.pairwise(sites, sites), target.means(sites)
-        weights = optimal_weights(gram, means, noise, weighting)
-        return weights @ (gram @ weights + noise * weights - 2 * means)
+        system = GramSystem.at(target, target.sites(*found))
+        return system.excess(system.weights(noise, weighting), noise)
 
-    before, after = lax.map(objective, jax.tree.map(lambda *both: jnp.stack(both), old[:2], new[:2]))
+    both = jax.tree.map(lambda *pair: jnp.stack(pair), (old.points, old.indices), (new.points, new.indices))
+    before, after = lax.map(objective, both)
     best = tree_where((after < before) | new.too_coarse, new, old)
     return best if indices is None else best._replace(points=best.points * target.poison(points, indices))
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.gp.weights import ActiveSet, Weighting
 from herdjax.kernels import Kernel
 from herdjax.numerics.cholesky import EPSILON, nugget
-from herdjax.quadrature.weights import ActiveSet, Weighting
 from herdjax.selection.criterion import Candidates, Choice, Criterion, Picks
 
 _WEIGHT_CAP = 5.0  # an ascent discounts points whose weight would be over this many times the average

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from herdjax.embeddings.target import is_stein
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
 from herdjax.numerics.transforms import tree_where, with_derivatives_of
@@ -18,7 +17,7 @@ Weighting = Literal["free", "sum_to_one", "simplex", "equal"]
 def check_weighting(weighting: Any, measure: Measure | None = None) -> Weighting:
     if not isinstance(weighting, str) or weighting not in get_args(Weighting):
         raise ValueError(f"weighting must be one of {get_args(Weighting)}, not {weighting!r}.")
-    if weighting == "free" and measure is not None and is_stein(measure):
+    if weighting == "free" and measure is not None and measure.has_scores:
         raise ValueError(
             "A Stein kernel has mean zero, so free weights would all be zero. Use weighting='sum_to_one' or 'simplex'."
         )

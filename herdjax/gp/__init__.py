@@ -1,0 +1,1 @@
+"""Gaussian processes: the one solve for weights, and all that is built on it."""
