@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ class Kernel(Checked):
 
     __array_priority__ = 1000  # so that `array * kernel` reaches __rmul__
     __array_ufunc__ = None
+    must_be_positive: ClassVar[tuple[str, ...]] = ()  # names of fields
 
     @abc.abstractmethod
     def evaluate(self, x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]:
@@ -54,6 +55,9 @@ class Kernel(Checked):
         return Scaled(factor, self)
 
     __rmul__ = __mul__
+
+    def faults(self) -> Iterator[Fault]:
+        return ((getattr(self, name) <= 0, f"{name} must be positive") for name in self.must_be_positive)
 
     def check_dimension(self, dim: int) -> None:
         """Raise if the kernel cannot take points of this dimension."""
@@ -119,11 +123,6 @@ def as_lengthscale(value: ArrayLike) -> Any:
     return lengthscale
 
 
-def positive(**values: Any) -> Iterator[Fault]:
-    for name, value in values.items():
-        yield value <= 0, f"{name} must be positive"
-
-
 class Combination(Kernel):
     """Σ cᵢ kᵢ."""
 
@@ -177,6 +176,7 @@ class Sum(Combination):
 class Scaled(Combination):
     """`multiple * kernel`."""
 
+    must_be_positive = ("multiple",)
     ranks = {"multiple": 0}
     multiple: Array
     kernel: Kernel
@@ -184,9 +184,6 @@ class Scaled(Combination):
     def __init__(self, multiple: ArrayLike, kernel: Kernel) -> None:
         self.multiple = as_scalar(multiple, "A kernel's multiple")
         self.kernel = kernel
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(multiple=self.multiple)
 
     def terms(self) -> list[tuple[Any, Kernel]]:
         return [(self.multiple, self.kernel)]

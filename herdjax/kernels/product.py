@@ -4,7 +4,6 @@ import abc
 import functools
 import math
 import operator
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -14,9 +13,9 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import matern
-from herdjax.kernels.base import Kernel, as_lengthscale, positive
+from herdjax.kernels.base import Kernel, as_lengthscale
 from herdjax.kernels.radial import as_smoothness
-from herdjax.numerics.checks import Fault, as_count, as_scalar
+from herdjax.numerics.checks import as_count, as_scalar
 from herdjax.numerics.pairs import UNROLL_LIMIT, total
 
 _BLOCK = 8
@@ -59,6 +58,7 @@ class Product(Kernel):
 class ProductMatern(Product):
     """variance · Πᵢ Matérn(|xᵢ − yᵢ| / lengthscaleᵢ), for ν of 1/2, 3/2, 5/2 or 7/2."""
 
+    must_be_positive = ("lengthscale", "variance")
     ranks = {"variance": 0}
     nu: float = eqx.field(static=True)
     lengthscale: Array
@@ -70,9 +70,6 @@ class ProductMatern(Product):
             raise ValueError(f"ProductMatern takes nu of 0.5, 1.5, 2.5 or 3.5, not {nu}. hj.Matern takes any.")
         self.lengthscale = as_lengthscale(lengthscale)
         self.variance = as_scalar(variance, "variance")
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(lengthscale=self.lengthscale, variance=self.variance)
 
     def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, Array]:
         z = magnitude(x - y) * (math.sqrt(2 * self.nu) / lengthscale)
@@ -96,14 +93,12 @@ def magnitude(x: Array) -> Array:
 class Brownian(Product):
     """variance · Πᵢ min(xᵢ, yᵢ). Below zero it is an independent Brownian motion run backwards."""
 
+    must_be_positive = ("variance",)
     ranks = {"variance": 0}
     variance: Array
 
     def __init__(self, variance: ArrayLike = 1.0) -> None:
         self.variance = as_scalar(variance, "variance")
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(variance=self.variance)
 
     def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, None]:
         return (magnitude(x) + magnitude(y) - jnp.where(x == y, 0, magnitude(x - y))) / 2, None

@@ -2,8 +2,8 @@
 
 import abc
 import numbers
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,8 +12,8 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import matern
-from herdjax.kernels.base import Kernel, as_lengthscale, positive
-from herdjax.numerics.checks import Fault, as_scalar
+from herdjax.kernels.base import Kernel, as_lengthscale
+from herdjax.numerics.checks import as_scalar
 from herdjax.numerics.gamma import gamma_rule
 from herdjax.numerics.pairs import (
     MAX_SQUARED_RADIUS,
@@ -29,6 +29,7 @@ from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
 class Radial(Kernel):
     """variance · profile(r²). A subclass writes `profile`, and gets fast sums over many rows."""
 
+    must_be_positive: ClassVar[tuple[str, ...]] = ("lengthscale", "variance")
     ranks = {"variance": 0}
     lengthscale: Array
     variance: Array
@@ -46,9 +47,6 @@ class Radial(Kernel):
         ones = jnp.ones_like(squared)
         (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(self.profile, (s,), (ones,)), (squared,), (ones,))
         return value, slope, curvature
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(lengthscale=self.lengthscale, variance=self.variance)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.variance * self.profile((((x - y) / self.lengthscale) ** 2).sum())
@@ -126,14 +124,12 @@ def as_smoothness(nu: Any) -> float:
 class RationalQuadratic(Radial):
     """variance · (1 + r²/2α)^−α."""
 
+    must_be_positive = ("alpha", "lengthscale", "variance")
     alpha: Array
 
     def __init__(self, alpha: ArrayLike, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
         super().__init__(lengthscale, variance)
         self.alpha = as_scalar(alpha, "alpha")
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(alpha=self.alpha, lengthscale=self.lengthscale, variance=self.variance)
 
     def profile(self, squared: Array) -> Array:
         return jnp.exp(-self.alpha * jnp.log1p(squared * (0.5 / self.alpha)))
@@ -146,14 +142,12 @@ class RationalQuadratic(Radial):
 class IMQ(Radial):
     """variance · (1 + r²)^−exponent: the inverse multiquadric, and the usual base of a Stein kernel."""
 
+    must_be_positive = ("exponent", "lengthscale", "variance")
     exponent: Array
 
     def __init__(self, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0, exponent: ArrayLike = 0.5) -> None:
         super().__init__(lengthscale, variance)
         self.exponent = as_scalar(exponent, "exponent")
-
-    def faults(self) -> Iterator[Fault]:
-        return positive(exponent=self.exponent, lengthscale=self.lengthscale, variance=self.variance)
 
     def profile(self, squared: Array) -> Array:
         return jnp.exp(-self.exponent * jnp.log(1 + squared))

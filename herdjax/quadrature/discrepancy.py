@@ -53,8 +53,10 @@ def _mmd(target: Target, points: Array, indices: Array | None, weights: Array | 
     weights = jnp.full(len(points), 1 / len(points)) if weights is None else weights
     sites = target.sites(points, indices)
     if len(sites) <= _LARGEST_EXACT_GRAM:
-        return jnp.sqrt(GramSystem.at(target, sites).variance(target.squared_norm(), weights))
-    excess = weights @ (weighted_self_sums(target.kernel, sites, weights) - 2 * target.means(sites))
+        excess = GramSystem.at(target, sites).excess(weights)
+    else:
+        excess = weights @ (weighted_self_sums(target.kernel, sites, weights) - 2 * target.means(sites))
+    # Reading the diagonal off the Gram matrix would make XLA store the matrix.
     return jnp.sqrt(floored(target.squared_norm(), excess, rounding_scale(weights, target.kernel.diagonal(sites))))
 
 

@@ -125,13 +125,10 @@ def _may_be_rows(measure: Rows, points: Any, indices: Any) -> bool:
     indices = np.asarray(indices)
     if indices.min() < 0 or indices.max() >= len(measure.points):
         return False
-    rows = measure.points[indices] if isinstance(measure.points, np.ndarray) else _rows(measure.points, indices)
-    return bool(same_rows(np.asarray(points), np.asarray(rows), np.float32))
-
-
-def _rows(points: Array, indices: Any) -> Array:
+    on_host = isinstance(measure.points, np.ndarray)
     with jax.ensure_compile_time_eval():
-        return _take_rows(points, indices)
+        rows = measure.points[indices] if on_host else _take_rows(measure.points, indices)
+    return bool(same_rows(np.asarray(points), np.asarray(rows), np.float32))
 
 
 _take_rows = in_float64(take_rows)
