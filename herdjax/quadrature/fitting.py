@@ -13,18 +13,19 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike
 
+from herdjax.gp.fitting import Prior, fit_log_params
 from herdjax.kernels import Kernel
 from herdjax.numerics.checks import as_points, is_traced, require_finite, require_valid
-from herdjax.numerics.cholesky import Cholesky, nugget
-from herdjax.numerics.descent import minimise
+from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.bq import as_noise, as_values, require_gram_memory
 from herdjax.quadrature.rule import Rule
 
-_TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0, 10.0)  # in units of the points' spread
-_DESCENTS = 3
+_TRIAL_LENGTHSCALES = ((0.1, 0.3), (1.0, 3.0))  # in units of the points' spread
+_STEPS, _TOLERANCE = 100, 1e-6
+_FLAT_PRECISION = 1e-8  # keeps Newton's matrix definite along a direction that the likelihood ignores
 _LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e40)}
 _SHAPE_LOG_RANGE = math.log(30)  # for any other hyperparameter
 
@@ -57,14 +58,6 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         return jax.device_get(_fit(*problem))
 
 
-def whitened_residuals(gram: Array, outputs: Array) -> tuple[Array, Array]:
-    """L⁻¹(y − best constant) for each row y of `outputs`, and log|K| + log 1ᵀK⁻¹1: the parts of the likelihood."""
-    factor = Cholesky.of(gram, jnp.vstack([jnp.ones((1, len(gram))), outputs]))
-    ones, whitened = factor.whitened[0], factor.whitened[1:]
-    residuals = whitened - jnp.outer(whitened @ ones / (ones @ ones), ones)
-    return residuals, 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(ones @ ones)
-
-
 def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> Any:
     return jax.tree.map_with_path(lambda path, leaf: function(getattr(path[-1], "name", ""), leaf), hyperparameters)
 
@@ -72,8 +65,8 @@ def _by_name(function: Callable[[str, Array], Array], hyperparameters: Any) -> A
 @functools.partial(in_float64, fast_compile=True)
 def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Kernel:
     n, dim = points.shape
-    outputs = jnp.hstack([leaf.reshape(n, -1) for leaf in leaves]).T
-    outputs -= outputs.mean(1, keepdims=True)
+    outputs = jnp.hstack([leaf.reshape(n, -1) for leaf in leaves])
+    outputs -= outputs.mean(0, keepdims=True)
     spread = jnp.where(jnp.ptp(points, axis=0) > 0, points.std(0), 1) * dim**0.5
     given, structure = eqx.partition(kernel, eqx.is_inexact_array)
     given = _by_name(lambda name, leaf: jnp.broadcast_to(leaf, (dim,)) if name == "lengthscale" else leaf, given)
@@ -88,32 +81,27 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
     def per_entry(function: Callable[[str], float]) -> Array:
         return ravel_pytree(_by_name(lambda name, leaf: jnp.full_like(leaf, function(name)), origin))[0]
 
-    def kernel_at(logs: Array) -> Kernel:
-        return eqx.combine(unravel(centre * jnp.exp(logs)), structure)
+    def kernel_at(log_params: Array) -> Kernel:
+        return eqx.combine(unravel(centre * jnp.exp(log_params)), structure)
 
-    def terms(logs: Array) -> tuple[Array, Array]:
-        gram = kernel_at(logs).pairwise(points, points)
+    def covariance_row(log_params: Array, index: Array) -> Array:
+        row = kernel_at(log_params).pairwise(points[index][None], points)[0]
         # With the usual nugget, rounding would make the likelihood too rough to climb.
-        residuals, log_volume = whitened_residuals(gram + jnp.diag(30 * nugget(jnp.diagonal(gram), n) + noise), outputs)
-        return (residuals**2).sum(), log_volume
+        return row + (jnp.arange(n) == index) * (30 * nugget(row, n) + noise)
 
-    def loss(logs: Array) -> Array:
-        misfit, log_volume = terms(logs)
-        return (misfit / len(outputs) + log_volume) / 2
-
-    is_length, is_variance = (per_entry(wanted.__eq__) for wanted in ("lengthscale", height))  # type: ignore[arg-type]
+    is_length, is_height = (per_entry(wanted.__eq__) for wanted in ("lengthscale", height))  # type: ignore[arg-type]
     bound = per_entry(lambda name: _LOG_RANGE.get(name, _SHAPE_LOG_RANGE))
-
-    def with_best_variance(logs: Array) -> tuple[Array, Array]:
-        misfit, log_volume = terms(logs)
-        log_scale = jnp.log(misfit / (len(outputs) * (n - 1)))
-        return logs + log_scale * is_variance * (noise == 0).all(), (n - 1) * log_scale + log_volume
-
-    as_given = jnp.clip(jnp.log(jnp.where(is_length > 0, ravel_pytree(given)[0] / centre, 1)), -bound, bound)
-    trials = jnp.stack([as_given, *(math.log(scale) * is_length for scale in _TRIAL_LENGTHSCALES)])
-    starts, scores = lax.map(with_best_variance, trials)
-    ends, losses = lax.map(
-        lambda start: minimise(loss, start, lambda logs: jnp.clip(logs, -bound, bound), steps=200, tolerance=1e-6),
-        starts[jnp.argsort(scores)[:_DESCENTS]],
+    flat = Prior(0 * bound, _FLAT_PRECISION * jnp.eye(len(bound)), bound)
+    free_amplitude = (noise == 0).all() & is_height.any()
+    as_given = jnp.log(jnp.where(is_length > 0, ravel_pytree(given)[0] / centre, 1))
+    # The likelihood can have a smooth mode and a rough one, so there is a descent from each side.
+    starts = jnp.stack(
+        [jnp.stack([as_given, *(math.log(x) * is_length for x in some)]) for some in _TRIAL_LENGTHSCALES]
     )
+
+    def descend(starts: Array) -> tuple[Array, Array]:
+        fit = fit_log_params(covariance_row, outputs, n - 1, free_amplitude, flat, starts, _STEPS, _TOLERANCE)
+        return fit.log_params + jnp.log(fit.amplitude) * is_height, fit.loss
+
+    ends, losses = lax.map(descend, starts.at[0, 0].set(starts[0, 1]))
     return kernel_at(jnp.where(jnp.isfinite(losses.min()), ends[jnp.argmin(losses)], jnp.nan))

@@ -1,0 +1,57 @@
+"""A Gaussian process with an unknown constant mean, conditioned on where it was observed."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.numerics.cholesky import Cholesky
+
+
+class Conditioned(NamedTuple):
+    """All that follows from the covariance K of n observations. It holds JAX or NumPy arrays, and no values.
+
+    Values have shape (n, outputs), and `cross` is the covariance of each observation with each of m new quantities.
+    """
+
+    root: Any  # R, where RRᵀ is the precision of the values once their mean is removed
+    level: Any  # the weights that estimate that mean
+    level_variance: Any
+    log_volume: Any  # log |K| + log 1ᵀK⁻¹1: the part of the likelihood that no value enters
+
+    @classmethod
+    def on(cls, covariance: Array) -> Self:
+        factor = Cholesky.of(covariance, jnp.eye(len(covariance)))
+        ones = factor.whitened.sum(0)
+        total = ones @ ones
+        level = factor.whitened @ ones / total
+        log_volume = 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(total)
+        return cls(factor.whitened - jnp.outer(level, ones), level, 1 / total, log_volume)
+
+    def whitened(self, values: Any) -> Any:
+        return self.root.T @ values
+
+    def weights(self, cross: Any) -> Any:
+        """The sum-to-one weights that predict each new quantity, in shape (n, m)."""
+        return self.root @ self.whitened(cross) + self.level[:, None]
+
+    def predict(self, cross: Any, values: Any) -> Any:
+        return cross.T @ (self.root @ self.whitened(values)) + (self.level @ values)[None]
+
+    def explained(self, cross: Any) -> Any:
+        """How much the observations lower each new quantity's variance."""
+        return (self.whitened(cross) ** 2).sum(0) + 2 * self.level @ cross - self.level_variance
+
+    def covariance(self, cross: Any, prior: Any) -> Any:
+        """Of the new quantities, given the observations."""
+        whitened, levels = self.whitened(cross), self.level @ cross
+        return prior - whitened.T @ whitened - levels[:, None] - levels[None] + self.level_variance
+
+    @property
+    def loo_variances(self) -> Any:
+        """The variance of each observation given all the others."""
+        return 1 / (self.root**2).sum(1)
+
+    def loo_residuals(self, values: Any) -> Any:
+        """The error in predicting each value from all the others."""
+        return self.root @ self.whitened(values) * self.loo_variances[:, None]

@@ -1,0 +1,101 @@
+"""The one fitter: damped Newton steps on the log posterior of a covariance's log parameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from herdjax.gp.conditioning import Conditioned
+from herdjax.numerics.transforms import tree_where
+
+_LONGEST_STEP = 2.0  # in any one log parameter: the curvature says little of what lies further off
+
+
+class Prior(NamedTuple):
+    """A Gaussian on the log parameters, cut off at `bound` from its centre."""
+
+    centre: Any
+    precision: Any
+    bound: Any
+
+    def penalty(self, log_params: Any) -> Any:
+        return (log_params - self.centre) @ self.precision @ (log_params - self.centre) / 2
+
+
+class Fit(NamedTuple):
+    log_params: Any
+    loss: Any  # minus the log posterior
+    gradient: Any
+    curvature: Any  # the average information matrix, plus the prior's precision
+    amplitude: Any  # the variance that multiplies the covariance
+    conditioned: Conditioned
+
+
+def fit_log_params(
+    covariance_row: Callable[[Array, Array], Array],
+    values: Array,
+    freedom: Array | int,
+    free_amplitude: Array,
+    prior: Prior,
+    starts: Array,
+    steps: int,
+    tolerance: float,
+) -> Fit:
+    """The mode, sought from the best of `starts` until a step promises less than `tolerance` in log posterior.
+
+    `covariance_row(log_params, i)` is row i of the covariance that all columns of `values` share, with `freedom` one
+    less than the number of observations. A `free_amplitude` takes its likeliest value, and any other is 1.
+    """
+    size, outputs = values.shape
+    start_count = jnp.where((starts == starts[:1]).all(), 1, len(starts))
+    low, high = prior.centre - prior.bound, prior.centre + prior.bound
+    # Any fixed mix of the outputs estimates the information, at the cost of one. Only the speed depends on it.
+    mix = jnp.sign(jnp.cos(jnp.arange(outputs) ** 2.0)) / outputs**0.5
+
+    def evaluate(log_params: Array) -> Fit:
+        # With its own copy of the parameters for each row, one reverse pass gives K′v for all of them at once.
+        copies = jnp.broadcast_to(log_params, (size, len(log_params)))
+        covariance, pull_back = jax.vjp(lambda copies: jax.vmap(covariance_row)(copies, jnp.arange(size)), copies)
+        conditioned = Conditioned.on(covariance)
+        root, whitened = conditioned.root, conditioned.whitened(values)
+        squares = (whitened**2).sum() / outputs
+        amplitude = jnp.where(free_amplitude, squares / freedom, 1)
+        duals, mixed = root @ whitened, whitened @ mix
+        by_entry = root @ root.T - duals @ duals.T / (outputs * amplitude)
+        (slopes,) = jax.vmap(pull_back)(jnp.stack([by_entry, jnp.broadcast_to(duals @ mix, (size, size))]))
+        whitened_slopes = conditioned.whitened(slopes[1])
+        whitened_slopes -= free_amplitude * jnp.outer(mixed, mixed @ whitened_slopes / (mixed @ mixed + 1e-300))
+        loss = (freedom * jnp.log(amplitude) + squares / amplitude + conditioned.log_volume) / 2
+        return Fit(
+            log_params,
+            loss + prior.penalty(log_params),
+            slopes[0].sum(0) / 2 + prior.precision @ (log_params - prior.centre),
+            whitened_slopes.T @ whitened_slopes / (2 * amplitude) + prior.precision,
+            amplitude,
+            conditioned,
+        )
+
+    def advance(state: tuple[Fit, Array, Array, Array, Array]) -> tuple[Fit, Array, Array, Array, Array]:
+        best, proposal, damping, _, turn = state
+        is_start = turn < start_count
+        trial = evaluate(jnp.clip(jnp.where(is_start, starts[turn % len(starts)], proposal), low, high))
+        is_better = (trial.loss < best.loss) & jnp.isfinite(trial.curvature.sum() + trial.gradient.sum())
+        best = tree_where(is_better, trial, best)
+        damping = jnp.where(is_start, damping, jnp.where(is_better, damping / 4, 4 * damping + 1))
+        free = jnp.where(best.gradient > 0, best.log_params > low, best.log_params < high)
+        matrix = best.curvature * jnp.outer(free, free) + jnp.diag(damping + ~free)
+        step = cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), best.gradient * free)
+        step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
+        return best, best.log_params - step, damping, step @ best.gradient, turn + 1
+
+    def unfinished(state: tuple[Fit, Array, Array, Array, Array]) -> Array:
+        *_, promise, turn = state
+        return (turn < start_count) | ((promise > tolerance) & (turn < start_count + steps))
+
+    nothing, count = jnp.zeros(()), starts.shape[1]
+    unfitted = Conditioned(jnp.eye(size), jnp.zeros(size), nothing, nothing)
+    first = Fit(starts[0], nothing + jnp.inf, jnp.zeros(count), jnp.eye(count), nothing, unfitted)
+    return lax.while_loop(unfinished, advance, (first, starts[0], nothing + 1, nothing, jnp.int32(0)))[0]
