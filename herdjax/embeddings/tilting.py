@@ -87,7 +87,7 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray 
     if agree and not start:
         return mass
     for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
-        values = _identities(x, s, weights, finer=finer)
+        values = stein_identities(x, s, weights, finer=finer)
         weights = _tilt(values / _sizes(values, weights), kept, ridge=(0.1 if finer else 1) / _effective(weights))
     basic, left = values[:, : 2 * x.shape[1]], _effective(weights)
     unmet = np.abs(weights @ basic / _sizes(basic, weights)).max() > min(left**-0.5, _LARGEST_UNMET)
@@ -100,7 +100,7 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray 
 
 def _agree(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
     """Whether every identity holds to within its sampling error."""
-    terms = weights[:, None] * _identities(x, s, weights, finer=True)
+    terms = weights[:, None] * stein_identities(x, s, weights, finer=True)
     times = _correlation_times(terms) if _is_chain(x) else np.ones(terms.shape[1])
     # Under p an identity's variance is about 1 or more. A few draws that miss the tails would put it far lower.
     variances = np.maximum((terms**2).sum(0), weights @ weights) * times
@@ -110,7 +110,7 @@ def _agree(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
     return chances.min() * len(chances) > _FALSE_ALARMS
 
 
-def _identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool) -> np.ndarray:
+def stein_identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool) -> np.ndarray:
     """Columns of mean zero under p: for location and scale, and then for shape and correlation if the draws allow."""
     n, dim = x.shape
     low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf")

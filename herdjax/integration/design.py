@@ -2,37 +2,51 @@
 
 import math
 import warnings
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
-from herdjax.embeddings.target import Target
-from herdjax.integration.compiling import compiled
-from herdjax.integration.spaces import SKETCH_ROWS, Family, NativeSpace, Space, StandardSpace
-from herdjax.integration.surrogate import Surrogate, padded, typical_lengthscales
-from herdjax.kernels import Kernel
-from herdjax.measures import Density, Measure, Rows, Scored
+from herdjax.embeddings import Target
+from herdjax.gp.families import Family
+from herdjax.gp.model import compiled, padded
+from herdjax.integration.exact import places_in
+from herdjax.integration.posterior import Posterior
+from herdjax.integration.probes import farthest_first, probe_ends, probe_levels
+from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
+from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, normal_net, widening
+from herdjax.integration.unseen import is_event
+from herdjax.integration.warped import WarpedModel, resampled
+from herdjax.measures import Density, Measure, Rows
 from herdjax.quadrature import Rule
 from herdjax.selection import Pool, sbq
 from herdjax.selection.moving import move_points
 
-# A model may place points once it predicts this well, or beats the roughest kernel by this much log evidence.
-# Before that, a scrambled Sobol' sequence is the better bet.
+# On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
 _TRUSTED_ERROR = 0.1
-_TRUSTED_LEAD = 3.0
-_MOVE_STEPS = 100
-_EDGE = 2.5e-5  # no point moves into a tail, or to within a distance of a bound, that has less probability than this
+_SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF were measured to suit the rougher kernels too
+_MOVE_STEPS = 60
+_RARE = 0.9  # an output with this share of equal values does whatever else it does in the tails
+_BOX_WIDENING = 1.3  # any more leaves the middle of a bounded input bare
+
+# An integrand is a peak if plain draws are worth less than this share of their number. Most of a stage then goes to it,
+# and a little more widely than its own mass, since the flanks fix its shape.
+_PEAK_EFFICIENCY, _PEAK_SHARE, _PEAK_POWER = 0.2, 0.75, 0.7
+_MOST_PEAKS = 4
 
 
 class Guide(NamedTuple):
-    """The kernel that a stage is designed for."""
+    """What the results so far say about the next stage."""
 
-    family: Family
-    lengthscales: np.ndarray
-    noise: np.ndarray
+    family: Family | None = None  # of the kernel to design for, if a model has earned that
+    log_params: Any = None
+    noise: float = 0.0
+    is_wide: bool = False  # whether to draw from a wider distribution than the measure
+    probes_ends: bool = True
+    peaks: tuple[WarpedModel, ...] = ()  # outputs whose integral may come from a small part of the measure
 
 
 def stage_end(count: int, dim: int, budget: int | None) -> int:
@@ -48,90 +62,146 @@ def stage_end(count: int, dim: int, budget: int | None) -> int:
     return end
 
 
-def guide_from(surrogate: Surrogate | None) -> Guide | None:
-    """The best model of the output that is hardest to predict, if that model has earned the right to place points."""
-    if surrogate is None or surrogate.count < max(8, 1.5 * surrogate.space.dim):
-        return None
-    models = [surrogate.models[index] for index in surrogate.probabilities.argmax(0)]
-    errors = np.array([np.mean(model.misses[:, output] ** 2) for output, model in enumerate(models)])
-    evidence = np.array([model.log_evidence for model in surrogate.models])
-    is_roughest = [model.family is surrogate.space.families[0] for model in surrogate.models]
-    leads = evidence.max(0) - evidence[is_roughest].max(0)
-    if not ((errors < _TRUSTED_ERROR) | ((leads > _TRUSTED_LEAD) & ~surrogate.has_plateau)).all():
-        return None
-    hardest = models[errors.argmax()]
+def stage_size(guide: Guide, count: int, dim: int, budget: int | None) -> int:
+    """A peak is closed in on by steps, so its stages are short."""
+    size = stage_end(count, dim, budget) - count
+    return min(size, max(8, 2 * dim, count // 4)) if any(peak.is_peak for peak in guide.peaks) else size
+
+
+def guide_from(posterior: Posterior) -> Guide:
+    """The best plain model of the output that is hardest to predict, and any warped ones that beat the plain."""
+    values, dim = posterior.values, posterior.space.dim
+    is_rare = len(values) >= 8 and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
+    if not posterior.has_models or len(values) < 8:
+        return Guide(is_wide=is_rare)
+    plain, peaks = posterior.plain, _peaks(posterior)
+    evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    if is_rare or (plain.has_plateau & (errors >= _TRUSTED_ERROR)).any():
+        return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
+    evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
+    hardest = plain.first[evidence[:, errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
-    shortest = np.min([surrogate.unpack(model.logs)[0] for model in models if model.family is hardest.family], axis=0)
-    return Guide(hardest.family, shortest, surrogate.unpack(hardest.logs)[1])
+    models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
+    shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)
+    return Guide(
+        hardest.family,
+        np.append(shortest, hardest.log_params[dim:-1]),
+        hardest.noise,
+        True,
+        not is_event(values).all(),
+        peaks,
+    )
 
 
-def next_points(space: Space, guide: Guide | None, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
+def _peaks(posterior: Posterior) -> tuple[WarpedModel, ...]:
+    """The warped models that beat the plain ones, unless the values show that no output can be a peak."""
+    masses, values = posterior.unseen.cells + EDGE, posterior.standard.values
+    deviations = np.abs(values - masses @ values / masses.sum())
+    if ((masses @ deviations) ** 2 > 2 * _PEAK_EFFICIENCY * masses @ deviations**2).all():
+        return ()
+    winners, to_beat = {}, posterior.plain.log_evidence(posterior.plain.first).max(0)
+    for log_evidence, output, warped in posterior.rivals.each(first_only=True):
+        if log_evidence > to_beat[output]:
+            winners[output], to_beat[output] = warped, log_evidence
+    return tuple(winners.values())[:_MOST_PEAKS]
+
+
+def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
     """Coordinates for `count` points to join those `taken`, of which `drawn` came from here. Needs x64 on."""
-    draws = space.draws(drawn + count + (0 if isinstance(space, StandardSpace) else len(taken)), seed)[drawn:]
-    if isinstance(space, StandardSpace):
-        # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
-        if guide is None or (guide.family is space.families[0] and space.dim > 1):
-            return draws
-        return _moved(space, guide, taken, draws)
-    assert isinstance(space, NativeSpace)
-    if guide is None and isinstance(space.measure, Rows):  # rows have no Sobol' sequence
-        guide = Guide(space.families[0], typical_lengthscales(space), np.zeros(()))
-    if guide is not None:
-        draws = np.vstack([_chosen(space, guide, taken, count, seed + drawn), draws, space.draws(len(draws), seed)])
-    firsts = np.unique(np.vstack([taken, draws]), axis=0, return_index=True)[1]
-    is_repeat = ~np.isin(np.arange(len(draws)), firsts - len(taken))
-    return draws[np.argsort(is_repeat, kind="stable")[:count]]
+    points = np.vstack(
+        [taken[:0], *(_on_peak(peak, taken, count // len(guide.peaks), seed + drawn) for peak in guide.peaks)]
+    )
+    known, rest = np.vstack([taken, points]), count - len(points)
+    if isinstance(space, IndependentSpace):
+        points = np.vstack([points, _on_net(space, guide, known, drawn, rest, seed)])
+    else:
+        assert isinstance(space, NativeSpace)
+        points = np.vstack([points, _among_draws(space, guide, known, drawn, rest, seed)])
+    if space.support is not None:  # the heaviest points that are left make up for any repeats
+        heaviest = np.argsort(-space.support.masses, kind="stable")[: len(taken) + count]
+        points = np.vstack([points, space.support.coordinates[heaviest]])
+    is_first = np.isin(np.arange(len(points)), np.unique(points, axis=0, return_index=True)[1])
+    return points[np.argsort(~is_first | (places_in(points, taken) >= 0), kind="stable")[:count]]
 
 
-def _chosen(space: NativeSpace, guide: Guide, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Sequential Bayesian quadrature among draws, or by ascent for a `Density`, which may give fewer than `count`."""
-    indices = space.rows_of(taken) if isinstance(space.measure, Scored) else None
+def _on_peak(peak: WarpedModel, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Most of `count` points, where the integral comes from, if that is a small part of the measure. Otherwise none."""
+    nodes, masses = peak.nodes(SAMPLE_SIZE, seed, hopeful=True)
+    slopes = special.softmax(peak.warp.log_slope(peak.surface(nodes).hope))
+    if (masses @ slopes) ** 2 / (masses @ slopes**2) > _PEAK_EFFICIENCY:
+        return nodes[:0]
+    nodes = nodes[resampled(masses * slopes**_PEAK_POWER, 3 * count)]
+    units = nodes.std(0) + 1e-9 * peak.space.spread
+    nodes = nodes[farthest_first(nodes / units, taken / units, int(count * _PEAK_SHARE))]
+    return nodes.clip(*peak.space.edges) if isinstance(peak.space, IndependentSpace) else nodes
+
+
+def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
+    normals = normal_net(drawn + count, space.dim, seed)[drawn:]
+    wide = widening(space.dim) if guide.is_wide else 1
+    in_box = min(wide, _BOX_WIDENING) if guide.family is None or guide.family.nu == math.inf else 1
+    draws = space.from_normal(normals * np.where(space.is_normal, wide, in_box)).clip(*space.edges)
+    # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
+    will_move = guide.family is not None and (guide.family.nu > 1 or space.dim == 1)
+    probe_levels(space, draws, taken)
+    is_pinned = np.tile(space.is_discrete, (count, 1))
+    if guide.probes_ends:
+        is_pinned |= probe_ends(space, draws, taken, will_move=will_move)
+    if guide.family is None or not will_move:
+        return draws
+    bounds = np.where(is_pinned, draws, space.edges[:, None])[..., space.order]
+    (fixed, fixed_padding), (free, free_padding) = (padded(space.sites(each), least=32) for each in (taken, draws))
+    noise = guide.noise + np.concatenate([fixed_padding, free_padding])
+    bounds = np.array([np.resize(each, free.shape) for each in bounds])
+    moved = _move(guide.family, guide.log_params, space.ladders[0][0].measure, fixed, free, noise, bounds)
+    return np.asarray(moved)[:count, space.order.argsort()]
+
+
+def _among_draws(space: NativeSpace, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
+    """Probes, and then sequential Bayesian quadrature among draws, or by ascent for a `Density`. Then spare draws."""
+    draws = space.draws(drawn + count + len(taken), seed)
+    spare = np.vstack([draws[drawn:], draws])
+    family, log_params = guide.family, guide.log_params
+    if family is None and isinstance(space.measure, Rows):  # rows have no Sobol' sequence
+        family = space.ladders[0][-1].family
+        log_params = family.prior()[0]
+    typical = np.vstack([taken, spare[:count]]) / space.spread
+    probes = space.outposts[farthest_first(space.outposts / space.spread, typical, count // 4, least=1.0)]
+    if family is None:
+        return np.vstack([probes, spare])
+    known, candidate = np.vstack([taken, probes]), space.ladders[0][0]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # its advice is to change the kernel
         rule = sbq(
-            guide.family(guide.lengthscales),
-            space.sketch,
+            family.base(log_params),
+            candidate.sketch or candidate.measure,
             len(taken) + count,
-            key=np.array(divmod(seed % 2**64, 2**32), np.uint32),  # type: ignore[arg-type]
-            search=None if isinstance(space.measure, Density) else Pool(SKETCH_ROWS),
-            start=Rule(taken, indices=indices) if len(taken) else None,
+            key=np.array(divmod((seed + drawn) % 2**64, 2**32), np.uint32),  # type: ignore[arg-type]
+            search=None if isinstance(space.measure, Density) else Pool(SAMPLE_SIZE),
+            start=Rule(candidate.sites(known)[:, : space.dim]) if len(known) else None,
             noise=guide.noise,
         )
-    return space.with_mass(np.asarray(rule.points)[len(taken) :], _EDGE)
+    return np.vstack([probes, space.usable(np.asarray(rule.points)[len(known) :]), spare])
 
 
-def _moved(space: StandardSpace, guide: Guide, taken: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    (fixed, fixed_padding), (free, free_padding) = padded(taken, least=32), padded(draws, least=32)
-    bounds = space.from_cube(np.array([[_EDGE], [1 - _EDGE]]))
-    noise = guide.noise + np.concatenate([fixed_padding, free_padding])
-    moved = _move(guide.family, guide.lengthscales, space.measure, fixed, free, noise, space.spread, bounds)
-    return np.asarray(moved)[: len(draws)]
-
-
+@dataclass(eq=False)
 class _Extension(Target):
-    """A target whose points join some fixed ones, and stay within bounds."""
+    """A target whose points join some fixed ones, and each stay within bounds of their own."""
 
-    def __init__(self, kernel: Kernel, measure: Measure, fixed: Array, bounds: Array) -> None:
-        super().__init__(kernel, measure)
-        self.fixed, self.bounds = fixed, bounds
+    fixed: Array
+    bounds: Array
 
     def sites(self, points: Array, indices: Array | None = None) -> Array:
         return jnp.vstack([self.fixed, points])
 
-    def project(self, point: Array) -> Array:
-        return jnp.clip(point, *self.bounds)
+    def each(self, function: object, points: Array) -> Array:
+        return jnp.clip(points, *self.bounds)
 
 
 @compiled
 def _move(
-    family: Family,
-    lengthscales: Array,
-    measure: Measure,
-    fixed: Array,
-    free: Array,
-    noise: Array,
-    units: Array,
-    bounds: Array,
+    family: Family, log_params: Array, measure: Measure, fixed: Array, free: Array, noise: Array, bounds: Array
 ) -> Array:
-    target = _Extension(family(lengthscales), measure, fixed, bounds)
-    start = jax.vmap(target.project)(free)
-    return move_points(target, start, units, "sum_to_one", noise, target.squared_norm(), _MOVE_STEPS, newton=False)
+    target = _Extension(family.base(log_params), measure, fixed, bounds)
+    return move_points(
+        target, free, family.spread, "sum_to_one", noise, target.squared_norm(), _MOVE_STEPS, newton=False
+    )

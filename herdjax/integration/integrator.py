@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from herdjax.integration.design import guide_from, next_points, stage_end
-from herdjax.integration.posterior import Posterior
+from herdjax.integration.design import Guide, guide_from, next_points, stage_size
+from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
-from herdjax.integration.surrogate import Noise
 from herdjax.numerics.checks import as_count, as_scalar, is_traced, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
@@ -77,9 +76,9 @@ class Integrator(Study):
         with jax.enable_x64(True):
             space = space_for(measure)
         super().__init__(measure, space, key, noise if isinstance(noise, str) else float(as_noise(noise)), budget)
-        # Results are only ever added, so their number identifies what was computed from them.
-        self._latest: tuple[int, Posterior] | None = None
-        self._moments: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        # Results are only ever added, so their number and the failures identify what was computed from them.
+        self._latest: tuple[tuple[int, bytes], Posterior] | None = None
+        self._moments: dict[tuple[int, bytes], tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self) -> Estimate:
         """The posterior of the integral. Its `std` is infinite until there are four results."""
@@ -96,9 +95,14 @@ class Integrator(Study):
             if self.n < _FEWEST_TO_STOP:
                 return False
             mean, std = self._moments_of(self.n)
-            if self.n < _FEWEST_TO_TRUST_A_CONSTANT and not self._posterior(self.n).varies.all():
+            posterior = self._posterior(self.n)
+            with jax.enable_x64(True):
+                unprobed = posterior.unseen.unprobed_mass * np.abs(posterior.values).max(0)
+            is_met = np.maximum(NormalDist().inv_cdf(0.975) * std, unprobed) <= atol + rtol * np.abs(mean)
+            is_known = posterior.varies | (std == 0)
+            if self.n < _FEWEST_TO_TRUST_A_CONSTANT and not is_known.all():
                 return False
-        return bool((NormalDist().inv_cdf(0.975) * std <= atol + rtol * np.abs(mean)).all())
+            return bool(is_met[is_known].all() if is_known.any() else is_met.all())
 
     @property
     def history(self) -> list[Step]:
@@ -162,11 +166,11 @@ class Integrator(Study):
     def _plan(self, count: int) -> np.ndarray:
         ledger, space = self._ledger, self._space
         live = len(ledger.entries) - ledger.count(Status.FAILED)
+        guide = self._guide()
         # While most results are still out, a whole stage would be planned blind.
         if 2 * self.n >= live:
-            count = max(count, stage_end(live, space.dim, self._budget) - live)
+            count = max(count, stage_size(guide, live, space.dim, self._budget))
         self._require_room(live + count)
-        guide = guide_from(self._posterior(self.n).surrogate) if self.n else None
 
         def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
             with jax.enable_x64(True):
@@ -174,19 +178,27 @@ class Integrator(Study):
 
         return self._new_points(propose, count)
 
+    def _guide(self) -> Guide:
+        with jax.enable_x64(True):
+            return guide_from(self._posterior(self.n)) if self.n else Guide()
+
     def _posterior(self, count: int) -> Posterior:
-        if self._latest is None or self._latest[0] != count:
+        failed = self._ledger.points(self._ledger.where(Status.FAILED))
+        if self._latest is None or self._latest[0] != (count, failed.tobytes()):
             self._require_room(count)
             points, values = self._first_results(count)
-            with jax.enable_x64(True):
-                self._latest = count, Posterior(self._space, self._space.from_user(points), values, self._noise)
+            posterior = Posterior(
+                self._space, self._coordinates(points), values, self._noise, self._coordinates(failed)
+            )
+            self._latest = (count, failed.tobytes()), posterior
         return self._latest[1]
 
     def _moments_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        if count not in self._moments:
+        state = count, self._ledger.points(self._ledger.where(Status.FAILED)).tobytes()
+        if state not in self._moments:
             with jax.enable_x64(True):
-                self._moments[count] = self._posterior(count).moments()
-        return self._moments[count]
+                self._moments[state] = self._posterior(count).moments()
+        return self._moments[state]
 
     def _estimate(self, count: int) -> Estimate:
         if self._values is None or not count:

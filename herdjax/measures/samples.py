@@ -112,6 +112,10 @@ class Density(Rows):
         except TypeError:  # as when a loop in it carries a float32 constant
             self.needs_float32, self.program = True, _digest(self.log_prob, self.dim, needs_float32=True)
 
+    def log_density(self, x: Array) -> Array:
+        """Up to a constant."""
+        return _evaluate(self.log_prob, x, self.needs_float32)
+
     def score(self, x: Array) -> Array:
         """∇log p, or NaN where p is zero."""
         value, gradient = jax.value_and_grad(_evaluate, argnums=1)(self.log_prob, x, self.needs_float32)

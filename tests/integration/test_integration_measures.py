@@ -74,8 +74,8 @@ def test_scores_correct_draws_from_the_wrong_distribution():
 def test_a_density_is_not_evaluated_far_out_in_its_tails():
     space = space_for(hj.Density(jax.scipy.stats.norm.logpdf, [0.0, 1.0]))
     with jax.enable_x64(True):
-        kept = space.with_mass(np.array([[-7.0], [-3.2], [0.5], [3.4]]), tail=1e-3)  # that tail starts at 3.29
-    np.testing.assert_array_equal(kept, [[-3.2], [0.5]])
+        kept = space.usable(np.array([[-7.0], [-4.1], [0.5], [4.3]]))  # the outer 2.5e-5 starts at 4.21
+    np.testing.assert_array_equal(kept, [[-4.1], [0.5]])
 
 
 def test_a_density_takes_the_users_own_points_and_is_needed_again_to_load(tmp_path):

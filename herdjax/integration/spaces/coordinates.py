@@ -1,4 +1,4 @@
-"""Maps between the user's inputs and standard coordinates, which are uniform on [0, 1] or standard normal."""
+"""Maps between the user's inputs and standard coordinates, which are uniform, standard normal or a level's index."""
 
 from typing import Any, Protocol
 
@@ -9,6 +9,8 @@ from herdjax.measures import Gaussian, Independent, Measure, Uniform
 
 _FARTHEST = 8.0  # normal coordinates beyond this have no probability left in float64
 _STEEPEST_END = 20.0  # a quantile function steeper than this at an end is smoother in normal coordinates
+_MOST_LEVELS = 256  # an input with more is modelled as a continuous one
+_RAREST_LEVEL = 1e-12
 
 
 class Block(Protocol):
@@ -17,13 +19,19 @@ class Block(Protocol):
     dim: int
     is_normal: bool
 
+    @property
+    def levels(self) -> np.ndarray | None: ...
+
     def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
 
     def from_user(self, points: np.ndarray) -> np.ndarray: ...
 
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the covariance matrix, in the user's units."""
+
 
 class Box:
-    is_normal = False
+    is_normal, levels = False, None
 
     def __init__(self, measure: Uniform) -> None:
         self.dim = measure.dim
@@ -35,11 +43,14 @@ class Box:
     def from_user(self, points: np.ndarray) -> np.ndarray:
         return ((points - self.low) / (self.high - self.low)).clip(0, 1)
 
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return (self.low + self.high) / 2, np.diag((self.high - self.low) ** 2 / 12)
+
 
 class Normal:
     """A Gaussian, through the symmetric root of its correlations, which keeps each coordinate nearest to its input."""
 
-    is_normal = True
+    is_normal, levels = True, None
 
     def __init__(self, measure: Gaussian) -> None:
         self.dim = measure.dim
@@ -58,21 +69,25 @@ class Normal:
     def from_user(self, points: np.ndarray) -> np.ndarray:
         return (points - self.mean) @ self.whiten
 
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mean, self.colour.T @ self.colour
+
 
 class Marginal:
-    """A one-dimensional SciPy distribution, through its quantile function."""
+    """A one-dimensional SciPy distribution, through its quantile function, or by the index of its `levels`."""
 
     dim = 1
 
     def __init__(self, distribution: Any, label: str) -> None:
-        names = ("cdf", "ccdf", "icdf", "iccdf") if hasattr(distribution, "icdf") else ("cdf", "sf", "ppf", "isf")
+        is_newer = hasattr(distribution, "icdf")
+        names = ("cdf", "ccdf", "icdf", "iccdf") if is_newer else ("cdf", "sf", "ppf", "isf")
         if not all(hasattr(distribution, name) for name in names):
             raise TypeError(
                 f"{label} must be a one-dimensional SciPy distribution, such as scipy.stats.norm(0, 1), not "
                 f"{distribution!r}. Join herdjax measures with hj.Independent, and wrap draws as hj.Empirical(draws)."
             )
+        self.distribution = distribution
         self.below, self.above, self.quantile, self.upper_quantile = (getattr(distribution, name) for name in names)
-        self.mass = getattr(distribution, "pmf", np.zeros_like)
         try:
             median = self.quantile(0.5)
         except TypeError:
@@ -81,23 +96,50 @@ class Marginal:
             raise ValueError(f"{label} has array parameters. Give one distribution for each input.")
         if not np.isfinite(median):
             raise ValueError(f"{label} has invalid parameters: its median is {median}.")
-        low, near_low, near_high, high = self.quantile(np.array([0, 1e-4, 1 - 1e-4, 1]))
-        steepness = max(near_low - low - bool(self.mass(near_low)), high - near_high) / 1e-4
-        self.is_normal = not (np.isfinite(high - low) and steepness <= _STEEPEST_END * (high - low))
+        # All the newer distributions have a pmf, but a continuous one's may never return.
+        self.is_discrete = hasattr(distribution, "pmf") and not (is_newer and np.isfinite(distribution.pdf(median)))
+        self.mass = distribution.pmf if self.is_discrete else np.zeros_like
+        self.low, near_low, near_high, self.high = self.quantile(np.array([0, 1e-4, 1 - 1e-4, 1]))
+        steepness = max(near_low - self.low - bool(self.mass(near_low)), self.high - near_high) / 1e-4
+        width = self.high - self.low
+        self.is_normal = not (np.isfinite(width) and steepness <= _STEEPEST_END * width)
+        self.levels = self._find_levels() if self.is_discrete else None
 
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+    def at_quantiles(self, coordinates: np.ndarray) -> np.ndarray:
+        """From uniform or normal coordinates."""
         if not self.is_normal:
             return self.quantile(coordinates)
         tail = special.ndtr(-np.abs(coordinates))
         return np.where(coordinates < 0, self.quantile(tail), self.upper_quantile(tail))
 
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        if self.levels is not None:
+            return self.levels[coordinates.astype(int)]
+        points = self.at_quantiles(coordinates)
+        inside = np.nextafter([self.low, self.high], [self.high, self.low])
+        return points if self.is_discrete else points.clip(*inside)
+
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        # A value of a discrete input stands for the middle of its step.
+        if self.levels is not None:
+            return np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, points).astype(float)
+        # Among many levels, each stands for the middle of its step.
         half = self.mass(points) / 2
         below, above = self.below(points) - half, self.above(points) + half
         if not self.is_normal:
             return below
         return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-_FARTHEST, _FARTHEST)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        variance = self.distribution.variance if hasattr(self.distribution, "icdf") else self.distribution.var
+        return np.reshape(self.distribution.mean(), 1), np.reshape(variance(), (1, 1))
+
+    def _find_levels(self) -> np.ndarray | None:
+        levels, count = np.unique(self.quantile(np.linspace(_RAREST_LEVEL, 1 - _RAREST_LEVEL, 2 * _MOST_LEVELS))), 0
+        while count < len(levels) <= _MOST_LEVELS:
+            count = len(levels)
+            following = self.quantile(np.minimum(self.below(levels) + _RAREST_LEVEL / 10, 1 - _RAREST_LEVEL))
+            levels = np.union1d(levels, following)
+        return levels if len(levels) <= _MOST_LEVELS else None
 
 
 def blocks_of(measure: Measure) -> list[Block] | None:

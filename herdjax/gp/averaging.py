@@ -1,0 +1,98 @@
+"""Several models of the same values, to be weighed by their evidence."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from herdjax.gp.model import Candidate, Model, Noise
+
+_LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
+_GOOD_ERROR = 0.01  # only a model that predicts this well says how a like problem should be modelled
+_CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
+
+
+class Standardised(NamedTuple):
+    values: np.ndarray  # (n, outputs), of mean 0 and variance 1
+    centre: np.ndarray
+    scale: np.ndarray
+
+
+def standardised(values: np.ndarray) -> Standardised:
+    # Subtracting a value first is exact for close values, and the first division keeps the squares in range.
+    offsets = values - values[0]
+    extent = np.abs(offsets).max(0)
+    scale = extent * (offsets / extent).std(0)
+    return Standardised((offsets - offsets.mean(0)) / scale, values[0] + offsets.mean(0), scale)
+
+
+class Ensemble:
+    """Models of values of shape (n, outputs), each output having mean 0 and variance 1. Needs x64 on.
+
+    `ladders` are lists of candidates from the smoothest to the roughest. The first is fitted at once, and is enough to
+    place points. The others wait until `models` is read.
+    """
+
+    def __init__(
+        self, ladders: Sequence[Sequence[Candidate]], coordinates: np.ndarray, values: np.ndarray, noise: Noise
+    ) -> None:
+        self.ladders, self.coordinates, self.values, self.noise = ladders, coordinates, values, noise
+        self.leaders = list(range(values.shape[1]))
+        if len(self.leaders) > _LEADING_OUTPUTS:
+            self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:_LEADING_OUTPUTS].tolist()
+        # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
+        self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, len(values) / 8)
+        self.first = [model for leader in self.leaders for model in self._descend(ladders[0], leader)]
+
+    @cached_property
+    def models(self) -> list[Model]:
+        later = (self._descend(ladder, leader) for ladder in self.ladders[1:] for leader in self.leaders)
+        return self.first + [model for models in later for model in models]
+
+    def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
+        """In shape (models, outputs)."""
+        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
+        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
+
+    def best(self, models: Sequence[Model]) -> list[Model]:
+        """For each output."""
+        return [models[index] for index in self.log_evidence(models).argmax(0)]
+
+    def loo_errors(self, models: Sequence[Model]) -> np.ndarray:
+        """The mean squared leave-one-out residual of each output, under the best of these models."""
+        best, errors = self.log_evidence(models).argmax(0), np.zeros(self.values.shape[1])
+        for index in np.unique(best):
+            residuals = models[index].conditioned.loo_residuals(self.values[:, best == index])
+            errors[best == index] = (residuals**2).mean(0)
+        return errors
+
+    def promising(self) -> list[list[Candidate]]:
+        """For a like problem: each ladder as far as its last model that came near its best, started at their modes."""
+        if (self.loo_errors(self.first) > _GOOD_ERROR).any():
+            return list(map(list, self.ladders))
+        models, ladders = self.models, []
+        for ladder in self.ladders:
+            own = [model for model in models if any(model.family is each.family for each in ladder)]
+            if own:
+                evidence = self.log_evidence(own)
+                is_near = (evidence >= evidence.max(0) - _CLEAR_LEAD).any(1)
+                roughest = min(model.family.nu for model, near in zip(own, is_near, strict=True) if near)
+                modes = {model.family.nu: model.log_params for model in own}
+                ladders.append(
+                    [each._replace(start=modes.get(each.family.nu)) for each in ladder if each.family.nu >= roughest]
+                )
+        return ladders
+
+    def _descend(self, ladder: Sequence[Candidate], leader: int) -> list[Model]:
+        models: list[Model] = []
+        for candidate in ladder:
+            if candidate.family.nu == math.inf and self.has_plateau.all():
+                continue
+            models.append(Model(candidate, self.coordinates, self.values, leader, self.noise))
+            evidence = self.log_evidence(models)
+            if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
+                break
+        return models

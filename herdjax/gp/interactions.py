@@ -1,0 +1,131 @@
+"""Kernels on independent coordinates that learn how much the coordinates interact."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.embeddings import expect, register_embedding
+from herdjax.kernels import RBF, Kernel, ProductMatern
+from herdjax.measures import Dirac, Empirical, Gaussian, Measure, Uniform
+
+
+def product_kernel(nu: float, lengthscale: Array) -> Kernel:
+    return RBF(lengthscale) if nu == math.inf else ProductMatern(nu, lengthscale)
+
+
+class Interacting(Kernel):
+    """Πᵢ (1 − s + s·kᵢ) for Matérn kernels kᵢ: their product at strength s = 1, and additive as s falls to 0."""
+
+    full: Kernel  # that product
+    strength: Array
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.pairwise(x[None], y[None])[0, 0]
+
+    def diagonal(self, xs: Array) -> Array:
+        return jnp.ones(len(xs))
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        def factor(lengthscale: Array, x: Array, y: Array) -> Array:
+            return product_kernel(self.smoothness, lengthscale).pairwise(x[:, None], y[:, None])
+
+        return self.joined(jax.vmap(factor)(self.reach(), xs.T, ys.T))
+
+    def joined(self, factors: Array) -> Array:
+        return _product(1 - self.strength + self.strength * factors)
+
+    def reach(self) -> Array:
+        return self.full.reach()
+
+    @property
+    def smoothness(self) -> float:
+        return self.full.smoothness
+
+
+class Polynomial(Kernel):
+    """A sum over products of orthonormal polynomials, on sites that hold each coordinate's polynomials in turn.
+
+    The variance of a term is the product of its factors' `variances`, of shape (d, degrees), times `higher` if it has
+    three factors or more, over `unit`. No term is constant, so each has mean zero.
+    """
+
+    variances: Array
+    higher: Array
+    unit: Array
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.pairwise(x[None], y[None])[0, 0]
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        xs, ys = (sites.reshape(len(sites), *self.variances.shape) for sites in (xs, ys))
+        factors = jnp.einsum("nip,mip->inm", xs * self.variances[None], ys)
+
+        def join(sums: tuple[Array, Array, Array], factor: Array) -> tuple[tuple[Array, Array, Array], None]:
+            singles, pairs, others = sums  # kept apart, since subtracting them from Π(1 + factor) would cancel
+            return (singles + factor, pairs + factor * singles, others + factor * (pairs + others)), None
+
+        singles, pairs, others = jax.lax.scan(join, (jnp.zeros_like(factors[0]),) * 3, factors)[0]
+        return (singles + pairs + self.higher * others) / self.unit
+
+
+@jax.custom_jvp
+def _product(factors: Array) -> Array:
+    return factors.prod(0)
+
+
+@_product.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's own rule is a tree of pairwise products, which is slow to compile and to run.
+    (factors,), product = primals, _product(*primals)
+    return product, (product[None] / jnp.where(factors == 0, 1, factors) * tangents[0]).sum(0)
+
+
+class Marginals(Measure):
+    """Independent coordinates: some uniform on [0, 1], then some standard normal, then some discrete."""
+
+    uniform: int = eqx.field(static=True)
+    normal: int = eqx.field(static=True)
+    levels: Any  # (discrete coordinates, levels), padded with levels of no mass
+    masses: Any
+
+    @property
+    def dim(self) -> int:
+        return self.uniform + self.normal + len(self.levels)
+
+    def from_uniform(self, u: Array) -> Array:
+        raise NotImplementedError("Only the embeddings of Marginals are used.")
+
+    def expectations(self, kernel: Interacting, point: Array | None) -> Array:
+        """E kᵢ(Xᵢ, pointᵢ) for each coordinate, or without a point E kᵢ(Xᵢ, Xᵢ′)."""
+        groups = [
+            (self.uniform, lambda: Uniform(0.0, 1.0), ()),
+            (self.normal, lambda: Gaussian(0.0, 1.0), ()),
+            (len(self.levels), Empirical, (self.levels, self.masses)),
+        ]
+        results, start = [], 0
+        for count, make, parameters in groups:
+
+            def one(lengthscale: Array, x: Array | None, *parameters: Array, make: type = make) -> Array:  # type: ignore[assignment]
+                measure = make(*parameters)
+                return expect(
+                    product_kernel(kernel.smoothness, lengthscale), measure, measure if x is None else Dirac(x[None])
+                )
+
+            part, start = slice(start, start + count), start + count
+            if count:
+                results.append(jax.vmap(one)(kernel.reach()[part], None if point is None else point[part], *parameters))
+        return jnp.concatenate(results)
+
+
+@register_embedding(Interacting, Marginals, Dirac)
+def at_point(kernel: Interacting, p: Marginals, q: Dirac) -> Array:
+    return kernel.joined(p.expectations(kernel, q.point))
+
+
+@register_embedding(Interacting, Marginals, Marginals)
+def with_itself(kernel: Interacting, p: Marginals, q: Marginals) -> Array:
+    return kernel.joined(p.expectations(kernel, None))

@@ -1,0 +1,208 @@
+"""One family of kernels, fitted to values on the host: its evidence, predictions and integral. Needs x64 on."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import linalg
+
+from herdjax.embeddings import target_for
+from herdjax.gp.conditioning import Conditioned
+from herdjax.gp.families import Family
+from herdjax.gp.fitting import Fit, Prior, fit_log_params
+from herdjax.gp.system import GramSystem
+from herdjax.measures import Measure
+from herdjax.numerics.cholesky import EPSILON, nugget
+from herdjax.numerics.float64 import in_float64
+
+Noise = np.ndarray | Literal["fit"] | None  # each output's known variance, or to be learnt, or none
+
+FEWEST_VALUES = 4  # with fewer, a scale learnt from them leaves the posterior with no finite variance
+_PADDING_NOISE = 1e30  # a padded point is an observation that tells nothing, so it needs no mask
+_CHUNK = 512  # new points go to a compiled program this many at a time
+_STARTING_SHIFTS = (-2.0, -0.7, 0.7)  # of all log lengthscales together
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2
+_BOUND = 6.0  # prior standard deviations
+_TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0
+_ANTITHETIC_PAIRS = 4
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, callable on NumPy arrays. A run takes milliseconds, so compile time is what matters."""
+    return in_float64(function, fast_compile=True)
+
+
+def padded(rows: np.ndarray, least: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """The rows repeated up to a power of two, so that few sizes are compiled, and the noise that hides the repeats."""
+    size = max(least, 1 << (len(rows) - 1).bit_length())
+    return np.resize(rows, (size, *rows.shape[1:])), np.where(np.arange(size) < len(rows), 0, _PADDING_NOISE)
+
+
+def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
+    """`function` of the rows, a fixed number at a time, so that their number causes no compilation."""
+    chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, rows.shape[1]))
+    return np.concatenate(jax.device_get([function(chunk) for chunk in chunks]))[: len(rows)]
+
+
+class Candidate(NamedTuple):
+    """A family, with the sites and the measure as its kernels see them."""
+
+    family: Family
+    sites: Callable[[np.ndarray], np.ndarray]  # of coordinates
+    measure: Measure
+    sketch: Measure | None = None  # fewer rows, where a pass over all their pairs would be slow
+    start: np.ndarray | None = None  # log parameters from a like problem
+    coarse: Measure | None = None  # where `measure` comes from a numerical rule, the same from a worse one
+    is_tame: bool = True  # False if the sites grow as fast as a heavy-tailed input
+
+
+class IntegralMoments(NamedTuple):
+    """One model's view of each output's integral."""
+
+    mean: np.ndarray
+    variance: np.ndarray  # the posterior's own, with the amplitude and the log parameters integrated out
+    jackknife: np.ndarray  # the sum of the squared changes in the mean as each value is left out
+    loo_residuals: np.ndarray  # (n, outputs)
+    numerical_variance: np.ndarray  # from integrating the model by a numerical rule
+
+
+class Model:
+    """Fitted to column `leader` of `values`, and then a model of every column. Each has mean 0 and variance 1."""
+
+    def __init__(
+        self, candidate: Candidate, coordinates: np.ndarray, values: np.ndarray, leader: int, noise: Noise
+    ) -> None:
+        self.candidate, self.family, self.values = candidate, candidate.family, values
+        count, dim = coordinates.shape
+        self.sites, self.padding = padded(candidate.sites(coordinates))
+        known = noise[leader] if isinstance(noise, np.ndarray) else 0.0
+        # The last log parameter is that of the noise's variance over the kernel's. Exact values ignore it.
+        centre, covariance = self.family.prior()
+        centre = np.append(centre, np.log(known or _TYPICAL_NOISE) - 2)
+        covariance = linalg.block_diag(covariance, _NOISE_DEVIATION**2)
+        prior = Prior(centre, np.linalg.inv(covariance), _BOUND * np.sqrt(covariance.diagonal()).clip(max=4))
+        starts = centre + np.outer(_STARTING_SHIFTS, np.arange(len(centre)) < dim)
+        if candidate.start is not None:
+            starts[:] = candidate.start
+        self.is_noisy = float(noise is not None)
+        column = np.resize(values[:, leader], len(self.sites))
+        fit = jax.device_get(_fit(self.family, self.sites, self.padding, column, prior, starts, self.is_noisy, known))
+        self.log_params, self.curvature = fit.log_params, fit.curvature
+        self.noise = self.is_noisy * np.exp(fit.log_params[-1])
+
+        scale = known / self.noise if known else 1.0
+        root, level, level_variance, log_volume = fit.conditioned
+        log_volume = log_volume - np.log(self.padding[count:]).sum() - (count - 1) * np.log(scale)
+        self._padded = Conditioned(root * scale**0.5, level, level_variance / scale, log_volume)
+        self.conditioned = self._padded._replace(root=self._padded.root[:count, :count], level=level[:count])
+        squares = (self.conditioned.whitened(values) ** 2).sum(0)
+        self.amplitude = noise / self.noise if isinstance(noise, np.ndarray) else squares / (count - 1)
+        misfit = (count - 1) * np.log(self.amplitude) + squares / self.amplitude + log_volume
+        # Laplace's approximation.
+        occam = prior.penalty(fit.log_params) + np.linalg.slogdet(fit.curvature @ covariance)[1] / 2
+        self.log_evidence = np.where(np.isfinite(fit.loss + misfit + occam), -misfit / 2 - occam, -np.inf)
+
+    def prediction_weights(self, coordinates: np.ndarray) -> np.ndarray:
+        """In shape (n, points)."""
+        at = partial(_joint, self.family, self.log_params, self._padded, self.sites)
+        return in_chunks(lambda some: at(some)[0].T, self.candidate.sites(coordinates)).T[: len(self.values)]
+
+    def joint(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The prediction weights for a few points, and their posterior covariance at amplitude 1."""
+        sites = self.candidate.sites(coordinates)
+        weights, covariance = jax.device_get(_joint(self.family, self.log_params, self._padded, self.sites, sites))
+        return weights[: len(self.values)], covariance
+
+    def predict(self, coordinates: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of one output."""
+        values = np.resize(self.values[:, output], len(self.sites))
+        at = partial(_predict, self.family, self.log_params, self._padded, self.sites, values)
+        mean, variance = in_chunks(at, self.candidate.sites(coordinates)).T
+        return mean, variance.clip(0) * self.amplitude[output]
+
+    def rule(self, measure: Measure, log_params: np.ndarray, *, with_variance: bool = True) -> tuple[np.ndarray, float]:
+        """The weights of the integral, and its posterior variance at amplitude 1."""
+        arguments = self.sites, self.padding, self.is_noisy, with_variance
+        weights, variance, _ = _rule(self.family, log_params, measure, *arguments)
+        return np.asarray(weights)[: len(self.values)], float(variance)
+
+    def mean_prediction(self, output: int) -> tuple[float, float]:
+        """The integral of `predict`, and how far rounding may put the two apart. `rule` rounds differently."""
+        arguments = self.candidate.measure, self.sites, self.padding, self.is_noisy, True
+        means, values = np.asarray(_rule(self.family, self.log_params, *arguments)[2]), self.values[:, [output]]
+        means, duals = means[: len(values), None], self.conditioned.root @ self.conditioned.whitened(values)
+        return self.conditioned.predict(means, values).item(), EPSILON * np.abs(means * duals).sum()
+
+    def integral(self) -> IntegralMoments:
+        count, candidate = len(self.values), self.candidate
+        measure, sketch, coarse = candidate.measure, candidate.sketch, candidate.coarse
+        normals = np.random.default_rng(0).normal(size=(len(self.log_params), _ANTITHETIC_PAIRS))
+        offsets = linalg.solve_triangular(linalg.cholesky(self.curvature), np.hstack([normals, -normals])).T
+        weights, _ = self.rule(sketch or measure, self.log_params)
+        draws = [self.rule(sketch or measure, self.log_params + each) for each in offsets]
+        others, variances = map(np.array, zip(*draws, strict=True))
+        # The values pin down the noise's variance, so the amplitude falls as the noise's share rises.
+        variance = (
+            np.nanmean(variances * np.exp(-self.is_noisy * offsets[:, -1])) * self.amplitude * (count - 1) / (count - 3)
+        )
+        variance += np.nanmean(((others - weights) @ self.values) ** 2, axis=0)
+        if sketch is not None:
+            weights, _ = self.rule(measure, self.log_params, with_variance=False)
+        slip = 0 * weights if coarse is None else self.rule(coarse, self.log_params)[0] - weights
+        residuals = self.conditioned.loo_residuals(self.values)
+        jackknife = weights**2 @ residuals**2
+        return IntegralMoments(weights @ self.values, variance, jackknife, residuals, (slip @ self.values) ** 2)
+
+
+@compiled
+def _fit(
+    family: Family, sites: Array, padding: Array, values: Array, prior: Prior, starts: Array, noisy: Array, known: Array
+) -> Fit:
+    def covariance_row(log_params: Array, index: Array) -> Array:
+        row, noise = family.kernel(log_params[:-1]).pairwise(sites[index][None], sites)[0], jnp.exp(log_params[-1])
+        own = jnp.arange(len(sites)) == index
+        # Known noise fixes the amplitude.
+        scale = jnp.where(known > 0, known / noise, 1)
+        return scale * (row + own * (nugget(row, len(sites)) + noisy * noise)) + own * padding
+
+    freedom = (padding == 0).sum() - 1
+    return fit_log_params(
+        covariance_row, values[:, None], freedom, known == 0, prior, starts, _NEWTON_STEPS, _NEWTON_TOLERANCE
+    )
+
+
+@compiled
+def _joint(
+    family: Family, log_params: Array, conditioned: Conditioned, sites: Array, others: Array
+) -> tuple[Array, Array]:
+    prior = family.kernel(log_params[:-1]).pairwise(jnp.vstack([sites, others]), others)
+    cross = prior[: len(sites)]
+    return conditioned.weights(cross), conditioned.covariance(cross, prior[len(sites) :])
+
+
+@compiled
+def _predict(
+    family: Family, log_params: Array, conditioned: Conditioned, sites: Array, values: Array, others: Array
+) -> Array:
+    kernel = family.kernel(log_params[:-1])
+    cross = kernel.pairwise(sites, others)
+    variance = kernel.diagonal(others) - conditioned.explained(cross)
+    return jnp.column_stack([conditioned.predict(cross, values[:, None]), variance])
+
+
+@compiled
+def _rule(
+    family: Family, log_params: Array, measure: Measure, sites: Array, padding: Array, noisy: Array, with_variance: bool
+) -> tuple[Array, Array, Array]:
+    target, noise = target_for(family.base(log_params[:-1]), measure), noisy * jnp.exp(log_params[-1])
+    system = GramSystem.at(target, sites)
+    weights = system.weights(noise + padding, "sum_to_one")
+    return (
+        weights,
+        system.variance(target.squared_norm() if with_variance else jnp.zeros(()), weights, noise),
+        system.means,
+    )

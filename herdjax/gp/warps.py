@@ -1,0 +1,72 @@
+"""Scales on which values may be easier to model than on their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_SMALLEST = 1e-300  # below this a float64 has lost digits
+_UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
+_OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
+_LARGEST_EXPONENT = 300.0  # its square must not overflow
+
+
+@dataclass(frozen=True)
+class Log:
+    """y = unit · exp(g), for products and peaks."""
+
+    unit: float
+    origin = 0.0
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values / self.unit)
+
+    def inverse(self, warped: np.ndarray) -> np.ndarray:
+        """In multiples of `unit` from `origin`, as is the slope."""
+        return np.exp(np.minimum(warped, _LARGEST_EXPONENT))
+
+    def log_slope(self, warped: np.ndarray) -> np.ndarray:
+        return np.minimum(warped, _LARGEST_EXPONENT)
+
+
+@dataclass(frozen=True)
+class Asinh:
+    """y = origin + unit · sinh(g), for heavy tails of either sign."""
+
+    origin: float
+    unit: float
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        return np.arcsinh((values - self.origin) / self.unit)
+
+    def inverse(self, warped: np.ndarray) -> np.ndarray:
+        return np.sinh(warped.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+
+    def log_slope(self, warped: np.ndarray) -> np.ndarray:
+        return np.log(np.hypot(1, self.inverse(warped)))
+
+
+Warp = Log | Asinh
+
+
+def has_underflowed(values: np.ndarray) -> np.ndarray:
+    """Whether each output keeps one sign, and reaches down so far that any zeros are only too small to hold."""
+    sizes = np.abs(values)
+    smallest = np.where(sizes > 0, sizes, np.inf).min(0)
+    keeps_sign = (values >= 0).all(0) | (values <= 0).all(0)
+    return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < _SMALLEST**0.25) & (sizes == 0).any(0)))
+
+
+def warps_for(values: np.ndarray) -> list[tuple[Warp, np.ndarray]]:
+    """The warps worth trying on one output, each with a mask of the values that it can take."""
+    warps: list[tuple[Warp, np.ndarray]] = []
+    largest = values[np.abs(values).argmax()]
+    ratios = values / largest
+    usable = (np.abs(values) > _SMALLEST) & (ratios > _SMALLEST)
+    is_peak = has_underflowed(values)
+    if usable.all() or is_peak:
+        warps.append((Log(largest), usable))
+    deviations = np.abs(values - np.median(values))
+    typical = np.median(deviations[deviations > 0])
+    if deviations.max() > _OUTLIER * typical and not is_peak:
+        warps.append((Asinh(np.median(values), typical), np.ones(len(values), bool)))
+    return warps

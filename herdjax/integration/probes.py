@@ -1,0 +1,72 @@
+"""Points that go where a model has no reason to look: the ends of each input, rare levels, and outlying rows."""
+
+import itertools
+
+import numpy as np
+from scipy import special
+from scipy.spatial.distance import cdist
+
+from herdjax.integration.spaces import IndependentSpace
+from herdjax.integration.spaces.base import EDGE
+
+_SHARE = 4  # at most one point in so many is spent on one kind of probe
+_FEWEST = 16  # points in all, for any to be spared for the ends
+
+
+def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) -> None:
+    """Change some of a stage's draws, so that they hold every level and the likeliest new pairs of levels."""
+    rng, quota = np.random.default_rng(len(taken)), len(draws) // _SHARE
+    changed = np.zeros(len(draws), bool)
+
+    def force(levels: dict[int, int]) -> None:
+        # The point that is changed has common levels, so none is lost.
+        commonness = np.min([(draws[:, [index]] == draws[:, index]).sum(1) for index in levels], axis=0)
+        row = (np.minimum(commonness, 2) * (2 - changed) + rng.uniform(size=len(draws))).argmax()
+        if commonness[row] > 1:
+            draws[row, list(levels)], changed[row] = list(levels.values()), True
+
+    for index, levels in space.categories.items():
+        # Each stage tries each level again, so that one run confirms another. Levels never tried go first.
+        absent = (level for level in levels if level not in draws[:, index])
+        for level in sorted(absent, key=taken[:, index].__contains__)[:quota]:
+            force({index: level})
+    pairs, points = [], np.vstack([taken, draws])[:, list(space.categories)].astype(int)
+    for (a, first), (b, second) in itertools.combinations(enumerate(space.categories), 2):
+        untried = np.outer(space.levels[first].masses, space.levels[second].masses)
+        untried[points[:, a], points[:, b]] = 0
+        rows, columns = np.unravel_index(np.argsort(-untried, axis=None)[:quota], untried.shape)
+        pairs += [(untried[i, j], {first: i, second: j}) for i, j in zip(rows, columns, strict=True)]
+    for mass, pair in sorted(pairs, key=lambda pair: -pair[0])[: quota // 2]:
+        if mass >= EDGE:
+            force(pair)
+
+
+def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *, will_move: bool) -> np.ndarray:
+    """Push the outermost of a stage's draws to the ends of each input. Returns the entries that must stay there."""
+    is_pinned, total = np.zeros(draws.shape, bool), len(taken) + len(draws)
+    if len(draws) < _SHARE or total < _FEWEST:
+        return is_pinned
+    # Points far out in many inputs at once would bias a model that cannot yet be told what they are worth.
+    room = len(draws) / (_SHARE if len(taken) else 2 * _SHARE)
+    is_unbounded = space.is_normal & ~space.is_discrete
+    is_probed = np.where(is_unbounded, is_unbounded.sum() <= room, will_move or space.dim <= room)
+    depth = special.ndtri(EDGE if total >= 2 * _FEWEST else total**-3.0)
+    ends = space.from_normal(np.outer([1, -1], np.full(space.dim, depth))).clip(*space.edges)
+    for index in np.setdiff1d(np.flatnonzero(is_probed), list(space.categories)):
+        for sign, end in zip((-1, 1), ends[:, index], strict=True):
+            if not (sign * (taken[:, index] - end) >= -1e-9).any():
+                # In a tail the outermost draw stays, to show where a change that the probe finds sets in.
+                outer = np.argsort(-sign * draws[:, index])[: 1 + is_unbounded[index]]
+                if sign * draws[outer[0], index] < sign * end:
+                    draws[outer[-1], index] = end
+                is_pinned[outer, index] = True
+    return is_pinned
+
+
+def farthest_first(options: np.ndarray, known: np.ndarray, count: int, least: float = 0.0) -> list[int]:
+    """Up to `count` of the options, each the farthest from the known points and those before, if over `least` away."""
+    distances, chosen = cdist(options, known).min(1, initial=np.inf), []  # type: ignore[var-annotated]
+    while len(chosen) < count and distances.max(initial=0) > least:
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, cdist(options, options[chosen[-1:]])[:, 0])
+    return chosen

@@ -1,0 +1,121 @@
+"""What every space offers."""
+
+import abc
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from herdjax.gp.model import Candidate
+
+# No point goes further into a tail, or nearer to a bound, than where this much probability is left. Simulators are
+# seldom valid beyond it: a normal modulus turns negative.
+EDGE = 2.5e-5
+SAMPLE_SIZE = 2048
+MOST_COMBINATIONS = 2**16  # of levels, for a support to count as finite
+
+
+class Sample(NamedTuple):
+    coordinates: np.ndarray
+    masses: np.ndarray  # they sum to 1
+
+
+class SamplingError(NamedTuple):
+    correction: np.ndarray  # weights on the values y, to add to the integral's
+    covariance: np.ndarray  # Q, for the variance yᵀQy that remains
+
+
+class Space(abc.ABC):
+    """Its methods take and return NumPy float64 rows, and need x64 on."""
+
+    spread: np.ndarray  # the scale of each coordinate
+    is_exact = True  # False if draws stand in for the measure
+    has_sample = True  # whether `from_normal` or `support` follows the measure
+
+    @property
+    def dim(self) -> int:
+        return len(self.spread)
+
+    @property
+    @abc.abstractmethod
+    def ladders(self) -> list[list[Candidate]]:
+        """The models to try, as `Ensemble` takes them."""
+
+    @abc.abstractmethod
+    def from_normal(self, normals: np.ndarray) -> np.ndarray:
+        """Turn standard normal draws into coordinates that follow the measure."""
+
+    @abc.abstractmethod
+    def fingerprint(self) -> np.ndarray:
+        """A few numbers that tell this measure from another. Saved files hold them, so they must not change."""
+
+    @abc.abstractmethod
+    def moments(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The exact mean and covariance matrix of the user's inputs, if they are known."""
+
+    @abc.abstractmethod
+    def beyond(self, coordinates: np.ndarray) -> np.ndarray:
+        """The mass past these points at each end of each coordinate, as far out as a design may go."""
+
+    @property
+    def support(self) -> Sample | None:
+        """All the measure's distinct points, if they can be listed."""
+        return None
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.draws(SAMPLE_SIZE, 0), np.full(SAMPLE_SIZE, 1 / SAMPLE_SIZE))
+
+    @cached_property
+    def slack(self) -> np.ndarray:
+        """How far outside the support rounding may put each of the user's inputs."""
+        points = self.to_user(self.draws(64, 0))
+        return 1e-4 * np.ptp(points, axis=0) + 1e-12 * np.abs(points).max(0)
+
+    def draws(self, count: int, seed: int) -> np.ndarray:
+        """The start of one sequence of coordinates that covers the measure."""
+        return self.from_normal(normal_net(count, self.dim, seed))
+
+    def untried(self, coordinates: np.ndarray) -> float:
+        """The mass of the declared levels that none of these points has."""
+        return 0.0
+
+    def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError | None:
+        """Where draws stand in for the measure, what that does to a model with these prediction weights."""
+        return None
+
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        """The coordinates of the nearest points that the model can use."""
+        return points
+
+    def sites(self, coordinates: np.ndarray) -> np.ndarray:
+        """What the first ladder's kernels act on."""
+        return coordinates
+
+
+def normal_net(count: int, dim: int, seed: int) -> np.ndarray:
+    """Scrambled Sobol' points, as standard normal draws."""
+    from scipy.stats import qmc  # slow to import
+
+    # Half of the generator's step keeps every point inside the open cube.
+    return special.ndtri(qmc.Sobol(dim, rng=seed).random_base2((count - 1).bit_length())[:count] + 2.0**-31)
+
+
+def widening(dim: int) -> float:
+    """The factor on normal draws that costs half of their effective number as importance samples, but at most 2."""
+    efficiency = 0.5 ** (2 / dim)
+    return min(2.0, ((1 + (1 - efficiency) ** 0.5) / efficiency) ** 0.5)
+
+
+def combinations(parts: list[Sample]) -> Sample | None:
+    """The support of independent parts, unless it is too large to list."""
+    if np.prod([float(len(part.masses)) for part in parts]) > MOST_COMBINATIONS:
+        return None
+    picks = np.indices([len(part.masses) for part in parts]).reshape(len(parts), -1)
+    chosen = [Sample(part.coordinates[pick], part.masses[pick]) for part, pick in zip(parts, picks, strict=True)]
+    return Sample(np.hstack([each.coordinates for each in chosen]), np.prod([each.masses for each in chosen], axis=0))

@@ -1,0 +1,139 @@
+"""Independent inputs, each mapped from a uniform, a standard normal or the index of a level."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from herdjax.gp.families import InteractingFamily
+from herdjax.gp.interactions import Marginals
+from herdjax.gp.model import Candidate
+from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
+from herdjax.integration.spaces.coordinates import Block, Marginal
+from herdjax.integration.spaces.polynomials import Axis, Polynomials
+
+_MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
+
+# The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
+# it is from that for others: it has every second node, and stops short in the tails.
+_SCORES = np.linspace(-8, 8, 513)
+_MASSES = special.softmax(-(_SCORES**2) / 2)
+_COARSE_MASSES = special.softmax(np.where((np.arange(513) % 2 == 0) & (abs(_SCORES) < 7.5), np.log(_MASSES), -np.inf))
+
+
+class IndependentSpace(Space):
+    def __init__(self, blocks: list[Block]) -> None:
+        self.blocks = blocks
+        self.owners = [block for block in blocks for _ in range(block.dim)]
+        self.is_normal = np.array([block.is_normal for block in self.owners])
+        self.is_discrete = np.array([block.levels is not None for block in self.owners])
+        self.spread = np.where(self.is_normal, 1, 12**-0.5)
+        self.levels: dict[int, Sample] = {}
+        for index, block in enumerate(self.owners):
+            if isinstance(block, Marginal) and block.levels is not None:
+                masses = block.mass(block.levels)
+                self.levels[index] = Sample(np.arange(len(masses), dtype=float)[:, None], masses / masses.sum())
+                # A rare level is as far from its neighbour as a common one.
+                self.spread[index] = max(0.5, np.cov(np.arange(len(masses)), aweights=masses, ddof=0) ** 0.5)
+        self.categories = {
+            index: found for index in self.levels if len(found := self._categories(index)) <= _MOST_CATEGORIES
+        }
+        self.order = np.argsort(np.where(self.is_discrete, 2, self.is_normal), kind="stable")  # as in `Marginals`
+
+    @cached_property
+    def ladders(self) -> list[list[Candidate]]:
+        most = max((len(each.masses) for each in self.levels.values()), default=1)
+        masses = np.reshape([np.pad(m, (0, most - len(m))) for _, m in self.levels.values()], (-1, most))
+        normal = int((self.is_normal & ~self.is_discrete).sum())
+        measure = Marginals(self.dim - normal - len(masses), normal, 0 * masses + np.arange(most), masses)
+        families = [InteractingFamily(self.spread[self.order], nu) for nu in (math.inf, 1.5, 0.5)]
+        axes = [self._axis(index) for index in range(self.dim)]
+        bent = [self._in_user_units(axis, block) for axis, block in zip(axes, self.owners, strict=True)]
+        bases = [axes] if all(axis.variable is np.positive for axis in bent) else [axes, bent]
+        kernels = [Candidate(family, self.sites, measure) for family in families]
+        return [kernels, *([Polynomials(basis).candidate()] for basis in bases)]
+
+    @cached_property
+    def support(self) -> Sample | None:
+        return combinations(list(self.levels.values())) if self.is_discrete.all() else None
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The lowest and highest coordinates for a design. Where inputs round to their bound, they stop there."""
+        edges = self.from_normal(special.ndtri([[EDGE], [1 - EDGE]]) * np.ones(self.dim))
+        is_marginal = [isinstance(block, Marginal) for block in self.owners]
+        return np.where(is_marginal, self.from_user(self.to_user(edges)), edges)
+
+    def from_normal(self, normals: np.ndarray) -> np.ndarray:
+        cube = special.ndtr(normals)
+        coordinates = np.where(self.is_normal, normals, cube)
+        for index, (_, masses) in self.levels.items():
+            coordinates[:, index] = np.searchsorted(masses.cumsum()[:-1], cube[:, index])
+        return coordinates
+
+    def fingerprint(self) -> np.ndarray:
+        u = 0.5 + 0.49 * np.cos(np.arange(5 * self.dim) ** 2).reshape(5, -1)
+        u = u[:, np.argsort(self.is_normal, kind="stable").argsort()]
+        parts = self._split(np.where(self.is_normal, special.ndtri(u), u))
+        return np.hstack([getattr(block, "at_quantiles", block.to_user)(part) for block, part in parts]).ravel()
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        means, covariances = zip(*(block.moments() for block in self.blocks), strict=True)
+        return np.concatenate(means), linalg.block_diag(*covariances)
+
+    def beyond(self, coordinates: np.ndarray) -> np.ndarray:
+        ends = np.array([coordinates.min(0), coordinates.max(0), *self.edges])
+        below = np.where(self.is_normal, special.ndtr(ends), ends)
+        for index, (_, masses) in self.levels.items():
+            below[:, index] = np.append(0, masses.cumsum())[ends[:, index].astype(int) + [0, 1, 0, 1]]
+        lowest, highest, low, high = below
+        return np.maximum([lowest - low, high - highest], 0)
+
+    def untried(self, coordinates: np.ndarray) -> float:
+        missed = {index: np.setdiff1d(levels, coordinates[:, index]) for index, levels in self.categories.items()}
+        return sum(self.levels[index].masses[levels].sum() for index, levels in missed.items())
+
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.hstack([block.to_user(part) for block, part in self._split(coordinates)])
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        return np.hstack([block.from_user(part) for block, part in self._split(points)])
+
+    def sites(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates[:, self.order]
+
+    def _split(self, rows: np.ndarray) -> Iterator[tuple[Block, np.ndarray]]:
+        cuts = np.cumsum([block.dim for block in self.blocks[:-1]], dtype=int)
+        return zip(self.blocks, np.split(rows, cuts, axis=1), strict=True)
+
+    def _categories(self, index: int) -> np.ndarray:
+        """The levels that must each be tried, the likeliest first."""
+        masses, block = self.levels[index].masses, self.owners[index]
+        assert isinstance(block, Marginal)
+        is_short = np.isfinite(block.high - block.low) and len(masses) <= _MOST_CATEGORIES
+        levels = np.flatnonzero(is_short | (masses >= EDGE))
+        return levels[np.argsort(-masses[levels], kind="stable")]
+
+    def _axis(self, index: int) -> Axis:
+        if index in self.levels:
+            levels, masses = self.levels[index]
+            return Axis(levels[:, 0], masses, masses)
+        return Axis(_SCORES if self.is_normal[index] else special.ndtr(_SCORES), _MASSES, _COARSE_MASSES)
+
+    @staticmethod
+    def _in_user_units(axis: Axis, block: Block) -> Axis:
+        """The axis with the user's input as its variable, unless that is only a change of scale."""
+        from scipy.interpolate import CubicSpline  # slow to import
+
+        if not isinstance(block, Marginal) or len(axis.nodes) < 3:
+            return axis
+        # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
+        knots = axis.nodes if block.levels is not None else axis.nodes[abs(_SCORES) <= (7.5 if block.is_normal else 4)]
+        with np.errstate(all="ignore"):
+            points = block.to_user(knots)
+        knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
+        scaled = (points - np.median(points)) / np.ptp(points)
+        is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
+        return axis if is_straight else axis._replace(variable=CubicSpline(knots, scaled))

@@ -1,0 +1,83 @@
+"""What can be read off a measure on the host: its support, its moments, and a smaller set of its rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample, combinations
+from herdjax.integration.spaces.coordinates import Box, Normal
+from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+
+
+def masses_of(measure: Any) -> np.ndarray:
+    """Of its rows or its components."""
+    weights = np.ones(len(measure.points)) if measure.weights is None else np.asarray(measure.weights)
+    return weights / weights.sum()
+
+
+def is_large(node: Any) -> bool:
+    return isinstance(node, Empirical) and len(node.points) > SAMPLE_SIZE
+
+
+def is_separable(part: Measure) -> bool:
+    """Whether a product Matérn kernel has an embedding for it."""
+    if isinstance(part, Gaussian | GaussianMixture):
+        return part.cov.ndim == 1 if isinstance(part, Gaussian) else part.covs.ndim == 2
+    return isinstance(part, Uniform | Empirical | Independent | Mixture)
+
+
+def thinned(measure: Empirical) -> Empirical:
+    """Fewer rows, with unbiased weights. Half are picked by mass, and half by their share of the variance."""
+    rows, masses = np.asarray(measure.points), masses_of(measure)
+    squares = (rows - masses @ rows) ** 2
+    radii = (squares / np.maximum(masses @ squares, 1e-300)).mean(1)
+    order = np.argsort(radii, kind="stable")
+    chances = masses * (1 + radii) / (masses @ (1 + radii))
+    strata = (np.arange(SAMPLE_SIZE) + np.random.default_rng(0).uniform(size=SAMPLE_SIZE)) / SAMPLE_SIZE
+    picks = order[np.searchsorted(chances[order].cumsum(), strata)]
+    return Empirical(rows[picks], 1 / (1 + radii[picks]))
+
+
+def support_of(measure: Measure) -> Sample | None:
+    """Its distinct points, if it has only so many."""
+    if isinstance(measure, Dirac):
+        return Sample(np.asarray(measure.point)[None], np.ones(1))
+    if isinstance(measure, Empirical):
+        rows, masses = np.asarray(measure.points), masses_of(measure)
+    elif isinstance(measure, Independent | Mixture):
+        found = list(map(support_of, measure.factors if isinstance(measure, Independent) else measure.components))
+        parts = [part for part in found if part is not None]
+        if len(parts) < len(found) or isinstance(measure, Independent):
+            return combinations(parts) if len(parts) == len(found) else None
+        rows = np.vstack([part.coordinates for part in parts])
+        masses = np.concatenate([share * part.masses for share, part in zip(masses_of(measure), parts, strict=True)])
+    else:
+        return None
+    rows, copies = np.unique(rows[masses > 0], axis=0, return_inverse=True)
+    return Sample(rows, np.bincount(copies, masses[masses > 0]))
+
+
+def moments_of(measure: Measure) -> tuple[np.ndarray, np.ndarray] | None:
+    """Its mean and covariance matrix, if it is of a built-in kind."""
+    if isinstance(measure, Uniform | Gaussian):
+        return (Box(measure) if isinstance(measure, Uniform) else Normal(measure)).moments()
+    within: Any
+    if isinstance(measure, Empirical):
+        means, within = np.asarray(measure.points), 0.0
+    elif isinstance(measure, GaussianMixture):
+        means, within = np.asarray(measure.means), np.tensordot(masses_of(measure), measure.covs, 1)
+        within = np.diag(within) if np.ndim(within) == 1 else within
+    elif isinstance(measure, Independent | Mixture):
+        found = list(map(moments_of, measure.factors if isinstance(measure, Independent) else measure.components))
+        if any(each is None for each in found):
+            return None
+        centres, covariances = zip(*filter(None, found), strict=True)
+        if isinstance(measure, Independent):
+            return np.concatenate(centres), linalg.block_diag(*covariances)
+        means, within = np.array(centres), np.tensordot(masses_of(measure), covariances, 1)
+    else:
+        return None
+    masses = masses_of(measure)
+    offsets = means - masses @ means
+    return masses @ means, within + (offsets.T * masses) @ offsets

@@ -1,0 +1,142 @@
+"""The fitter, conditioning and the kernels of `integrate`, against dense NumPy and brute force."""
+
+import itertools
+import math
+
+import jax
+import numpy as np
+import pytest
+from numpy.polynomial import hermite_e, legendre
+from scipy import optimize, stats
+
+from herdjax.embeddings import Target
+from herdjax.gp.averaging import standardised
+from herdjax.gp.families import InteractingFamily, PolynomialFamily, ProductFamily
+from herdjax.gp.interactions import Marginals
+from herdjax.gp.model import Candidate, Model
+from herdjax.integration.posterior import Posterior
+from herdjax.integration.spaces import space_for
+from herdjax.measures import Uniform
+
+pytestmark = pytest.mark.usefixtures("wide")
+
+POINTS = np.random.default_rng(0).uniform(size=(20, 2))
+VALUES = standardised((np.abs(POINTS - 0.4).sum(1) + 0.03 * np.random.default_rng(1).normal(size=20))[:, None]).values
+FAMILY = ProductFamily(np.full(2, 0.3), 1.5)
+
+
+@pytest.fixture(params=[None, "fit", np.array([0.02])], ids=["exact", "fitted noise", "known noise"])
+def noise(request):
+    return request.param
+
+
+@pytest.fixture
+def model(noise, wide):
+    return Model(Candidate(FAMILY, np.positive, Uniform([0, 0], 1)), POINTS, VALUES, 0, noise)
+
+
+def matern(xs, ys, log_params):
+    z = 3**0.5 * np.abs(xs[:, None] - ys) / np.exp(log_params[:2])
+    return ((1 + z) * np.exp(-z)).prod(2)
+
+
+def covariance(model, log_params):
+    return matern(POINTS, POINTS, log_params) + model.is_noisy * np.exp(log_params[2]) * np.eye(20)
+
+
+def kriging(matrix, cross):
+    """The weights and the Lagrange multiplier, from the bordered system."""
+    ones = np.ones((len(matrix), 1))
+    solution = np.linalg.solve(np.block([[matrix, ones], [ones.T, 0]]), np.append(cross, 1))
+    return solution[:-1], solution[-1]
+
+
+def test_the_fit_ends_near_the_mode_of_the_dense_posterior(model, noise):
+    known = 0.02 if isinstance(noise, np.ndarray) else None
+    centre, spread = FAMILY.prior()
+
+    def loss(log_params):
+        contrasts = np.diff(np.eye(20), axis=0)  # differences do not see the constant mean
+        matrix, differences = contrasts @ covariance(model, log_params) @ contrasts.T, contrasts @ VALUES[:, 0]
+        squares = differences @ np.linalg.solve(matrix, differences)
+        amplitude = known / np.exp(log_params[2]) if known else squares / 19
+        prior = stats.multivariate_normal.logpdf(log_params[:2], centre, spread)
+        prior += stats.norm.logpdf(log_params[2], np.log(known or 0.05) - 2, 4)
+        return (np.linalg.slogdet(amplitude * matrix)[1] + squares / amplitude) / 2 - prior
+
+    best = optimize.minimize(loss, np.append(centre, -4), method="Nelder-Mead")
+    assert loss(model.log_params) - best.fun < 0.3 < loss(np.append(centre, -4)) - best.fun
+
+
+def test_leave_one_out_residuals_are_those_of_refitting(model):
+    matrix, residuals = covariance(model, model.log_params), model.conditioned.loo_residuals(VALUES)
+    for left_out in (0, 7, 19):
+        rest = np.arange(20) != left_out
+        weights, _ = kriging(matrix[rest][:, rest], matrix[left_out, rest])
+        assert residuals[left_out] == pytest.approx(VALUES[left_out] - weights @ VALUES[rest], abs=1e-6)
+
+
+def test_predictions_are_those_of_kriging(model):
+    new = np.array([[0.3, 0.9], [1.5, -0.2]])
+    means, variances = model.predict(new, 0)
+    crosses = matern(new, POINTS, model.log_params)
+    solved = [kriging(covariance(model, model.log_params), cross) for cross in crosses]
+    weights, multipliers = map(np.array, zip(*solved, strict=True))
+    expected = matern(new, new, model.log_params) - weights @ crosses.T - multipliers[:, None]
+    np.testing.assert_allclose(means, weights @ VALUES[:, 0], atol=1e-6)
+    np.testing.assert_allclose(variances, model.amplitude * expected.diagonal(), rtol=1e-5)
+    np.testing.assert_allclose(model.joint(new)[1], expected, atol=1e-8)
+
+
+def test_the_integral_is_that_of_the_predictions(model):
+    nodes, masses = legendre.leggauss(100)
+    grid = np.array(list(itertools.product((nodes + 1) / 2, repeat=2)))
+    expected = np.outer(masses, masses).ravel() / 4 @ model.predict(grid, 0)[0]
+    assert model.integral().mean[0] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("nu", [0.5, 1.5, math.inf])
+def test_the_interacting_kernel_has_the_embeddings_of_a_fine_grid(nu):
+    log_params, masses = np.array([-0.5, 0.3, 0.1, 0.4]), np.array([0.7, 0.29, 0.01])
+    kernel = InteractingFamily(np.ones(3), nu).base(log_params)
+    target = Target(kernel, Marginals(1, 1, np.arange(3.0)[None], masses[None]))
+    middles = (np.arange(1500) + 0.5) / 1500
+    rules = [(middles, 1 + 0 * middles), (14 * middles - 7, stats.norm.pdf(14 * middles - 7)), (np.arange(3), masses)]
+
+    def factor(distance):
+        z = 3**0.5 * distance
+        plain = {0.5: np.exp(-distance), 1.5: (1 + z) * np.exp(-z), math.inf: np.exp(-(distance**2) / 2)}[nu]
+        return 1 + (plain - 1) / (1 + np.exp(-0.4))
+
+    point, mean, norm = np.array([0.2, -1.3, 2.0]), 1, 1
+    for x, (nodes, weights), lengthscale in zip(point, rules, np.exp(log_params), strict=False):
+        mean *= np.average(factor(abs(nodes - x) / lengthscale), weights=weights)
+        norm *= weights @ factor(abs(nodes[:, None] - nodes) / lengthscale) @ weights / weights.sum() ** 2
+    assert jax.jit(Target.means)(target, point[None])[0] == pytest.approx(mean, rel=1e-4)
+    assert jax.jit(Target.squared_norm)(target) == pytest.approx(norm, rel=1e-4)
+
+
+def test_the_polynomial_kernel_sums_over_every_set_of_inputs():
+    rng = np.random.default_rng(0)
+    kernel, (x, y) = PolynomialFamily(np.ones(4)).base(rng.normal(0, 0.3, 13)), rng.normal(size=(2, 4, 8))
+    factors = (kernel.variances * x * y).sum(1)
+    sets = (each for size in range(1, 5) for each in itertools.combinations(factors, size))
+    expected = sum(math.prod(each) * (kernel.higher if len(each) > 2 else 1) for each in sets) / kernel.unit
+    assert kernel.evaluate(x.ravel(), y.ravel()) == pytest.approx(float(expected), rel=1e-12)
+
+
+def test_the_polynomials_are_legendres_and_hermites():
+    sites = space_for([stats.uniform(), stats.norm()]).ladders[1][0].sites(np.array([[0.8, 1.7]]))
+    degrees = range(1, 9)
+    uniform = [legendre.legval(0.6, np.eye(9)[p]) * (2 * p + 1) ** 0.5 for p in degrees]
+    normal = [hermite_e.hermeval(1.7, np.eye(9)[p]) / math.factorial(p) ** 0.5 for p in degrees]
+    np.testing.assert_allclose(sites[0], uniform + normal, atol=1e-4)
+
+
+@pytest.mark.parametrize(("transform", "log_wins"), [(np.exp, True), (np.positive, False)])
+def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wins):
+    points = stats.qmc.Sobol(2, rng=0).random(32)
+    values = transform(3 * np.sin(5 * points[:, :1]) * np.cos(4 * points[:, 1:]) + 3.05)
+    posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, points[:0])
+    warped = max(rival.log_evidence for rival in posterior.rivals.each(first_only=True))
+    assert (warped > posterior.plain.log_evidence(posterior.plain.first).max()) == log_wins

@@ -1,0 +1,212 @@
+"""Error bars that cover what no run has seen, and answers that are exact when they can be."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+import herdjax as hj
+
+NORMAL, UNIT = stats.norm(), stats.uniform()
+FOUR = [NORMAL] * 4
+
+
+def runs(f, measure, n=64, seeds=4):
+    return [hj.integrate(f, measure, n, key=jax.random.key(seed)) for seed in range(seeds)]
+
+
+def hold(estimates, truth, widest):
+    """Whether each is within three of its stds, which are all under `widest`."""
+    return all(abs(each.mean - truth) <= 3 * each.std and each.std < widest for each in estimates)
+
+
+@pytest.mark.parametrize(
+    ("f", "measure", "truth", "widest"),
+    [
+        (lambda x: x[0] ** 2, stats.t(3), 3, 1e-9),
+        (lambda x: x[0] ** 1.5, stats.pareto(2.5), 2.5, 0.1),
+        (lambda x: x[0] ** 0.9, stats.lognorm(2), np.exp(1.62), 0.02),
+        (lambda x: x[0] * abs(x[0]) ** 0.5, stats.t(4), 0, 0.05),
+    ],
+)
+def test_heavy_tails(f, measure, truth, widest):
+    assert hold(runs(f, measure), truth, widest)
+
+
+@pytest.mark.parametrize("probability", [0.0228, 0.001])
+def test_rare_events(probability):
+    edge = NORMAL.isf(probability)
+    assert hold(runs(lambda x: x[0] > edge, NORMAL) + runs(lambda x: x.sum() / 2 > edge, FOUR), probability, 0.03)
+
+
+def test_a_penalty_in_a_tail_stops_no_run_early():
+    truth = 10 + 100 * (NORMAL.pdf(2) - 2 * NORMAL.sf(2))
+    for seed in range(4):
+        integrator = hj.Integrator(NORMAL, jax.random.key(seed))
+        estimate = integrator.run(lambda x: 10 + x[0] + 100 * max(x[0] - 2, 0), 64, rtol=0.01)
+        assert estimate.mean == pytest.approx(truth, rel=0.015)
+
+
+def test_no_tolerance_is_met_until_the_tails_have_been_probed():
+    integrator, points = hj.Integrator(NORMAL), np.linspace(-1.9, 1.9, 20)
+    integrator.tell(points, 10 + points)
+    assert integrator.estimate().std < 1e-6
+    assert not integrator.converged(rtol=0.01)
+    integrator.tell([-4.1, 4.1], [5.9, 14.1])
+    assert integrator.converged(rtol=1e-6)
+
+
+def test_points_that_keep_to_part_of_the_measure_get_a_wide_bar():
+    integrator, points = hj.Integrator(UNIT), np.linspace(0, 0.6, 20)
+    integrator.tell(points, points)
+    assert hold([integrator.estimate()], 0.5 - 0.4**2 / 2, 0.05)  # for an f that is flat from 0.6 on
+
+
+def test_a_rare_level_is_tried():
+    inputs = [stats.bernoulli(0.01), NORMAL, NORMAL, NORMAL]
+    assert hold(runs(lambda x: 10 + 100 * x[0] + np.sin(x[1]) + x[2] * x[3], inputs), 11, 0.3)
+
+
+def test_a_level_that_was_never_told_widens_the_bar():
+    integrator, x = hj.Integrator([stats.bernoulli(0.02), NORMAL]), np.linspace(-4, 4, 20)
+    integrator.tell(np.column_stack([0 * x, x]), 10 + x)
+    assert 0.02 * 10 < integrator.estimate().std < 0.5
+    assert not integrator.converged(rtol=0.01)
+
+
+def test_a_region_that_fails_widens_the_bar_and_crashes_at_random_do_not():
+    def estimate(fails):
+        integrator, calls = hj.Integrator(FOUR), iter(range(200))
+        while True:
+            try:
+                return integrator.run(lambda x: np.nan if fails(x, next(calls)) else np.exp(x[0]) + x[1:].sum(), 64)
+            except hj.EvaluationError as error:
+                integrator.fail(error.point)
+
+    region, crashes = estimate(lambda x, _: x[0] > 1.28), estimate(lambda _, call: call % 11 == 5)
+    assert hold([region, crashes], np.exp(0.5), 0.2)
+    assert region.std > 0.03 > 10 * crashes.std
+
+
+@pytest.mark.parametrize("width", [0.1, 0.02])
+def test_a_peak_that_the_first_points_only_graze(width):
+    truth = (width / np.hypot(1, width) * np.exp(-0.125 / (1 + width**2))) ** 2
+    estimates = runs(lambda x: np.exp(-((x - 0.5) ** 2).sum() / 2 / width**2), [NORMAL] * 2)
+    assert hold(estimates, truth, 0.2 * truth)
+
+
+def test_the_foot_of_a_peak_says_no_more_than_zeros():
+    integrator, points = hj.Integrator(UNIT), np.linspace(0, 1, 16)
+    integrator.tell(points, np.exp(-(((points - 0.5) / 0.0015) ** 2)))
+    assert hold([integrator.estimate()], 0.0015 * np.pi**0.5, 0.1)
+
+
+def test_a_heavy_tailed_table():
+    rows = np.random.default_rng(0).lognormal(0, 2, size=(5000, 2))
+    assert hold(runs(np.sum, hj.Empirical(rows), 32, 1), rows.sum(1).mean(), 1e-9)
+    assert hold(runs(np.linalg.norm, hj.Empirical(rows), 32, 1), np.linalg.norm(rows, axis=1).mean(), 1.0)
+
+
+def test_scored_draws_give_the_shares_of_the_modes():
+    rng = np.random.default_rng(0)
+    draws = rng.normal(size=(2000, 2)) + np.outer(np.where(rng.random(2000) < 0.1, 4, -4), [1, 0])
+    scores = np.outer(4 * (2 * special.expit(np.log(1 / 9) + 8 * draws[:, 0]) - 1), [1, 0]) - draws
+    assert hold(runs(lambda x: x[0], hj.Scored(draws, scores), 32, 1), -3.2, 0.08)
+
+
+def test_scores_of_the_wrong_sign_are_refused_before_any_call():
+    draws = np.random.default_rng(0).normal(size=(500, 2))
+    with pytest.raises(ValueError, match="not its negative"):
+        hj.integrate(lambda x: pytest.fail("f was called"), hj.Scored(draws, draws), 16)
+
+
+def test_points_in_hand_get_an_interval_that_holds():
+    points = np.asarray(hj.sbq(hj.RBF(1.0), hj.Gaussian(0.0, 1.0), 30).points, float)
+    integrator = hj.Integrator(NORMAL)
+    integrator.tell(points, np.exp(points[:, 0]))
+    assert hold([integrator.estimate()], np.exp(0.5), 1e-3)
+
+
+@pytest.mark.parametrize(("value", "size"), [(0.0, 1), (False, 1), (-250.0, 250)])
+def test_one_value_so_far_has_the_std_of_the_unseen_mass(value, size):
+    assert hj.integrate(lambda x: value, FOUR, 64).std == pytest.approx(size / 64, rel=0.5)
+
+
+def test_a_constant_output_does_not_block_a_tolerance_from_64_results_on():
+    integrator = hj.Integrator(UNIT)
+    integrator.run(lambda x: [np.exp(x[0]), 0.0], 256, rtol=1e-4)
+    assert integrator.n == 64
+
+
+def test_a_finite_support_that_has_been_covered_is_exact():
+    estimate = hj.integrate(lambda x: x[0], hj.Empirical([0, 1, 10], [0.9, 0.09, 0.01]), 20)
+    assert (estimate.mean, estimate.std) == (pytest.approx(0.19, rel=1e-15), 0)
+    integrator = hj.Integrator(stats.bernoulli(0.1))
+    integrator.tell([0] * 18 + [1] * 2, [0] * 18 + [1] * 2)
+    assert (integrator.estimate().mean, integrator.estimate().std) == (pytest.approx(0.1, rel=1e-15), 0)
+
+
+def test_the_design_covers_every_combination_of_levels_that_it_can_afford():
+    inputs = [stats.bernoulli(0.01), stats.binom(3, 0.05), stats.rv_discrete(values=([-1.5, 7], [0.999, 0.001]))]
+    estimate = hj.integrate(lambda x: np.exp(x.sum()), inputs, 16)
+    truth = (0.99 + 0.01 * np.e) * (0.95 + 0.05 * np.e) ** 3 * (0.999 * np.exp(-1.5) + 0.001 * np.exp(7))
+    assert (estimate.mean, estimate.std) == (pytest.approx(truth, rel=1e-13), 0)
+
+
+COV = np.array([[2.0, -0.6], [-0.6, 0.5]])
+MOMENTS = [
+    ([stats.gamma(2), stats.randint(-20, 21)], [2, 0], np.diag([2, 140])),
+    (hj.Gaussian([1, -2], COV), [1, -2], COV),
+]
+
+
+@given(st.integers(0, 10**6), st.sampled_from(MOMENTS))
+def test_a_quadratic_is_integrated_to_rounding(seed, known):
+    (measure, mean, cov), rng = known, np.random.default_rng(seed)
+    matrix, slope = rng.normal(size=(2, 2)), rng.normal(size=2)
+
+    def f(x):
+        return x @ matrix @ x + slope @ x + 3
+
+    estimate = hj.integrate(f, measure, 14, key=jax.random.key(seed))
+    assert hold([estimate], f(np.array(mean)) + (matrix * cov).sum(), 1e-8)
+
+
+def test_a_product_of_log_normals_is_modelled_by_its_logarithm():
+    truth, spread = np.exp(0.5), np.sqrt(np.e * (np.e - 1))
+    assert hold(runs(np.prod, [stats.lognorm(0.5)] * 4), truth, spread / 200)
+
+
+def test_errors_with_gaussian_inputs_take_both_signs():
+    rng = np.random.default_rng(0)
+    (a, b, c), matrix = rng.uniform(size=(3, 15)), rng.normal(0, 0.3, (15, 15))
+    truth = c.sum() * np.exp(-0.5) + matrix.trace()
+    estimates = runs(lambda x: a @ x + b @ np.sin(x) + c @ np.cos(x) + x @ matrix @ x, [NORMAL] * 15, 256, seeds=5)
+    assert {np.sign(each.mean - truth) for each in estimates} == {-1, 1}
+
+
+@pytest.mark.parametrize(
+    ("measure", "truth"),
+    [(stats.truncate(stats.Normal(), 0, 2), stats.truncnorm(0, 2).mean()), (stats.exp(stats.Normal()), np.exp(0.5))],
+)
+def test_transformed_scipy_distributions(measure, truth):
+    assert hj.integrate(lambda x: x[0], measure, 16).mean == pytest.approx(truth, rel=1e-6)
+
+
+def test_points_stay_strictly_inside_a_bound_that_holds_much_mass():
+    integrator = hj.Integrator(stats.beta(2, 0.1))
+    estimate = integrator.run(lambda x: np.sqrt(x[0]), 64)
+    assert integrator.points.max() < 1
+    assert hold([estimate], special.beta(2.5, 0.1) / special.beta(2, 0.1), 1e-3)
+
+
+def test_a_density_that_needs_float32():
+    def log_prob(x):
+        return jax.lax.scan(lambda total, each: (total - each**2 / 2, None), jnp.float32(0), x)[0]
+
+    measure = hj.Density(log_prob, np.linspace(-2, 2, 9))
+    assert measure.needs_float32
+    assert hold(runs(lambda x: np.cos(x[0]), measure, 16, 1), np.exp(-0.5), 0.01)
