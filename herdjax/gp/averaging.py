@@ -10,7 +10,7 @@ from scipy import linalg
 
 from herdjax.gp.model import Candidate, Model, Noise
 
-_LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
+LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a like problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
 
@@ -41,8 +41,8 @@ class Ensemble:
     ) -> None:
         self.ladders, self.coordinates, self.values, self.noise = ladders, coordinates, values, noise
         self.leaders = list(range(values.shape[1]))
-        if len(self.leaders) > _LEADING_OUTPUTS:
-            self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:_LEADING_OUTPUTS].tolist()
+        if len(self.leaders) > LEADING_OUTPUTS:
+            self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS].tolist()
         # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
         self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, len(values) / 8)
         self.first = [model for leader in self.leaders for model in self._descend(ladders[0], leader)]

@@ -52,8 +52,8 @@ def fit_log_params(
     size, outputs = values.shape
     start_count = jnp.where((starts == starts[:1]).all(), 1, len(starts))
     low, high = prior.centre - prior.bound, prior.centre + prior.bound
-    # Any fixed mix of the outputs estimates the information, at the cost of one. Only the speed depends on it.
-    mix = jnp.sign(jnp.cos(jnp.arange(outputs) ** 2.0)) / outputs**0.5
+    # One mix of the outputs estimates the information, at the cost of one. Its signs keep them from cancelling.
+    mix = jnp.where(values[:, jnp.argmax((values**2).sum(0))] @ values < 0, -1.0, 1.0)
 
     def evaluate(log_params: Array) -> Fit:
         # With its own copy of the parameters for each row, one reverse pass gives K′v for all of them at once.
@@ -64,8 +64,9 @@ def fit_log_params(
         squares = (whitened**2).sum() / outputs
         amplitude = jnp.where(free_amplitude, squares / freedom, 1)
         duals, mixed = root @ whitened, whitened @ mix
+        mixed *= jnp.sqrt(squares / (mixed @ mixed + 1e-300))
         by_entry = root @ root.T - duals @ duals.T / (outputs * amplitude)
-        (slopes,) = jax.vmap(pull_back)(jnp.stack([by_entry, jnp.broadcast_to(duals @ mix, (size, size))]))
+        (slopes,) = jax.vmap(pull_back)(jnp.stack([by_entry, jnp.broadcast_to(root @ mixed, (size, size))]))
         whitened_slopes = conditioned.whitened(slopes[1])
         whitened_slopes -= free_amplitude * jnp.outer(mixed, mixed @ whitened_slopes / (mixed @ mixed + 1e-300))
         loss = (freedom * jnp.log(amplitude) + squares / amplitude + conditioned.log_volume) / 2

@@ -28,6 +28,7 @@ _STARTING_SHIFTS = (-2.0, -0.7, 0.7)  # of all log lengthscales together
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2
 _BOUND = 6.0  # prior standard deviations
 _TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0
+_TYPICAL_AMPLITUDE = np.e**2  # at long lengthscales the kernel's variance is several times the values'
 _ANTITHETIC_PAIRS = 4
 
 
@@ -82,7 +83,7 @@ class Model:
         known = noise[leader] if isinstance(noise, np.ndarray) else 0.0
         # The last log parameter is that of the noise's variance over the kernel's. Exact values ignore it.
         centre, covariance = self.family.prior()
-        centre = np.append(centre, np.log(known or _TYPICAL_NOISE) - 2)
+        centre = np.append(centre, np.log((known or _TYPICAL_NOISE) / _TYPICAL_AMPLITUDE))
         covariance = linalg.block_diag(covariance, _NOISE_DEVIATION**2)
         prior = Prior(centre, np.linalg.inv(covariance), _BOUND * np.sqrt(covariance.diagonal()).clip(max=4))
         starts = centre + np.outer(_STARTING_SHIFTS, np.arange(len(centre)) < dim)

@@ -15,7 +15,7 @@ from herdjax.gp.families import Family
 from herdjax.gp.model import compiled, padded
 from herdjax.integration.exact import places_in
 from herdjax.integration.posterior import Posterior
-from herdjax.integration.probes import farthest_first, probe_ends, probe_levels
+from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
 from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, normal_net, widening
 from herdjax.integration.unseen import is_event
@@ -28,6 +28,7 @@ from herdjax.selection.moving import move_points
 # On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
 _TRUSTED_ERROR = 0.1
 _SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF were measured to suit the rougher kernels too
+_FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
 _RARE = 0.9  # an output with this share of equal values does whatever else it does in the tails
 _BOX_WIDENING = 1.3  # any more leaves the middle of a bounded input bare
@@ -51,12 +52,12 @@ class Guide(NamedTuple):
 
 def stage_end(count: int, dim: int, budget: int | None) -> int:
     """How many points there will be after the stage that follows `count`. Stages double, to end at the budget."""
-    shortest = max(8, 3 * dim)
-    beyond = math.floor(1.2 * count) + 1
+    shortest = max(_FEWEST_TO_GUIDE, 3 * dim)  # three values for each lengthscale
+    beyond = math.floor(1.2 * count) + 1  # a stage that adds under a fifth is not worth a fit
     if budget is None or budget <= count:
         return 1 << (max(shortest, beyond) - 1).bit_length()
     # A small budget still gets a second stage.
-    end, least = budget, max(beyond, min(shortest, max(8, budget // 2)))
+    end, least = budget, max(beyond, min(shortest, max(_FEWEST_TO_GUIDE, budget // 2)))
     while (end + 1) // 2 >= least:
         end = (end + 1) // 2
     return end
@@ -65,14 +66,14 @@ def stage_end(count: int, dim: int, budget: int | None) -> int:
 def stage_size(guide: Guide, count: int, dim: int, budget: int | None) -> int:
     """A peak is closed in on by steps, so its stages are short."""
     size = stage_end(count, dim, budget) - count
-    return min(size, max(8, 2 * dim, count // 4)) if any(peak.is_peak for peak in guide.peaks) else size
+    return min(size, max(_FEWEST_TO_GUIDE, 2 * dim, count // 4)) if any(peak.is_peak for peak in guide.peaks) else size
 
 
 def guide_from(posterior: Posterior) -> Guide:
     """The best plain model of the output that is hardest to predict, and any warped ones that beat the plain."""
     values, dim = posterior.values, posterior.space.dim
-    is_rare = len(values) >= 8 and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
-    if not posterior.has_models or len(values) < 8:
+    is_rare = len(values) >= _FEWEST_TO_GUIDE and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
+    if not posterior.has_models or len(values) < _FEWEST_TO_GUIDE:
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
     evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
@@ -165,8 +166,7 @@ def _among_draws(space: NativeSpace, guide: Guide, taken: np.ndarray, drawn: int
     if family is None and isinstance(space.measure, Rows):  # rows have no Sobol' sequence
         family = space.ladders[0][-1].family
         log_params = family.prior()[0]
-    typical = np.vstack([taken, spare[:count]]) / space.spread
-    probes = space.outposts[farthest_first(space.outposts / space.spread, typical, count // 4, least=1.0)]
+    probes = probe_rows(space, taken, spare[:count])
     if family is None:
         return np.vstack([probes, spare])
     known, candidate = np.vstack([taken, probes]), space.ladders[0][0]

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
+from herdjax.gp.averaging import LEADING_OUTPUTS
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
@@ -88,7 +89,8 @@ class Integrator(Study):
     def converged(self, *, atol: float = 0.0, rtol: float = 0.0) -> bool:
         """Whether each output's 95% interval lies within atol + rtol·|mean| of its mean.
 
-        This takes at least 16 results, and 64 while any output has had only one value.
+        So must the mass beyond the outermost points, times the range of the values. This takes at least 16 results,
+        and 64 while any output has had only one value.
         """
         atol, rtol = _as_tolerance(atol, "atol"), _as_tolerance(rtol, "rtol")
         with self._lock:
@@ -97,7 +99,7 @@ class Integrator(Study):
             mean, std = self._moments_of(self.n)
             posterior = self._posterior(self.n)
             with jax.enable_x64(True):
-                unprobed = posterior.unseen.unprobed_mass * np.abs(posterior.values).max(0)
+                unprobed = posterior.unseen.unprobed_mass * np.ptp(posterior.values, axis=0)
             is_met = np.maximum(NormalDist().inv_cdf(0.975) * std, unprobed) <= atol + rtol * np.abs(mean)
             is_known = posterior.varies | (std == 0)
             if self.n < _FEWEST_TO_TRUST_A_CONSTANT and not is_known.all():
@@ -155,8 +157,10 @@ class Integrator(Study):
 
     def _require_room(self, n: int) -> None:
         size, outputs = 1 << (n - 1).bit_length(), 1 if self._values is None else self._values.size
+        # The fitter's reverse pass holds 8 for each input, and each model keeps one: about 12 for a leading output.
+        matrices = 8 * self._space.dim + 16 + 12 * min(outputs, LEADING_OUTPUTS)
         request = f"A model of {n} values" + (f" of {outputs} outputs" if outputs > 1 else "")
-        require_memory((3 * self._space.dim + 8) * size**2 + _VALUE_COPIES * n * outputs, request, "Use fewer")
+        require_memory(matrices * size**2 + _VALUE_COPIES * n * outputs, request, "Use fewer")
 
     def _require_usable(self, row: np.ndarray, *, is_own: bool) -> None:
         with jax.enable_x64(True):

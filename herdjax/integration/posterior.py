@@ -76,7 +76,9 @@ class Posterior:
         values, count, varies = self.values, len(self.values), self.varies
         may_be_exact = self.noise == 0 and self.space.is_exact
         if may_be_exact and (weights := covering_weights(self.space, self.coordinates)) is not None:
-            return np.where(varies, weights @ values, values[0]), np.zeros(len(varies))
+            # Levels that were too rare to list may hold as much again as the rarest that were.
+            rarest = weights * (weights < 1e3 * weights.min()) * (not self.space.is_listed_whole)
+            return np.where(varies, weights @ values, values[0]), rarest @ np.abs(values)
         mean = values[0].copy()
         mean[varies] = self.standard.centre
         if count < FEWEST_VALUES:

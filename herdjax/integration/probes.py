@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from herdjax.integration.spaces import IndependentSpace
+from herdjax.integration.spaces import IndependentSpace, NativeSpace
 from herdjax.integration.spaces.base import EDGE
 
 _SHARE = 4  # at most one point in so many is spent on one kind of probe
@@ -50,6 +50,7 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
     room = len(draws) / (_SHARE if len(taken) else 2 * _SHARE)
     is_unbounded = space.is_normal & ~space.is_discrete
     is_probed = np.where(is_unbounded, is_unbounded.sum() <= room, will_move or space.dim <= room)
+    # A few points stop short of the edge, where their model would have to bridge too wide a gap.
     depth = special.ndtri(EDGE if total >= 2 * _FEWEST else total**-3.0)
     ends = space.from_normal(np.outer([1, -1], np.full(space.dim, depth))).clip(*space.edges)
     for index in np.setdiff1d(np.flatnonzero(is_probed), list(space.categories)):
@@ -61,6 +62,19 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
                     draws[outer[-1], index] = end
                 is_pinned[outer, index] = True
     return is_pinned
+
+
+def probe_rows(space: NativeSpace, taken: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The outposts that are farthest from the points and from a stage's draws, and then those at the ends."""
+    outposts, quota = space.outposts, len(draws) // _SHARE
+    known = np.vstack([taken, draws])
+    probes = outposts[farthest_first(outposts / space.spread, known / space.spread, quota, least=1.0)]
+    if len(outposts) and len(known) >= _FEWEST:
+        rows, reached = space.support.coordinates if space.support else outposts, np.vstack([taken, probes])
+        for sign in (-1, 1):
+            is_short = (sign * rows).max(0) > (sign * reached).max(0, initial=-np.inf)
+            probes = np.vstack([probes, rows[np.unique((sign * rows).argmax(0)[is_short])]])
+    return probes[: 2 * quota]
 
 
 def farthest_first(options: np.ndarray, known: np.ndarray, count: int, least: float = 0.0) -> list[int]:

@@ -15,6 +15,8 @@ PRECISION = 1e-5  # of an output's standard deviation: the sample misses tails t
 _BLOCKS = 8  # each block of the nodes is a net of its own, so their spread shows the sampling error
 _ROUNDS = 24  # each can narrow the proposal about tenfold in volume
 _EFFECTIVE_SHARE, _ELITE_SHARE = 0.3, 0.1
+_OUT_OF_REACH = 4.0  # standard errors
+_TAIL_RANGE = 2.0  # an unsure prediction further than this past the values is a polynomial running off in a tail
 _PEAK_RANGE = 25.0  # warped values that span more than this are far beyond a heavy tail's, or any plain model
 
 
@@ -84,9 +86,8 @@ class WarpedModel:
         # A peak may lie where the model is unsure, or be higher than the points that graze it.
         slopes = np.exp(self.warp.log_slope(level))
         upside = masses @ (self.warp.inverse(hope) - heights - slopes * (hope - level))
-        unconfirmed = masses @ (
-            slopes * np.expm1(np.minimum(withheld, np.where(self.is_peak & (level >= values.max()), _PEAK_RANGE, 2)))
-        )
+        credible = np.where(self.is_peak & (level >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
+        unconfirmed = masses @ (slopes * np.expm1(np.minimum(withheld, credible)))
 
         # To first order the integral is that of the warped model, under the measure times the slope.
         total = masses @ slopes
@@ -120,7 +121,7 @@ def _controlled_mean(
     ratios = len(masses) * masses
     terms, zeros = ratios * heights, ratios[:, None] - 1
     # A control whose mean the nodes do not reproduce has mass out of their reach.
-    if (masses @ control) ** 2 < 4**2 * variance(ratios * control):
+    if (masses @ control) ** 2 < _OUT_OF_REACH**2 * variance(ratios * control):
         zeros = np.column_stack([zeros, ratios * control])
     slopes = linalg.lstsq(zeros - zeros.mean(0), terms)[0]
     return (terms - zeros @ slopes).mean(), variance(terms - zeros @ slopes) + (slopes[1:].sum() * rounding) ** 2

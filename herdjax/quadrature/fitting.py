@@ -23,7 +23,7 @@ from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.bq import as_noise, as_values, require_gram_memory
 from herdjax.quadrature.rule import Rule
 
-_TRIAL_LENGTHSCALES = ((0.1, 0.3), (1.0, 3.0))  # in units of the points' spread
+_TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0)  # in units of the points' spread
 _STEPS, _TOLERANCE = 100, 1e-6
 _FLAT_PRECISION = 1e-8  # keeps Newton's matrix definite along a direction that the likelihood ignores
 _LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e40)}
@@ -89,19 +89,18 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
         # With the usual nugget, rounding would make the likelihood too rough to climb.
         return row + (jnp.arange(n) == index) * (30 * nugget(row, n) + noise)
 
-    is_length, is_height = (per_entry(wanted.__eq__) for wanted in ("lengthscale", height))  # type: ignore[arg-type]
+    is_length, is_height = per_entry(lambda name: name == "lengthscale"), per_entry(lambda name: name == height)
     bound = per_entry(lambda name: _LOG_RANGE.get(name, _SHAPE_LOG_RANGE))
     flat = Prior(0 * bound, _FLAT_PRECISION * jnp.eye(len(bound)), bound)
     free_amplitude = (noise == 0).all() & is_height.any()
     as_given = jnp.log(jnp.where(is_length > 0, ravel_pytree(given)[0] / centre, 1))
     # The likelihood can have a smooth mode and a rough one, so there is a descent from each side.
-    starts = jnp.stack(
-        [jnp.stack([as_given, *(math.log(x) * is_length for x in some)]) for some in _TRIAL_LENGTHSCALES]
-    )
+    short, medium, long, longest = (math.log(scale) * is_length for scale in _TRIAL_LENGTHSCALES)
+    starts = jnp.array([[short, short, medium], [as_given, long, longest]])
 
     def descend(starts: Array) -> tuple[Array, Array]:
         fit = fit_log_params(covariance_row, outputs, n - 1, free_amplitude, flat, starts, _STEPS, _TOLERANCE)
         return fit.log_params + jnp.log(fit.amplitude) * is_height, fit.loss
 
-    ends, losses = lax.map(descend, starts.at[0, 0].set(starts[0, 1]))
+    ends, losses = lax.map(descend, starts)
     return kernel_at(jnp.where(jnp.isfinite(losses.min()), ends[jnp.argmin(losses)], jnp.nan))

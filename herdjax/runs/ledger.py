@@ -65,9 +65,11 @@ class Ledger:
         entry.point, entry.value, entry.status = point, value, Status.DONE
         self.results.append(entry)
 
-    def drop_planned(self) -> None:
-        self._retired.update(key_of(entry.point) for entry in self.where(Status.PLANNED))
-        self.entries = self.where(Status.PENDING, Status.DONE, Status.FAILED)
+    def drop_planned(self, keys: set[bytes] | None = None) -> None:
+        """All of them, or those at the points with these keys."""
+        dropped = {entry for entry in self.where(Status.PLANNED) if keys is None or key_of(entry.point) in keys}
+        self._retired.update(key_of(entry.point) for entry in dropped)
+        self.entries = [entry for entry in self.entries if entry not in dropped]
 
     def merge(self, other: "Ledger") -> None:
         """Take in what another process has planned, handed out, given up on or evaluated."""

@@ -18,7 +18,7 @@ from filelock import FileLock
 from herdjax.measures import Empirical, Gaussian, GaussianMixture, Independent, Mixture, Scored, Uniform
 from herdjax.runs.ledger import Entry, Ledger, Status
 
-FORMAT, VERSION = "herdjax.Integrator", 1
+FORMAT, VERSION = "herdjax.Integrator", 2
 Arrays = dict[str, np.ndarray]
 FilePath = str | os.PathLike[str]
 
@@ -76,8 +76,8 @@ def read(path: Path) -> tuple[dict[str, Any], Arrays]:
             raise ValueError(f"{damaged}: {error!r}") from None
     if kind != FORMAT:
         raise ValueError(f"{path} holds a {kind}, not a {FORMAT}.")
-    if version != VERSION:
-        raise ValueError(f"{path} has format version {version}, and this herdjax reads {VERSION}: upgrade herdjax.")
+    if version not in (1, VERSION):  # version 1 has one more array, which follows from the points
+        raise ValueError(f"{path} has format version {version}, and this herdjax reads up to {VERSION}: upgrade it.")
     # No checksum covers the archive's list of its members.
     if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
         raise ValueError(f"{damaged}: it lacks {sorted(missing)}.")

@@ -1,28 +1,18 @@
-"""The evaluations of one function, shared between threads and, through a checkpoint, between processes."""
+"""Calling an expensive function, from one thread or several, so that no evaluation is lost."""
 
-import abc
 import contextlib
-import copy
-import json
-import threading
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from herdjax.numerics.checks import as_count, as_key
 from herdjax.runs import storage
-from herdjax.runs.formats import PointFormat, ValueFormat, split_values
-from herdjax.runs.ledger import Entry, Ledger, Status, key_of
-from herdjax.runs.rounding import originals
-from herdjax.runs.storage import Arrays, FilePath
-
-_LEAST_ERROR = 0.01  # of the inputs' slack: what arithmetic, such as a change of units, may do to a point
+from herdjax.runs.checkpoint import SavedRecord
+from herdjax.runs.formats import ValueFormat
+from herdjax.runs.ledger import Entry, Status
+from herdjax.runs.record import agree
+from herdjax.runs.storage import FilePath
 
 
 class EvaluationError(RuntimeError):
@@ -33,245 +23,8 @@ class EvaluationError(RuntimeError):
     value: Any = None  # what the function returned, if it did
 
 
-class Inputs(Protocol):
-    """A measure's map to standard coordinates. Its methods are called with x64 on."""
-
-    spread: np.ndarray  # the standard deviation of each coordinate
-
-    @property
-    def dim(self) -> int: ...
-
-    @property
-    def slack(self) -> np.ndarray: ...
-
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
-
-    def from_user(self, points: np.ndarray) -> np.ndarray: ...
-
-    def fingerprint(self) -> np.ndarray: ...
-
-
-class Study(abc.ABC):
-    """Points handed out and their results. A subclass chooses the points, and makes something of the values.
-
-    Public methods, `_start` and `_step` take `_lock`. The other methods expect it to be held.
-    """
-
-    def __init__(
-        self, measure: Any, space: Inputs, key: Array | None, noise: float | Literal["fit"], budget: int | None
-    ) -> None:
-        high, low = np.asarray(as_key(key)).tolist()
-        self._seed, self._noise, self._space = high << 32 | low, noise, space
-        self._measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
-        self._points = PointFormat(space.dim, tuple(measure) if isinstance(measure, Mapping) else None)
-        self._values: ValueFormat | None = None
-        self._ledger = Ledger(space.dim)
-        self._budget = None if budget is None else as_count(budget, "budget")
-        self._require_room(self._budget or 1)
-        self._reset_transients()
-
-    @abc.abstractmethod
-    def _plan(self, count: int) -> np.ndarray:
-        """At least `count` more points."""
-
-    @abc.abstractmethod
-    def _require_room(self, n: int) -> None:
-        """Raise if n results would pass the memory limit."""
-
-    @property
-    def n(self) -> int:
-        """The number of results."""
-        with self._lock:
-            return len(self._ledger.results)
-
-    @property
-    def points(self) -> Any:
-        """The points that have results, in the order those arrived."""
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.results))
-
-    @property
-    def values(self) -> Any:
-        """The results, with a row for each of `points`."""
-        with self._lock:
-            rows = self._ledger.values(self._ledger.results)
-            return rows if self._values is None else self._values.unflatten(rows)
-
-    @property
-    def pending(self) -> Any:
-        """The points that were asked for and have neither a result nor a failure yet."""
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.where(Status.PENDING)))
-
-    @property
-    def failed(self) -> Any:
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.where(Status.FAILED)))
-
-    def ask(self, q: int = 1) -> Any:
-        """q new points: an array of shape (q, d), or a dict of arrays of shape (q,). They become `pending`."""
-        q = as_count(q, "q")
-        with self._lock:
-            self._require_room(max(self._budget or 0, self._ledger.count(Status.PENDING, Status.DONE) + q))
-            entries = self._planned(q)
-            for entry in entries:
-                entry.status = Status.PENDING
-            return self._points.many(self._ledger.points(entries))
-
-    def tell(self, points: Any, values: Any) -> None:
-        """Record results, in any order, for points that were asked for or are the user's own.
-
-        `values` is a list with one value per point, or a pytree of arrays with one row per point. One point may come
-        on its own, with its value. If anything is wrong, nothing is recorded.
-        """
-        rows, alone = self._points.rows(points)
-        values = split_values(values, len(rows), alone)
-        with self._lock:
-            ledger, layout = self._ledger, self._values
-            known = {key_of(entry.point): entry.value for entry in ledger.results}
-            settled: set[Entry | None] = set()
-            results = []
-            for position, (row, matches) in enumerate(zip(rows, self._entries_for(rows), strict=True)):
-                entry = next((each for each in matches if each.status != Status.DONE and each not in settled), None)
-                try:
-                    layout = layout or ValueFormat.of(values[position])
-                    value = layout.flatten(values[position])
-                    if entry is None or not np.array_equal(entry.point, row):
-                        if self._noise == 0 and key_of(row) in known:
-                            if _agree(known[key_of(row)], value):
-                                continue
-                            if entry is None:
-                                raise ValueError(
-                                    "This point already has another value. If f is random, use noise='fit'."
-                                )
-                        self._require_usable(row, is_own=entry is None)
-                except (TypeError, ValueError) as error:
-                    raise type(error)(
-                        f"Row {position}, at {self._points.describe(row)}: {error} Nothing was recorded. "
-                        "Pass runs that failed to fail(points), and tell the rest again."
-                    ) from None
-                known[key_of(row)] = value
-                settled.add(entry)
-                results.append((entry, row, value))
-            self._values = layout
-            for entry, row, value in results:
-                ledger.record(entry or ledger.add(row, is_own=True), row, value)
-
-    def fail(self, points: Any) -> None:
-        """Give up on pending points. They do not count as results, and the design does not return to them."""
-        rows = self._points.rows(points)[0]
-        with self._lock:
-            failures: set[Entry] = set()
-            for row, matches in zip(rows, self._entries_for(rows), strict=True):
-                # Only the nearest point counts, or a second call would fail its neighbour. It may occur twice.
-                twins = [entry for entry in matches if np.array_equal(entry.point, matches[0].point)]
-                if not any(entry.status in (Status.PENDING, Status.FAILED) for entry in twins):
-                    raise ValueError(f"{self._points.describe(row)} is not pending, so it cannot fail.")
-                failures.update([each for each in twins if each.status == Status.PENDING and each not in failures][:1])
-            for entry in failures:
-                entry.status = Status.FAILED
-
-    def save(self, path: FilePath) -> None:
-        """Write the whole state to one file, atomically."""
-        with self._lock:
-            self._write(storage.resolved(path))
-
-    @classmethod
-    def load(cls, path: FilePath, measure: Any = None) -> Self:
-        """Read what `save` wrote. Pass the measure again if it holds code, as a `Density` does."""
-        header, arrays = storage.read(storage.resolved(path))
-        if measure is None and header["measure"] is None:
-            raise ValueError(
-                f"The measure of {path} holds code, which is not saved. Use {cls.__name__}.load(path, measure)."
-            )
-        if measure is None:
-            measure = storage.rebuild_measure(header["measure"], arrays)
-        self = cls(measure, noise=header["noise"])  # type: ignore[call-arg]
-        if not self._has_measure_of(header, arrays):
-            raise ValueError(f"{path} was saved for another measure. Pass the same inputs, in the same order.")
-        self._seed, self._budget, self._ledger = header["seed"], header["budget"], storage.ledger_from(arrays)
-        self._values = None if header["value"] is None else ValueFormat.rebuild(header["value"])
-        return self
-
-    def __repr__(self) -> str:
-        with self._lock:
-            pending, failed = self._ledger.count(Status.PENDING), self._ledger.count(Status.FAILED)
-            return f"{type(self).__name__}(dim={self._space.dim}, n={self.n}, pending={pending}, failed={failed})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:  # the ledger is copied here, so that even a shallow copy is independent
-            state = vars(self) | {"_ledger": copy.deepcopy(self._ledger)}
-        return {name: value for name, value in state.items() if name not in ("_lock", "_running", "_mapped")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reset_transients()
-
-    def _reset_transients(self) -> None:
-        self._lock = threading.Condition()
-        self._running: dict[object, Entry] = {}  # by the call of `_step` that is evaluating it
-        self._mapped: dict[bytes, np.ndarray] = {}
-
-    # Points
-
-    def _coordinates(self, points: np.ndarray) -> np.ndarray:
-        """`from_user`, once for each point: it can be slow, and every save needs them all."""
-        keys = list(map(key_of, points))
-        if new := [index for index, key in enumerate(keys) if key not in self._mapped]:
-            with jax.enable_x64(True):
-                self._mapped.update(
-                    zip([keys[index] for index in new], self._space.from_user(points[new]), strict=True)
-                )
-        return np.reshape([self._mapped[key] for key in keys], (-1, len(self._space.spread)))
-
-    def _originals(self, told: np.ndarray, exact: np.ndarray) -> list[np.ndarray]:
-        with jax.enable_x64(True):
-            spread, least_error = self._space.spread, _LEAST_ERROR * self._space.slack
-        return originals(told, self._coordinates(told) / spread, exact, self._coordinates(exact) / spread, least_error)
-
-    def _entries_for(self, rows: np.ndarray) -> list[list[Entry]]:
-        """The entries that each row may stand for: the nearest first, and among equals the pending."""
-        entries = sorted(self._ledger.entries, key=lambda entry: entry.status != Status.PENDING)
-        return [[entries[index] for index in found] for found in self._originals(rows, self._ledger.points(entries))]
-
-    def _require_usable(self, row: np.ndarray, *, is_own: bool) -> None:
-        """Raise for a point that cannot have a result. One that was asked for may be rounded out of the support."""
-        if is_own:
-            with jax.enable_x64(True):
-                nearest = self._space.to_user(self._coordinates(row[None]))[0]
-            if (np.abs(nearest - row) > self._space.slack).any():
-                raise ValueError(f"It is outside the measure's support, which has {self._points.describe(nearest)}.")
-
-    def _planned(self, count: int) -> list[Entry]:
-        missing = count - self._ledger.count(Status.PLANNED)
-        if missing > 0:
-            self._ledger.entries += map(Entry, self._plan(missing))
-        return self._ledger.where(Status.PLANNED)[:count]
-
-    def _new_points(self, propose: Callable[[np.ndarray, int, int], np.ndarray], count: int) -> np.ndarray:
-        """`count` points from `propose(taken, drawn, count)` that repeat no entry, unless the support has run out."""
-        taken = self._ledger.points(self._ledger.entries)
-        drawn = sum(not entry.is_own for entry in self._ledger.entries)
-        new, repeats, size = taken[:0], taken[:0], count
-        # A sequence without repeats meets each entry once at most, so more repeats than that mean a finite support.
-        while len(new) < count and len(repeats) <= len(taken) + count:
-            known = np.vstack([taken, new])
-            proposed = propose(known, drawn, size)
-            is_new = np.isin(np.arange(size), np.unique(proposed, axis=0, return_index=True)[1])
-            for found in self._originals(known, proposed):
-                is_new[found] = False
-            new, repeats = np.vstack([new, proposed[is_new]]), np.vstack([repeats, proposed[~is_new]])
-            drawn += size
-            size = max(count - len(new), len(repeats))  # growing, so that a long run of repeats takes few turns
-        return np.vstack([new, repeats])[:count]
-
-    def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The points and values of the first `count` results to arrive, in the order they were planned in."""
-        first = set(self._ledger.results[:count])
-        entries = [entry for entry in self._ledger.entries if entry in first]
-        return self._ledger.points(entries), self._ledger.values(entries)
-
-    # Calling the function
+class Study(SavedRecord):
+    """A record that can call the function itself. `_start` and `_step` take `_lock`."""
 
     def _start(self, n: int, checkpoint: FilePath | None) -> Path | None:
         """Aim for n results. Whatever is wrong with n or the checkpoint must show before the first evaluation."""
@@ -280,11 +33,13 @@ class Study(abc.ABC):
             self._require_room(n)
             if path and path.exists():
                 self._require_continues(path)
+                self._merge(path)
             if n != self._budget:
                 self._ledger.drop_planned()
                 self._budget = n
             if path:
                 self._write(path)
+                self._home = path
         return path
 
     def _step(self, f: Callable[[Any], Any], n: int, path: Path | None, should_stop: Callable[[], bool]) -> bool:
@@ -339,7 +94,7 @@ class Study(abc.ABC):
                 flat, self._values = layout.flatten(value), layout
                 if entry.status != Status.DONE:
                     self._ledger.record(entry, row, flat)
-                elif self._noise != 0 or not _agree(entry.value, flat):  # another result came while f ran
+                elif self._noise != 0 or not agree(entry.value, flat):  # another result came while f ran
                     self._ledger.record(self._ledger.add(row, is_own=True), row, flat)
         except Exception as cause:
             error = EvaluationError(f"f failed at {self._points.describe(row)}. {type(cause).__name__}: {cause}")
@@ -350,74 +105,3 @@ class Study(abc.ABC):
             interrupt.point = self._points.one(row)  # type: ignore[attr-defined]
             interrupt.add_note(f"f was interrupted at {self._points.describe(row)}.")
             raise
-
-    # The checkpoint
-
-    @contextlib.contextmanager
-    def _synced(self, path: Path | None) -> Iterator[None]:
-        """Lock the checkpoint and take in what other processes wrote there. Afterwards, write the whole."""
-        if path is None:
-            yield
-            return
-        with storage.locked(path):
-            try:
-                if path.exists():
-                    self._merge(path)
-            except ValueError as error:
-                spare = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
-                self._write(spare)
-                raise FileExistsError(
-                    f"The checkpoint was replaced, so this run is saved in {spare}. {error}"
-                ) from None
-            try:
-                yield
-            finally:
-                self._write(path)
-
-    def _merge(self, path: Path) -> None:
-        header, arrays = storage.read(path)
-        if not self._has_measure_of(header, arrays):
-            raise ValueError(f"{path} is for another measure.")
-        if header["value"] is not None:
-            self._values = self._values or ValueFormat.rebuild(header["value"])
-            if json.dumps(header["value"]) != json.dumps(self._values.describe()):
-                raise ValueError(f"{path} holds values of another structure.")
-        self._ledger.merge(storage.ledger_from(arrays))
-
-    def _require_continues(self, path: Path) -> None:
-        header, arrays = storage.read(path)
-        if missing := storage.ledger_from(arrays).results_not_in(self._ledger):
-            raise FileExistsError(
-                f"{path} holds {len(missing)} results that this run would overwrite. Continue them with "
-                f"{type(self).__name__}.load(path).run(f, n, checkpoint=path), or choose another path."
-            )
-        if not self._has_measure_of(header, arrays):
-            raise ValueError(f"{path} was saved for another measure. Choose another path.")
-
-    def _write(self, path: Path) -> None:
-        measure, arrays = storage.describe_measure(self._measure)
-        header = {
-            "seed": self._seed,
-            "noise": self._noise,
-            "budget": self._budget,
-            "names": self._points.labels,
-            "measure": measure,
-            "value": None if self._values is None else self._values.describe(),
-        }
-        arrays |= storage.ledger_arrays(self._ledger)
-        arrays |= {"coordinates": self._coordinates(arrays["points"]), "fingerprint": self._fingerprint}
-        storage.write(path, header, arrays)
-
-    @cached_property
-    def _fingerprint(self) -> np.ndarray:
-        with jax.enable_x64(True):
-            return self._space.fingerprint()
-
-    def _has_measure_of(self, header: dict[str, Any], arrays: Arrays) -> bool:
-        saved, ours = arrays["fingerprint"], self._fingerprint
-        is_same = saved.shape == ours.shape and np.allclose(saved, ours, rtol=1e-9, atol=0, equal_nan=True)
-        return is_same and header["names"] == self._points.labels
-
-
-def _agree(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-12, atol=0)

@@ -3,13 +3,16 @@
 import itertools
 import math
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from numpy.polynomial import hermite_e, legendre
 from scipy import optimize, stats
 
+import herdjax as hj
 from herdjax.embeddings import Target
+from herdjax.gp import model as gp_model
 from herdjax.gp.averaging import standardised
 from herdjax.gp.families import InteractingFamily, PolynomialFamily, ProductFamily
 from herdjax.gp.interactions import Marginals
@@ -140,3 +143,19 @@ def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wi
     posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, points[:0])
     warped = max(rival.log_evidence for rival in posterior.rivals.each(first_only=True))
     assert (warped > posterior.plain.log_evidence(posterior.plain.first).max()) == log_wins
+
+
+def test_the_memory_check_covers_what_the_compiler_allots_to_the_fitter(monkeypatch):
+    def measured(*arguments):
+        sizes.append(eqx.filter_jit(fit.__wrapped__).lower(*arguments).compile().compiled.memory_analysis())
+        return fit(*arguments)
+
+    fit, sizes, points = gp_model._fit, [], np.random.default_rng(0).uniform(size=(128, 6))
+    monkeypatch.setattr(gp_model, "_fit", measured)
+    Model(space_for(Uniform(np.zeros(6), 1)).ladders[0][0], points, standardised(points[:, :1] ** 3).values, 0, None)
+    previous = hj.set_memory_limit(sizes[0].temp_size_in_bytes)
+    try:
+        with pytest.raises(ValueError, match="memory limit"):
+            hj.Integrator(Uniform(np.zeros(6), 1), budget=128)
+    finally:
+        hj.set_memory_limit(previous)

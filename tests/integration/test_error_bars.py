@@ -95,7 +95,8 @@ def test_a_region_that_fails_widens_the_bar_and_crashes_at_random_do_not():
 def test_a_peak_that_the_first_points_only_graze(width):
     truth = (width / np.hypot(1, width) * np.exp(-0.125 / (1 + width**2))) ** 2
     estimates = runs(lambda x: np.exp(-((x - 0.5) ** 2).sum() / 2 / width**2), [NORMAL] * 2)
-    assert hold(estimates, truth, 0.2 * truth)
+    assert hold(estimates, truth, truth)
+    assert np.median([each.std for each in estimates]) < 0.02 * truth
 
 
 def test_the_foot_of_a_peak_says_no_more_than_zeros():
@@ -210,3 +211,19 @@ def test_a_density_that_needs_float32():
     measure = hj.Density(log_prob, np.linspace(-2, 2, 9))
     assert measure.needs_float32
     assert hold(runs(lambda x: np.cos(x[0]), measure, 16, 1), np.exp(-0.5), 0.01)
+
+
+@pytest.mark.parametrize("cov", [np.eye(3) - 1 / 3, [[1, 0.1], [0.1, 0.01]], [[1, 0], [0, 0]], np.zeros((2, 2))])
+def test_singular_gaussians(cov):
+    estimates = runs(lambda x: np.cos(x[0]), hj.Gaussian(0.0, np.array(cov)), 32, 1)
+    assert hold(estimates, np.exp(-cov[0][0] / 2), 0.002)
+
+
+def test_levels_too_rare_to_list_leave_the_answer_inexact():
+    assert hold(runs(lambda x: np.exp(2.5 * x[0]), stats.poisson(1), 32, 1), np.exp(np.expm1(2.5)), 5e4)
+
+
+def test_a_tolerance_is_met_on_a_light_tailed_table():
+    integrator = hj.Integrator(hj.Empirical(np.random.default_rng(0).uniform(size=(2000, 2))))
+    integrator.run(np.sum, 256, rtol=1e-6)
+    assert integrator.n <= 32

@@ -159,8 +159,8 @@ def test_damaged_and_newer_files_are_named(tmp_path):
     (tmp_path / "cut").write_bytes(VERSION_1.read_bytes()[:-100])
     with pytest.raises(ValueError, match="damaged"):
         hj.Integrator.load(tmp_path / "cut")
-    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 2}))
-    with pytest.raises(ValueError, match="version 2"):
+    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 3}))
+    with pytest.raises(ValueError, match="version 3"):
         hj.Integrator.load(tmp_path / "newer.npz")
 
 
@@ -183,3 +183,42 @@ def test_a_file_of_format_version_1_opens_whole():
     estimate, expected = integrator.run(value, 32), twin.run(value, 32)
     assert abs(estimate.mean["force"] - expected.mean["force"]) < estimate.std["force"]
     assert abs(estimate.mean["force"] - 12.5 * np.sin(2) / 2) < 3 * estimate.std["force"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "truth"),
+    [
+        ("discrete", lambda x: np.cos(x[1] / 2) * x[0] + x[2] * x[3], 1.5 * np.cos(0.5) * np.exp(-0.5) + 1),
+        ("singular", lambda x: np.cos(x[0]), np.exp(-1 / 3)),
+        ("scored", lambda x: np.cos(x[0]), np.exp(-0.5)),
+    ],
+)
+def test_version_1_files_of_other_measures_open_and_continue(name, function, truth):
+    path = VERSION_1.with_name(f"{name}_version_1.npz")
+    integrator, saved = hj.Integrator.load(path), np.load(path)
+    np.testing.assert_array_equal(integrator.points, saved["points"][saved["status"] == 2])
+    np.testing.assert_array_equal(integrator.values, saved["values"][:, 0])
+    assert len(integrator.pending) == 2
+    estimate = integrator.run(function, 48)
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.2
+
+
+def test_a_loaded_run_takes_in_what_was_saved_since(tmp_path):
+    first, path = hj.Integrator(SQUARE), tmp_path / "run"
+    first.run(f, 3, checkpoint=path)
+    second = hj.Integrator.load(path)
+    first.fail(first.ask())
+    first.run(f, 5, checkpoint=path)
+    counted, calls = breaking_at(0, None)
+    second.run(counted, 6, checkpoint=path)
+    assert (len(calls), len(hj.Integrator.load(path).failed)) == (1, 1)
+
+
+def test_a_failed_level_is_not_tried_again():
+    integrator = hj.Integrator(stats.binom(3, 0.1))
+    while integrator.n < 12:
+        try:
+            integrator.run(lambda x: 1 / float(x[0]), 12)
+        except hj.EvaluationError as error:
+            integrator.fail(error.point)
+    assert len(integrator.failed) == 1

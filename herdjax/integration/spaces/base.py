@@ -32,6 +32,7 @@ class Space(abc.ABC):
 
     spread: np.ndarray  # the scale of each coordinate
     is_exact = True  # False if draws stand in for the measure
+    is_listed_whole = True  # False if `support` leaves out levels that are too rare to list
     has_sample = True  # whether `from_normal` or `support` follows the measure
 
     @property

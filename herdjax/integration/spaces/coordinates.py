@@ -19,9 +19,6 @@ class Block(Protocol):
     dim: int
     is_normal: bool
 
-    @property
-    def levels(self) -> np.ndarray | None: ...
-
     def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
 
     def from_user(self, points: np.ndarray) -> np.ndarray: ...
@@ -31,7 +28,7 @@ class Block(Protocol):
 
 
 class Box:
-    is_normal, levels = False, None
+    is_normal = False
 
     def __init__(self, measure: Uniform) -> None:
         self.dim = measure.dim
@@ -50,7 +47,7 @@ class Box:
 class Normal:
     """A Gaussian, through the symmetric root of its correlations, which keeps each coordinate nearest to its input."""
 
-    is_normal, levels = True, None
+    is_normal = True
 
     def __init__(self, measure: Gaussian) -> None:
         self.dim = measure.dim
@@ -60,8 +57,14 @@ class Normal:
         units = np.where(deviations > 0, deviations, 1)
         values, vectors = np.linalg.eigh(cov / np.outer(units, units))
         vectors, roots = vectors[:, values > 1e-12], np.sqrt(values[values > 1e-12])
-        self.colour = (vectors * roots) @ vectors.T * deviations
-        self.whiten = (vectors / roots) @ vectors.T / units[:, None]
+        self.symmetric_root, self.rank = (vectors * roots) @ vectors.T * deviations, len(roots)
+        # A singular one has only its principal axes to move along. Its other coordinates stay at zero.
+        turn = vectors if self.rank == self.dim else np.eye(self.dim, self.rank)
+        self.colour = (turn * roots) @ vectors.T * deviations
+        self.whiten = (vectors / roots) @ turn.T / units[:, None]
+
+    def at_quantiles(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.mean + coordinates @ self.symmetric_root
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
         return self.mean + coordinates @ self.colour
@@ -104,6 +107,7 @@ class Marginal:
         width = self.high - self.low
         self.is_normal = not (np.isfinite(width) and steepness <= _STEEPEST_END * width)
         self.levels = self._find_levels() if self.is_discrete else None
+        self.is_listed_whole = self.levels is not None and self.mass(self.levels[[0, -1]] + [-1, 1]).sum() == 0
 
     def at_quantiles(self, coordinates: np.ndarray) -> np.ndarray:
         """From uniform or normal coordinates."""

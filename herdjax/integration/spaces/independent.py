@@ -11,7 +11,7 @@ from herdjax.gp.families import InteractingFamily
 from herdjax.gp.interactions import Marginals
 from herdjax.gp.model import Candidate
 from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
-from herdjax.integration.spaces.coordinates import Block, Marginal
+from herdjax.integration.spaces.coordinates import Block, Marginal, Normal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
 
 _MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
@@ -28,7 +28,6 @@ class IndependentSpace(Space):
         self.blocks = blocks
         self.owners = [block for block in blocks for _ in range(block.dim)]
         self.is_normal = np.array([block.is_normal for block in self.owners])
-        self.is_discrete = np.array([block.levels is not None for block in self.owners])
         self.spread = np.where(self.is_normal, 1, 12**-0.5)
         self.levels: dict[int, Sample] = {}
         for index, block in enumerate(self.owners):
@@ -37,6 +36,14 @@ class IndependentSpace(Space):
                 self.levels[index] = Sample(np.arange(len(masses), dtype=float)[:, None], masses / masses.sum())
                 # A rare level is as far from its neighbour as a common one.
                 self.spread[index] = max(0.5, np.cov(np.arange(len(masses)), aweights=masses, ddof=0) ** 0.5)
+        stops = np.cumsum([block.dim for block in blocks])
+        for block, stop in zip(blocks, stops.tolist(), strict=True):
+            if isinstance(block, Normal):
+                fixed = range(stop - block.dim + block.rank, stop)
+                self.levels |= dict.fromkeys(fixed, Sample(np.zeros((1, 1)), np.ones(1)))
+        self.levels = dict(sorted(self.levels.items()))
+        self.is_discrete = np.isin(np.arange(self.dim), list(self.levels))
+        self.is_listed_whole = all(block.is_listed_whole for block in blocks if isinstance(block, Marginal))
         self.categories = {
             index: found for index in self.levels if len(found := self._categories(index)) <= _MOST_CATEGORIES
         }
@@ -111,9 +118,8 @@ class IndependentSpace(Space):
     def _categories(self, index: int) -> np.ndarray:
         """The levels that must each be tried, the likeliest first."""
         masses, block = self.levels[index].masses, self.owners[index]
-        assert isinstance(block, Marginal)
-        is_short = np.isfinite(block.high - block.low) and len(masses) <= _MOST_CATEGORIES
-        levels = np.flatnonzero(is_short | (masses >= EDGE))
+        is_bounded = isinstance(block, Marginal) and np.isfinite(block.high - block.low)
+        levels = np.flatnonzero((is_bounded and len(masses) <= _MOST_CATEGORIES) | (masses >= EDGE))
         return levels[np.argsort(-masses[levels], kind="stable")]
 
     def _axis(self, index: int) -> Axis:

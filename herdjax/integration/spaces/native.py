@@ -23,6 +23,7 @@ from herdjax.measures import Density, Empirical, Measure
 
 _SMOOTHNESS = (math.inf, 1.5, 0.5)  # for smooth functions, for kinks and for jumps
 _HEAVY_KURTOSIS = 6.0  # a Laplace distribution's
+_MOST_LEVERAGE = 0.9  # a draw that the regression fits by itself has a residual of mere rounding
 _DRAWS_PER_IDENTITY = 20  # with fewer, a regression on the identities would fit the draws' noise
 
 
@@ -183,8 +184,11 @@ class ScoredSpace(RowSpace):
         terms = np.sqrt(shares) * np.column_stack([np.ones(len(some)), identities[some] - offsets])
         predictions, inverse = np.sqrt(shares) * weights_at(self.given.points[some]).T, linalg.pinv(terms, rtol=1e-8)
         slopes, leverages = inverse @ predictions, (terms * inverse.T).sum(1, keepdims=True)
-        influences = np.sqrt(shares) * (predictions - terms @ slopes) / np.maximum(1 - leverages, 0.1)
-        return SamplingError(-offsets @ slopes[1:], influences.T @ influences / (effective * (shares**2).sum()))
+        influences = np.sqrt(shares) * (predictions - terms @ slopes) / (1 - leverages.clip(max=_MOST_LEVERAGE))
+        covariance = influences.T @ influences / (effective * (shares**2).sum())
+        # The residuals say nothing of the mass beyond the outermost draws, about one draw's share at each end.
+        centred = predictions - np.sqrt(shares) * (np.sqrt(shares) * predictions).sum(0)
+        return SamplingError(-offsets @ slopes[1:], covariance + centred.T @ centred * (2 / effective) ** 2)
 
 
 class DensitySpace(RowSpace):
