@@ -11,6 +11,7 @@ from scipy import linalg
 from herdjax.gp.model import Candidate, Model, Noise
 
 LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
+POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a like problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
 
@@ -54,8 +55,9 @@ class Ensemble:
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
-        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
-        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
+        # Polynomials that predict nothing are noise whose variance grows outwards, and would weigh only the centre.
+        is_useless = [(model not in self.first) & (model.loo_errors > POOR_ERROR) for model in models]
+        return np.where(is_useless, -np.inf, self._unless_flat(models))
 
     def best(self, models: Sequence[Model]) -> list[Model]:
         """For each output."""
@@ -63,11 +65,8 @@ class Ensemble:
 
     def loo_errors(self, models: Sequence[Model]) -> np.ndarray:
         """The mean squared leave-one-out residual of each output, under the best of these models."""
-        best, errors = self.log_evidence(models).argmax(0), np.zeros(self.values.shape[1])
-        for index in np.unique(best):
-            residuals = models[index].conditioned.loo_residuals(self.values[:, best == index])
-            errors[best == index] = (residuals**2).mean(0)
-        return errors
+        best = self.log_evidence(models).argmax(0)
+        return np.array([model.loo_errors for model in models])[best, np.arange(len(best))]
 
     def promising(self) -> list[list[Candidate]]:
         """For a like problem: each ladder as far as its last model that came near its best, started at their modes."""
@@ -86,13 +85,17 @@ class Ensemble:
                 )
         return ladders
 
+    def _unless_flat(self, models: Sequence[Model]) -> np.ndarray:
+        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
+        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
+
     def _descend(self, ladder: Sequence[Candidate], leader: int) -> list[Model]:
         models: list[Model] = []
         for candidate in ladder:
             if candidate.family.nu == math.inf and self.has_plateau.all():
                 continue
             models.append(Model(candidate, self.coordinates, self.values, leader, self.noise))
-            evidence = self.log_evidence(models)
+            evidence = self._unless_flat(models)
             if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
                 break
         return models

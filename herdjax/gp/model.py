@@ -30,6 +30,7 @@ _BOUND = 6.0  # prior standard deviations
 _TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0
 _TYPICAL_AMPLITUDE = np.e**2  # at long lengthscales the kernel's variance is several times the values'
 _ANTITHETIC_PAIRS = 4
+_CHI2_MEDIAN = 0.455
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,6 +104,7 @@ class Model:
         squares = (self.conditioned.whitened(values) ** 2).sum(0)
         self.amplitude = noise / self.noise if isinstance(noise, np.ndarray) else squares / (count - 1)
         misfit = (count - 1) * np.log(self.amplitude) + squares / self.amplitude + log_volume
+        self.loo_errors = (self.conditioned.loo_residuals(values) ** 2).mean(0)
         # Laplace's approximation.
         occam = prior.penalty(fit.log_params) + np.linalg.slogdet(fit.curvature @ covariance)[1] / 2
         self.log_evidence = np.where(np.isfinite(fit.loss + misfit + occam), -misfit / 2 - occam, -np.inf)
@@ -143,20 +145,17 @@ class Model:
         measure, sketch, coarse = candidate.measure, candidate.sketch, candidate.coarse
         normals = np.random.default_rng(0).normal(size=(len(self.log_params), _ANTITHETIC_PAIRS))
         offsets = linalg.solve_triangular(linalg.cholesky(self.curvature), np.hstack([normals, -normals])).T
-        weights, _ = self.rule(sketch or measure, self.log_params)
-        draws = [self.rule(sketch or measure, self.log_params + each) for each in offsets]
-        others, variances = map(np.array, zip(*draws, strict=True))
-        # The values pin down the noise's variance, so the amplitude falls as the noise's share rises.
-        variance = (
-            np.nanmean(variances * np.exp(-self.is_noisy * offsets[:, -1])) * self.amplitude * (count - 1) / (count - 3)
-        )
-        variance += np.nanmean(((others - weights) @ self.values) ** 2, axis=0)
+        weights, variance = self.rule(sketch or measure, self.log_params)
+        others = np.array([self.rule(sketch or measure, self.log_params + each)[0] for each in offsets])
+        # Laplace's approximation has draws that the values rule out, so their spread is read from their median.
+        shifts = np.nan_to_num((others - weights) @ self.values, nan=np.inf)
+        variances = variance * self.amplitude * (count - 1) / (count - 3) + np.median(shifts**2, axis=0) / _CHI2_MEDIAN
         if sketch is not None:
             weights, _ = self.rule(measure, self.log_params, with_variance=False)
         slip = 0 * weights if coarse is None else self.rule(coarse, self.log_params)[0] - weights
         residuals = self.conditioned.loo_residuals(self.values)
         jackknife = weights**2 @ residuals**2
-        return IntegralMoments(weights @ self.values, variance, jackknife, residuals, (slip @ self.values) ** 2)
+        return IntegralMoments(weights @ self.values, variances, jackknife, residuals, (slip @ self.values) ** 2)
 
 
 @compiled

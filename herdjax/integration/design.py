@@ -11,13 +11,14 @@ from jax import Array
 from scipy import special
 
 from herdjax.embeddings import Target
+from herdjax.gp.averaging import POOR_ERROR
 from herdjax.gp.families import Family
 from herdjax.gp.model import compiled, padded
 from herdjax.integration.exact import places_in
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
-from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, normal_net, widening
+from herdjax.integration.spaces.base import SAMPLE_SIZE, normal_net, widening
 from herdjax.integration.unseen import is_event
 from herdjax.integration.warped import WarpedModel, resampled
 from herdjax.measures import Density, Measure, Rows
@@ -27,6 +28,7 @@ from herdjax.selection.moving import move_points
 
 # On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
 _TRUSTED_ERROR = 0.1
+_SKILLED_ERROR = 0.7  # elsewhere it need only show some skill: without, its points match moments and distort all else
 _SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF were measured to suit the rougher kernels too
 _FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
@@ -77,32 +79,25 @@ def guide_from(posterior: Posterior) -> Guide:
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
     evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
-    if is_rare or (plain.has_plateau & (errors >= _TRUSTED_ERROR)).any():
+    if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
     hardest = plain.first[evidence[:, errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)
-    return Guide(
-        hardest.family,
-        np.append(shortest, hardest.log_params[dim:-1]),
-        hardest.noise,
-        True,
-        not is_event(values).all(),
-        peaks,
-    )
+    log_params = np.append(shortest, hardest.log_params[dim:-1])
+    is_wide = errors.max() < POOR_ERROR  # only a model that predicts can undo the bias of wide draws
+    return Guide(hardest.family, log_params, hardest.noise, is_wide, not is_event(values).all(), peaks)
 
 
 def _peaks(posterior: Posterior) -> tuple[WarpedModel, ...]:
     """The warped models that beat the plain ones, unless the values show that no output can be a peak."""
-    masses, values = posterior.unseen.cells + EDGE, posterior.standard.values
-    deviations = np.abs(values - masses @ values / masses.sum())
-    if ((masses @ deviations) ** 2 > 2 * _PEAK_EFFICIENCY * masses @ deviations**2).all():
+    if not posterior.is_spiky.any():
         return ()
     winners, to_beat = {}, posterior.plain.log_evidence(posterior.plain.first).max(0)
     for log_evidence, output, warped in posterior.rivals.each(first_only=True):
-        if log_evidence > to_beat[output]:
+        if log_evidence > to_beat[output] and posterior.is_spiky[output]:
             winners[output], to_beat[output] = warped, log_evidence
     return tuple(winners.values())[:_MOST_PEAKS]
 

@@ -49,6 +49,9 @@ def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standar
         # A run of leverage 1 is fitted whatever its value, so nothing confirms the terms that rest on it.
         if not fits.any() or (basis**2).sum(1).max() > 1 - 1e-9 or (moments := space.moments()) is None:
             continue
+        sample = space.to_user(space.draws(len(x), 0))
+        if _rank(x) < _rank(np.column_stack([x[:, 0], (sample - centre) / units])):
+            break  # the points lie on a quadric, along which many functions agree
         first = np.append(1, (moments[0] - centre) / units)
         with np.errstate(invalid="ignore"):  # a heavy tail's moments are infinite
             second = np.outer(first, first) + linalg.block_diag(0, moments[1] / np.outer(units, units))
@@ -57,6 +60,13 @@ def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standar
                 means[fits] = weights @ values[:, fits]
                 errors[fits] = np.abs(weights).sum() * (misfit + 16 * EPSILON * sizes)[fits]
     return means, errors
+
+
+def _rank(x: np.ndarray) -> int:
+    """Of all products of two columns, each row on a scale of its own."""
+    x = x / np.linalg.norm(x, axis=1, keepdims=True)
+    left, right = np.triu_indices(x.shape[1])
+    return int(np.linalg.matrix_rank(x[:, left] * x[:, right], rtol=1e-11))
 
 
 def _terms(dim: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from herdjax.gp.averaging import Ensemble, standardised
-from herdjax.gp.model import FEWEST_VALUES, IntegralMoments
+from herdjax.gp.averaging import POOR_ERROR, Ensemble, standardised
+from herdjax.gp.model import FEWEST_VALUES, IntegralMoments, Model
 from herdjax.integration.exact import covering_weights, quadratic_integrals
 from herdjax.integration.rivals import Rival, Rivals
 from herdjax.integration.spaces import Space
+from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.unseen import Unseen
 from herdjax.integration.warped import PRECISION
 from herdjax.numerics.cholesky import EPSILON
@@ -19,9 +20,9 @@ Noise = float | Literal["fit"]
 _NEGLIGIBLE = 5.0  # a model this far behind the best in log evidence is left out
 _ROUNDING = 1e-9  # of an output's standard deviation: the least error that rounding in a Gram matrix leaves
 _MOST_WARPED = 64  # outputs, since each needs a sample of its own
-_POOR = 0.5  # a model whose leave-one-out residuals have this share of the variance cannot overrule another
-_OVERRULING_RATIO = 4.0  # of variances
-_HARMLESS = 0.05  # of Monte Carlo's standard error: a warped model that is this sure is never overruled
+_SPIKY = 0.4  # the squared mean deviation over the variance: 0.64 for a Gaussian, and 4p for a spike of mass p
+_TOLERATED_RATIO = 4.0  # of variances
+_HARMLESS = 0.05  # of Monte Carlo's standard error: sure enough for any use
 
 # Chosen so that 95% intervals hold on the tuning integrands: docs/integration.md, "Error bars".
 _WIDENING = 1.25
@@ -97,6 +98,13 @@ class Posterior:
         return mean, np.maximum(std, np.maximum(least, EPSILON * np.abs(mean)))
 
     @cached_property
+    def is_spiky(self) -> np.ndarray:
+        """Whether each output that varies does nearly all of that in a small part of the measure."""
+        masses, values = self.unseen.cells + EDGE, self.standard.values
+        deviations = np.abs(values - masses @ values / masses.sum())
+        return (masses @ deviations) ** 2 < _SPIKY * masses @ deviations**2
+
+    @cached_property
     def _variances(self) -> np.ndarray:
         """Of the standardised values under the measure. Probes of a heavy tail can put these far below 1."""
         values, cells = self.standard.values, self.unseen.cells
@@ -104,15 +112,17 @@ class Posterior:
 
     def _averaged(self) -> tuple[np.ndarray, np.ndarray]:
         """The moments of the mixture of all models, weighted by their evidence."""
-        models, values = self.plain.models, self.standard.values
-        evidence, best = self.plain.log_evidence(models), self.plain.best(models)
-        verdicts = []
-        for model, log_evidence in zip(models, evidence, strict=True):
-            if (outputs := np.flatnonzero(log_evidence > evidence.max(0) - _NEGLIGIBLE)).size:
-                integral = model.integral()
-                variance = self._calibrated(integral)
-                verdicts.append(_Verdict(outputs, log_evidence[outputs], integral.mean[outputs], variance[outputs]))
-        mean, variance = _mixed(verdicts + self._warped_verdicts(_mixed(verdicts, len(best))[1]), len(best))
+        plain, values = self.plain, self.standard.values
+        best, everything = plain.best(plain.models), np.full(values.shape[1], np.inf)
+        verdicts = self._plain_verdicts(plain.first, plain.log_evidence(plain.first).max(0), everything)
+        # Evidence rewards a close fit where the points are, which may say little of the integral. So other models are
+        # heard only if they are nearly as sure of it as the first ones, or sure enough for any use.
+        tolerated = _TOLERATED_RATIO * _mixed(verdicts, len(best))[1]
+        tolerated = np.maximum(tolerated, _HARMLESS**2 * self._variances / len(values))
+        verdicts += self._plain_verdicts(
+            plain.models[len(plain.first) :], plain.log_evidence(plain.models).max(0), tolerated
+        )
+        mean, variance = _mixed(verdicts + self._warped_verdicts(verdicts, tolerated), len(best))
         for model in dict.fromkeys(best):
             if (error := self.space.sampling_error(model.prediction_weights)) is not None:
                 is_best = np.array([each is model for each in best])
@@ -120,22 +130,31 @@ class Posterior:
                 variance += is_best * ((error.covariance @ values) * values).sum(0)
         return mean, np.sqrt(variance + _ROUNDING**2)
 
-    def _warped_verdicts(self, plain_variances: np.ndarray) -> list[_Verdict]:
-        models, (_, centre, scale) = self.plain.models, self.standard
+    def _plain_verdicts(self, models: list[Model], highest: np.ndarray, tolerated: np.ndarray) -> list[_Verdict]:
+        verdicts = []
+        for model in models:
+            (log_evidence,) = self.plain.log_evidence([model])
+            if (is_heard := log_evidence > highest - _NEGLIGIBLE).any():
+                integral = model.integral()
+                variance = self._calibrated(integral)
+                outputs = np.flatnonzero(is_heard & (variance <= tolerated))
+                verdicts.append(_Verdict(outputs, log_evidence[outputs], integral.mean[outputs], variance[outputs]))
+        return verdicts
+
+    def _warped_verdicts(self, others: list[_Verdict], tolerated: np.ndarray) -> list[_Verdict]:
+        plain, (_, centre, scale) = self.plain, self.standard
         # A control variate must have no mass beyond the reach of a sample.
-        controls = self.plain.best([model for model in models if model.candidate.is_tame])
-        errors = self.plain.loo_errors(models)
-        tolerated = np.maximum(_OVERRULING_RATIO * plain_variances, _HARMLESS**2 * self._variances / len(self.values))
-        highest, verdicts = self.plain.log_evidence(models).max(0), []
+        controls = plain.best([model for model in plain.models if model.candidate.is_tame])
+        is_poor, highest, verdicts = plain.loo_errors(plain.first) > POOR_ERROR, _log_total(others, len(scale)), []
         rivals: list[Rival] = sorted(self.rivals.each(first_only=False), key=lambda rival: -rival.log_evidence)
         for log_evidence, output, warped in rivals:
             if not log_evidence > highest[output] - _NEGLIGIBLE:
                 continue
             integral, unit = warped.integral(controls[output], output), warped.warp.unit / scale[output]
             variance = unit**2 * self._calibrated(integral)[0]
-            # Evidence rewards a close fit to the small values, which may matter little to the integral.
-            is_overruled = errors[output] < _POOR and variance > tolerated[output]
-            if np.isfinite(variance) and (warped.is_peak or not is_overruled):
+            # Plain models that have only grazed a peak are surer than they should be.
+            knows_better = warped.is_peak or (is_poor[output] and warped.loo_error < POOR_ERROR**2)
+            if variance <= tolerated[output] or (knows_better and self.is_spiky[output] and np.isfinite(variance)):
                 mean = (warped.warp.origin - centre[output]) / scale[output] + unit * integral.mean[0]
                 verdicts.append(_Verdict(output, log_evidence, mean, variance))
                 highest[output] = max(highest[output], log_evidence)
@@ -149,10 +168,15 @@ class Posterior:
         return between + self.unseen.surprise_variance(integral.loo_residuals) + integral.numerical_variance
 
 
-def _mixed(verdicts: list[_Verdict], count: int) -> tuple[np.ndarray, np.ndarray]:
-    log_total, (mean, variance) = np.full(count, -np.inf), np.zeros((2, count))
+def _log_total(verdicts: list[_Verdict], count: int) -> np.ndarray:
+    total = np.full(count, -np.inf)
     for each in verdicts:
-        log_total[each.outputs] = np.logaddexp(log_total[each.outputs], each.log_evidence)
+        total[each.outputs] = np.logaddexp(total[each.outputs], each.log_evidence)
+    return total
+
+
+def _mixed(verdicts: list[_Verdict], count: int) -> tuple[np.ndarray, np.ndarray]:
+    log_total, (mean, variance) = _log_total(verdicts, count), np.zeros((2, count))
     shares = [np.exp(each.log_evidence - log_total[each.outputs]) for each in verdicts]
     for each, share in zip(verdicts, shares, strict=True):
         mean[each.outputs] += share * each.mean

@@ -54,16 +54,18 @@ class Unseen:
         if self._region_mass:
             scaled = values / sizes
             deviations = sizes * np.sqrt(self.cells @ (scaled - self.cells @ scaled) ** 2)
-            deviations[is_peak] = np.abs(self.cells @ values[:, is_peak]) * bool(
-                len(self.failed)
-            )  # its far slopes hold nothing
+            if not len(self.failed):  # points that close in on a peak leave its far slopes, which hold little
+                deviations[is_peak] = np.minimum(deviations, np.abs(self.cells @ values))[is_peak] / count
             std = np.hypot(std, _REGION_DEVIATIONS * self._region_mass * deviations)
         return std
 
     def surprise_variance(self, loo_residuals: np.ndarray) -> np.ndarray:
         """A model gives a point in a tail little weight, but what that point found may begin well before it."""
         masses = np.minimum(_SURPRISE_SHARE / len(self.coordinates), _SURPRISE_CELLS * (self.cells + EDGE))
-        return masses**2 @ loo_residuals**2
+        terms = (masses[:, None] * loo_residuals) ** 2
+        # Where it stands alone the model gives it next to no weight, so the mean of that mass is missing too.
+        second, first = np.partition(terms, -2, axis=0)[-2:]
+        return terms.sum(0) + 2 * (first - second)
 
     @cached_property
     def _beyond(self) -> np.ndarray:

@@ -39,6 +39,7 @@ class WarpedModel:
         self.column, self.centre, self.scale = column, centre, scale
         self.values = centre + scale * model.values[:, column]
         self.amplitude = model.amplitude[column] * scale**2
+        self.loo_error = model.loo_errors[column]
         self.is_peak = np.ptp(self.values) > _PEAK_RANGE
 
     def surface(self, coordinates: np.ndarray) -> Surface:
@@ -86,7 +87,8 @@ class WarpedModel:
         # A peak may lie where the model is unsure, or be higher than the points that graze it.
         slopes = np.exp(self.warp.log_slope(level))
         upside = masses @ (self.warp.inverse(hope) - heights - slopes * (hope - level))
-        credible = np.where(self.is_peak & (level >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
+        is_grazed = self.is_peak and (values > values.max() - _TAIL_RANGE).sum() <= self.space.dim + 1
+        credible = np.where(is_grazed & (level >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
         unconfirmed = masses @ (slopes * np.expm1(np.minimum(withheld, credible)))
 
         # To first order the integral is that of the warped model, under the measure times the slope.

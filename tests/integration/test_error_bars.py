@@ -227,3 +227,28 @@ def test_a_tolerance_is_met_on_a_light_tailed_table():
     integrator = hj.Integrator(hj.Empirical(np.random.default_rng(0).uniform(size=(2000, 2))))
     integrator.run(np.sum, 256, rtol=1e-6)
     assert integrator.n <= 32
+
+
+def test_few_runs_in_many_dimensions_are_no_worse_than_monte_carlo():
+    assert hold(runs(np.linalg.norm, [NORMAL] * 8, 16), stats.chi.mean(8), 2 * stats.chi.std(8) / 4)
+
+
+@pytest.mark.parametrize("count", [stats.nbinom(0.05, 0.01), stats.zipf(3.5)])
+def test_skewed_counts_with_many_levels(count):
+    assert hold(runs(lambda x: (x[0] > 1) + 0.1 * x[1], [count, UNIT], 32, 2), count.sf(1) + 0.05, 0.07)
+
+
+def test_values_that_reach_down_to_nothing_are_not_taken_for_a_peak():
+    skewed = stats.gamma(0.1)
+    truth = skewed.expect(lambda x: np.tanh(x) ** 2)
+    assert hold(runs(lambda x: np.tanh(x[0]) ** 2, skewed, 32, 2), truth, 0.02)
+
+
+def test_points_on_a_line_do_not_confirm_a_quadratic():
+    integrator, x = hj.Integrator([NORMAL] * 2), np.linspace(-4.1, 4.1, 32)
+    integrator.tell(np.column_stack([x, x]), 5 + x * x)
+    assert not integrator.converged(rtol=0.01)
+
+
+def test_a_step_that_one_run_has_found():
+    assert hold(runs(lambda x: x[0] + (x.sum() > 1.6), [UNIT] * 2, 16, 8), 0.58, 0.12)

@@ -5,12 +5,14 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
+from herdjax.integration.spaces.base import EDGE
 from herdjax.measures import Gaussian, Independent, Measure, Uniform
 
 _FARTHEST = 8.0  # normal coordinates beyond this have no probability left in float64
 _STEEPEST_END = 20.0  # a quantile function steeper than this at an end is smoother in normal coordinates
 _MOST_LEVELS = 256  # an input with more is modelled as a continuous one
 _RAREST_LEVEL = 1e-12
+_HEAVY_LUMP = 0.002  # a lighter one moves the mean by less than the error of a rule on lumps
 
 
 class Block(Protocol):
@@ -106,7 +108,7 @@ class Marginal:
         steepness = max(near_low - self.low - bool(self.mass(near_low)), self.high - near_high) / 1e-4
         width = self.high - self.low
         self.is_normal = not (np.isfinite(width) and steepness <= _STEEPEST_END * width)
-        self.levels = self._find_levels() if self.is_discrete else None
+        self.levels = self._find_levels(median) if self.is_discrete else None
         self.is_listed_whole = self.levels is not None and self.mass(self.levels[[0, -1]] + [-1, 1]).sum() == 0
 
     def at_quantiles(self, coordinates: np.ndarray) -> np.ndarray:
@@ -137,7 +139,32 @@ class Marginal:
         variance = self.distribution.variance if hasattr(self.distribution, "icdf") else self.distribution.var
         return np.reshape(self.distribution.mean(), 1), np.reshape(variance(), (1, 1))
 
-    def _find_levels(self) -> np.ndarray | None:
+    def lumps(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Coordinates and masses that stand for an input without `levels`, if one value holds much of its mass.
+
+        That value has one coordinate, so a continuous measure would put mass where no point can go.
+        """
+        scores = np.linspace(special.ndtri(EDGE), -special.ndtri(EDGE), _MOST_LEVELS)
+        grid = scores if self.is_normal else special.ndtr(scores)
+        ends = self.to_user(grid[[0, -1]])
+        if not self.is_discrete and self.below(ends[0]) + self.above(ends[1]) < _HEAVY_LUMP:
+            return None
+        points = np.unique(self.to_user(grid))
+        if self.is_discrete and self.mass(points).max() < _HEAVY_LUMP:
+            return None
+        cuts = np.concatenate([[0], self.below(points[:-1]), [1]])
+        middles, masses = (cuts[1:] + cuts[:-1]) / 2, np.diff(cuts)
+        coordinates = special.ndtri(middles) if self.is_normal else middles
+        if not self.is_discrete:
+            coordinates[[0, -1]] = self.from_user(ends)
+        return coordinates[masses > 0], masses[masses > 0]
+
+    def _find_levels(self, median: float) -> np.ndarray | None:
+        if not np.isfinite(self.high - self.low):  # some quantile functions never return from far in a tail
+            levels = median + np.arange(-_MOST_LEVELS, _MOST_LEVELS + 1)
+            levels = levels[self.mass(levels) >= _RAREST_LEVEL]
+            is_whole = self.mass(levels).sum() > 1 - _MOST_LEVELS * _RAREST_LEVEL
+            return levels if is_whole and len(levels) <= _MOST_LEVELS else None
         levels, count = np.unique(self.quantile(np.linspace(_RAREST_LEVEL, 1 - _RAREST_LEVEL, 2 * _MOST_LEVELS))), 0
         while count < len(levels) <= _MOST_LEVELS:
             count = len(levels)

@@ -15,6 +15,7 @@ from herdjax.integration.spaces.coordinates import Block, Marginal, Normal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
 
 _MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
+_LAST_KNOT = 5.25  # a quantile function that integrates a density numerically is good to about 1e-8
 
 # The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
 # it is from that for others: it has every second node, and stops short in the tails.
@@ -35,7 +36,9 @@ class IndependentSpace(Space):
                 masses = block.mass(block.levels)
                 self.levels[index] = Sample(np.arange(len(masses), dtype=float)[:, None], masses / masses.sum())
                 # A rare level is as far from its neighbour as a common one.
-                self.spread[index] = max(0.5, np.cov(np.arange(len(masses)), aweights=masses, ddof=0) ** 0.5)
+                self.spread[index] = max(0.5, _deviation(self.levels[index]))
+            elif isinstance(block, Marginal) and (lumps := block.lumps()):
+                self.levels[index] = Sample(lumps[0][:, None], lumps[1])
         stops = np.cumsum([block.dim for block in blocks])
         for block, stop in zip(blocks, stops.tolist(), strict=True):
             if isinstance(block, Normal):
@@ -44,9 +47,7 @@ class IndependentSpace(Space):
         self.levels = dict(sorted(self.levels.items()))
         self.is_discrete = np.isin(np.arange(self.dim), list(self.levels))
         self.is_listed_whole = all(block.is_listed_whole for block in blocks if isinstance(block, Marginal))
-        self.categories = {
-            index: found for index in self.levels if len(found := self._categories(index)) <= _MOST_CATEGORIES
-        }
+        self.categories = {index: found for index in self.levels if (found := self._categories(index)) is not None}
         self.order = np.argsort(np.where(self.is_discrete, 2, self.is_normal), kind="stable")  # as in `Marginals`
 
     @cached_property
@@ -54,7 +55,8 @@ class IndependentSpace(Space):
         most = max((len(each.masses) for each in self.levels.values()), default=1)
         masses = np.reshape([np.pad(m, (0, most - len(m))) for _, m in self.levels.values()], (-1, most))
         normal = int((self.is_normal & ~self.is_discrete).sum())
-        measure = Marginals(self.dim - normal - len(masses), normal, 0 * masses + np.arange(most), masses)
+        places = np.reshape([np.resize(at, most) for at, _ in self.levels.values()], (-1, most))
+        measure = Marginals(self.dim - normal - len(masses), normal, places, masses)
         families = [InteractingFamily(self.spread[self.order], nu) for nu in (math.inf, 1.5, 0.5)]
         axes = [self._axis(index) for index in range(self.dim)]
         bent = [self._in_user_units(axis, block) for axis, block in zip(axes, self.owners, strict=True)]
@@ -64,7 +66,8 @@ class IndependentSpace(Space):
 
     @cached_property
     def support(self) -> Sample | None:
-        return combinations(list(self.levels.values())) if self.is_discrete.all() else None
+        is_lumped = any(isinstance(block, Marginal) and block.levels is None for block in self.blocks)
+        return combinations(list(self.levels.values())) if self.is_discrete.all() and not is_lumped else None
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -76,8 +79,8 @@ class IndependentSpace(Space):
     def from_normal(self, normals: np.ndarray) -> np.ndarray:
         cube = special.ndtr(normals)
         coordinates = np.where(self.is_normal, normals, cube)
-        for index, (_, masses) in self.levels.items():
-            coordinates[:, index] = np.searchsorted(masses.cumsum()[:-1], cube[:, index])
+        for index, (places, masses) in self.levels.items():
+            coordinates[:, index] = places[np.searchsorted(masses.cumsum()[:-1], cube[:, index]), 0]
         return coordinates
 
     def fingerprint(self) -> np.ndarray:
@@ -93,8 +96,9 @@ class IndependentSpace(Space):
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
         ends = np.array([coordinates.min(0), coordinates.max(0), *self.edges])
         below = np.where(self.is_normal, special.ndtr(ends), ends)
-        for index, (_, masses) in self.levels.items():
-            below[:, index] = np.append(0, masses.cumsum())[ends[:, index].astype(int) + [0, 1, 0, 1]]
+        for index, (places, masses) in self.levels.items():
+            nearest = np.abs(places - ends[:, index]).argmin(0)
+            below[:, index] = np.append(0, masses.cumsum())[nearest + [0, 1, 0, 1]]
         lowest, highest, low, high = below
         return np.maximum([lowest - low, high - highest], 0)
 
@@ -115,12 +119,14 @@ class IndependentSpace(Space):
         cuts = np.cumsum([block.dim for block in self.blocks[:-1]], dtype=int)
         return zip(self.blocks, np.split(rows, cuts, axis=1), strict=True)
 
-    def _categories(self, index: int) -> np.ndarray:
-        """The levels that must each be tried, the likeliest first."""
+    def _categories(self, index: int) -> np.ndarray | None:
+        """The levels that must each be tried, the likeliest first, unless they are many."""
         masses, block = self.levels[index].masses, self.owners[index]
+        if isinstance(block, Marginal) and block.levels is None:
+            return None
         is_bounded = isinstance(block, Marginal) and np.isfinite(block.high - block.low)
         levels = np.flatnonzero((is_bounded and len(masses) <= _MOST_CATEGORIES) | (masses >= EDGE))
-        return levels[np.argsort(-masses[levels], kind="stable")]
+        return levels[np.argsort(-masses[levels], kind="stable")] if len(levels) <= _MOST_CATEGORIES else None
 
     def _axis(self, index: int) -> Axis:
         if index in self.levels:
@@ -136,10 +142,21 @@ class IndependentSpace(Space):
         if not isinstance(block, Marginal) or len(axis.nodes) < 3:
             return axis
         # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
-        knots = axis.nodes if block.levels is not None else axis.nodes[abs(_SCORES) <= (7.5 if block.is_normal else 4)]
+        is_table = axis.masses is not _MASSES
+        knots = axis.nodes if is_table else axis.nodes[::4][abs(_SCORES[::4]) <= (_LAST_KNOT if block.is_normal else 4)]
         with np.errstate(all="ignore"):
             points = block.to_user(knots)
         knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
+        if not np.ptp(points):
+            return axis
         scaled = (points - np.median(points)) / np.ptp(points)
         is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
-        return axis if is_straight else axis._replace(variable=CubicSpline(knots, scaled))
+        if is_straight:
+            return axis
+        coarse = axis.coarse_masses * (is_table or abs(_SCORES) < _LAST_KNOT)
+        return Axis(axis.nodes, axis.masses, coarse / coarse.sum(), CubicSpline(knots, scaled))
+
+
+def _deviation(levels: Sample) -> float:
+    places = levels.coordinates[:, 0]
+    return (levels.masses @ (places - levels.masses @ places) ** 2) ** 0.5
