@@ -79,10 +79,11 @@ def guide_from(posterior: Posterior) -> Guide:
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
     evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    errors = np.where(posterior.is_spiky & ~plain.has_plateau, 0, errors)  # no spike is foreseen, whatever the skill
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
-    hardest = plain.first[evidence[:, errors.argmax()].argmax()]
+    hardest = plain.first[evidence[:, plain.loo_errors(plain.first).argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)

@@ -128,7 +128,7 @@ class Posterior:
                 is_best = np.array([each is model for each in best])
                 mean += is_best * (error.correction @ values)
                 variance += is_best * ((error.covariance @ values) * values).sum(0)
-        return mean, np.sqrt(variance + _ROUNDING**2)
+        return mean, np.sqrt(variance + _ROUNDING**2 + self.space.precision**2 * self._variances)
 
     def _plain_verdicts(self, models: list[Model], highest: np.ndarray, tolerated: np.ndarray) -> list[_Verdict]:
         verdicts = []

@@ -23,17 +23,18 @@ def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) 
         commonness = np.min([(draws[:, [index]] == draws[:, index]).sum(1) for index in levels], axis=0)
         row = (np.minimum(commonness, 2) * (2 - changed) + rng.uniform(size=len(draws))).argmax()
         if commonness[row] > 1:
-            draws[row, list(levels)], changed[row] = list(levels.values()), True
+            draws[row, list(levels)] = [space.levels[index].coordinates[level, 0] for index, level in levels.items()]
+            changed[row] = True
 
     for index, levels in space.categories.items():
         # Each stage tries each level again, so that one run confirms another. Levels never tried go first.
-        absent = (level for level in levels if level not in draws[:, index])
-        for level in sorted(absent, key=taken[:, index].__contains__)[:quota]:
+        absent = levels[~np.isin(levels, space.levels_at(draws, index))]
+        for level in sorted(absent, key=space.levels_at(taken, index).__contains__)[:quota]:
             force({index: level})
-    pairs, points = [], np.vstack([taken, draws])[:, list(space.categories)].astype(int)
-    for (a, first), (b, second) in itertools.combinations(enumerate(space.categories), 2):
+    pairs, points = [], np.vstack([taken, draws])
+    for first, second in itertools.combinations(space.categories, 2):
         untried = np.outer(space.levels[first].masses, space.levels[second].masses)
-        untried[points[:, a], points[:, b]] = 0
+        untried[space.levels_at(points, first), space.levels_at(points, second)] = 0
         rows, columns = np.unravel_index(np.argsort(-untried, axis=None)[:quota], untried.shape)
         pairs += [(untried[i, j], {first: i, second: j}) for i, j in zip(rows, columns, strict=True)]
     for mass, pair in sorted(pairs, key=lambda pair: -pair[0])[: quota // 2]:
@@ -53,7 +54,9 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
     # A few points stop short of the edge, where their model would have to bridge too wide a gap.
     depth = special.ndtri(EDGE if total >= 2 * _FEWEST else total**-3.0)
     ends = space.from_normal(np.outer([1, -1], np.full(space.dim, depth))).clip(*space.edges)
-    for index in np.setdiff1d(np.flatnonzero(is_probed), list(space.categories)):
+    for index, levels in space.categories.items():  # trying every level has reached its ends
+        is_probed[index] &= np.delete(space.levels[index].masses, levels).max(initial=0) >= EDGE
+    for index in np.flatnonzero(is_probed).tolist():
         for sign, end in zip((-1, 1), ends[:, index], strict=True):
             if not (sign * (taken[:, index] - end) >= -1e-9).any():
                 # In a tail the outermost draw stays, to show where a change that the probe finds sets in.

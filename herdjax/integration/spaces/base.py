@@ -33,6 +33,7 @@ class Space(abc.ABC):
     spread: np.ndarray  # the scale of each coordinate
     is_exact = True  # False if draws stand in for the measure
     is_listed_whole = True  # False if `support` leaves out levels that are too rare to list
+    precision = 0.0  # the error, in standard deviations of f, of any bins that stand in for the measure
     has_sample = True  # whether `from_normal` or `support` follows the measure
 
     @property

@@ -15,6 +15,8 @@ from herdjax.integration.spaces.coordinates import Block, Marginal, Normal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
 
 _MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
+_HEAVY_LEVEL = 0.02  # more than a run's share of 64
+_BINNING_ERROR = 3e-4  # of f's standard deviation: that of a midpoint rule on 256 bins
 _LAST_KNOT = 5.25  # a quantile function that integrates a density numerically is good to about 1e-8
 
 # The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
@@ -38,7 +40,7 @@ class IndependentSpace(Space):
                 # A rare level is as far from its neighbour as a common one.
                 self.spread[index] = max(0.5, _deviation(self.levels[index]))
             elif isinstance(block, Marginal) and (lumps := block.lumps()):
-                self.levels[index] = Sample(lumps[0][:, None], lumps[1])
+                self.levels[index], self.precision = Sample(lumps[0][:, None], lumps[1]), _BINNING_ERROR
         stops = np.cumsum([block.dim for block in blocks])
         for block, stop in zip(blocks, stops.tolist(), strict=True):
             if isinstance(block, Normal):
@@ -66,8 +68,7 @@ class IndependentSpace(Space):
 
     @cached_property
     def support(self) -> Sample | None:
-        is_lumped = any(isinstance(block, Marginal) and block.levels is None for block in self.blocks)
-        return combinations(list(self.levels.values())) if self.is_discrete.all() and not is_lumped else None
+        return combinations(list(self.levels.values())) if self.is_discrete.all() and not self.precision else None
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -96,14 +97,17 @@ class IndependentSpace(Space):
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
         ends = np.array([coordinates.min(0), coordinates.max(0), *self.edges])
         below = np.where(self.is_normal, special.ndtr(ends), ends)
-        for index, (places, masses) in self.levels.items():
-            nearest = np.abs(places - ends[:, index]).argmin(0)
-            below[:, index] = np.append(0, masses.cumsum())[nearest + [0, 1, 0, 1]]
+        for index, (_, masses) in self.levels.items():
+            below[:, index] = np.append(0, masses.cumsum())[self.levels_at(ends, index) + [0, 1, 0, 1]]
         lowest, highest, low, high = below
         return np.maximum([lowest - low, high - highest], 0)
 
+    def levels_at(self, coordinates: np.ndarray, index: int) -> np.ndarray:
+        """Which of one discrete coordinate's levels each point has."""
+        return np.abs(self.levels[index].coordinates - coordinates[:, index]).argmin(0)
+
     def untried(self, coordinates: np.ndarray) -> float:
-        missed = {index: np.setdiff1d(levels, coordinates[:, index]) for index, levels in self.categories.items()}
+        missed = {i: np.setdiff1d(levels, self.levels_at(coordinates, i)) for i, levels in self.categories.items()}
         return sum(self.levels[index].masses[levels].sum() for index, levels in missed.items())
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
@@ -120,13 +124,15 @@ class IndependentSpace(Space):
         return zip(self.blocks, np.split(rows, cuts, axis=1), strict=True)
 
     def _categories(self, index: int) -> np.ndarray | None:
-        """The levels that must each be tried, the likeliest first, unless they are many."""
+        """The levels that must each be tried, the likeliest first. Of many, those are any few that stand out."""
         masses, block = self.levels[index].masses, self.owners[index]
-        if isinstance(block, Marginal) and block.levels is None:
-            return None
         is_bounded = isinstance(block, Marginal) and np.isfinite(block.high - block.low)
         levels = np.flatnonzero((is_bounded and len(masses) <= _MOST_CATEGORIES) | (masses >= EDGE))
-        return levels[np.argsort(-masses[levels], kind="stable")] if len(levels) <= _MOST_CATEGORIES else None
+        if len(levels) > _MOST_CATEGORIES:
+            levels = np.flatnonzero(masses >= _HEAVY_LEVEL)
+            if not 0 < len(levels) <= _MOST_CATEGORIES / 4:
+                return None
+        return levels[np.argsort(-masses[levels], kind="stable")]
 
     def _axis(self, index: int) -> Axis:
         if index in self.levels:
