@@ -15,7 +15,8 @@ from herdjax.integration import Integrator
 from herdjax.measures import Gaussian, GaussianMixture, Measure, Rows
 from herdjax.numerics.float64 import in_float64
 from herdjax.quadrature import Rule
-from herdjax.tables import named_columns
+from herdjax.tables import Labelled, container, named_columns
+from herdjax.tables.missing import empty_rows
 
 _DRAWS = 5000
 _MOST_PANELS = 24
@@ -103,6 +104,7 @@ def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequ
     """Each column's distribution in the summary against the full data, given the `data` and `weights` it came from.
 
     Numbers and dates get distribution functions, and labels get bars for the commonest. `columns` picks some by name.
+    A distribution function stops short of 1 by the share that is missing.
     """
     rows = data.points if isinstance(data, Rows) else data
     full, kept = named_columns(rows, summary.chains), named_columns(summary.data)
@@ -115,7 +117,11 @@ def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequ
         )
     if summary.from_weights and weights is None:
         raise ValueError("This summary came from weighted rows: pass the same weights.")
-    masses = np.ones(len(full[names[0]])) if weights is None else np.asarray(weights, float).ravel()
+    source = container(rows, summary.chains)
+    weights = source.aligned(weights, "weights") if isinstance(source, Labelled) else weights
+    masses = np.ones(len(full[names[0]])) if weights is None else np.array(weights, float).ravel()
+    if source.allows_missing:
+        masses[empty_rows(source.fields())] = 0
     across = min(len(names), 4)
     down = -(-len(names) // across)
     figure = plt.figure(figsize=(3.2 * across, 2.5 * down + 0.3), layout="constrained")

@@ -10,7 +10,9 @@ import numpy as np
 
 from herdjax.numerics.checks import require_finite
 from herdjax.tables import Field
-from herdjax.tables.text import check_labels, iso_seconds
+from herdjax.tables.missing import blanks, is_blank
+from herdjax.tables.text import check_labels
+from herdjax.tables.times import iso_seconds, seconds, text_seconds
 
 MAX_INDICATORS = 64
 # A label's place in sorted order says little, but it is all that tells apart the labels that have no indicator.
@@ -36,11 +38,45 @@ def encode(fields: list[Field], n: int, weights: Any) -> list[Block]:
                 )
             blocks.append(Block(field.names, field.values))
         elif not field.categorical and kind in "mM":
-            blocks.append(Block(field.names, _seconds(field.values)))
+            blocks.append(Block(field.names, seconds(field.values)))
         else:
             for name, values in zip(field.names, field.values.T, strict=True):
                 blocks += _encode_objects(name, values, field.categorical, n, weights)
     return blocks
+
+
+def fill_missing(blocks: list[Block], n: int, weights: Any) -> list[Block]:
+    """Each column with gaps gets its mean in them, and an indicator of where they are. Empty columns go.
+
+    A summary that matches the means of both has the share that is missing, and the mean of the rest.
+    """
+    filled = []
+    indicators: dict[bytes, Block] = {}
+    for block in blocks:
+        if block.values.dtype.kind != "f" or not np.isnan(block.values).any():
+            filled.append(block)
+            continue
+        masses = np.ones(len(block.values)) if weights is None else np.asarray(weights, np.float64)
+        for name, values in zip(block.names, block.values.T.astype(np.float64), strict=True):
+            gaps, known = np.isnan(values), np.isfinite(values) & (masses > 0)
+            if gaps[masses > 0].all():
+                continue
+            origin = values[known.argmax()] if known.any() else 0.0  # so that a constant column stays exactly so
+            mean = origin + (np.average(values[known] - origin, weights=masses[known]) if known.any() else 0.0)
+            filled.append(Block([name], np.where(gaps, mean, values)[:, None], block.importance))
+            if share := masses[gaps].sum() / masses.sum():
+                # In standard units a gap that is too rare for n rows to show would look like a far outlier.
+                indicator = Block([f"{name} is missing"], gaps[:, None], min(1.0, 2 * n * share) ** 0.5)
+                indicators.setdefault(np.packbits(gaps).tobytes(), indicator)  # one for columns that go together
+    return filled + list(indicators.values())
+
+
+def object_numbers(cells: np.ndarray) -> np.ndarray | None:
+    """Objects as floats, NaN where they are missing, if the rest are all numbers."""
+    missing = blanks(cells)
+    if not all(isinstance(cell, Real | Decimal | np.bool_) for cell in cells[~missing]):
+        return None
+    return np.where(missing, np.nan, cells.astype(object)).astype(np.float64)
 
 
 def check_finite(blocks: list[Block], what: str) -> None:
@@ -61,46 +97,57 @@ def check_finite(blocks: list[Block], what: str) -> None:
             ) from None
 
 
-def _seconds(times: np.ndarray) -> np.ndarray:
-    """Seconds after one of the times, subtracted before rounding to floats; NaN where a time is missing."""
-    if np.datetime_data(times.dtype)[0] in "YM" and times.dtype.kind == "M":
-        times = times.astype("datetime64[D]")
-    return (times - np.fmin.reduce(times, axis=0)) / np.timedelta64(1, "s")
-
-
 def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, weights: Any) -> list[Block]:
     code_of: dict[Any, int] = {}
     try:
-        codes = np.array([code_of.setdefault(x if x == x else None, len(code_of)) for x in values.tolist()])
+        codes = np.array([code_of.setdefault(x, len(code_of)) for x in values.tolist()])
     except (TypeError, ValueError):
         raise TypeError(f"Column {name!r} holds lists or other nested values. Split it into columns.") from None
     levels = np.fromiter(code_of, dtype=object)
-    texts = np.array(["" if level is None else str(level).strip() for level in levels], dtype=object)
-    if not categorical:
-        present = texts != ""
+    texts = np.array(["" if is_blank(level) else str(level).strip() for level in levels], dtype=object)
+    present = texts != ""
+    if not categorical or not present.any():
         numbers = _as_numbers(levels[present], texts[present])
         if numbers is not None:
-            filled = np.full(len(levels), np.nan)
-            filled[present] = numbers
-            return [Block([name], filled[codes, None])]
-        check_labels(name, texts)
+            filled = np.full((len(levels), len(numbers)), np.nan)
+            filled[present] = np.transpose(numbers)
+            return [Block([name, f"{name} length"][: len(numbers)], filled[codes])]
+        check_labels(name, texts, codes)
     labels, places = np.unique(texts, return_inverse=True)  # sorted, so that the order of the rows plays no part
     return _encode_labels(name, places[codes], labels, n, weights)
 
 
-def _as_numbers(levels: np.ndarray, texts: np.ndarray) -> np.ndarray | None:
-    """The levels as floats, if they are all numbers, all durations, all times of day or all dates."""
-    if all(isinstance(level, Real | Decimal | np.bool_) for level in levels):
-        return levels.astype(np.float64)
+def _as_numbers(levels: np.ndarray, texts: np.ndarray) -> list[np.ndarray] | None:
+    """Numbers, durations, times, dates or periods as a column of floats; intervals as midpoints and any lengths."""
+    if (numbers := object_numbers(levels)) is not None:
+        return [numbers]
     if all(isinstance(level, datetime.timedelta) for level in levels):
-        return np.array([level.total_seconds() for level in levels])
+        return [np.array([level.total_seconds() for level in levels])]
     if all(isinstance(level, datetime.time) for level in levels):
-        return iso_seconds("2000-01-01T" + texts)
-    return iso_seconds(texts)
+        return [iso_seconds("2000-01-01T" + texts)]
+    if all(hasattr(level, "start_time") for level in levels):  # pandas' Period
+        return [seconds(np.array([level.start_time.to_datetime64() for level in levels]))]
+    if all(hasattr(level, "mid") and hasattr(level, "length") for level in levels):  # pandas' Interval
+        return _interval_numbers(levels)
+    times = text_seconds(texts)
+    return None if times is None else [times]
+
+
+def _interval_numbers(intervals: np.ndarray) -> list[np.ndarray] | None:
+    columns = []
+    for part in "mid", "length":
+        levels = np.fromiter((getattr(interval, part) for interval in intervals), object)
+        numbers = _as_numbers(levels, levels.astype(str).astype(object))
+        if numbers is None or not np.isfinite(numbers).all():  # an open-ended bin has no midpoint
+            return None
+        columns += numbers
+    return columns[:1] if np.allclose(columns[1], columns[1][0], rtol=1e-9, atol=0) else columns
 
 
 def _encode_labels(name: str, codes: np.ndarray, texts: np.ndarray, n: int, weights: Any) -> list[Block]:
     mass = np.bincount(codes, None if weights is None else np.asarray(weights, np.float64))
+    if not (used := mass > 0).all() and used.any():  # a label that only weightless rows have takes no place
+        codes, texts, mass = np.maximum(np.cumsum(used) - 1, 0)[codes], texts[used], mass[used]
     shown = np.sort(np.argsort(-mass, kind="stable")[:MAX_INDICATORS])
     if 2 * len(texts) > n:
         shown = shown[2 * n * mass[shown] >= mass.sum()]

@@ -1,7 +1,8 @@
 """The public call: checks on the way in, and the caller's container on the way out."""
 
 import math
-from numbers import Real
+import warnings
+from numbers import Integral, Real
 from typing import Any
 
 import jax
@@ -10,19 +11,22 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_fast_compile
+from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.plan import plan_for, rounded_up
 from herdjax.compression.summary import Summary
-from herdjax.compression.table import Table, read
+from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read
 from herdjax.embeddings import checked_target
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Empirical, Scored
+from herdjax.measures import Empirical, Rows, Scored
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.selection.methods import pool_floats, warn_isolated
+from herdjax.tables import Tree
 
+LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
 _NO_GRADIENT = (
     "compress passes gradients to the rows it returns, but not to weights, scores or a kernel. Put those in "
     "jax.lax.stop_gradient, then differentiate hj.bq_weights on the summary's rows."
@@ -37,7 +41,7 @@ def compress(
     scores: Any = None,
     kernel: Kernel | None = None,
     weighting: Weighting = "simplex",
-    key: Array | None = None,
+    key: Array | int | None = None,
     chains: bool = False,
     effort: float = 1.0,
     progress: bool = False,
@@ -48,16 +52,17 @@ def compress(
     padded to n with rows of weight zero. Time is linear in the number of rows.
 
     Args:
-        data: An array, a pytree of arrays with a common leading axis, a DataFrame, or an `Empirical` or `Scored`.
+        data: An array, a pytree of arrays with a common leading axis, a DataFrame, a list of dicts, a sparse matrix,
+            xarray or ArviZ data, or an `Empirical` or `Scored`. Tables and xarray may have missing values.
         n: How many rows to keep.
         weights: One non-negative number for each row, on any scale.
         scores: ∇log p at each row, in the same container. The summary then stands for p, not for the draws.
         kernel: Used on the columns as they are; with scores, as the Stein base kernel. By default the columns are
             scaled, and the kernel matches means, second moments, marginal quantiles and the joint distribution.
-        weighting: "simplex" weights are non-negative and sum to 1. With "equal", a row that outweighs 1/n may be
-            repeated. "sum_to_one" and "free" allow negative weights.
-        key: Seeds the pool and the sweeps. Without one, every call gives the same summary.
-        chains: Whether the two leading axes are (chain, draw).
+        weighting: "simplex" weights are non-negative and sum to 1. With "equal", a row that outweighs 1/n comes back
+            as several of its copies, and is repeated if they run out. "sum_to_one" and "free" allow negative weights.
+        key: A JAX key or an integer, to seed the pool and the sweeps. Without one, every call gives the same summary.
+        chains: Whether the two leading axes are (chain, draw). Dims with those names need no telling.
         effort: Trades time for accuracy; time is about proportional to it.
         progress: Show a progress bar.
     """
@@ -67,6 +72,10 @@ def compress(
     source, table = read(data, n, weights, scores, chains)
     _check_method(kernel, weighting, table)
     refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
+    if n >= table.shape[0] and looks_transposed(source, *table.shape):
+        message = f"data has only {table.shape[0]} rows, of {table.shape[1]} columns, so all are kept. {AXES_ADVICE}."
+        warnings.warn(message, stacklevel=2)
+    key, effort = _as_key(key), max(effort, LEAST_EFFORT)
 
     rows, dim, stein = rounded_up(table.shape[0]), table.shape[1], table.score_blocks is not None
     searches = n < table.shape[0] or stein or weighting == "equal"
@@ -78,10 +87,13 @@ def compress(
         floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
     )
 
-    settings = size, weighting, as_key(key), plan, bool(progress)
+    settings = size, weighting, key, plan, bool(progress)
     if traced:
-        indices, row_weights = _padded(choose_rows(*frozen((table, kernel)), *settings), n)
+        chosen = choose_rows(*frozen((table, kernel)), *settings)
+        indices, row_weights = _padded(_spread(chosen, frozen(table), weighting, key), n)
         chosen_rows = source.take(indices)
+        if weighting != "equal" and isinstance(source, Tree):
+            chosen_rows = with_gradients_of_copies(chosen_rows, source.leaves, source.axes, table, indices)
     else:
         # Optimal weights take twice as long to compile as equal ones, which a small job would never win back.
         small = weighting != "equal" and rows * dim <= 2**20 and n <= 256
@@ -89,11 +101,31 @@ def compress(
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
         precision = jnp.result_type(float)
         with eager_float64():
-            indices, row_weights = _trimmed(compiled(table.padded(rows), kernel, *settings))
-            chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
+            padded = table.padded(rows)
+            indices, row_weights = _trimmed(_spread(compiled(padded, kernel, *settings), padded, weighting, key))
+            chosen_rows = source.take(indices)
+            if isinstance(source, Tree):
+                chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), chosen_rows)
         if any(isinstance(block, Array) for block in table.blocks):
             indices, row_weights = jax.device_put((indices, row_weights))
-    return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, table.weights is not None)
+    from_weights = (data.weights if isinstance(data, Rows) else weights) is not None
+    return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, from_weights, n)
+
+
+def _as_key(key: Any) -> Any:
+    """An integer gives the bits of `jax.random.key`, made on the host so that they stay concrete inside jit."""
+    if isinstance(key, Integral) and not isinstance(key, bool):
+        return np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
+    return as_key(key)
+
+
+def _spread(chosen: Chosen, table: Table, weighting: Weighting, key: Any) -> Chosen:
+    if weighting != "equal":
+        return chosen
+    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled))):
+        return chosen  # most data has no copies, and so nothing more to compile
+    indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, key)
+    return chosen._replace(indices=indices, weights=weights, filled=filled)
 
 
 def _check_method(kernel: Any, weighting: Any, table: Table) -> None:

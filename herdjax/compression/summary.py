@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from herdjax.compression.quality import Quality, measure_quality
+from herdjax.compression.statistics import weighted_average, weighted_quantile
 from herdjax.compression.table import read
+from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
 from herdjax.tables import container
@@ -25,6 +27,8 @@ class Summary(eqx.Module):
             `np.unravel_index(indices, row_shape)` gives the chains and the draws.
         weighting: As passed to `compress`.
         row_shape: The leading axes of the full data, (rows,) or (chains, draws).
+        from_weights: Whether the full data came with weights.
+        asked: The n passed to `compress`, which is more than the rows kept if the data had fewer distinct ones.
     """
 
     data: Any
@@ -33,10 +37,32 @@ class Summary(eqx.Module):
     weighting: str = eqx.field(static=True)
     row_shape: tuple[int, ...] = eqx.field(static=True)
     from_weights: bool = eqx.field(static=True)
+    asked: int = eqx.field(static=True, default=0)
 
     @property
     def chains(self) -> bool:
         return len(self.row_shape) == 2
+
+    @property
+    def sample_weight(self) -> Any:
+        """The weights scaled to mean 1, which is what learners' penalties and least leaf weights assume."""
+        return self.weights / self.weights.mean(axis=-1, keepdims=True)
+
+    def average(self, values: Any) -> Any:
+        """Σ weightsᵢ valuesᵢ, where `values` has a row for each kept row, in any container that `compress` takes.
+
+        Pytrees and xarray keep their form, and a table gives a dict by column. Tables and xarray skip missing values.
+        """
+        return weighted_average(self.weights, values)
+
+    def quantile(self, values: Any, q: Any) -> Any:
+        """The weighted quantiles of each column of `values`, which are as for `average`. A vector q leads the axes.
+
+        They are interpolated between the midpoints of the rows' weights and smoothed over nearby levels, and never pass
+        the least or greatest value.
+        """
+        n = max(self.asked, self.weights.shape[-1])
+        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape))
 
     def expect(self, f: Callable[[Any], Any]) -> Any:
         """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
@@ -59,7 +85,7 @@ class Summary(eqx.Module):
         source, table = read(data, len(self.weights), weights, scores, self.chains)
         if source.row_shape != self.row_shape:
             raise ValueError(f"This summary came from data with rows {self.row_shape}, not {source.row_shape}.")
-        if self.from_weights and table.weights is None:
+        if self.from_weights and (data.weights if isinstance(data, Rows) else weights) is None:
             raise ValueError("This summary came from weighted rows: pass the same weights to quality.")
         return measure_quality(table, self.indices, self.weights)
 

@@ -10,13 +10,21 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
-from herdjax.compression.columns import Block, check_finite, encode
+from herdjax.compression.columns import Block, check_finite, encode, fill_missing
 from herdjax.compression.plan import LONGEST_PADDED
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sharding import row_mesh
-from herdjax.tables import Frame, Tree, container
+from herdjax.tables import Container, Field, Labelled, Tree, container
+from herdjax.tables.field import on_host
+from herdjax.tables.layout import check_text_rows, check_total_row
+from herdjax.tables.missing import empty_rows
+
+AXES_ADVICE = (
+    "Rows are the first axis. Pass chains=True if the first two are (chain, draw); otherwise put the axis of rows "
+    "first, as np.transpose or np.column_stack does"
+)
 
 
 class Table(Checked):
@@ -59,7 +67,7 @@ class Table(Checked):
         )
 
 
-def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Frame | Tree, Table]:
+def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Container, Table]:
     if isinstance(data, Measure):
         if not isinstance(data, Empirical | Scored):
             raise TypeError(f"data must be draws, not a {type(data).__name__}. Use hj.sbq or hj.herd for a measure.")
@@ -71,11 +79,21 @@ def read(data: Any, n: int, weights: Any, scores: Any, chains: bool) -> tuple[Fr
     names = [name for field in fields for name in field.names]
     if not rows or not names:
         raise ValueError(f"data is empty, with {rows} rows and {len(names)} columns. Give at least one of each.")
+    if isinstance(source, Labelled):
+        weights, scores = source.aligned(weights, "weights"), source.aligned(scores, "scores")
     weights = None if weights is None else _read_weights(weights, data, source.row_shape)
-    blocks = encode(fields, n, weights)
-    score_blocks = None if scores is None else _read_scores(scores, data, source.row_shape, blocks, chains)
+    if source.allows_missing:
+        weights = _without_empty_rows(fields, weights)
+        blocks = _encode_table(fields, n, weights)
+        # A gap has no score, so with scores it is left to be refused.
+        blocks = fill_missing(blocks, n, weights) if scores is None else blocks
+        if not blocks:
+            raise ValueError("data is empty: every value is missing.")
+    else:
+        blocks = encode(fields, n, weights)
+    score_blocks = None if scores is None else _read_scores(scores, data, source.row_shape, blocks)
     importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
-    _require_memory(blocks + (score_blocks or []))
+    _require_memory(source, rows, len(importance) * (1 if scores is None else 2), blocks[0].values)
     check_finite(blocks, "data")
     check_finite(score_blocks or [], "scores")
     return source, Table(_arrays(blocks), importance, weights, score_blocks and _arrays(score_blocks))
@@ -90,18 +108,52 @@ def _read_weights(weights: Any, data: Any, row_shape: tuple[int, ...]) -> Any:
     return weights.reshape(rows)
 
 
-def _read_scores(scores: Any, data: Any, row_shape: tuple[int, ...], blocks: list[Block], chains: bool) -> list[Block]:
+def _without_empty_rows(fields: list[Field], weights: Any) -> Any:
+    """Weights that are zero in the empty rows, which so keep their positions."""
+    weights = None if weights is None else on_host(weights, "A table")
+    if len(empty := empty_rows(fields)):
+        weights = np.ones(len(fields[0].values)) if weights is None else weights.copy()
+        weights[empty] = 0
+    if weights is not None:
+        Table([], None, weights, None)  # checks them, before the columns are encoded by weight
+    return weights
+
+
+def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
+    check_total_row(fields, np.arange(len(fields[0].values)) if weights is None else np.flatnonzero(weights))
+    try:
+        return encode(fields, n, weights)
+    except ValueError:
+        check_text_rows(fields)  # one row can be the cause of what is wrong with every column
+        raise
+
+
+def _read_scores(scores: Any, data: Any, row_shape: tuple[int, ...], blocks: list[Block]) -> list[Block]:
     _require_same_index(scores, data, "scores")
-    source = container(scores, chains)
+    source = container(scores, chains=len(row_shape) == 2)
     found = encode(source.fields(), 1, None) if source.row_shape == row_shape else []
     names, score_names = ([name for block in some for name in block.names] for some in (blocks, found))
-    if names != score_names:
-        raise ValueError(
-            "scores must hold ∇log p in the same container as data, with the same rows and numeric columns. "
-            f"data has rows {row_shape} and columns {names[:8]}; scores has rows {source.row_shape}"
-            + (f" and columns {score_names[:8]}." if found else ".")
-        )
-    return found
+    if names == score_names:
+        return found
+    rows = f"data has rows {row_shape}, and scores has rows {source.row_shape}"
+    raise ValueError(
+        "scores must hold ∇log p in the same container as data, with the same rows and numeric columns. But "
+        f"{_difference(names, score_names) if source.row_shape == row_shape else rows}."
+    )
+
+
+def _difference(names: list[str], score_names: list[str]) -> str:
+    only = [
+        f"only {owner} has {', '.join(map(repr, extra[:4]))}" + (f" and {len(extra) - 4} more" if extra[4:] else "")
+        for owner, own, others in [("data", names, set(score_names)), ("scores", score_names, set(names))]
+        if (extra := [name for name in own if name not in others])
+    ]
+    moved = (
+        f"their order differs: data has {ours!r} where scores has {theirs!r}"
+        for ours, theirs in zip(names, score_names, strict=False)
+        if ours != theirs
+    )
+    return ", and ".join(only) or next(moved, "a name is repeated")
 
 
 def _require_same_index(other: Any, data: Any, name: str) -> None:
@@ -111,11 +163,17 @@ def _require_same_index(other: Any, data: Any, name: str) -> None:
         raise ValueError(f"{name} and data have different indexes. Align them, or pass {name} as an array.")
 
 
-def _require_memory(blocks: list[Block]) -> None:
-    rows, dim = len(blocks[0].values), sum(len(block.names) for block in blocks)
-    mesh = row_mesh(blocks[0].values) if isinstance(blocks[0].values, Array) else None
+def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
+    mesh = row_mesh(values) if isinstance(values, Array) else None
     floats = rows * (4 * dim + 12) / (1 if mesh is None else mesh.size) + 2 * dim**2
-    require_memory(floats, f"Data of {rows} rows and {dim} columns", "Compress it in parts and then their summaries")
+    way_out = "Compress it in parts and then their summaries" if dim <= rows else "Use fewer columns"
+    way_out = AXES_ADVICE if looks_transposed(source, rows, dim) else way_out
+    require_memory(floats, f"Data of {rows} rows and {dim} columns", way_out)
+
+
+def looks_transposed(source: Container, rows: int, dim: int) -> bool:
+    """Whether arrays are so much wider than long that their first axis is more likely chains or variables."""
+    return isinstance(source, Tree) and len(source.row_shape) == 1 and dim >= max(10 * rows, 50)
 
 
 def _arrays(blocks: list[Block]) -> list[Any]:

@@ -1,29 +1,28 @@
-"""One view of the containers users have: arrays, lists, pytrees of draws, and DataFrames."""
+"""One view of the containers users have: arrays, lists, pytrees of draws, DataFrames, records and xarray."""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
 
 from herdjax.numerics.checks import is_traced
+from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
+from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
+from herdjax.tables.labelled import Labelled, is_labelled
+from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
-
-
-class Field(NamedTuple):
-    """One leaf of a pytree or one column of a frame, flattened to (rows, len(names))."""
-
-    names: list[str]
-    values: Any
-    categorical: bool = False
 
 
 class Frame:
     """A DataFrame or Series of any library that narwhals reads."""
+
+    allows_missing = True
 
     def __init__(self, native: nw.DataFrame | nw.Series, chains: bool) -> None:
         if chains:
@@ -33,51 +32,53 @@ class Frame:
         self.series = [native] if isinstance(native, nw.Series) else list(native.iter_columns())
 
     def fields(self) -> list[Field]:
-        if self.series:
-            check_header(str(self.series[0].name), nw.maybe_get_index(self.native))
-        fields = []
-        for series in self.series:
-            values = series.to_numpy()
-            if values.dtype == object:
-                values = np.where(series.is_null().to_numpy(), np.array(None), values)
-            if isinstance(self.native, nw.DataFrame) and len(values):
-                check_split(str(series.name), values[0], alone=len(self.series) == 1)
-            field = _flatten("data" if series.name is None else str(series.name), values, 1)
-            fields.append(field._replace(categorical=series.dtype in (nw.Categorical, nw.Enum)))
-        if len(fields) > 1 and all(field.values.dtype == object for field in fields):
-            # A missing label is a label, so no column would object to a row that is missing altogether.
-            empty = np.all([np.equal(field.values[:, 0], None) for field in fields], axis=0)  # type: ignore[call-overload]
-            if empty.any():
-                raise ValueError(
-                    f"Row {empty.argmax()} is empty in column {fields[0].names[0]!r} and all others: drop it."
-                )
+        fields = [
+            as_field(_name(series), _values(series))._replace(categorical=series.dtype in (nw.Categorical, nw.Enum))
+            for series in self.series
+        ]
+        if fields and len(self.native) and isinstance(self.native, nw.DataFrame):
+            index = nw.maybe_get_index(self.native)
+            check_header(_name(self.series[0]), index)
+            # Where rows split into more cells than the header does, pandas puts the first ones in the index.
+            cells = [] if index is None else list(index[0]) if index.nlevels > 1 else [index[0]]
+            cells += [cell for field in fields for cell in field.values[0]]
+            first_row = "".join(cell for cell in cells if isinstance(cell, str))
+            for series in self.series:
+                check_split(_name(series), first_row, alone=len(self.series) == 1)
         return fields
 
     def take(self, indices: Any) -> Any:
-        if is_traced(indices):
-            raise TypeError(
-                "A DataFrame cannot be compressed under jit or vmap. Pass arrays, or call compress outside."
-            )
-        return self.native[np.asarray(indices)].to_native()
+        return self.native[on_host(indices, "A DataFrame")].to_native()
+
+    def reduce(self, f: Reduction, levels: Any = None) -> Any:
+        results = [f(_name(series), _values(series)) for series in self.series]
+        if isinstance(self.native, nw.Series):
+            return results[0]
+        return dict(zip(self.native.columns, results, strict=True))
 
     def map_rows(self, f: Callable[[Any], Any]) -> Any:
         rows = self.native.to_list() if isinstance(self.native, nw.Series) else self.native.iter_rows(named=True)
-        return _stack([f(row) for row in rows])
+        return stack([f(row) for row in rows])
 
 
 class Tree:
     """An array, or a pytree of arrays that share their leading axis (or their two leading axes, chain and draw)."""
 
+    allows_missing = False
+
     def __init__(self, data: Any, chains: bool) -> None:
         if isinstance(data, Mapping) and jax.tree_util.all_leaves([data]):
-            data = dict(data)  # such as the xarray Dataset of an ArviZ posterior
+            data = dict(data)
         same_length_rows = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1
         is_array = same_length_rows and hasattr(data[0], "shape")
-        leaves, structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_nested_list(x))
+        leaves, structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_one_array(x))
         self.structure: Any = structure
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") or "data" for path, _ in leaves]
         self.listed = [isinstance(leaf, list | tuple) for _, leaf in leaves]
         self.leaves = [_as_array(name, leaf) for name, (_, leaf) in zip(self.names, leaves, strict=True)]
+        self.formats = [leaf.format if issparse(leaf) else None for _, leaf in leaves]
+        if chains and any(self.formats):
+            raise ValueError("chains=True is for arrays with (chain, draw) axes, and a sparse matrix has only rows.")
         self.axes = 2 if chains else 1
         self.row_shape: tuple[int, ...] = self.leaves[0].shape[: self.axes] if self.leaves else (0,)
         for name, leaf in zip(self.names, self.leaves, strict=True):
@@ -91,25 +92,43 @@ class Tree:
                 )
 
     def fields(self) -> list[Field]:
-        return [_flatten(name, leaf, self.axes) for name, leaf in zip(self.names, self.leaves, strict=True)]
+        return [as_field(name, leaf, self.axes) for name, leaf in zip(self.names, self._dense(), strict=True)]
 
     def take(self, indices: Any) -> Any:
+        if any(self.formats):
+            indices = on_host(indices, "A sparse matrix")
         if is_traced(indices) or all(isinstance(leaf, jax.Array) for leaf in self.leaves):
             return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
-        taken = [leaf[where] for leaf in self.leaves]
         return self.structure.unflatten(
-            x.tolist() if listed else x for x, listed in zip(taken, self.listed, strict=True)
+            leaf[where[0]].asformat(sparse) if sparse else leaf[where].tolist() if listed else leaf[where]
+            for leaf, listed, sparse in zip(self.leaves, self.listed, self.formats, strict=True)
         )
 
     def map_rows(self, f: Callable[[Any], Any]) -> Any:
         if all(isinstance(leaf, jax.Array) for leaf in self.leaves):
             return jax.vmap(f)(self.structure.unflatten(self.leaves))
-        return _stack([f(self.structure.unflatten(row)) for row in zip(*self.leaves, strict=True)])
+        return stack([f(self.structure.unflatten(row)) for row in zip(*self._dense(), strict=True)])
+
+    def reduce(self, f: Reduction, levels: Any = None) -> Any:
+        return self.structure.unflatten(map(f, self.names, self._dense()))
+
+    def _dense(self) -> list[Any]:
+        for leaf in filter(issparse, self.leaves):
+            require_memory(
+                math.prod(leaf.shape),
+                f"A dense copy of a sparse matrix of shape {leaf.shape}",
+                "Reduce its columns first, as with a truncated SVD, and take its rows at summary.indices",
+            )
+        return [leaf.toarray() if issparse(leaf) else leaf for leaf in self.leaves]
 
 
-def container(data: Any, chains: bool = False) -> Frame | Tree:
+def container(data: Any, chains: bool = False) -> Container:
     """`data` as rows: `fields` reads its columns, `take` returns some rows in its own container."""
+    if is_labelled(data):
+        return Labelled(data, chains)
+    if is_records(data):
+        return Records(data, chains)
     native = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
         raise TypeError("data is a lazy frame. Collect it first.")
@@ -120,6 +139,19 @@ def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:
     """Every column as a 1-D NumPy array of its own dtype (objects for labels), under a name such as `theta[2]`."""
     fields = container(data, chains).fields()
     return {name: values for f in fields for name, values in zip(f.names, np.asarray(f.values).T, strict=True)}
+
+
+def _name(series: nw.Series) -> str:
+    return "data" if series.name is None else str(series.name)
+
+
+def _values(series: nw.Series) -> np.ndarray:
+    values = series.to_numpy()
+    return np.where(series.is_null().to_numpy(), np.array(None), values) if values.dtype == object else values
+
+
+def _is_one_array(x: Any) -> bool:
+    return _is_nested_list(x) or hasattr(type(x), "todense")  # JAX's sparse arrays are pytrees of their entries
 
 
 def _is_nested_list(x: Any) -> bool:
@@ -134,6 +166,10 @@ def _is_scalar(x: Any) -> bool:
 def _as_array(name: str, leaf: Any) -> Any:
     if isinstance(leaf, jax.Array):
         return leaf
+    if issparse(leaf):
+        return leaf.tocsr()
+    if hasattr(leaf, "todense"):
+        raise TypeError(f"{name!r} is a {type(leaf).__name__}. Pass its todense(), or a SciPy sparse matrix.")
     if isinstance(leaf, list) and leaf and isinstance(leaf[0], jax.Array):
         return jnp.stack(leaf)
     if np.ma.is_masked(leaf):
@@ -144,16 +180,6 @@ def _as_array(name: str, leaf: Any) -> Any:
         raise ValueError(f"The rows of {name!r} differ in length. Give every row the same columns.") from None
     # NumPy would turn the numbers that sit beside text in a list into text.
     return np.asarray(leaf, dtype=object) if array.dtype.kind == "U" and isinstance(leaf, list | tuple) else array
-
-
-def _flatten(name: str, values: Any, axes: int) -> Field:
-    names = [f"{name}{list(index)}" if index else name for index in np.ndindex(values.shape[axes:])]
-    return Field(names, values.reshape(math.prod(values.shape[:axes]), len(names)))
-
-
-def _stack(results: list[Any]) -> Any:
-    stack: Any = jnp.stack if is_traced(results) else np.stack
-    return jax.tree.map(lambda *values: stack(values), *results)
 
 
 @jax.jit(static_argnums=2)

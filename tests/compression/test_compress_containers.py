@@ -2,6 +2,8 @@
 
 import datetime
 import io
+import subprocess
+import sys
 from collections import namedtuple
 from decimal import Decimal
 from types import MappingProxyType
@@ -12,7 +14,10 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from jax.experimental.sparse import BCOO
+from scipy import sparse
 
 import herdjax as hj
 from herdjax.tables import named_columns
@@ -103,11 +108,104 @@ def test_frames_keep_their_index_and_dtypes(index):
         pd.Timestamp("2024-01-01").as_unit("ns") + pd.to_timedelta(COUNTS[:, 2], "ns"),
         [datetime.time(0, *divmod(count, 60)) for count in COUNTS[:, 2]],
         [Decimal(int(count)) for count in COUNTS[:, 2]],
+        *(DAYS.strftime(form) for form in ["%Y/%m/%d %H:%M", "%b %d %Y", "%A, %d %B %Y", "%d-%b-%Y"]),
+        [f"00:{count // 60:02}:{count % 60:02}" for count in COUNTS[:, 2]],
+        DAYS.to_period("D"),
+        pd.IntervalIndex.from_arrays(X[:, 2], X[:, 2] + 0.1),
+        pd.IntervalIndex.from_arrays(DAYS, DAYS + pd.Timedelta(days=7)),
     ],
-    ids=["zoned", "dates", "durations", "iso", "iso-offset", "nanoseconds", "times", "decimals"],
+    ids=lambda day: str(day[0]),
 )
 def test_times_and_objects_count_as_numbers(day):
     assert_as_clean(hj.compress(FRAME.assign(day=day), N))
+
+
+def test_months_count_as_their_first_days():
+    months = pd.PeriodIndex.from_ordinals(COUNTS[:, 2], freq="M")
+    for day in months, months.strftime("%Y-%m"), months.strftime("%b %Y"):
+        assert_as_clean(hj.compress(FRAME.assign(day=day), N), FRAME.assign(day=months.start_time))
+
+
+def test_intervals_with_one_midpoint_differ_by_length():
+    assert len(hj.compress(pd.Series(pd.IntervalIndex.from_tuples([(0, 10), (4, 6)])), N).data) == 2
+    assert len(hj.compress(pd.Series(pd.IntervalIndex.from_breaks([-np.inf, 0, np.inf])), N).data) == 2
+
+
+def test_polars_parses_dates_where_there_is_no_pandas(monkeypatch):
+    monkeypatch.setattr("herdjax.tables.times.find_spec", lambda name: name == "polars")
+    columns = {"a": X[:, 0], "b": X[:, 1]}
+    assert_as_clean(hj.compress(pl.DataFrame(columns | {"day": list(DAYS.strftime("%Y/%m/%d"))}), N))
+
+
+def test_no_table_library_is_needed():
+    hide = "import sys; sys.modules.update(dict.fromkeys(['pandas', 'polars', 'pyarrow', 'xarray', 'arviz']))"
+    use = (
+        "from herdjax.compression.table import read; read([{'a': 1, 'b': '2020-01-01'}, {'b': None}], 2, None, None, 0)"
+    )
+    subprocess.run([sys.executable, "-c", f"{hide}; {use}"], check=True)
+
+
+def test_records_come_back_as_they_were():
+    records = [{"z": int(c), "a": {"x": a, "y": b}} for a, b, c in X]
+    summary = hj.compress(records, N)
+    assert_as_clean(summary)
+    assert all(row is records[index] for row, index in zip(summary.data, summary.indices, strict=True))
+    assert summary.expect(lambda row: row["a"]["y"]) == pytest.approx(summary.weights @ X[summary.indices, 1])
+    assert_as_clean(hj.compress([{"mu": row[0], "theta": row[1:]} for row in X], N))
+    layers = hj.compress([{"w": X[:, :2]}, {"w": X[:, 2]}], N)  # a pytree, not two records
+    assert_as_clean(layers)
+    with pytest.raises(TypeError, match="Row 1 is a NoneType"):
+        hj.compress([{"a": 1}, None], N)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_sparse_matrices_stay_sparse(kind):
+    dense = X * (X > 99)
+    summary = hj.compress(kind(dense), N)
+    assert type(summary.data) is kind
+    np.testing.assert_array_equal(summary.data.toarray(), hj.compress(dense, N).data)
+    np.testing.assert_allclose(summary.expect(lambda row: row), summary.weights @ dense[summary.indices])
+    assert_as_clean(hj.compress({"x": kind(X[:, :2]), "y": X[:, 2]}, N))
+
+
+def test_sparse_matrices_that_cannot_be_read():
+    with pytest.raises(ValueError, match="dense copy.*truncated SVD"):
+        hj.compress(sparse.csr_array((10**6, 10**6)), N)
+    with pytest.raises(TypeError, match="todense"):
+        hj.compress(BCOO.fromdense(X), N)
+
+
+def test_an_arrow_table():
+    table = pa.Table.from_pandas(FRAME)
+    summary = hj.compress(table, N)
+    assert_as_clean(summary)
+    assert summary.data.equals(table.take(summary.indices))
+
+
+def test_an_integer_key_and_the_least_effort():
+    for seed in 0, 7:
+        summaries = [hj.compress(X, N, key=key, effort=1e-5) for key in (seed, jax.random.key(seed))]
+        np.testing.assert_array_equal(summaries[0].indices, summaries[1].indices)
+    assert len(set(summaries[0].indices)) == N
+    assert not np.array_equal(summaries[0].indices, hj.compress(X, N, effort=1e-5).indices)
+
+
+def test_data_far_wider_than_long_gets_a_word():
+    with pytest.warns(UserWarning, match="only 4 rows, of 60 columns.*first axis.*chains=True") as caught:
+        hj.compress(X[:80].reshape(4, 20, 3), N)
+    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="2 rows and 100000 columns.*chains=True.*column_stack"):
+        hj.compress([np.zeros(100_000), np.ones(100_000)], 64)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("abcdefghz", "only data has 'i', and only scores has 'z'"), ("abcdefgih", "data has 'h' where scores has 'i'")],
+)
+def test_scores_with_other_columns_are_told_which(names, message):
+    data = pd.DataFrame(np.tile(X, 3), columns=list("abcdefghi"))
+    with pytest.raises(ValueError, match=message):
+        hj.compress(data, N, scores=data.set_axis(list(names), axis=1))
 
 
 @pytest.mark.parametrize("labels", ["category", "str", "object", pl.Categorical, pl.String])
@@ -150,18 +248,15 @@ def test_a_file_read_with_no_options_gives_the_clean_result():
         (reloaded(sep="\t"), r"'price\\tcount\\tday' looks like several columns"),
         (reloaded(sep=" "), "'price count day' looks like several columns"),
         (reloaded(decimal=","), "'price' holds numbers as text"),
+        (pd.DataFrame({"a": ["12.5", "1,300.5"]}), "such as '1,300.5'"),
         (reloaded(float_format="$%.2f"), "'price' holds numbers as text"),
         (reloaded(date_format="%d/%m/%Y"), "'day' holds dates as text"),
-        (reloaded(date_format="%b %d, %Y"), "'day' holds dates as text"),
-        (reloaded(edit=lambda text: text + "1.5,unknown,2024-01-01\n"), "'count' holds numbers as text.*'unknown'"),
+        (reloaded(date_format="%d-%b-%y"), "'day' holds dates as text"),
+        (
+            reloaded(edit=lambda text: text + "1.5,unknown,2024-01-01\n"),
+            "'count' holds numbers as text.*'unknown' in row 200",
+        ),
         (reloaded(edit=lambda text: text + "1.5,2,2024-13-45\n"), "'day' holds dates as text"),
-        (reloaded(edit=lambda text: "Sales,,\n" + text), "'Sales' holds numbers as text.*'price'"),
-        (reloaded(edit=lambda text: "Sales\n" + text), "'Sales' looks like a line above the header.*'price'"),
-        (reloaded(edit=lambda text: text + ",,\n"), "Row 200, column 'price'"),
-        (reloaded(edit=lambda text: text + "1.5,2,\n"), "Row 200, column 'day'"),
-        (reloaded(FRAME.assign(notes=None)), "'notes'.*every row"),
-        (pd.DataFrame({"a": ["x", None], "b": ["y", None]}), "Row 1 is empty in column 'a'"),
-        (pl.DataFrame({"a": [1, None]}), "Row 1, column 'a'"),
     ],
 )
 def test_a_misread_file_is_refused_with_its_column(frame, message):

@@ -1,0 +1,144 @@
+"""xarray's arrays, datasets and trees, and ArviZ's InferenceData. Their rows are found by the names of their dims."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from herdjax.tables.field import Field, Reduction, as_field, on_host, stack
+
+_ROW_DIMS = {"chain", "draw", "sample"}
+
+
+class Labelled:
+    """Of several groups the posterior is read, and the others that hold the same draws follow it."""
+
+    allows_missing = True
+
+    def __init__(self, native: Any, chains: bool) -> None:
+        import xarray as xr
+
+        self.native, self.groups = native, _groups(native)
+        if self.groups and "posterior" not in self.groups:
+            raise ValueError(f"data has no posterior, only the groups {list(self.groups)}. Pass one of them.")
+        self.data = self.groups["posterior"] if self.groups else native
+        self.lone = isinstance(self.data, xr.DataArray)
+        if not self.lone and not isinstance(self.data, xr.Dataset):
+            self.data = self.data.to_dataset() if hasattr(self.data, "to_dataset") else xr.Dataset(self.data)
+        variables = {"data": self.data} if self.lone else self.data.data_vars
+        self.dims = _row_dims(list(dict.fromkeys(dim for x in variables.values() for dim in x.dims)), chains)
+        self.row_shape: tuple[int, ...] = tuple(self.data.sizes[dim] for dim in self.dims)
+        # Sorted as the keys of a pytree are, so that scores may come in a dict. A variable with no rows is a constant.
+        self.variables = {
+            name: variables[name].transpose(*self.dims, ...)
+            for name in sorted(variables, key=str)
+            if set(self.dims) <= set(variables[name].dims)
+        }
+
+    def fields(self) -> list[Field]:
+        return [as_field(str(name), np.asarray(x), len(self.dims)) for name, x in self.variables.items()]
+
+    def take(self, indices: Any) -> Any:
+        where = np.unravel_index(on_host(indices, "xarray data"), self.row_shape)
+        if not self.groups:
+            return self._rows_of(self.data, where)
+        groups = {
+            name: self._rows_of(group, where) if self._has_the_same_draws(name, group) else group
+            for name, group in self.groups.items()
+            if "warmup" not in name
+        }
+        if not hasattr(self.native, "children"):
+            return type(self.native)(attrs=self.native.attrs, **groups)
+        tree = type(self.native).from_dict(groups, name=self.native.name)
+        tree.attrs = dict(self.native.attrs)
+        return tree
+
+    def _has_the_same_draws(self, name: str, group: Any) -> bool:
+        return "prior" not in name and all(
+            dim in group.dims and np.array_equal(group[dim], self.data[dim]) for dim in self.dims
+        )
+
+    def _rows_of(self, data: Any, where: tuple[np.ndarray, ...]) -> Any:
+        import xarray as xr
+
+        if len(self.dims) == 1:
+            return data.isel({self.dims[0]: where[0]}).transpose(self.dims[0], ...)
+        joined = "draw" if "sample" in data.dims else "sample"  # a model may have a dim of that name already
+        data = data.assign_coords({dim: data[dim] for dim in self.dims})  # positions, where there are no labels
+        taken = data.isel({dim: xr.Variable(joined, places) for dim, places in zip(self.dims, where, strict=True)})
+        return taken.transpose(joined, ...)
+
+    def _by_name(self, values: dict[Any, Any]) -> Any:
+        return values["data"] if self.lone else values
+
+    def map_rows(self, f: Callable[[Any], Any]) -> Any:
+        arrays = {name: np.asarray(x) for name, x in self.variables.items()}
+        rows = ({name: x[place] for name, x in arrays.items()} for place in np.ndindex(self.row_shape))
+        return stack([f(self._by_name(row)) for row in rows])
+
+    def reduce(self, f: Reduction, levels: Any = None) -> Any:
+        import xarray as xr
+
+        results = {}
+        for name, x in self.variables.items():
+            cell = x.isel({self.dims[0]: 0})
+            coords = {key: coord for key, coord in cell.coords.items() if self.dims[0] not in x[key].dims}
+            dims = ("quantile",) * np.ndim(levels) + cell.dims
+            coords |= {} if levels is None else {"quantile": levels}
+            results[name] = xr.DataArray(f(str(name), np.asarray(x)), coords, dims, x.name)
+        return results["data"] if self.lone else xr.Dataset(results)
+
+    def aligned(self, other: Any, name: str) -> Any:
+        """Weights or scores as plain arrays, with their dims in the order of the data's."""
+        import xarray as xr
+
+        if not is_labelled(other):
+            return other
+        given = Labelled(other, len(self.dims) == 2)
+        try:
+            xr.align(self.data, given.data, join="exact", copy=False)
+        except ValueError as error:
+            raise ValueError(f"{name} and data have different coordinates. Align them: {error}") from None
+        orders = {key: self.variables[key].dims if key in self.variables else self.dims for key in given.variables}
+        return given._by_name(
+            {
+                key: np.asarray(x.transpose(*orders[key], ..., missing_dims="ignore"))
+                for key, x in given.variables.items()
+            }
+        )
+
+
+def is_labelled(data: Any) -> bool:
+    xr = sys.modules.get("xarray")  # whoever has such data has imported it
+    if xr is None:
+        return False
+    if isinstance(data, dict):
+        return bool(data) and all(isinstance(x, xr.DataArray) and _ROW_DIMS & set(x.dims) for x in data.values())
+    return isinstance(data, (xr.DataArray, xr.Dataset, getattr(xr, "DataTree", ()))) or _is_inference_data(data)
+
+
+def _is_inference_data(data: Any) -> bool:
+    return isinstance(data, Mapping) and any(kind.__name__ == "InferenceData" for kind in type(data).__mro__)
+
+
+def _groups(data: Any) -> dict[str, Any]:
+    if _is_inference_data(data):
+        return dict(data)
+    is_tree = hasattr(type(data), "children")
+    return {name: child.to_dataset() for name, child in data.children.items()} if is_tree else {}
+
+
+def _row_dims(dims: list[Any], chains: bool) -> tuple[Any, ...]:
+    if "chain" in dims and "draw" in dims:
+        return "chain", "draw"
+    if chains and len(dims) > 1 and ("sample" not in dims or "chain" in dims):
+        first, second, *_ = sorted(dims, key=lambda dim: (dim != "chain", dim != "sample"))
+        return first, second
+    if chains:
+        raise ValueError(f"chains=True is for data with (chain, draw) dims, and this has {dims}. Leave it out.")
+    if "chain" in dims and len(dims) > 1:
+        raise ValueError(f"data has the dims {dims}. Rename the one that counts draws to 'draw', or pass chains=True.")
+    if not dims:
+        raise ValueError("data has no dims, but it must have an axis of rows.")
+    return (next((dim for dim in ("draw", "sample") if dim in dims), dims[0]),)
