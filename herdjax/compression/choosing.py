@@ -2,21 +2,18 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from herdjax.compression.default_kernel import stein_problem, table_problem
+from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.hashing import exponentials, scramble
 from herdjax.compression.plan import Plan
-from herdjax.compression.pool import Problem, pool_problem
+from herdjax.compression.pool import pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
-from herdjax.compression.scaling import Standardized, standardize
+from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
-from herdjax.embeddings import target_for
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Rows, Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import tree_where
@@ -38,12 +35,10 @@ def _choose_rows(
     table: Table, kernel: Kernel | None, n: int, weighting: Weighting, key: Array, plan: Plan, progress: bool
 ) -> Chosen:
     measure = table.measure()
-    rows, masses, stein = measure.points, measure.masses(), measure.has_scores
+    rows, masses = measure.points, measure.masses()
     seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), 0)
     standardized = standardize(rows, masses)
-    # With scores, far rows are more likely burn-in than a cluster worth keeping.
-    by_weight = stein or plan.pool >= len(rows)
-    rates = masses if by_weight else covering_rates(standardized.rows, masses, scramble(seed, 1))
+    rates = masses if plan.pool >= len(rows) else covering_rates(standardized.rows, masses, scramble(seed, 1))
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
     radii = jnp.where(pool.mass > 0, jnp.sum(take_rows(standardized.rows, pool.indices) ** 2, axis=1), jnp.inf)
@@ -51,9 +46,13 @@ def _choose_rows(
     distinct, equal = jnp.sum(pool.mass > 0), weighting == "equal"
 
     def search() -> tuple[Array, Array, Array]:
-        loop_kernel, sites, means = _problem(kernel, measure, standardized, table.importance, pool, plan)
+        loop_kernel, sites, means = (
+            table_problem(rows, standardized.rows, masses, table.importance, pool, plan, n, equal)
+            if kernel is None
+            else pool_problem(kernel, rows, masses, pool, plan)
+        )
         criterion = criterion_for(loop_kernel, Candidates(sites, means, pool.mass > 0), weighting, 0.0, n)
-        limit = jnp.ceil(n * jnp.where(stein & (distinct <= n), 1, pool.mass) * (1 - 1e-9)) if equal else 1
+        limit = jnp.ceil(n * pool.mass * (1 - 1e-9)) if equal else 1
         state = criterion.init(n)
         if progress or (not equal and len(stage_capacities(n, 0)) > 1):  # else `anneal` fills it, with less to compile
             state = select(criterion, pool_finder(criterion, True, limit), n, staged=not equal, progress=progress)
@@ -63,17 +62,12 @@ def _choose_rows(
 
     keeps_all = distinct <= n
     if equal:
-        keeps_all &= (pool.mass.max() * distinct < 1 + 1e-9) & (not stein)
+        keeps_all &= pool.mass.max() * distinct < 1 + 1e-9
     all_slots = jnp.minimum(jnp.arange(n), distinct - 1).astype(jnp.int32)
-    if stein:  # the draws' own weights would keep their bias
-        slots, weights, isolated = search()
-        all_weights = jax.ops.segment_sum(weights, slots, n)
-    else:
-        all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
-        unsearched = all_slots, all_weights, jnp.array(False)
-        slots, weights, isolated = (
-            unsearched if n >= len(rows) and not equal else lax.cond(keeps_all, lambda: unsearched, search)
-        )
+    all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
+    unsearched = all_slots, all_weights, jnp.array(False)
+    searches = n < len(rows) or equal
+    slots, weights, isolated = lax.cond(keeps_all, lambda: unsearched, search) if searches else unsearched
     slots, weights, count = tree_where(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
     indices = pool.indices[slots]
     _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
@@ -82,18 +76,3 @@ def _choose_rows(
 
 choose_rows = in_float64(_choose_rows)
 choose_rows_fast_compile = in_float64(_choose_rows, fast_compile=True)
-
-
-def _problem(
-    kernel: Kernel | None, measure: Rows, standardized: Standardized, importance: Array, pool: Sample, plan: Plan
-) -> Problem:
-    rows, masses = measure.points, measure.masses()
-    if not isinstance(measure, Scored):
-        if kernel is None:
-            return table_problem(rows, standardized.rows, masses, importance, pool, plan)
-        return pool_problem(kernel, rows, masses, pool, plan)
-    if kernel is None:
-        kernel, sites = stein_problem(measure, pool, standardized.spread)
-        return Problem(kernel, sites(pool.indices), jnp.zeros_like(pool.mass))
-    target = target_for(kernel, measure)
-    return Problem(target.kernel, target.sites(take_rows(rows, pool.indices), pool.indices), jnp.zeros_like(pool.mass))

@@ -12,13 +12,15 @@ from jax import Array
 
 from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_fast_compile
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
+from herdjax.compression.default_kernel import site_width
 from herdjax.compression.plan import plan_for, rounded_up
+from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read
 from herdjax.embeddings import checked_target
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Empirical, Rows, Scored
+from herdjax.measures import Empirical, Rows
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
@@ -56,9 +58,10 @@ def compress(
             xarray or ArviZ data, or an `Empirical` or `Scored`. Tables and xarray may have missing values.
         n: How many rows to keep.
         weights: One non-negative number for each row, on any scale.
-        scores: ∇log p at each row, in the same container. The summary then stands for p, not for the draws.
-        kernel: Used on the columns as they are; with scores, as the Stein base kernel. By default the columns are
-            scaled, and the kernel matches means, second moments, marginal quantiles and the joint distribution.
+        scores: ∇log p at each row, in the same container. Draws that disagree with them are first reweighted to
+            stand for p. Scores that cannot describe the draws are refused.
+        kernel: Used on the columns as they are. By default the columns are scaled, and the kernel matches moments,
+            quantiles out to 1/n, thin directions, distances from the centre and the joint distribution.
         weighting: "simplex" weights are non-negative and sum to 1. With "equal", a row that outweighs 1/n comes back
             as several of its copies, and is repeated if they run out. "sum_to_one" and "free" allow negative weights.
         key: A JAX key or an integer, to seed the pool and the sweeps. Without one, every call gives the same summary.
@@ -77,11 +80,12 @@ def compress(
         warnings.warn(message, stacklevel=2)
     key, effort = _as_key(key), max(effort, LEAST_EFFORT)
 
-    rows, dim, stein = rounded_up(table.shape[0]), table.shape[1], table.score_blocks is not None
-    searches = n < table.shape[0] or stein or weighting == "equal"
+    table = without_scores(table)
+    rows, dim = rounded_up(table.shape[0]), table.shape[1]
+    searches = n < table.shape[0] or weighting == "equal"
     size = n if weighting == "equal" else min(n, rows) if searches else rows
-    plan = plan_for(rows, dim, size, weighting, stein, float(effort))
-    floats = searches * (pool_floats(size, plan.pool, 3 * dim, weighting) + plan.floats)
+    plan = plan_for(rows, dim, size, weighting, float(effort))
+    floats = searches * (pool_floats(size, plan.pool, site_width(dim), weighting) + plan.floats)
     traced = is_traced((table, kernel, key))
     require_memory(
         floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
@@ -129,8 +133,7 @@ def _spread(chosen: Chosen, table: Table, weighting: Weighting, key: Any) -> Cho
 
 
 def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
-    row = np.zeros((1, table.shape[1]))
-    like_the_data = Empirical(row) if table.score_blocks is None else Scored(row, row)
+    like_the_data = Empirical(np.zeros((1, table.shape[1])))
     check_weighting(weighting, like_the_data)
     if kernel is not None:
         if not isinstance(kernel, Kernel):

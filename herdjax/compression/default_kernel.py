@@ -1,6 +1,10 @@
-"""The kernel that `compress` uses when it is given none: one that matches what people compute from a table."""
+"""The kernel that `compress` uses when it is given none: one that matches what people compute from a table.
 
-from collections.abc import Callable
+A search exploits whatever its kernel does not see. Above all it favours central rows, whose unmatched parts are small.
+So the kernel watches not only the columns, but also the principal axes and each row's distance from the centre.
+"""
+
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,35 +14,51 @@ from jax import Array
 from herdjax.compression.plan import Plan
 from herdjax.compression.pool import Problem, Tabulated, gram, pool_problem
 from herdjax.compression.sampling import Sample, sample_quantiles
-from herdjax.embeddings.stein import Stein
-from herdjax.kernels import IMQ, Kernel, Matern
-from herdjax.measures import Scored
-from herdjax.numerics.pairs import total
+from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
+from herdjax.compression.shares import bins_of, mean_minima, rank_logits, share_levels, shares_of
+from herdjax.kernels import Kernel, Matern
 from herdjax.numerics.sharding import take_rows
 
-# What an error in each kind of average costs, next to an error in the joint distribution.
-MEANS, SQUARES, PRODUCTS, SHARES = 100.0, 3.0, 3.0, 5.0
+
+class Costs(NamedTuple):
+    """What a squared error in each kind of average costs. They were set on the tuning part of benchmarks/compress."""
+
+    means: float
+    squares: float
+    products: float
+    radius_moments: float
+    column_shares: float
+    axis_shares: float
+    radius_shares: float
+    joint: float
+
+
+# Weights can meet a moment almost exactly at little cost to the rest. Equal weights meet it only by the choice of rows,
+# and at such costs no swap could mend anything else.
+WEIGHTED = Costs(300, 10, 25, 100, column_shares=2, axis_shares=1.5, radius_shares=3, joint=24)
+EQUAL = Costs(25, 3, 12, 15, column_shares=6, axis_shares=5, radius_shares=3, joint=80)
+
+LENGTHSCALE = 4.0  # so long that the joint term is near the energy distance, which still tells far rows apart
+WHITENING = 0.8  # the part of a squared distance that is Mahalanobis'. The rest keeps wide directions the larger.
+THINNEST = 1e-7  # the variance below which a direction is no longer stretched, since it may be only rounding
+AXES = 12  # how many principal axes have their shares matched: the widest half, and the thinnest
+CROWDED_RADII = 7.0  # how much more the radii's shares cost where columns outnumber rows, and the pull inwards is worst
 HEAVY_TAILED = 100.0  # the kurtosis beyond which a column's squares would drown everything else
-SHARE_LEVELS = np.arange(1, 16) / 16
-STEIN_WIDTH = 2.0  # the mean squared distance between two draws, per column in standard units
+ENTRY = 1.5  # a missing far row costs this many times what adding it would disturb; below 1, none gets in
+TIE_MARGIN = 1e-9  # keeps rounding from parting equal rows at a quantile of something computed from them
 
 
 class Marginals(Kernel):
-    """MEANS x·x′ + SQUARES Σ uⱼ² u′ⱼ² + PRODUCTS (u·u′)² + SHARES Σ min(sⱼ, s′ⱼ), on sites (x, u, s).
+    """f·f′ + (u·u′)² + Σ min(sⱼ, s′ⱼ), on sites (f, u, s): for the means of f, products of u, and shares of s."""
 
-    x is a row in standard units, u is x shrunk in the heavy-tailed columns, and sⱼ counts the quantiles of column j
-    that the row passes.
-    """
-
-    columns: Array  # how many columns vary, each counted by its importance squared
+    cuts: tuple[int, int] = eqx.field(static=True)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.pairwise(x[None], y[None])[0, 0]
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        (x, u, s), (y, v, t) = jnp.split(xs, 3, axis=1), jnp.split(ys, 3, axis=1)
-        moments = jnp.hstack([MEANS * x, SQUARES * self.columns * u**2]) @ jnp.hstack([y, v**2]).T
-        return moments + PRODUCTS * (u @ v.T) ** 2 + SHARES * jnp.minimum(s[:, None], t[None]).sum(2)
+        (f, u, s), (g, v, t) = jnp.split(xs, self.cuts, axis=1), jnp.split(ys, self.cuts, axis=1)
+        return f @ g.T + (u @ v.T) ** 2 + jnp.minimum(s[:, None], t[None]).sum(2)
 
 
 class SideBySide(Kernel):
@@ -57,50 +77,83 @@ class SideBySide(Kernel):
         return self.first.pairwise(xs[:, :cut], ys[:, :cut]) + self.second.pairwise(xs[:, cut:], ys[:, cut:])
 
 
+def site_width(dim: int) -> int:
+    """About how many numbers describe a row of the pool."""
+    return 5 * dim + AXES
+
+
 def table_problem(
-    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan
+    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan, n: int, equal: bool
 ) -> Problem:
     """exp(−|x − x′|) plus `Marginals`, whose means are exact. The first has full rank, so every further row helps."""
-    fourth_moments = masses @ standardized**4
-    importance = jnp.where(fourth_moments > 0, importance, 0.0)
-    columns = jnp.maximum(importance @ importance, 1e-3)
-    scale = (importance / jnp.sqrt(columns))[None]
-    shrink = jnp.maximum(fourth_moments / HEAVY_TAILED, 1.0)[None] ** -0.25
-    x = standardized * scale
+    costs, dim = EQUAL if equal else WEIGHTED, rows.shape[1]
+    importance = jnp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
+    columns = jnp.maximum(jnp.sum(importance**2), 1e-3)  # a table of one repeated row has none
+    scale, crowding = importance / jnp.sqrt(columns), columns / (columns + n)
+    # Too few rows cannot match every direction, and are best spent on the wide ones.
+    x, axes = _whitened(standardized, masses, WHITENING * (1 - crowding))
+    x, sizes = x * scale, jnp.abs(standardized) * importance
+    radii = jnp.stack([jnp.linalg.norm(x, axis=1), jnp.sum(sizes * importance, axis=1) / columns, sizes.max(1)], axis=1)
 
-    passed = total((rows > knot[None]).astype(jnp.int32) for knot in sample_quantiles(rows, pool, SHARE_LEVELS))
-    every_column, counts = np.arange(x.shape[1])[None], np.arange(len(SHARE_LEVELS) + 1.0)
-    histograms = jnp.zeros((x.shape[1], len(counts))).at[every_column, passed].add(masses[:, None])
-    mean_minimum = histograms @ np.minimum.outer(counts, counts)
-    step = scale**2 / len(counts)
+    watched, used = jnp.hstack([rows, standardized @ axes, radii]), jnp.any(axes != 0, axis=0).astype(float)
+    knots = sample_quantiles(watched, pool, share_levels(n)) + TIE_MARGIN * (np.arange(watched.shape[1]) >= dim)[None]
+    share_costs = [
+        costs.column_shares * scale[0] ** 2,
+        costs.axis_shares * used / jnp.maximum(used.sum(), 1),
+        jnp.full(radii.shape[1], costs.radius_shares * (1 + CROWDED_RADII * crowding) / radii.shape[1]),
+    ]
+    bins = bins_of(watched, knots)
+    shares = shares_of(bins, masses, n)
+    heights = jnp.concatenate(share_costs)[:, None] * rank_logits(shares, n)
+    if equal:
+        heights = heights.at[-radii.shape[1] :].add(_entry_costs(knots[:, -radii.shape[1] :], costs, columns))
+    places = np.arange(len(heights))[None], take_rows(bins, pool.indices)
+    levels, share_means = heights[places], mean_minima(heights, shares)[places].sum(1)
 
-    products = shrink.T * ((x * masses[:, None]).T @ x) * shrink
-    pooled, levels = take_rows(x, pool.indices), take_rows(passed, pool.indices)
-    u = pooled * shrink
-    terms = (  # the term in x·x′ has mean zero
-        SQUARES * columns * u**2 * jnp.diag(products)[None]
-        + PRODUCTS * (u @ products) * u
-        + SHARES * step * mean_minimum[every_column, levels]
-    )
-    marginals, sites = Marginals(columns), jnp.hstack([pooled, u, step * levels])
-    joint = pool_problem(Matern(0.5), x, masses, pool, plan)
-    means = joint.means + terms.sum(1)
+    # Equal weights cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails.
+    capped = jnp.minimum(radii, knots[-1:, -radii.shape[1] :]) if equal else radii
+    pull = jnp.where(radii > capped, capped / radii, 1.0)
+    squares = _tamed(standardized * pull[:, -1:], masses) ** 2 * scale
+    powers = _centred(jnp.hstack([capped, capped**2]), masses)
+    powers /= jnp.sqrt(powers.shape[1] * (masses @ powers**2 + TIE_MARGIN))[None]
+    terms = [(costs.means, x), (costs.squares, _centred(squares, masses)), (costs.radius_moments, powers)]
+    features = jnp.hstack([cost**0.5 * take_rows(values, pool.indices) for cost, values in terms])  # of mean zero
+
+    factors = costs.products**0.25 * _tamed(x * pull[:, :1], masses)
+    products, factors = (factors * masses[:, None]).T @ factors, take_rows(factors, pool.indices)
+
+    marginals, sites = Marginals((features.shape[1], features.shape[1] + dim)), jnp.hstack([features, factors, levels])
+    joint = pool_problem(Matern(0.5, LENGTHSCALE, costs.joint), x, masses, pool, plan)
+    means = joint.means + jnp.sum((factors @ products) * factors, axis=1) + share_means
     if isinstance(joint.kernel, Tabulated):
         return Problem(Tabulated(joint.kernel.matrix + gram(marginals, sites, sites)), joint.sites, means)
-    return Problem(SideBySide(joint.kernel, marginals, x.shape[1]), jnp.hstack([joint.sites, sites]), means)
+    return Problem(SideBySide(joint.kernel, marginals, dim), jnp.hstack([joint.sites, sites]), means)
 
 
-def stein_problem(measure: Scored, sample: Sample, spread: Array) -> tuple[Kernel, Callable[[Array], Array]]:
-    """The Stein kernel for draws with scores, and the sites of given rows, which are in standard units.
+def _whitened(standardized: Array, masses: Array, whitening: Array) -> tuple[Array, Array]:
+    """The rows with their thin directions stretched, and the axes to watch. The root is symmetric: columns stay put."""
+    if standardized.shape[1] > MOST_ROTATED:
+        return standardized, jnp.zeros((standardized.shape[1], 1))
+    axes = principal_axes(standardized, masses)
+    stretches = jnp.sqrt(1 - whitening + whitening / (axes.variances + THINNEST))
+    return standardized @ ((axes.directions * stretches[None]) @ axes.directions.T), outer_axes(axes, AXES // 2, AXES)
 
-    Burn-in inflates a standard deviation without limit, so a column's unit comes from its quartiles where they differ.
+
+def _entry_costs(knots: Array, costs: Costs, columns: Array) -> Array:
+    """Further heights for the radii's bins, which grow as fast as a row's own squares and products.
+
+    With equal weights a far row upsets the second moments until other rows have moved, so no single swap would add it.
     """
-    lower, upper = sample_quantiles(measure.points, sample, np.array([0.25, 0.75]))[:, None]
-    unit = jnp.where(upper > lower, (upper - lower) / 1.349, spread[None])
+    tops = jnp.vstack([knots, knots[-1:]]).T
+    return ENTRY * jnp.stack([costs.products, 0.0, costs.squares / columns])[:, None] * tops**4
 
-    def sites(indices: Array) -> Array:
-        points = (take_rows(measure.points, indices) - lower) / jnp.where(unit > 0, unit, jnp.inf)
-        return jnp.hstack([points, take_rows(measure.scores, indices) * unit])
 
-    lengthscale = jnp.sqrt(STEIN_WIDTH * jnp.maximum(jnp.sum(unit > 0), 1))
-    return Stein(IMQ(jnp.where(unit[0] > 0, lengthscale, 1e30))), sites
+def _centred(values: Array, masses: Array) -> Array:
+    return values - (masses @ values)[None]
+
+
+def _tamed(values: Array, masses: Array) -> Array:
+    """Centred columns, the heavy-tailed ones shrunk until their squares vary no more than at `HEAVY_TAILED`."""
+    variances = masses @ values**2
+    kurtosis = masses @ values**4 / jnp.where(variances > TIE_MARGIN**2, variances, 1.0) ** 2
+    return values * jnp.maximum(kurtosis / HEAVY_TAILED, 1.0)[None] ** -0.25

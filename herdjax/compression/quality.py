@@ -1,43 +1,72 @@
 """How well a summary stands in for its data, next to as many random rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from herdjax.compression.default_kernel import stein_problem
+from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import SORTED_ROWS, Sample, sample_distinct, sample_quantiles
-from herdjax.compression.scaling import standardize
+from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes, standardize
+from herdjax.compression.scores import effective_share, without_scores
+from herdjax.compression.stein_discrepancy import squared_stein_discrepancies
 from herdjax.compression.table import Table
 from herdjax.kernels import RBF
-from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.sharding import rows_at_quantiles, take_rows
 from herdjax.numerics.tiles import weighted_sums
 
-BUMPS = 256
+BUMPS, THIN_AXES = 256, 4
+# An outlier that few random subsets hold can make their mean square huge, and flatter a summary that also lacks it.
+# So it counts for no more than twice the median error of some subsets; normal errors reach only 1.5 times.
+SUBSETS, MOST_OVER_MEDIAN = 63, 2.0
+ROUNDING = 1e-7  # of float32 weights: smaller errors are not told apart
+_NO_VARIANCE = 1e-12
+
+KINDS = (
+    "means",
+    "second moments",
+    "cross moments",
+    "quartile shares",
+    "tail shares",
+    "spread",
+    "thin directions",
+    "local densities",
+)
+_IN_OWN_UNITS = ("tail shares", "spread")  # each function over its standard deviation, so that rare events count
 
 
 class Errors(NamedTuple):
     summary: float
-    random: float  # the root mean square for as many independent draws from the data
+    random: float  # the root mean square for as many rows, drawn without replacement
 
     @property
     def gain(self) -> float:
-        """How many times smaller the summary's error is. Random rows would have to be gain² times as many."""
-        return self.random / self.summary if self.summary else float("inf")
+        """How many times smaller the summary's error is. Random rows would have to be about gain² times as many."""
+        return max(self.random, ROUNDING) / max(self.summary, ROUNDING)
 
 
 class Quality(Mapping[str, Errors]):
-    """Root-mean-square errors by kind of average, with the columns in standard units. Prints as a table."""
+    """Root-mean-square errors by kind of average, with the columns in standard units. Prints as a table.
 
-    def __init__(self, errors: dict[str, Errors]) -> None:
-        self._errors = errors
+    Attributes:
+        effective_share: With scores, the share of the draws that they are worth once tilted; 1 if they already agree.
+    """
+
+    def __init__(self, errors: dict[str, Errors], share: float | None = None, stein: Errors | None = None) -> None:
+        self._errors, self.effective_share = errors, share
+        # It can be looked up but is not listed, since it is least for rows with small scores, however unlike the draws.
+        self._unlisted = {} if stein is None else {"Stein discrepancy": stein}
+
+    @property
+    def gain(self) -> float:
+        """The least of the gains."""
+        return min((errors.gain for errors in self.values()), default=1.0)
 
     def __getitem__(self, kind: str) -> Errors:
-        return self._errors[kind]
+        return (self._errors | self._unlisted)[kind]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._errors)
@@ -46,72 +75,89 @@ class Quality(Mapping[str, Errors]):
         return len(self._errors)
 
     def __repr__(self) -> str:
-        lines = [f"{kind:<18}{e.summary:>10.2e}{e.random:>13.2e}{e.gain:>10.3g}×" for kind, e in self.items()]
-        return "\n".join([f"{'error in':<18}{'summary':>10}{'random rows':>13}{'gain':>11}", *lines])
+        lines = [f"{'error in':<18}{'summary':>10}{'random rows':>13}{'gain':>11}"]
+        lines += [f"{kind:<18}{e.summary:>10.2e}{e.random:>13.2e}{e.gain:>10.3g}×" for kind, e in self.items()]
+        lines.append(f"{'least gain':<41}{self.gain:>10.3g}×")
+        if self.effective_share is not None:
+            lines.append(f"{'effective share of the draws':<41}{self.effective_share:>11.3g}")
+        return "\n".join(lines)
 
 
 def measure_quality(table: Table, indices: Any, weights: Any) -> Quality:
-    squares = _squared_errors(table, indices, weights)
-    return Quality(
-        {
-            kind: Errors(float(error) ** 0.5, float(random) ** 0.5)
-            for kind, (error, random) in zip(_KINDS, np.maximum(squares, 0), strict=False)
-            if random > 0  # one column has no cross moments
-        }
-    )
+    tilted = without_scores(table)
+    found = zip(KINDS, np.asarray(_squared_errors(tilted, indices, weights)), strict=True)
+    # One column has no cross moments, for one.
+    errors = {kind: _roots(squares) for kind, (*squares, count) in found if count}
+    if table.score_blocks is None:
+        return Quality(errors)
+    return Quality(errors, effective_share(table, tilted), _roots(squared_stein_discrepancies(table, indices, weights)))
 
 
-_KINDS = ["means", "second moments", "cross moments", "quartile shares", "local densities", "Stein discrepancy"]
+def _roots(squares: Any) -> Errors:
+    return Errors(*(max(float(square), 0.0) ** 0.5 for square in squares))
 
 
 @in_float64
 def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
-    """A row for each of `_KINDS`: the summary's mean squared error, and that of random rows."""
+    """A row for each of `KINDS`: the summary's mean squared error, that of random rows, and how many functions vary."""
     measure = table.measure()
     rows, masses, n = measure.points, measure.masses(), len(indices)
     z, spread = standardize(rows, masses)
-    sample = sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1))
-    varying = spread > 0
+    averages = _averager(rows, z, masses, sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1)), n)
+    truths, mean_squares = averages(rows, z, masses, 1), averages(rows, z, masses, 2)
 
-    def errors(estimates: Array, means: Array, mean_squares: Array, counted: Array) -> Array:
-        terms = jnp.stack([(estimates - means) ** 2, (mean_squares - means**2) / n])
-        counted = jnp.broadcast_to(counted, means.shape)
-        return jnp.where(counted[None], terms, 0).reshape(2, -1).sum(1) / jnp.maximum(counted.sum(), 1)
+    drawn = rows_at_quantiles(masses, jnp.exp(-exponentials(jnp.uint64(2), SUBSETS * n))).reshape(SUBSETS, n)
+    subsets = jnp.vstack([indices[None].astype(drawn.dtype), drawn])
+    subset_weights = jnp.vstack([weights[None], jnp.full(drawn.shape, 1 / n)])
+    # Without replacement a row adds variance only while it may be left out. For equal masses, (N − n) / (N − 1).
+    finite = masses @ jnp.maximum(1 - n * masses, 0) / jnp.maximum(1 - masses @ masses, _NO_VARIANCE)
 
-    def products(x: Array, weights: Array) -> Array:
-        return (x * weights[:, None]).T @ x
+    variances = {kind: mean_squares[kind] - truths[kind] ** 2 for kind in KINDS}
+    counted = {kind: variances[kind] > _NO_VARIANCE for kind in KINDS}
+    counted["cross moments"] &= jnp.triu(jnp.outer(spread > 0, spread > 0), 1)
 
-    chosen = take_rows(z, indices)
-    moments = products(chosen, weights), products(z, masses), products(z**2, masses)
-    quartiles = sample_quantiles(rows, sample, np.array([0.25, 0.5, 0.75]))
-    shares, estimated_shares = (
-        jnp.stack([w @ (x <= quartile[None]).astype(float) for quartile in quartiles])
-        for x, w in [(rows, masses), (take_rows(rows, indices), weights)]
-    )
-    centres, width = take_rows(z, sample.indices[:BUMPS]), jnp.sqrt(jnp.maximum(varying.sum(), 1) / 2)
-    bumps = (
-        weighted_sums(RBF(width), centres, chosen, weights),
-        weighted_sums(RBF(width), centres, z, masses),
-        weighted_sums(RBF(width / 2**0.5), centres, z, masses),
-    )
-    found = [
-        errors(weights @ chosen, masses @ z, jnp.diag(moments[1]), varying),
-        errors(jnp.diag(moments[0]), jnp.diag(moments[1]), jnp.diag(moments[2]), varying),
-        errors(*moments, jnp.triu(jnp.outer(varying, varying), 1)),
-        errors(estimated_shares, shares, shares, varying),
-        errors(*bumps, sample.mass[:BUMPS] > 0),
-    ]
-    if isinstance(measure, Scored):
-        found.append(_stein_squares(measure, sample, spread, indices, weights))
-    return jnp.stack(found)
+    def pooled(kind: str, squares: Array) -> Array:
+        squares = squares / variances[kind] if kind in _IN_OWN_UNITS else squares
+        return jnp.where(counted[kind], squares, 0).sum() / jnp.maximum(counted[kind].sum(), 1)
+
+    def squared_errors(subset: tuple[Array, Array, Array]) -> Array:
+        estimates = averages(*subset, 1)
+        return jnp.stack([pooled(kind, (estimates[kind] - truths[kind]) ** 2) for kind in KINDS])
+
+    found = lax.map(squared_errors, (take_rows(rows, subsets), take_rows(z, subsets), subset_weights))
+    expected = jnp.stack([pooled(kind, variances[kind] / n) for kind in KINDS])
+    random = finite * jnp.minimum(expected, MOST_OVER_MEDIAN**2 * jnp.median(found[1:], axis=0))
+    return jnp.stack([found[0], random, jnp.stack([counted[kind].sum().astype(float) for kind in KINDS])], axis=1)
 
 
-def _stein_squares(measure: Scored, sample: Sample, spread: Array, indices: Array, weights: Array) -> Array:
-    kernel, sites = stein_problem(measure, sample, spread)
-    chosen, sampled = sites(indices), sites(sample.indices)
-    diagonal = kernel.diagonal(sampled)
-    # Among all the rows a pair is the same row with probability Σ mass², which the sample's own pairs overstate.
-    overstated = sample.weights * (sample.weights - sample.mass) @ diagonal
-    pairs = sample.weights @ weighted_sums(kernel, sampled, sampled, sample.weights) - overstated
-    random = pairs + (sample.weights @ diagonal - pairs) / len(indices)
-    return jnp.stack([weights @ weighted_sums(kernel, chosen, chosen, weights), random])
+def _averager(rows: Array, z: Array, masses: Array, sample: Sample, n: int) -> Callable[..., dict[str, Array]]:
+    """What takes weighted rows to the averages of a power, 1 or 2, of every function that `quality` tries."""
+    tails = np.geomspace(min(1 / n, 0.025), 0.1, 3)
+    knots = sample_quantiles(rows, sample, np.r_[0.25, 0.5, 0.75, tails, 1 - tails])
+    quartiles, lows, highs = jnp.split(knots, 3)
+    dim = rows.shape[1]
+    thin = outer_axes(principal_axes(z, masses), 0, min(THIN_AXES, dim // 2)) if 1 < dim <= MOST_ROTATED else None
+    centres, present = take_rows(z, sample.indices[:BUMPS]), sample.mass[:BUMPS] > 0
+    width = jnp.sqrt(jnp.maximum(jnp.sum(masses @ z**2), 1) / 2)
+
+    def averages(rows: Array, z: Array, weights: Array, power: int) -> dict[str, Array]:
+        def shares(compare: Callable[[Array, Array], Array], knots: Array) -> Array:
+            return lax.map(lambda knot: weights @ compare(rows, knot[None]).astype(float), knots)
+
+        def moments(values: Array) -> Array:
+            return jnp.stack([weights @ values**power, weights @ values ** (2 * power)])
+
+        bumps = weighted_sums(RBF(width / power**0.5), centres, z, weights)
+        means, second_moments = moments(z)
+        return {
+            "means": means,
+            "second moments": second_moments,
+            "cross moments": (z**power * weights[:, None]).T @ z**power,
+            "quartile shares": shares(jnp.less_equal, quartiles),
+            "tail shares": jnp.vstack([shares(jnp.less, lows), shares(jnp.greater, highs)]),
+            "spread": moments(jnp.stack([jnp.linalg.norm(z, axis=1), jnp.abs(z).sum(1)], axis=1))[0],
+            "thin directions": jnp.zeros(1) if thin is None else moments(z @ thin),
+            "local densities": jnp.where(present, bumps, 0),
+        }
+
+    return averages

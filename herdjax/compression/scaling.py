@@ -1,11 +1,15 @@
-"""Columns brought to a common scale."""
+"""Columns brought to a common scale, and their principal axes."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from herdjax.numerics.sharding import take_rows
+
+MOST_ROTATED = 1024  # columns. With more, finding the principal axes would cost more than all the rest.
+_FLAT = 1e-9  # a direction with less variance is taken for an exact relation between columns
 
 
 class Standardized(NamedTuple):
@@ -22,3 +26,22 @@ def standardize(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) 
     centred = jnp.where(counted, offsets - (weights @ offsets)[None], 0.0)
     spread = jnp.sqrt(weights @ centred**2)[None]
     return Standardized(centred / jnp.where(spread > 0, spread, 1.0), (spread * extent)[0])
+
+
+class Axes(NamedTuple):
+    variances: Float[Array, " dim"]  # from the widest to the thinnest
+    directions: Float[Array, "dim dim"]  # one in each column
+
+
+def principal_axes(standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Axes:
+    variances, directions = jnp.linalg.eigh((standardized * weights[:, None]).T @ standardized)
+    # The solver's signs may differ between devices. Any fixed vector with no symmetry settles them.
+    signs = jnp.where(np.sqrt(np.arange(2.0, len(variances) + 2)) @ directions < 0, -1.0, 1.0)
+    return Axes(jnp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])
+
+
+def outer_axes(axes: Axes, widest: int, count: int) -> Float[Array, "dim count"]:
+    """The `widest` directions and then the thinnest, each over its standard deviation. Those left over are zero."""
+    rank, places = jnp.sum(axes.variances > _FLAT), jnp.arange(min(count, len(axes.variances)))
+    places = jnp.where(places < widest, places, jnp.maximum(places, rank - len(places) + places))
+    return axes.directions[:, places] * jnp.where(places < rank, axes.variances[places], jnp.inf)[None] ** -0.5

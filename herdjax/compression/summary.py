@@ -77,8 +77,8 @@ class Summary(eqx.Module):
     def quality(self, data: Any, *, weights: Any = None, scores: Any = None) -> Quality:
         """The summary's errors beside those of as many random rows, given the arguments that `compress` had.
 
-        With scores the Stein discrepancy is added. It alone measures the distance to the density rather than to the
-        draws, from which a summary that has removed their bias should differ.
+        With scores, both are measured against the draws as reweighted to agree with them, and `effective_share` says
+        how much of the draws that leaves.
         """
         if is_traced((self.weights, data, weights, scores)):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")

@@ -18,6 +18,7 @@ _MOST_IDENTITIES, _MOST_VALUES = 256, 2**25  # bound the time and memory that th
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
 _LARGEST_UNMET = 0.5  # as a share of the identity's size, for when the draws are so few that any error is standard
 _SMALLEST_SHARE, _FEWEST_LEFT = 0.01, (2, 50)  # under 2 is always too few, and 50 never is
+_WEAKEST_PULL = 0.2  # if no column's scores pull harder, a tilt could meet the identities only by fitting noise
 
 _SMALLEST_MODE = 10  # draws
 _VALLEY_DEPTH = 5.0  # in log density: what is cut off there disturbs no identity
@@ -25,6 +26,10 @@ _VALLEY_THINNING = 3.0  # how many times sparser the draws are there than at the
 
 _SHORTEST_CHAIN = 30  # fewer draws say nothing through their order
 _BURN_IN_MARGIN = 2.0
+
+_EDGE_DRAWS, _FEWEST_FOR_EDGES = 10, 100
+_EDGE_SPACING = 8.0  # the outermost draws at an edge are at most this many times as far apart as the middle half
+_AT_A_BOUND = "column {} ends abruptly, as a bounded parameter does"
 
 
 class Tilted(NamedTuple):
@@ -59,20 +64,75 @@ def stein_tilt(points: Any, scores: Any, masses: Any = None) -> Tilted:
             hopeless += mass[mode].sum()
         else:
             found[mode] = weights
-    if hopeless > 0.5:
-        raise ValueError(
-            "The scores cannot describe these draws: almost none of the draws would keep any weight. Check that the "
-            "scores are ∇log p and not its negative, that they are on the draws' scale and not those of a far wider "
-            "or distant density, and that bounded parameters are transformed to the whole line, Jacobian included."
-        )
-
     tilted = bool((found != mass).any())
+    # At a bound the identities fail though the draws are right, and a tilt would meet them by emptying that edge.
+    if (tilted or hopeless) and (column := _untransformed_bound(x, s, mass)) is not None:
+        raise _refusal(_AT_A_BOUND.format(column))
+    if hopeless > 0.5:
+        raise _refusal(_likely_cause(x, s, mass))
+
     if tilted:
         found /= found.sum()
         given[rows] *= (found / mass)[copy_of]
     x, found = x[found > 0], found[found > 0]
     time = _correlation_times(found[:, None] * (x - found @ x)).max() if _is_chain(x) else 1.0
     return Tilted(given, max(float(_effective(found) / time), 1.0), tilted)
+
+
+def _refusal(cause: str) -> ValueError:
+    return ValueError(
+        f"The scores cannot describe these draws. The likely cause: {cause}. Check that the scores are ∇log p and not "
+        "its negative, that they are on the draws' scale and not those of a far wider or distant density, and that "
+        "bounded parameters are transformed to the whole line, Jacobian included."
+    )
+
+
+def _likely_cause(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> str:
+    varying = np.ptp(x, axis=0) > 0
+    pulls, sizes = np.where(varying, _pulls(x, s, mass), 1.0), x.std(0) * s.std(0)
+    if (np.abs(pulls) < _WEAKEST_PULL * sizes)[varying].all():
+        return "the scores are unrelated to the draws, as when their rows are in another order"
+    weakest, strongest, edged = pulls.argmin(), pulls.argmax(), np.flatnonzero(_edges(x).any(0))
+    if pulls[weakest] < -0.25:
+        return f"the scores of column {weakest} have the wrong sign, as a potential energy's gradient does"
+    if len(edged):
+        return _AT_A_BOUND.format(edged[pulls[edged].argmin()])
+    if pulls[weakest] < 0.5:
+        return f"the scores of column {weakest} are too small, as when a log-likelihood is averaged and not summed"
+    if pulls[strongest] > 4:
+        return f"the scores of column {strongest} are too large, as if their density were far narrower than the draws"
+    return "their density lies far from the draws"
+
+
+def _pulls(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """−cov(x, s) for each column, which is 1 under p. For a Gaussian p it is the draws' variance over p's."""
+    return -weights @ ((x - weights @ x) * s)
+
+
+def _edges(x: np.ndarray) -> np.ndarray:
+    """Whether each column's draws stay dense up to its least value, in row 0, and up to its greatest, in row 1."""
+    if len(x) < _FEWEST_FOR_EDGES:
+        return np.zeros((2, x.shape[1]), bool)
+    ordered, k = np.sort(x, axis=0), _EDGE_DRAWS
+    usual = (ordered[3 * len(x) // 4] - ordered[len(x) // 4]) / (len(x) / 2)
+    return np.stack([ordered[k] - ordered[0], ordered[-1] - ordered[-1 - k]]) < _EDGE_SPACING * k * usual
+
+
+def _untransformed_bound(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> int | None:
+    """A column with an edge, if draws that disagree with their scores agree once every edge is moved to infinity."""
+    start = _burn_in(x, s) if _is_chain(x) else 0
+    varying = np.flatnonzero(np.ptp(x[start:], axis=0) > 0)
+    x, s, weights = x[start:, varying], s[start:, varying], mass[start:] / mass[start:].sum()
+    lower, upper = edges = _edges(x)
+    if not edges.any() or _agree(x, s, weights):
+        return None
+    margin = x.std(0) / len(x)  # about the gap to the true bound
+    above, below = np.where(lower, x - x.min(0) + margin, 1), np.where(upper, x.max(0) - x + margin, 1)
+    # For y = log(above / below), dx/dy is proportional to their product.
+    length, bounded = np.where(lower & upper, above + below, 1), lower | upper
+    scores = (s * above * below + lower * below - upper * above) / length
+    agree = _agree(np.where(bounded, np.log(above / below), x), scores, weights)
+    return int(varying[bounded.argmax()]) if agree else None
 
 
 def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray | None:
@@ -86,6 +146,8 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray 
     agree = _agree(x, s, kept)
     if agree and not start:
         return mass
+    if not agree and _pulls(x, s, kept).max() < _WEAKEST_PULL:
+        return None
     for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
         values = stein_identities(x, s, weights, finer=finer)
         weights = _tilt(values / _sizes(values, weights), kept, ridge=(0.1 if finer else 1) / _effective(weights))

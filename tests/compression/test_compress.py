@@ -163,17 +163,6 @@ def test_progress_shows_both_stages_and_changes_nothing(capsys):
     assert "sweeps: 100%" in shown
 
 
-def test_scores_remove_burn_in():
-    rng = np.random.default_rng(2)
-    scale = np.array([1e-3, 1.0, 1e3])
-    draws = (rng.normal(size=(1000, 3)) + 30 * np.exp(-np.arange(1000) / 80)[:, None]) * scale
-    summary = hj.compress(draws, 40, scores=-draws / scale**2)
-    assert np.all(draws.mean(0) / scale > 2)
-    np.testing.assert_allclose(summary.expect(lambda x: x / scale), 0, atol=0.05)
-    np.testing.assert_allclose(summary.expect(lambda x: (x / scale) ** 2), 1, atol=0.2)
-    assert summary.quality(draws, scores=-draws / scale**2)["Stein discrepancy"].gain > 10
-
-
 def test_under_jit_and_grad_on_sharded_rows():
     def mean(shift, x):
         summary = hj.compress(x + shift, N)
@@ -208,30 +197,6 @@ def test_a_gradient_in_the_input_weights_is_refused():
         jax.grad(lambda w: hj.compress(SMALL, N, weights=w).expect(jnp.sum))(jnp.ones(200))
 
 
-def test_quality_reports_the_errors_of_the_summary_and_of_random_rows():
-    weights = np.random.default_rng(3).uniform(size=200)
-    summary = hj.compress(SMALL, N, weights=weights)
-    quality, masses = summary.quality(SMALL, weights=weights), weights / weights.sum()
-    z = SMALL - masses @ SMALL
-    z /= np.sqrt(masses @ z**2)
-    quartiles = np.quantile(SMALL, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf")
-    for kind, values in {
-        "means": z,
-        "second moments": z**2,
-        "cross moments": z * np.roll(z, 1, axis=1),
-        "quartile shares": (SMALL[:, None] <= quartiles).reshape(200, -1) * 1.0,
-        "local densities": rbf(z / 1.5**0.5, z / 1.5**0.5),
-    }.items():
-        centred = values - masses @ values
-        expected = np.mean((summary.weights @ centred[summary.indices]) ** 2), np.mean(masses @ centred**2) / N
-        np.testing.assert_allclose(quality[kind], np.sqrt(expected), rtol=1e-5)
-    assert "random rows" in repr(quality)
-    with pytest.raises(ValueError, match="same weights"):
-        summary.quality(SMALL)
-    with pytest.raises(ValueError, match=r"rows \(200,\), not \(100,\)"):
-        summary.quality(SMALL[:100])
-
-
 def with_value(value):
     x = SMALL.copy()
     x[4, 2] = value
@@ -262,8 +227,6 @@ def with_value(value):
         ({"n": 0}, ValueError, "at least 1"),
         ({"n": 2.5}, TypeError, "integer"),
         ({"weighting": "positive"}, ValueError, "weighting must be one of"),
-        ({"scores": SMALL, "weighting": "free"}, ValueError, "free weights"),
-        ({"scores": SMALL, "kernel": hj.Matern(0.5)}, ValueError, "differentiable"),
         ({"scores": SMALL[:, :2]}, ValueError, "same rows and numeric columns"),
         ({"kernel": hj.RBF([1.0, 2.0])}, ValueError, "dimension 3"),
         ({"kernel": "rbf"}, TypeError, "kernel must be"),

@@ -44,13 +44,14 @@ def test_landmarks_cut_the_error_of_the_kernel_means(tabulated):
     assert np.abs(means - gram @ MASSES).mean() < np.abs(uncorrected - gram @ MASSES).mean() / 100
 
 
-@pytest.mark.parametrize("tabulated", [False, True])
-def test_the_default_kernel_is_positive_definite_and_its_means_are_exact(tabulated):
+@pytest.mark.parametrize(("tabulated", "equal"), [(False, True), (True, False)])
+def test_the_default_kernel_is_positive_definite_and_its_means_are_exact(tabulated, equal):
     @jax.jit
     def problem(rows, masses):
         pool = sample_distinct(rows, masses, masses, 100, jnp.uint64(0))
         standardized = standardize(rows, masses).rows
-        found = table_problem(rows, standardized, masses, jnp.array([1, 0.5]), pool, Plan(100, 100, 0, tabulated))
+        plan = Plan(100, 100, 0, tabulated)
+        found = table_problem(rows, standardized, masses, jnp.array([1, 0.5]), pool, plan, 20, equal)
         return (
             found.kernel.pairwise(found.sites, found.sites),
             found.kernel.diagonal(found.sites),

@@ -1,0 +1,42 @@
+"""A summary's kernel Stein discrepancy, which `quality` gives on request."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_quantiles
+from herdjax.compression.scaling import standardize
+from herdjax.compression.table import Table
+from herdjax.embeddings.stein import Stein
+from herdjax.kernels import IMQ
+from herdjax.measures import Scored
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.tiles import weighted_sums
+
+_NORMAL_QUARTILES = 1.349  # their distance apart, in standard deviations
+
+
+@in_float64
+def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) -> Array:
+    """Of the summary, and of as many independent draws, for the base kernel IMQ(√(2d)) in standard units."""
+    measure = table.measure()
+    assert isinstance(measure, Scored)
+    rows, masses = measure.points, measure.masses()
+    sample = sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1))
+    # Burn-in inflates a standard deviation without limit, so a column's unit comes from its quartiles if they differ.
+    lower, upper = sample_quantiles(rows, sample, np.array([0.25, 0.75]))[:, None]
+    unit = jnp.where(upper > lower, (upper - lower) / _NORMAL_QUARTILES, standardize(rows, masses).spread[None])
+    kernel = Stein(IMQ(jnp.where(unit[0] > 0, jnp.sqrt(2.0 * jnp.maximum(jnp.sum(unit > 0), 1)), 1e30)))
+
+    def sites(indices: Array) -> Array:
+        points = (take_rows(rows, indices) - lower) / jnp.where(unit > 0, unit, jnp.inf)
+        return jnp.hstack([points, take_rows(measure.scores, indices) * unit])
+
+    chosen, sampled = sites(indices), sites(sample.indices)
+    diagonal = kernel.diagonal(sampled)
+    # Among all the rows a pair is the same row with probability Σ mass², which the sample's own pairs overstate.
+    overstated = sample.weights * (sample.weights - sample.mass) @ diagonal
+    pairs = sample.weights @ weighted_sums(kernel, sampled, sampled, sample.weights) - overstated
+    random = pairs + (sample.weights @ diagonal - pairs) / len(indices)
+    return jnp.stack([weights @ weighted_sums(kernel, chosen, chosen, weights), random])
