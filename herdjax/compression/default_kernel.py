@@ -15,7 +15,7 @@ from herdjax.compression.plan import Plan
 from herdjax.compression.pool import Problem, Tabulated, gram, pool_problem
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
-from herdjax.compression.shares import bins_of, mean_minima, rank_logits, share_levels, shares_of
+from herdjax.compression.shares import bins_of, histograms, mean_minima, rank_logits, share_levels
 from herdjax.kernels import Kernel, Matern
 from herdjax.numerics.sharding import take_rows
 
@@ -44,6 +44,11 @@ THINNEST = 1e-7  # the variance below which a direction is no longer stretched, 
 AXES = 12  # how many principal axes have their shares matched: the widest half, and the thinnest
 CROWDED_RADII = 7.0  # how much more the radii's shares cost where columns outnumber rows, and the pull inwards is worst
 HEAVY_TAILED = 100.0  # the kurtosis beyond which a column's squares would drown everything else
+# The rarest tail that is watched, in rows out of n. Equal weights do best to leave out less than half a row.
+RAREST_EQUAL, RAREST_WEIGHTED = 1 / 2, 1 / 16
+FAR, FARTHEST = 2.0, 14.0  # standard deviations: a light tail has little beyond the first; the second bounds rounding
+FAR_COST = 2.0  # as much as a column's shares cost one deviation past `FAR`, and growing as the fourth power
+ROWS_TO_SPARE = 16.0  # for each column, before any go to its far tails: the bulk would otherwise be left too few
 ENTRY = 1.5  # a missing far row costs this many times what adding it would disturb; below 1, none gets in
 TIE_MARGIN = 1e-9  # keeps rounding from parting equal rows at a quantile of something computed from them
 
@@ -96,19 +101,23 @@ def table_problem(
     radii = jnp.stack([jnp.linalg.norm(x, axis=1), jnp.sum(sizes * importance, axis=1) / columns, sizes.max(1)], axis=1)
 
     watched, used = jnp.hstack([rows, standardized @ axes, radii]), jnp.any(axes != 0, axis=0).astype(float)
-    knots = sample_quantiles(watched, pool, share_levels(n)) + TIE_MARGIN * (np.arange(watched.shape[1]) >= dim)[None]
+    levels = share_levels((RAREST_EQUAL if equal else RAREST_WEIGHTED) / n)
+    knots = sample_quantiles(watched, pool, levels) + TIE_MARGIN * (np.arange(watched.shape[1]) >= dim)[None]
     share_costs = [
         costs.column_shares * scale[0] ** 2,
         costs.axis_shares * used / jnp.maximum(used.sum(), 1),
         jnp.full(radii.shape[1], costs.radius_shares * (1 + CROWDED_RADII * crowding) / radii.shape[1]),
     ]
     bins = bins_of(watched, knots)
-    shares = shares_of(bins, masses, n)
-    heights = jnp.concatenate(share_costs)[:, None] * rank_logits(shares, n)
+    shares, pooled_bins = histograms(bins, masses[:, None], levels), take_rows(bins, pool.indices)
+    heights = jnp.concatenate(share_costs)[:, None] * rank_logits(shares, levels)
     if equal:
         heights = heights.at[-radii.shape[1] :].add(_entry_costs(knots[:, -radii.shape[1] :], costs, columns))
-    places = np.arange(len(heights))[None], take_rows(bins, pool.indices)
-    levels, share_means = heights[places], mean_minima(heights, shares)[places].sum(1)
+    else:
+        far = _far_costs(take_rows(standardized, pool.indices), pooled_bins[:, :dim], pool.weights, levels)
+        heights = heights.at[:dim].add(jnp.exp(-ROWS_TO_SPARE * columns / n) * scale.T**2 * far)
+    places = np.arange(len(heights))[None], pooled_bins
+    ranks, share_means = heights[places], mean_minima(heights, shares)[places].sum(1)
 
     # Equal weights cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails.
     capped = jnp.minimum(radii, knots[-1:, -radii.shape[1] :]) if equal else radii
@@ -122,7 +131,7 @@ def table_problem(
     factors = costs.products**0.25 * _tamed(x * pull[:, :1], masses)
     products, factors = (factors * masses[:, None]).T @ factors, take_rows(factors, pool.indices)
 
-    marginals, sites = Marginals((features.shape[1], features.shape[1] + dim)), jnp.hstack([features, factors, levels])
+    marginals, sites = Marginals((features.shape[1], features.shape[1] + dim)), jnp.hstack([features, factors, ranks])
     joint = pool_problem(Matern(0.5, LENGTHSCALE, costs.joint), x, masses, pool, plan)
     means = joint.means + jnp.sum((factors @ products) * factors, axis=1) + share_means
     if isinstance(joint.kernel, Tabulated):
@@ -146,6 +155,14 @@ def _entry_costs(knots: Array, costs: Costs, columns: Array) -> Array:
     """
     tops = jnp.vstack([knots, knots[-1:]]).T
     return ENTRY * jnp.stack([costs.products, 0.0, costs.squares / columns])[:, None] * tops**4
+
+
+def _far_costs(values: Array, bins: Array, weights: Array, levels: np.ndarray) -> Array:
+    """Further heights for the columns' bins, which buy a long tail several light rows. Trees cannot extrapolate."""
+    totals, shares = (histograms(bins, amounts * weights[:, None], levels) for amounts in (values, 1.0))
+    middles = jnp.clip(totals / jnp.where(shares > 0, shares, 1), -FARTHEST, FARTHEST)
+    heights = FAR_COST * jnp.sign(middles) * jnp.maximum(jnp.abs(middles) - FAR, 0) ** 4
+    return heights - heights.min(axis=1, keepdims=True)
 
 
 def _centred(values: Array, masses: Array) -> Array:

@@ -17,15 +17,11 @@ _MIDDLE_STEP = 1 / 16
 _TAIL_RATIO, _MOST_TAIL_LEVELS = 1.6, 10  # each level is one more comparison for every value in the table
 
 
-def rarest_share(n: int) -> float:
-    """Half a row of n: an equal-weight summary does best to leave out a tail that is any rarer."""
-    return min(0.5 / n, _MIDDLE_STEP / 2)
-
-
-def share_levels(n: int) -> np.ndarray:
-    """Even steps in the middle, and geometric ones in the tails."""
-    count = min(math.ceil(math.log(_MIDDLE_STEP / rarest_share(n), _TAIL_RATIO)), _MOST_TAIL_LEVELS)
-    tail = np.geomspace(rarest_share(n), _MIDDLE_STEP, count, endpoint=False)
+def share_levels(rarest: float) -> np.ndarray:
+    """Even steps in the middle, and geometric ones in the tails, out to the `rarest` share."""
+    rarest = min(rarest, _MIDDLE_STEP / 2)
+    count = min(math.ceil(math.log(_MIDDLE_STEP / rarest, _TAIL_RATIO)), _MOST_TAIL_LEVELS)
+    tail = np.geomspace(rarest, _MIDDLE_STEP, count, endpoint=False)
     return np.r_[tail, np.arange(_MIDDLE_STEP, 1, _MIDDLE_STEP), 1 - tail[::-1]]
 
 
@@ -33,15 +29,14 @@ def bins_of(values: Array, knots: Array) -> Array:
     return total((values > knot[None]).astype(jnp.int32) for knot in knots)
 
 
-def shares_of(bins: Array, masses: Array, n: int) -> Array:
-    """A histogram of each column, of shape (columns, bins)."""
-    empty = jnp.zeros((bins.shape[1], len(share_levels(n)) + 1))
-    return empty.at[np.arange(bins.shape[1])[None], bins].add(masses[:, None])
+def histograms(bins: Array, amounts: Array, levels: np.ndarray) -> Array:
+    """The sum of the amounts in each bin of each column, of shape (columns, bins)."""
+    return jnp.zeros((bins.shape[1], len(levels) + 1)).at[np.arange(bins.shape[1])[None], bins].add(amounts)
 
 
-def rank_logits(shares: Array, n: int) -> Array:
+def rank_logits(shares: Array, levels: np.ndarray) -> Array:
     """Each bin's height, from zero. It goes by the true shares, since tied values pass many quantiles at once."""
-    middles = jnp.clip(jnp.cumsum(shares, axis=1) - shares / 2, rarest_share(n) / 2, 1 - rarest_share(n) / 2)
+    middles = jnp.clip(jnp.cumsum(shares, axis=1) - shares / 2, levels[0] / 2, 1 - levels[0] / 2)
     logits = jnp.log(middles / (1 - middles))
     return logits - logits[:, :1]
 

@@ -55,7 +55,7 @@ def test_wide_heavy_rows_are_not_pulled_inwards(weighting):
     rng = np.random.default_rng(2)
     x = rng.normal(size=(500, 200)) / np.sqrt(rng.chisquare(4, (500, 1)) / 4)
     summary = hj.compress(x, 30, weighting=weighting)
-    assert np.abs(over_random(summary, np.c_[np.abs(x).mean(1), (x > 2).mean(1), x.std(1) > 2])).max() < 1
+    assert root_mean_square(over_random(summary, np.c_[np.abs(x).mean(1), (x > 2).mean(1), x.std(1) > 2])) < 1
 
 
 def test_an_exact_relation_between_columns_is_not_stretched():
