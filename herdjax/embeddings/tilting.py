@@ -24,6 +24,7 @@ _SMALLEST_MODE = 10  # draws
 _VALLEY_DEPTH = 5.0  # in log density: what is cut off there disturbs no identity
 _VALLEY_THINNING = 3.0  # how many times sparser the draws are there than at the peaks
 
+_MOST_CHAINS = 64  # every count up to this is tried, at one pass over the rows each
 _SHORTEST_CHAIN = 30  # fewer draws say nothing through their order
 _BURN_IN_MARGIN = 2.0
 
@@ -42,13 +43,16 @@ def stein_tilt(points: Any, scores: Any, masses: Any = None) -> Tilted:
     """Weights under which the draws `points`, of shape (n, d), agree with their `scores` ∇log p.
 
     Draws that meet Stein's identities to within sampling error keep their `masses`. Others get the weights nearest to
-    those, in relative entropy, that meet the identities. The rows are read as one chain, in the order drawn.
+    those, in relative entropy, that meet the identities. The rows are read in the order drawn, as one chain or as
+    several of equal length.
 
     Raises:
         ValueError: If no weights on these draws can agree with the scores.
     """
     points, scores = np.asarray(points, float), np.asarray(scores, float)
     given = np.ones(len(points)) if masses is None else np.asarray(masses, float) / np.max(masses)
+    early = _burn_in_of_chains(points, scores, given > 0)
+    given[early] = 0
     given /= given.sum()
     rows = np.flatnonzero(given > 0)
     # Copies of a row are one draw with their total mass, wherever they stand.
@@ -59,12 +63,12 @@ def stein_tilt(points: Any, scores: Any, masses: Any = None) -> Tilted:
     found, hopeless = mass.copy(), 0.0
     for mode in _modes(x, s, np.arange(len(x))):
         varying = np.ix_(mode, np.ptp(x[mode], axis=0) > 0)
-        weights = _mode_weights(x[varying], s[varying], mass[mode])
+        weights = _mode_weights(x[varying], s[varying], mass[mode], len(early) > 0)
         if weights is None:
             hopeless += mass[mode].sum()
         else:
             found[mode] = weights
-    tilted = bool((found != mass).any())
+    tilted = bool(len(early) or (found != mass).any())
     # At a bound the identities fail though the draws are right, and a tilt would meet them by emptying that edge.
     if (tilted or hopeless) and (column := _untransformed_bound(x, s, mass)) is not None:
         raise _refusal(_AT_A_BOUND.format(column))
@@ -135,7 +139,7 @@ def _untransformed_bound(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> int 
     return int(varying[bounded.argmax()]) if agree else None
 
 
-def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray | None:
+def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool) -> np.ndarray | None:
     """Weights with the total mass of the draws that are not burn-in, or None if none can meet the identities."""
     if not x.size:
         return mass
@@ -144,7 +148,7 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> np.ndarray 
     x, s, total = x[start:], s[start:], mass[start:].sum()
     weights = kept = mass[start:] / total
     agree = _agree(x, s, kept)
-    if agree and not start:
+    if agree and not start and not trimmed:  # the end of a burn-in is left, which is too faint for the test
         return mass
     if not agree and _pulls(x, s, kept).max() < _WEAKEST_PULL:
         return None
@@ -266,6 +270,28 @@ def _burn_in(x: np.ndarray, s: np.ndarray) -> int:
     if (pulls[:arrival] > _BURN_IN_MARGIN * furthest).sum() < 2:
         return 0
     return np.flatnonzero(pulls[:arrival] > furthest)[-1] + 1
+
+
+def _burn_in_of_chains(x: np.ndarray, s: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """The rows to drop if these are several chains laid end to end, which start much further out than any goes again.
+
+    Alone, `_burn_in` would take the later starts for places that the first chain visits.
+    """
+    size, found = np.flatnonzero(counted)[-1] + 1, np.zeros(0, int)  # weightless rows at the end may be padding
+    if not _is_chain(x[counted]):
+        return found
+    pulls = np.where(counted, ((np.median(x[counted], axis=0) - x) * s).sum(1), 0)[:size]
+    usual = np.median(pulls[counted[:size]])
+    for count in range(2, min(_MOST_CHAINS, size // _SHORTEST_CHAIN) + 1):
+        if size % count == 0:
+            chains = pulls.reshape(count, -1)
+            early = np.arange(size // count) < np.argmax(chains <= usual, axis=1)[:, None]
+            furthest = np.abs(chains[~early]).max()
+            burning = (early & (chains > _BURN_IN_MARGIN * furthest))[:, :2].all(1)
+            rows = np.flatnonzero(burning[:, None] & early & (chains > furthest))
+            if burning[1:].any() and len(rows) > len(found):
+                found = rows
+    return found
 
 
 def _correlation_times(series: np.ndarray) -> np.ndarray:

@@ -44,6 +44,12 @@ def test_scores_remove_burn_in():
     np.testing.assert_allclose(summary.expect(lambda x: (x / scale) ** 2), 1, atol=0.05)
 
 
+def test_scores_remove_the_burn_in_of_several_chains():
+    draws = NORMAL.reshape(4, -1, 3) + 20 * np.exp(-np.arange(ROWS // 4) / 25)[:, None]
+    summary = hj.compress({"theta": draws}, N, scores={"theta": -draws}, chains=True)
+    np.testing.assert_allclose(summary.expect(lambda draw: np.cos(draw["theta"])), np.exp(-0.5), atol=0.05)
+
+
 @pytest.mark.parametrize("options", [{}, {"weighting": "equal"}, {"kernel": hj.Matern(0.5, 3.0), "weighting": "free"}])
 def test_scores_remove_a_samplers_bias(options):
     summary = hj.compress(hj.Scored(BIASED, -BIASED), N, **options)

@@ -103,6 +103,14 @@ def test_burn_in_goes(first, rng):
     np.testing.assert_allclose([weights @ x[:, 0], weights @ x[:, 0] ** 2], [0, 1], atol=0.01)
 
 
+@pytest.mark.parametrize("firsts", [(30.0, -20.0), (0.0, 1000.0, 500.0, -800.0)])
+def test_every_chains_burn_in_goes(firsts, rng):
+    x = np.vstack([autoregression(rng, 1000, first) for first in firsts])
+    weights = stein_tilt(x, -x).weights
+    assert not weights[1000:1005].any()
+    np.testing.assert_allclose([weights @ x[:, 0], weights @ x[:, 0] ** 2], [0, 1], atol=0.01)
+
+
 def test_a_far_clump_that_is_no_mode_goes(rng):
     x = rng.normal(size=(1000, 1)) + 10 * (rng.random((1000, 1)) < 0.2)
     assert stein_tilt(x, -x).weights @ (x[:, 0] > 5) < 1e-4
