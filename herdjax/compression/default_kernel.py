@@ -34,8 +34,8 @@ class Costs(NamedTuple):
 
 
 # Weights can meet a moment almost exactly at little cost to the rest. Equal weights meet it only by the choice of rows,
-# and at such costs no swap could mend anything else.
-WEIGHTED = Costs(300, 10, 25, 100, column_shares=2, axis_shares=1.5, radius_shares=3, joint=24)
+# and at such costs no swap could mend anything else. The joint term pulls rows inwards, so more of it shrinks spreads.
+WEIGHTED = Costs(300, 10, 25, 100, column_shares=2, axis_shares=1.5, radius_shares=3, joint=12)
 EQUAL = Costs(25, 3, 12, 15, column_shares=6, axis_shares=5, radius_shares=3, joint=80)
 
 LENGTHSCALE = 4.0  # so long that the joint term is near the energy distance, which still tells far rows apart
