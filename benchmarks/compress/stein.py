@@ -80,19 +80,13 @@ def eight_schools(path, n=100):
         timing = time_call(call)
         return timing.warm, stein_discrepancy(draws, scores, timing.result.indices, timing.result.weights)
 
-    def compress(**options):
-        return ours(lambda: hj.compress(draws, n, scores=scores, kernel=hj.IMQ(), **options))
-
     found = {
         "GoodPoints' Stein Cholesky": stein_cholesky(draws, scores, n),
         "herd": ours(lambda: hj.herd(hj.IMQ(), hj.Scored(draws, scores), n)),
         "sbq, sum-to-one": ours(lambda: hj.sbq(hj.IMQ(), hj.Scored(draws, scores), n)),
-        "compress, sum-to-one": compress(weighting="sum_to_one"),
-        "compress, sum-to-one, effort 4": compress(weighting="sum_to_one", effort=4),
-        "compress, simplex": compress(),
     }
     figure, axes = plt.subplots(figsize=(7.5, 4), layout="constrained")
-    for (method, point), marker in zip(found.items(), "sv^oDx", strict=True):
+    for (method, point), marker in zip(found.items(), "sv^", strict=True):
         axes.semilogx(*point, marker, label=method)
     axes.set(title=f"Eight schools, {len(draws):,} draws to {n}", xlabel="seconds, warm", ylabel="Stein discrepancy")
     figure.legend(loc="outside right center", frameon=False)
