@@ -18,6 +18,7 @@ WIDEST_SPREAD = 3.0
 # Levels averaged for one quantile, in standard errors of a random sample's level. At n = 64 this cut the error by a
 # tenth to a half; twice as wide, it was biased in skewed tails.
 WINDOW = (np.arange(32) - 15.5) / 16
+LOPSIDED = 3.0  # how much further the window may reach on one side: chance spacings seldom differ by more
 
 Statistic = Callable[[Any, Any, Any], Any]  # of NumPy or jax.numpy, and values and weights of shape (rows, columns)
 
@@ -50,7 +51,11 @@ def _quantiles(xp: Any, values: Any, weights: Any, q: Any, n: int, rows: int) ->
     heights = xp.repeat(values, 2, axis=0)
     half_width = xp.minimum(xp.sqrt(q * (1 - q) * max(1 / n - 1 / rows, 0)), xp.minimum(q, 1 - q))
     levels = xp.expand_dims(q, -1) + xp.expand_dims(half_width, -1) * WINDOW.reshape(*(1,) * q.ndim, -1)
-    centre, smooth = _interpolate(xp, q, knots, heights), _interpolate(xp, levels, knots, heights).mean(axis=-2)
+    centre, nearby = _interpolate(xp, q, knots, heights), _interpolate(xp, levels, knots, heights)
+    # Beside a gap or in a long tail, the far side of the window would drag the average after it.
+    offsets = nearby - xp.expand_dims(centre, -2)
+    reach = LOPSIDED * xp.minimum(-offsets[..., :1, :], offsets[..., -1:, :])
+    smooth = centre + xp.clip(offsets, -reach, reach).mean(axis=-2)
     # The average stops at repeated values, so that counts and flags keep quantiles that they can take.
     tied = (values[1:] == values[:-1]) & (weights[1:] != 0) & (weights[:-1] != 0)
     repeated = (upper - lower > WIDEST_SPREAD / n) | xp.pad(tied, [(0, 1), (0, 0)])
@@ -58,6 +63,9 @@ def _quantiles(xp: Any, values: Any, weights: Any, q: Any, n: int, rows: int) ->
     least = xp.where(repeated[None] & (values <= centre), values, values[:, :1]).max(axis=1)
     most = xp.where(repeated[None] & (values >= centre), values, values[:, -1:]).min(axis=1)
     found = xp.clip(smooth.reshape(least.shape), least, most)
+    is_repeated = [(repeated[None] & (values == end[:, None])).any(axis=1) for end in (least, most)]
+    is_step = is_repeated[0] & is_repeated[1] & ~((values > least[:, None]) & (values < most[:, None])).any(axis=1)
+    found = xp.where(is_step, xp.where(found - least <= most - found, least, most), found)
     return xp.where(failed[None], xp.nan, found).reshape(smooth.shape)
 
 

@@ -28,6 +28,12 @@ class Labelled:
             self.data = self.data.to_dataset() if hasattr(self.data, "to_dataset") else xr.Dataset(self.data)
         variables = {"data": self.data} if self.lone else self.data.data_vars
         self.dims = _row_dims(list(dict.fromkeys(dim for x in variables.values() for dim in x.dims)), chains)
+        firsts = {x.dims[0] for x in variables.values() if x.dims}
+        if len(firsts) > 1 and not {"chain", "draw", "sample"} & set(self.dims) and not chains:
+            raise ValueError(
+                f"The variables start with different dims, {sorted(map(str, firsts))}, so any could be the rows. "
+                "Rename the one that is to 'sample'."
+            )
         self.row_shape: tuple[int, ...] = tuple(self.data.sizes[dim] for dim in self.dims)
         # Sorted as the keys of a pytree are, so that scores may come in a dict. A variable with no rows is a constant.
         self.variables = {

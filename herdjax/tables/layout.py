@@ -14,6 +14,7 @@ _UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # what pandas and Polar
 _TOTAL = re.compile(r"\s*((grand|sub|overall)[- ]?)?(totals?|sum)\b.{0,20}|all", re.IGNORECASE)
 _FEWEST_TERMS = 5  # fewer small counts than this often add up to the next one by chance
 _ROUNDING = 1e-4  # a sheet shows its cells rounded, but adds them up in full
+_COARSE_ROUNDING = 0.05  # cells of one or two digits: near enough for a row that is called a total
 
 
 def check_text_rows(fields: list[Field]) -> None:
@@ -50,26 +51,27 @@ def check_total_row(fields: list[Field], rows: np.ndarray) -> None:
         return
     columns, last = _columns(fields), rows[-1]
     named = has_gap = False
-    sums = []
+    sums, near_sums = [], []
     for cells in columns.values():
         if blanks(cells[last, None])[0]:
             has_gap = has_gap or not blanks(cells[rows[:-1]]).all()
         elif cells.dtype.kind in "fiu":
-            sums.append(_adds_up(cells[rows].astype(np.float64)))
+            sums.append(_adds_up(cells[rows].astype(np.float64), _ROUNDING))
+            near_sums.append(_adds_up(cells[rows].astype(np.float64), _COARSE_ROUNDING))
         elif isinstance(cells[last], str) and _TOTAL.fullmatch(cells[last]):
             named = named or np.sum(cells[rows] == cells[last]) == 1
     evidence = sums.count(True)
-    if evidence and (named or (False not in sums and evidence + has_gap > 1)):
+    if (named and True in near_sums) or (evidence and False not in sums and evidence + has_gap > 1):
         raise ValueError(
             f"Row {last} ({_shown(columns, last)}) looks like a total of the rows above it. Drop it, "
             "or move it from the end if it is data."
         )
 
 
-def _adds_up(numbers: np.ndarray) -> bool | None:
+def _adds_up(numbers: np.ndarray, rounding: float) -> bool | None:
     """Whether the last number is the sum of the others, or None if they are too few to tell."""
     terms, total = numbers[:-1][np.isfinite(numbers[:-1])], numbers[-1]
-    if not np.isfinite(total) or abs(terms.sum() - total) > _ROUNDING * abs(total):
+    if not np.isfinite(total) or abs(terms.sum() - total) > rounding * abs(total):
         return False
     if not total or np.count_nonzero(terms) < _FEWEST_TERMS:
         return None

@@ -24,7 +24,8 @@ class Records:
 
     def _columns(self) -> dict[str, np.ndarray]:
         if isinstance(self.records, np.ndarray):
-            return {name: np.asarray(self.records[name]) for name in self.records.dtype.names or ()}
+            columns = {name: self.records[name] for name in self.records.dtype.names or ()}
+            return {k: _column(k, x.tolist()) if np.ma.is_masked(x) else np.asarray(x) for k, x in columns.items()}
         for place, record in enumerate(self.records):
             if not isinstance(record, Mapping):
                 raise TypeError(f"Row {place} is a {type(record).__name__}, but the rows before it are dicts.")
