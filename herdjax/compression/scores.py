@@ -64,7 +64,7 @@ def _traced_weights(parts: Any, rows: int) -> Array:
     def on_host(*arrays: Any) -> np.ndarray:
         supply = iter(arrays)
         values = [np.asarray(next(supply) if leaf is None else leaf, np.float64) for leaf in known]
-        blocks, score_blocks, given = structure.unflatten(values)
+        blocks, score_blocks, given = jax.tree.unflatten(structure, values)
         given, refused = np.ones(rows) if given is None else given, np.full(rows, np.nan, result.dtype)
         if not all(np.isfinite(value).all() for value in values) or given.min() < 0 or not given.any():
             return refused
