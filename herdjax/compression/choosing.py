@@ -23,6 +23,8 @@ from herdjax.selection.methods import is_isolated
 from herdjax.selection.search import pool_finder
 from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
 
+_MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
+
 
 class Chosen(NamedTuple):
     indices: Array  # ascending over the first `filled`; the rest are padding, of weight zero
@@ -62,7 +64,9 @@ def _choose_rows(
 
     keeps_all = distinct <= n
     if equal:
-        keeps_all &= pool.mass.max() * distinct < 1 + 1e-9
+        # Where copies must make up the number, the search picks which rows get one more, unless each has many.
+        extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (jnp.sum(masses > 0) > n)
+        keeps_all &= (pool.mass.max() * distinct < 1 + 1e-9) & ~extras_matter
     all_slots = jnp.minimum(jnp.arange(n), distinct - 1).astype(jnp.int32)
     all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
     unsearched = all_slots, all_weights, jnp.array(False)

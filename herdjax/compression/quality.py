@@ -120,11 +120,12 @@ def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
         squares = squares / variances[kind] if kind in _IN_OWN_UNITS else squares
         return jnp.where(counted[kind], squares, 0).sum() / jnp.maximum(counted[kind].sum(), 1)
 
-    def squared_errors(subset: tuple[Array, Array, Array]) -> Array:
-        estimates = averages(*subset, 1)
+    def squared_errors(subset: tuple[Array, Array]) -> Array:
+        places, weights = subset
+        estimates = averages(take_rows(rows, places), take_rows(z, places), weights, 1)
         return jnp.stack([pooled(kind, (estimates[kind] - truths[kind]) ** 2) for kind in KINDS])
 
-    found = lax.map(squared_errors, (take_rows(rows, subsets), take_rows(z, subsets), subset_weights))
+    found = lax.map(squared_errors, (subsets, subset_weights))
     expected = jnp.stack([pooled(kind, variances[kind] / n) for kind in KINDS])
     random = finite * jnp.minimum(expected, MOST_OVER_MEDIAN**2 * jnp.median(found[1:], axis=0))
     return jnp.stack([found[0], random, jnp.stack([counted[kind].sum().astype(float) for kind in KINDS])], axis=1)

@@ -82,7 +82,7 @@ class Summary(eqx.Module):
         """
         if is_traced((self.weights, data, weights, scores)):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
-        source, table = read(data, len(self.weights), weights, scores, self.chains)
+        source, table = read(data, self.asked or len(self.weights), weights, scores, self.chains)
         if source.row_shape != self.row_shape:
             raise ValueError(f"This summary came from data with rows {self.row_shape}, not {source.row_shape}.")
         if self.from_weights and (data.weights if isinstance(data, Rows) else weights) is None:

@@ -136,7 +136,9 @@ def _untransformed_bound(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> int 
     length, bounded = np.where(lower & upper, above + below, 1), lower | upper
     scores = (s * above * below + lower * below - upper * above) / length
     agree = _agree(np.where(bounded, np.log(above / below), x), scores, weights)
-    return int(varying[bounded.argmax()]) if agree else None
+    # Of several with an edge, the one whose scores are furthest from balancing.
+    imbalance = np.hypot(weights @ s * x.std(0), _pulls(x, s, weights) - 1)
+    return int(varying[(bounded * imbalance).argmax()]) if agree else None
 
 
 def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool) -> np.ndarray | None:

@@ -37,3 +37,10 @@ def test_quantiles_are_not_dragged_across_a_gap():
     scores = stats.norm.ppf((np.arange(64) + 0.5) / 64)
     assert summary.quantile(scores + 1e4 * (np.arange(64) >= 60), 0.9) == pytest.approx(1.28, abs=0.15)
     assert set(summary.quantile(np.arange(64) >= 60, [0.93, 0.9375, 0.94])) == {0, 1}
+
+
+def test_the_extra_copies_of_a_balanced_design_are_chosen_and_not_drawn():
+    design = np.tile(np.indices((2,) * 5).reshape(5, -1).T, (8, 1)).astype(float)
+    summary = hj.compress(design, 40, weighting="equal")
+    assert len(set(summary.indices.tolist())) == 40
+    np.testing.assert_allclose(summary.data.mean(0), 0.5, atol=0.026)
