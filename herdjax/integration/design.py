@@ -75,7 +75,8 @@ def guide_from(posterior: Posterior) -> Guide:
     """The best plain model of the output that is hardest to predict, and any warped ones that beat the plain."""
     values, dim = posterior.values, posterior.space.dim
     is_rare = len(values) >= _FEWEST_TO_GUIDE and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
-    if not posterior.has_models or len(values) < _FEWEST_TO_GUIDE:
+    # With as many lengthscales as values, a model seems to predict when it has only fitted them.
+    if not posterior.has_models or len(values) < max(_FEWEST_TO_GUIDE, 1.5 * dim):
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
     evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)

@@ -128,6 +128,9 @@ class Posterior:
                 is_best = np.array([each is model for each in best])
                 mean += is_best * (error.correction @ values)
                 variance += is_best * ((error.covariance @ values) * values).sum(0)
+        if len(values) < 2 * self.space.dim and self.space.is_balanced(self.coordinates):
+            # A net's own average is hard to beat, so a model with so few values may move it only where it is sure to.
+            mean = np.where(mean**2 > variance, mean, 0)
         return mean, np.sqrt(variance + _ROUNDING**2 + self.space.precision**2 * self._variances)
 
     def _plain_verdicts(self, models: list[Model], highest: np.ndarray, tolerated: np.ndarray) -> list[_Verdict]:

@@ -252,3 +252,12 @@ def test_points_on_a_line_do_not_confirm_a_quadratic():
 
 def test_a_step_that_one_run_has_found():
     assert hold(runs(lambda x: x[0] + (x.sum() > 1.6), [UNIT] * 2, 16, 8), 0.58, 0.12)
+
+
+def test_nearly_as_many_inputs_as_runs_are_no_worse_than_sobol_points():
+    def f(x):
+        return np.arange(1, 31) @ x**3
+
+    nets = [f(stats.qmc.Sobol(30, rng=seed).random(32).T).mean() for seed in range(4)]
+    errors = np.array([nets, [each.mean for each in runs(f, [UNIT] * 30, 32)]]) - 465 / 4
+    assert np.linalg.norm(errors[1]) < 1.5 * np.linalg.norm(errors[0])

@@ -84,6 +84,10 @@ class Space(abc.ABC):
         """The mass of the declared levels that none of these points has."""
         return 0.0
 
+    def is_balanced(self, coordinates: np.ndarray) -> bool:
+        """Whether these points spread over each input as evenly as a Sobol' net does."""
+        return False
+
     def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError | None:
         """Where draws stand in for the measure, what that does to a model with these prediction weights."""
         return None

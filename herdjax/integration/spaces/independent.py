@@ -102,6 +102,13 @@ class IndependentSpace(Space):
         lowest, highest, low, high = below
         return np.maximum([lowest - low, high - highest], 0)
 
+    def is_balanced(self, coordinates: np.ndarray) -> bool:
+        count = len(coordinates)
+        ranks = count * np.sort(np.where(self.is_normal, special.ndtr(coordinates), coordinates), axis=0)
+        # The first n points of a net are off by at most one place for each 1 in n's binary form.
+        is_even = np.abs(ranks - np.arange(0.5, count)[:, None]) <= count.bit_count()
+        return bool(is_even.all()) and not self.is_discrete.any()
+
     def levels_at(self, coordinates: np.ndarray, index: int) -> np.ndarray:
         """Which of one discrete coordinate's levels each point has."""
         return np.abs(self.levels[index].coordinates - coordinates[:, index]).argmin(0)
