@@ -74,18 +74,20 @@ class PolynomialFamily(Family):
     """Degree p of coordinate i has log variance g − 2aᵢ + (p − 1)(r − 2c·aᵢ − 2bᵢ) − q·log p!.
 
     That is an RBF's expansion, with a log lengthscale aᵢ, at r = b = g = 0 and c = q = 1. So bᵢ frees the coordinate's
-    curvature from its importance, and g sets how much coordinates interact.
+    curvature from its importance, and g sets how much coordinates interact. A term in one coordinate alone gains
+    (p − 1)·s more, since a function may bend sharply in each input and still join them simply.
     """
 
     def base(self, log_params: Array) -> Kernel:
         dim, degrees = len(self.spread), np.arange(1, DEGREES + 1)
-        a, b, (r, g, q, c, higher) = log_params[:dim, None], log_params[dim:-5, None], log_params[-5:]
+        a, b, (r, g, q, c, higher, s) = log_params[:dim, None], log_params[dim:-6, None], log_params[-6:]
         decay = (degrees - 1)[None] * (r - 2 * c * a - 2 * b) - q * special.gammaln(degrees + 1)[None]
-        return Polynomial(jnp.exp(g - 2 * a + decay), jnp.exp(higher), jnp.exp(g))
+        variances = jnp.exp(g - 2 * a + decay)
+        return Polynomial(variances, variances * jnp.exp((degrees - 1) * s)[None], jnp.exp(higher), jnp.exp(g))
 
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         # Chosen for the least error on the tuning simulators, among widths that differ by factors of about 1.5.
         dim = len(self.spread)
-        centre = np.concatenate([np.full(dim, np.log(1.5 * dim**0.5)), np.zeros(dim), [0, 0, 0.5, 0.7, 0]])
+        centre = np.concatenate([np.full(dim, np.log(1.5 * dim**0.5)), np.zeros(dim), [0, 0, 0.5, 0.7, 0, 0]])
         importance = _SHARED_DEVIATION**2 + 1.2**2 * np.eye(dim)
-        return centre, linalg.block_diag(importance, np.eye(dim), np.diag([1.5, 1.5, 0.5, 0.3, 2.0]) ** 2)
+        return centre, linalg.block_diag(importance, np.eye(dim), np.diag([1.5, 1.5, 0.5, 0.3, 2.0, 1.0]) ** 2)

@@ -12,6 +12,8 @@ from herdjax.embeddings import expect, register_embedding
 from herdjax.kernels import RBF, Kernel, ProductMatern
 from herdjax.measures import Dirac, Empirical, Gaussian, Measure, Uniform
 
+_SHARED = 0.5  # the variance that the coordinates' terms of an even degree have in common, over each one's own
+
 
 def product_kernel(nu: float, lengthscale: Array) -> Kernel:
     return RBF(lengthscale) if nu == math.inf else ProductMatern(nu, lengthscale)
@@ -49,11 +51,13 @@ class Interacting(Kernel):
 class Polynomial(Kernel):
     """A sum over products of orthonormal polynomials, on sites that hold each coordinate's polynomials in turn.
 
-    The variance of a term is the product of its factors' `variances`, of shape (d, degrees), times `higher` if it has
-    three factors or more, over `unit`. No term is constant, so each has mean zero.
+    The variance of a term in one coordinate is its entry of `alone`, of shape (d, degrees). That of any other is the
+    product of its factors' `variances`, times `higher` if it has three or more. All are over `unit`. No term is
+    constant, so each has mean zero.
     """
 
     variances: Array
+    alone: Array
     higher: Array
     unit: Array
 
@@ -64,12 +68,17 @@ class Polynomial(Kernel):
         xs, ys = (sites.reshape(len(sites), *self.variances.shape) for sites in (xs, ys))
         factors = jnp.einsum("nip,mip->inm", xs * self.variances[None], ys)
 
+        x_alone, y_alone = (sites * jnp.sqrt(self.alone)[None] for sites in (xs, ys))
+        # Curvatures tend to share a sign, and then add up over the inputs where independent ones would cancel.
+        shared = x_alone[:, :, 1::2].sum(1) @ y_alone[:, :, 1::2].sum(1).T
+        alone = x_alone.reshape(len(xs), -1) @ y_alone.reshape(len(ys), -1).T + _SHARED * shared
+
         def join(sums: tuple[Array, Array, Array], factor: Array) -> tuple[tuple[Array, Array, Array], None]:
             singles, pairs, others = sums  # kept apart, since subtracting them from Π(1 + factor) would cancel
             return (singles + factor, pairs + factor * singles, others + factor * (pairs + others)), None
 
-        singles, pairs, others = jax.lax.scan(join, (jnp.zeros_like(factors[0]),) * 3, factors)[0]
-        return (singles + pairs + self.higher * others) / self.unit
+        _, pairs, others = jax.lax.scan(join, (jnp.zeros_like(factors[0]),) * 3, factors)[0]
+        return (alone + pairs + self.higher * others) / self.unit
 
 
 @jax.custom_jvp

@@ -121,10 +121,14 @@ def test_the_interacting_kernel_has_the_embeddings_of_a_fine_grid(nu):
 
 def test_the_polynomial_kernel_sums_over_every_set_of_inputs():
     rng = np.random.default_rng(0)
-    kernel, (x, y) = PolynomialFamily(np.ones(4)).base(rng.normal(0, 0.3, 13)), rng.normal(size=(2, 4, 8))
+    kernel, (x, y) = PolynomialFamily(np.ones(4)).base(rng.normal(0, 0.3, 14)), rng.normal(size=(2, 4, 8))
     factors = (kernel.variances * x * y).sum(1)
-    sets = (each for size in range(1, 5) for each in itertools.combinations(factors, size))
-    expected = sum(math.prod(each) * (kernel.higher if len(each) > 2 else 1) for each in sets) / kernel.unit
+    sets = (each for size in range(2, 5) for each in itertools.combinations(factors, size))
+    expected = sum(math.prod(each) * (kernel.higher if len(each) > 2 else 1) for each in sets)
+    for degree, roots in enumerate(np.sqrt(kernel.alone).T, start=1):
+        covariance = np.outer(roots, roots) * (np.eye(4) + 0.5 * (degree % 2 == 0))
+        expected += x[:, degree - 1] @ covariance @ y[:, degree - 1]
+    expected /= kernel.unit
     assert kernel.evaluate(x.ravel(), y.ravel()) == pytest.approx(float(expected), rel=1e-12)
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import herdjax as hj
+from benchmarks.integrate.simulators import oakley_ohagan
 
 NORMAL, UNIT = stats.norm(), stats.uniform()
 FOUR = [NORMAL] * 4
@@ -182,11 +183,9 @@ def test_a_product_of_log_normals_is_modelled_by_its_logarithm():
 
 
 def test_errors_with_gaussian_inputs_take_both_signs():
-    rng = np.random.default_rng(0)
-    (a, b, c), matrix = rng.uniform(size=(3, 15)), rng.normal(0, 0.3, (15, 15))
-    truth = c.sum() * np.exp(-0.5) + matrix.trace()
-    estimates = runs(lambda x: a @ x + b @ np.sin(x) + c @ np.cos(x) + x @ matrix @ x, [NORMAL] * 15, 256, seeds=5)
-    assert {np.sign(each.mean - truth) for each in estimates} == {-1, 1}
+    task = oakley_ohagan()  # a·x + b·sin x + c·cos x + xᵀMx, in 15 inputs
+    errors = np.array([each.mean - task.mean for each in runs(task.f, task.inputs, 256, seeds=6)]) / task.spread()
+    assert -1e-3 < errors.min() < 0 < errors.max() < 1e-3
 
 
 @pytest.mark.parametrize(
