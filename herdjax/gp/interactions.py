@@ -68,10 +68,11 @@ class Polynomial(Kernel):
         xs, ys = (sites.reshape(len(sites), *self.variances.shape) for sites in (xs, ys))
         factors = jnp.einsum("nip,mip->inm", xs * self.variances[None], ys)
 
-        x_alone, y_alone = (sites * jnp.sqrt(self.alone)[None] for sites in (xs, ys))
         # Curvatures tend to share a sign, and then add up over the inputs where independent ones would cancel.
-        shared = x_alone[:, :, 1::2].sum(1) @ y_alone[:, :, 1::2].sum(1).T
-        alone = x_alone.reshape(len(xs), -1) @ y_alone.reshape(len(ys), -1).T + _SHARED * shared
+        roots, is_even = jnp.sqrt(self.alone)[None], jnp.arange(self.alone.shape[1])[None, None] % 2
+        scaled = xs * roots
+        scaled = (scaled + _SHARED * is_even * scaled.sum(1, keepdims=True)) * roots
+        alone = scaled.reshape(len(xs), -1) @ ys.reshape(len(ys), -1).T
 
         def join(sums: tuple[Array, Array, Array], factor: Array) -> tuple[tuple[Array, Array, Array], None]:
             singles, pairs, others = sums  # kept apart, since subtracting them from Π(1 + factor) would cancel
