@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from herdjax.numerics.interrupt import poll
 from herdjax.numerics.transforms import tree_where
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=12)
@@ -29,11 +30,17 @@ def unblocked(position: Array, gradient: Array, project: Callable[[Array], Array
 
 
 def minimise(
-    objective: Callable[[Array], Array], start: Array, project: Callable[[Array], Array], steps: int, tolerance: float
+    objective: Callable[[Array], Array],
+    start: Array,
+    project: Callable[[Array], Array],
+    steps: int,
+    tolerance: float,
+    cost: float = 0,
 ) -> tuple[Array, Array]:
     """Projected L-BFGS with backtracking, for coordinates of order one. Returns the best position and its value.
 
-    It stops after `steps` evaluations, or ten in a row that gain less than `tolerance`.
+    It stops after `steps` evaluations, or ten in a row that gain less than `tolerance`. One evaluation and its
+    gradient take as long as `cost` RBF values.
     """
 
     def advance(state: _Descent) -> _Descent:
@@ -55,5 +62,9 @@ def minimise(
 
     zero = jnp.int32(0)
     first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), zero, zero)
-    last = lax.while_loop(lambda state: (state.iteration < steps) & (state.stalls < 10), advance, first)
+
+    def unfinished(state: _Descent) -> Array:
+        return (state.iteration < steps) & (state.stalls < 10) & poll(steps * cost, state.iteration, steps)
+
+    last = lax.while_loop(unfinished, advance, first)
     return last.position, last.value

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.numerics.checks import is_sound
+from herdjax.numerics.device import on_cpu
+from herdjax.numerics.interrupt import call_interruptibly, with_polling
 from herdjax.numerics.sharding import with_automatic_axes
-from herdjax.numerics.unstable import bind_with_x64, is_float, jit_fast_compile, varying_axes
+from herdjax.numerics.unstable import bind_with_x64, is_eager, is_float, jit_fast_compile, varying_axes
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -28,7 +30,7 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
     `fast_compile` is for programs of many tiny steps, which the CPU compiler's costlier passes do not speed up.
     """
 
-    def compiled(structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
+    def compiled(_settings: Any, structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
         float32_out = returns_float32()
         structures: list[Any] = []
 
@@ -43,11 +45,13 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
             return [_narrow(output) for output in outputs] if float32_out else outputs
 
         program = with_automatic_axes(flat)
-        outputs = bind_with_x64(program, *arrays) if float32_out or varying_axes(arrays) else program(*arrays)
+        with jax.numpy_dtype_promotion("standard"):
+            outputs = bind_with_x64(program, *arrays) if float32_out or varying_axes(arrays) else program(*arrays)
         return structures[0].unflatten(outputs)
 
     compiled.__name__ = getattr(function, "__name__", "in_float64")
-    jitted = (jit_fast_compile if fast_compile else jax.jit)(compiled, static_argnums=(0, 1))
+    polled = with_polling(compiled)
+    usual, fast = (jit(polled, static_argnums=(0, 1, 2, 3)) for jit in (jax.jit, jit_fast_compile))
 
     @functools.wraps(function)
     def wrapper(*args: Params.args, **kwargs: Params.kwargs) -> Result:
@@ -65,7 +69,9 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
             else:
                 slots.append(_ARRAY)
                 arrays.append(leaf)
-        return jitted(structure, tuple(slots), *arrays)
+        jitted = fast if fast_compile and on_cpu() and is_eager() else usual
+        settings = on_cpu()  # the trace reads it, so jit's cache must know it
+        return call_interruptibly(jitted, (settings, structure, tuple(slots)), arrays)
 
     return wrapper
 

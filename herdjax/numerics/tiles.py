@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.numerics.device import on_cpu
+from herdjax.numerics.interrupt import polled_scan
 from herdjax.numerics.sharding import on_each_device, row_mesh
 
 
@@ -19,7 +20,7 @@ class Tileable(Protocol):
 
 def tile_side() -> int:
     """A CPU wants tiles near its cache's size; an accelerator wants few, large launches."""
-    return 1024 if jax.default_backend() == "cpu" else 8192
+    return 1024 if on_cpu() else 8192
 
 
 def split_rows(rows: Array, count: int, *, weightless: bool = False) -> Array:
@@ -28,12 +29,23 @@ def split_rows(rows: Array, count: int, *, weightless: bool = False) -> Array:
     return jnp.pad(rows, padding, mode="constant" if weightless else "edge").reshape(count, -1, *rows.shape[1:])
 
 
-def map_tiles(function: Callable[[Array], Array], rows: Array, size: int) -> Array:
-    """`function(rows)`, for a function that treats each row alone, on about `size` rows at a time."""
+def map_tiles(function: Callable[[Array], Array], rows: Array, size: int, work: float = 0) -> Array:
+    """`function(rows)`, for a function that treats each row alone, on about `size` rows at a time.
+
+    `work` is the whole cost in RBF values, for `poll`.
+    """
     if len(rows) <= size:
         return function(rows)
-    results = lax.map(jax.checkpoint(function, prevent_cse=False), split_rows(rows, tile_count(len(rows), size)))
+    results = _polled_map(function, split_rows(rows, tile_count(len(rows), size)), work)
     return results.reshape(-1, *results.shape[2:])[: len(rows)]
+
+
+def _polled_map(function: Callable[[Any], Any], items: Any, work: float) -> Any:
+    return polled_scan(lambda _, item: (None, function(item)), None, items, work)[1]
+
+
+def _polled_sum(function: Callable[[Any], Array], zero: Array, items: Any, work: float) -> Array:
+    return polled_scan(lambda total, item: (total + function(item), None), zero, items, work)[0]
 
 
 def tile_count(total: int, size: int) -> int:
@@ -48,19 +60,18 @@ def weighted_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Arr
 
 
 def _local_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:
-    side = tile_side()
+    side, work = tile_side(), len(xs) * len(ys)
     count = tile_count(len(ys), side * max(1, side // len(xs) // 8))
 
     if count == 1:
-        return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side)
+        return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side, work)
     tiles = split_rows(ys, count), split_rows(weights, count, weightless=True)
-    recomputed = jax.checkpoint(lambda *tile: kernel.row_sums(*tile), prevent_cse=False)
 
     def over_all_tiles(xs: Array) -> Array:
         start = jnp.zeros(len(xs), weights.dtype)
-        return lax.scan(lambda total, tile: (total + recomputed(xs, *tile), None), start, tiles)[0]
+        return _polled_sum(lambda tile: kernel.row_sums(xs, *tile), start, tiles, len(xs) * len(ys))
 
-    return map_tiles(over_all_tiles, xs, side)
+    return map_tiles(over_all_tiles, xs, side, work)
 
 
 def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
@@ -95,10 +106,8 @@ def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
 
     def at_offset(offset: Array) -> Array:
         pairs = tiles, tile_weights, jnp.roll(tiles, -offset, 0), jnp.roll(tile_weights, -offset, 0)
-        forward, backward = lax.map(jax.checkpoint(both_ways, prevent_cse=False), pairs)
+        forward, backward = _polled_map(both_ways, pairs, len(rows) ** 2 / count)
         return forward + jnp.where(offset > 0, jnp.roll(backward, offset, 0), 0)
 
-    recomputed = jax.checkpoint(at_offset, prevent_cse=False)
-    start = jnp.zeros_like(tile_weights)
-    totals = lax.scan(lambda total, offset: (total + recomputed(offset), None), start, jnp.arange(count // 2 + 1))[0]
+    totals = _polled_sum(at_offset, jnp.zeros_like(tile_weights), jnp.arange(count // 2 + 1), len(rows) ** 2 / 2)
     return totals.reshape(-1)[: len(rows)]

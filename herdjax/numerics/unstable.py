@@ -35,15 +35,14 @@ def eager_float64() -> Iterator[None]:
         yield
 
 
+def is_eager() -> bool:
+    """Whether no transformation, such as `jit`, `grad` or `vmap`, is tracing."""
+    return get_opaque_trace_state() == _EAGER
+
+
 def jit_fast_compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` without the CPU compiler's costlier passes. Only the outermost jit may turn them off."""
-    usual, fast = jax.jit(function, **options), jax.jit(function, compiler_options=_FAST_COMPILE, **options)
-
-    def call(*args: Any) -> Any:
-        outermost_on_cpu = jax.default_backend() == "cpu" and get_opaque_trace_state() == _EAGER
-        return (fast if outermost_on_cpu else usual)(*args)
-
-    return call
+    return jax.jit(function, compiler_options=_FAST_COMPILE, **options)
 
 
 def hoist(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
@@ -90,7 +89,7 @@ def _spec(aval: Any) -> jax.ShapeDtypeStruct:
 
 def bind_with_x64(function: FlatFunction, *args: Any) -> list[Array]:
     """Trace `function` with x64 on, and apply it as one primitive. Tracers that it closes over become operands."""
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
         traced = jax.make_jaxpr(function)(*(_spec(jax.typeof(arg)) for arg in args))
     closed_over = [const for const in traced.consts if isinstance(const, Tracer)]
     constants = [None if isinstance(const, Tracer) else const for const in traced.consts]
