@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,7 +12,8 @@ from herdjax.kernels.base import Combination
 from herdjax.measures import Blend, Dirac, Empirical, Gaussian, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.gamma import MOST_NODES
-from herdjax.numerics.tiles import map_tiles, tile_side, weighted_self_sums, weighted_sums
+from herdjax.numerics.memory import scratch_floats, tile_floats
+from herdjax.numerics.tiles import map_tiles, map_within, tile_side, weighted_self_sums, weighted_sums
 
 Formula = Callable[[Any, Any, Any], Any]
 _formulas: dict[tuple[type, type, type], Formula] = {}
@@ -69,7 +69,7 @@ def _registered(kernel: Kernel, p: Measure, q: Any) -> Any:
         result = formula(kernel, p, Dirac(point))
         return None if result is NotImplemented else result
 
-    results = jax.vmap(at)(q.point)
+    results = map_within(tile_floats(), at, q.point)
     return NotImplemented if results is None else results
 
 
@@ -93,18 +93,21 @@ def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
     """E k(x, Y) at each point x, in bounded memory."""
-    components = sum(len(part.weights) for part in measure.parts() if isinstance(part, Blend)) or 1
+    components = sum(part.component_count() for part in measure.parts()) or 1
     formulas = components * measure.dim * (1 if isinstance(kernel, RBF) else MOST_NODES)
-    size = 4 * tile_side() if isinstance(measure, Empirical) else max(8, 8 * tile_side() ** 2 // formulas)
+    size = 4 * tile_side() if isinstance(measure, Empirical) else max(8, tile_floats() // 4 // formulas)
     return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, size)
 
 
 def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
     if not isinstance(p, Blend):
         return _mixture(kernel, q, p) if isinstance(q, Blend) else NotImplemented
-    # Taken all at once, the pairs of two large mixtures would not fit in memory.
-    in_turn = isinstance(q, Blend) and len(q.weights) > 32
-    return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q), in_turn=in_turn)
+    return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q), floats=_room(q))
+
+
+def _room(q: Measure) -> int:
+    """The scratch for a sum over components. Against points it is the most allowed: `hoist` cannot enter a loop."""
+    return scratch_floats() if isinstance(q, Dirac) else tile_floats()
 
 
 def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
@@ -112,7 +115,7 @@ def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
     if mixture is None:
         return NotImplemented
     multipliers, variances = mixture
-    return variances @ jax.vmap(lambda multiplier: expect(RBF(multiplier * kernel.reach()), p, q))(multipliers)
+    return variances @ map_within(_room(q), lambda times: expect(RBF(times * kernel.reach()), p, q), multipliers)
 
 
 def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:

@@ -10,6 +10,9 @@ from jax import Array
 from herdjax.kernels import Kernel, Radial
 from herdjax.kernels.base import Combination
 from herdjax.numerics.pairs import Differences, by_subtraction, for_columns, inner_products, with_fastest_differences
+from herdjax.numerics.tiles import in_tiles
+
+_RADIAL_TERMS = 4  # a radial base's Stein kernel takes about as much as this many of the base
 
 
 class Stein(Kernel):
@@ -26,12 +29,24 @@ class Stein(Kernel):
 
         return jnp.trace(jax.jacfwd(applied_to_x)(y)) + applied_to_x(y) @ y_score
 
+    def pair_floats(self, dim: int) -> float:
+        if isinstance(self.base, Combination):
+            return sum(Stein(term).pair_floats(dim) for _, term in self.base.terms())
+        if isinstance(self.base, Radial):
+            return _RADIAL_TERMS * self.base.pair_floats(dim // 2)
+        return super().pair_floats(dim)
+
     def pairwise(self, xs: Array, ys: Array) -> Array:
         if isinstance(self.base, Combination):
             return self.base.combine(lambda term: Stein(term).pairwise(xs, ys))
         if isinstance(self.base, Radial):
-            return _radial(self.base, xs, ys, by_subtraction)
+            return self._radial_pairwise(xs, ys)
         return super().pairwise(xs, ys)
+
+    @in_tiles
+    def _radial_pairwise(self, xs: Array, ys: Array) -> Array:
+        assert isinstance(self.base, Radial)
+        return _radial(self.base, xs, ys, by_subtraction)
 
     def column(self, x: Array, ys: Array) -> Array:
         if not isinstance(self.base, Radial):

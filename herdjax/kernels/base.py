@@ -12,7 +12,10 @@ from jaxtyping import ArrayLike, Float
 
 from herdjax.numerics.checks import Checked, Fault, as_floats, as_points, as_scalar, require_finite, require_valid
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.memory import require_memory
+from herdjax.numerics.memory import gram_floats, require_memory
+from herdjax.numerics.tiles import floats_per_entry, in_tiles
+
+_PROBE = 64  # points on a side: enough that the work on each point alone hardly counts
 
 
 class Kernel(Checked):
@@ -43,7 +46,9 @@ class Kernel(Checked):
         self.check_dimension(first.shape[1])
         require_finite(first, "points")
         require_finite(second, "points")
-        require_memory(len(first) * len(second), "This Gram matrix", "Sum over it with hj.kernel_mean or hj.mmd")
+        require_memory(
+            gram_floats(len(first), len(second)), "This Gram matrix", "Sum over it with hj.kernel_mean or hj.mmd"
+        )
         return _gram(self, first, second)
 
     def __add__(self, other: "Kernel") -> "Sum":
@@ -68,9 +73,14 @@ class Kernel(Checked):
                 "give one lengthscale, or one per dimension."
             )
 
+    @in_tiles
     def pairwise(self, xs: Float[Array, "n d"], ys: Float[Array, "m d"]) -> Float[Array, "n m"]:
         """`gram` for use inside compiled code."""
         return jax.vmap(lambda x: jax.vmap(lambda y: self.evaluate(x, y))(ys))(xs)
+
+    def pair_floats(self, dim: int) -> float:
+        """How many numbers one value and its gradient may take to compute. It sets the size of a tile."""
+        return floats_per_entry(self.pairwise, (_PROBE, dim), (_PROBE, dim))
 
     def column(self, x: Array, ys: Array) -> Array:
         """k(x, ysⱼ), for a loop that tries many x against the same ys. It may trade the last digits for speed."""
@@ -139,8 +149,12 @@ class Combination(Kernel):
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.combine(lambda kernel: kernel.evaluate(x, y))
 
+    @in_tiles
     def pairwise(self, xs: Array, ys: Array) -> Array:
         return self.combine(lambda kernel: kernel.pairwise(xs, ys))
+
+    def pair_floats(self, dim: int) -> float:
+        return sum(kernel.pair_floats(dim) for _, kernel in self.terms())
 
     def diagonal(self, xs: Array) -> Array:
         return self.combine(lambda kernel: kernel.diagonal(xs))

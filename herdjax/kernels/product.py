@@ -17,6 +17,7 @@ from herdjax.kernels.base import Kernel, as_lengthscale
 from herdjax.kernels.radial import as_smoothness
 from herdjax.numerics.checks import as_count, as_scalar
 from herdjax.numerics.pairs import UNROLL_LIMIT, total
+from herdjax.numerics.tiles import floats_per_entry, in_tiles
 
 _BLOCK = 8
 
@@ -34,6 +35,10 @@ class Product(Kernel):
     def diagonal(self, xs: Array) -> Array:
         return self._product(xs.T, xs.T)
 
+    def pair_floats(self, dim: int) -> float:
+        return dim * (1 + floats_per_entry(lambda x: self.along(x, x, x)[0], (1,)))
+
+    @in_tiles
     def pairwise(self, xs: Array, ys: Array) -> Array:
         return self._product(xs.T[:, :, None], ys.T[:, None, :])
 

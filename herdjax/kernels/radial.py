@@ -23,6 +23,7 @@ from herdjax.numerics.pairs import (
     squared_radius,
     with_fastest_differences,
 )
+from herdjax.numerics.tiles import floats_per_entry, in_tiles
 from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
 
 
@@ -59,8 +60,12 @@ class Radial(Kernel):
         spread = jnp.minimum(squared_radius(ys, self.lengthscale), MAX_SQUARED_RADIUS)
         return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * spread, squared, 0)
 
+    @in_tiles
     def pairwise(self, xs: Array, ys: Array) -> Array:
         return self.variance * self.profile(self.squared_distances(xs, ys))
+
+    def pair_floats(self, dim: int) -> float:
+        return 2 + floats_per_entry(self.profile, (1,))  # the distances keep nothing per coordinate
 
     def column(self, x: Array, ys: Array) -> Array:
         return self.variance * self.profile(self.squared_distances(x[None], ys, for_columns(ys, self.lengthscale)))[0]

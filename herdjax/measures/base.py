@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from herdjax.numerics.checks import Checked, as_count, as_key, require_valid
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.memory import require_memory
+from herdjax.numerics.memory import draw_floats, require_memory, tile_floats
 from herdjax.numerics.tiles import map_tiles
 from herdjax.numerics.transforms import refuse_gradient, tied_to
 
@@ -37,13 +37,14 @@ class Measure(Checked):
         """n independent draws."""
         require_valid(self)
         n = as_count(n)
-        require_memory(3 * n * self.dim, f"Drawing {n} points", "Draw them in batches")
+        require_memory(draw_floats(n, self.dim), f"Drawing {n} points", "Draw them in batches")
         return _sample(self, as_key(key), n)
 
     def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
         u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n, self.dim), minval=1e-16)
+        size = tile_floats() // (8 * (self.dim**2 + sum(part.component_count() for part in self.parts())))
         # Always two tiles or more: without a loop round it, XLA would compile the transform into each of its users.
-        return map_tiles(jax.vmap(self.from_uniform), u, max(1, min((n + 1) // 2, 2**22 // self.dim**2)))
+        return map_tiles(jax.vmap(self.from_uniform), u, max(1, min((n + 1) // 2, size)))
 
     def project(self, x: Array) -> Array:
         """The nearest point of the support."""
@@ -74,6 +75,10 @@ class Measure(Checked):
     def marginal(self, start: int, stop: int) -> "Measure":
         """The measure of the coordinates between two cuts."""
         return self
+
+    def component_count(self) -> int:
+        """How many components it mixes, not counting those of its parts."""
+        return 0
 
     def parts(self) -> Iterator["Measure"]:
         """The measure, and all that it is built from."""

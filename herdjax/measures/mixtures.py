@@ -11,10 +11,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import Measure, log_ratio, normalised
+from herdjax.measures.base import Measure, normalised
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
 from herdjax.measures.samples import require_plain
 from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, is_traced, weight_faults
+from herdjax.numerics.tiles import map_within
+from herdjax.numerics.transforms import tangent_only
+
+_LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and zero times it must stay zero
 
 
 class Blend(Measure):
@@ -24,8 +28,11 @@ class Blend(Measure):
     weights: Array
 
     @abc.abstractmethod
-    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
-        """Stack `function(component, the same component of each of the others)`: together, or `in_turn`."""
+    def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
+        """Stack `function(component, the same component of each of the others)`, within `floats` of scratch."""
+
+    def component_count(self) -> int:
+        return len(self.weights)
 
     def component_draw(self, index: Array, u: Array) -> Array:
         return self.over_components(lambda component: component.from_uniform(u))[index]
@@ -42,20 +49,23 @@ class Blend(Measure):
         nearest = self.over_components(lambda component: component.project(x))
         return nearest[jnp.argmin(jnp.where(self.weights > 0, ((nearest - x[None]) ** 2).sum(1), jnp.inf))]
 
-    def _log_shares(self, x: Array) -> Array:
-        return jnp.log(normalised(self.weights)) + self.over_components(lambda component: component.log_density(x))
+    def _log_densities(self, x: Array) -> tuple[Array, Array]:
+        """Of each component, and of the mixture."""
+        each = self.over_components(lambda component: component.log_density(x))
+        return each, jax.nn.logsumexp(jnp.log(normalised(self.weights)) + each)
 
     def log_density(self, x: Array) -> Array:
-        return jax.nn.logsumexp(self._log_shares(x))
+        return self._log_densities(x)[1]
 
     def carry(self, anchor: "Blend", x: Array) -> tuple[Array, Array]:
         try:
-            responsibilities = jax.nn.softmax(anchor._log_shares(x))
+            each, whole = anchor._log_densities(x)
         except NotImplementedError:  # a component without a density cannot claim its share of a point
             return super().carry(anchor, x)
         moved, logs = self.over_components(lambda component, fixed: component.carry(fixed, x), anchor)
-        logs += log_ratio(normalised(self.weights), normalised(anchor.weights))
-        return x + responsibilities @ (moved - x[None]), jnp.log1p(responsibilities @ jnp.expm1(logs))
+        shares, ratios = normalised(anchor.weights), jnp.exp(jnp.minimum(each - whole, _LARGEST_LOG_RATIO))
+        gained = tangent_only(normalised(self.weights) * jnp.exp(logs))
+        return x + (shares * ratios) @ (moved - x[None]), jnp.log1p(ratios @ gained)
 
 
 class GaussianMixture(Blend):
@@ -89,13 +99,13 @@ class GaussianMixture(Blend):
         yield from weight_faults(self.weights)
         yield from covariance_faults(self.covs, is_matrix=self.covs.ndim == 3)
 
-    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
+    def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
         parameters = [(mixture.means, mixture.covs) for mixture in (self, *others)]
 
         def apply(pairs: list[tuple[Array, Array]]) -> Any:
             return function(*(Gaussian(*pair) for pair in pairs))
 
-        return jax.lax.map(jax.checkpoint(apply), parameters) if in_turn else jax.vmap(apply)(parameters)
+        return jax.vmap(apply)(parameters) if floats is None else map_within(floats, apply, parameters)
 
     def component_draw(self, index: Array, u: Array) -> Array:
         deviations, roots = self.over_components(Gaussian.standardised)
@@ -135,7 +145,7 @@ class Mixture(Blend):
     def faults(self) -> Iterator[Fault]:
         return weight_faults(self.weights)
 
-    def over_components(self, function: Callable[..., Any], *others: Any, in_turn: bool = False) -> Any:
+    def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
         results = map(function, self.components, *(other.components for other in others))
         return jax.tree.map(lambda *each: jnp.stack(each), *results)
 

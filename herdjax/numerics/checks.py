@@ -17,6 +17,7 @@ from herdjax.numerics.display import brief
 from herdjax.numerics.unstable import is_traced
 
 Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
+_ODD_MULTIPLIER = np.uint32(0x9E3779B9)  # 2³² over the golden ratio, which spreads small differences
 
 
 class Checked(eqx.Module):
@@ -80,7 +81,8 @@ def is_sound(tree: Any) -> Array:
 def as_floats(value: Any, name: str) -> Any:
     """A float array. Host data becomes NumPy float64, so that nothing is rounded before it is used."""
     if isinstance(value, list | tuple) and is_traced(value):
-        value = jnp.asarray(value)
+        with jax.numpy_dtype_promotion("standard"):
+            value = jnp.asarray(value)
     if not isinstance(value, Array):
         try:
             value = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
@@ -135,12 +137,17 @@ def as_count(value: Any, name: str = "n", least: int = 1) -> int:
 
 
 def as_key(key: Any) -> Any:
-    """Raw key data. No key means the same fixed one every time."""
+    """Raw data for a threefry key, from a key of any generator. No key means the same fixed one every time."""
     if key is None:
         return np.zeros(2, np.uint32)
-    if not isinstance(key, Array | np.ndarray) or key.shape != (() if _is_typed_key(key) else (2,)):
+    if not isinstance(key, Array | np.ndarray) or key.shape not in ([()] if _is_typed_key(key) else [(2,), (4,)]):
         raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), or None; not {key!r}.")
-    return jax.random.key_data(key)[:2] if _is_typed_key(key) else key.astype(np.uint32)
+    words = jax.random.key_data(key) if _is_typed_key(key) else key.astype(np.uint32)
+    if len(words) == 2:
+        return words
+    # An rbg key made from a seed is threefry's key twice, so a plain xor of the halves would be zero.
+    first, second = words[np.arange(4).reshape(2, 2) % len(words)]
+    return first + (first ^ second) * _ODD_MULTIPLIER
 
 
 def _is_typed_key(key: Any) -> bool:

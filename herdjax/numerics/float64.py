@@ -12,6 +12,7 @@ from jax import Array, lax
 from herdjax.numerics.checks import is_sound
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.interrupt import call_interruptibly, with_polling
+from herdjax.numerics.memory import memory_limit
 from herdjax.numerics.sharding import with_automatic_axes
 from herdjax.numerics.unstable import bind_with_x64, is_eager, is_float, jit_fast_compile, varying_axes
 
@@ -69,8 +70,8 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
             else:
                 slots.append(_ARRAY)
                 arrays.append(leaf)
-        jitted = fast if fast_compile and on_cpu() and is_eager() else usual
-        settings = on_cpu()  # the trace reads it, so jit's cache must know it
+        settings = on_cpu(), memory_limit()  # the trace reads them, so jit's cache must know them
+        jitted = fast if fast_compile and settings[0] and is_eager() else usual
         return call_interruptibly(jitted, (settings, structure, tuple(slots)), arrays)
 
     return wrapper

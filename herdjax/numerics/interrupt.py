@@ -18,15 +18,15 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.numerics.device import on_cpu
-from herdjax.numerics.unstable import is_eager
+from herdjax.numerics.unstable import is_eager, measured
 
 # In RBF values on a CPU. Shorter loops, of under a second or so, keep JAX's persistent cache, which takes no callbacks.
-_LONG_WORK = 4e8
+_LONG_WORK = 6e8
 _POLLS_IN_LONG_WORK = 8  # a poll costs as much as 1% of the work between two
 _ACCELERATOR_SPEEDUP = 30  # a low guess, since many cards are slow in float64
 
 
-class Polling(enum.Enum):
+class Polling(enum.IntEnum):
     """What a long loop does when it is traced."""
 
     NEVER = enum.auto()
@@ -57,11 +57,18 @@ def poll(work: float, turn: Array, turns: int) -> Array | bool:
     )
 
 
-def polled_scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, items: Any, work: float) -> tuple[Any, Any]:
-    """`lax.scan` that skips the turns after Ctrl-C. A gradient keeps only each turn's arguments and recomputes it."""
+def polled_scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], start: Any, items: Any, work: float | None = None
+) -> tuple[Any, Any]:
+    """`lax.scan` that skips the turns after Ctrl-C. A gradient keeps only each turn's arguments and recomputes it.
+
+    By default `work` is read from the step's trace.
+    """
+    turns = len(jax.tree.leaves(items)[0])
+    step, footprint = measured(step, start, jax.tree.map(lambda leaf: leaf[0], items))
+    work = turns * footprint.work if work is None else work
     if not _is_polled(work):
         return lax.scan(jax.checkpoint(step, prevent_cse=False), start, items)
-    turns, step = len(jax.tree.leaves(items)[0]), jax.jit(step)
 
     def skip(state: Any, item: Any) -> tuple[Any, Any]:
         return state, jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, item)[1])
@@ -85,7 +92,8 @@ def _is_polled(work: float) -> bool:
     if _polling.get() is Polling.NEVER or work < _long_work():
         return False
     # One host of several must not stop alone, and callbacks need JAX's CPU backend.
-    if jax.process_count() > 1 or "cpu" not in (jax.config.jax_platforms or "cpu") or jax.config.jax_disable_jit:
+    options = jax.config.values
+    if jax.process_count() > 1 or "cpu" not in (options["jax_platforms"] or "cpu") or options["jax_disable_jit"]:
         return False
     if _polling.get() is Polling.NOT_YET:
         raise _LongLoopError
@@ -120,7 +128,7 @@ def call_interruptibly(jitted: Any, static: tuple[Any, ...], arrays: list[Any]) 
         if not results:
             raise _LongLoopError
         return results[0]
-    sees_signals = threading.current_thread() is threading.main_thread()
+    sees_signals = threading.get_ident() == threading.main_thread().ident
     if results := jitted(Polling.NOT_YET if sees_signals else Polling.NEVER, *static, *arrays):
         return results[0]
     # JAX's settings belong to a thread, so the program is made in this one.

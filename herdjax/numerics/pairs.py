@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles
 from herdjax.numerics.transforms import all_in_batch
 
@@ -20,6 +21,7 @@ UNROLL_LIMIT = 16
 MAX_SQUARED_RADIUS = 1e4
 MAX_SQUARED_RADIUS_TO_3D = 400
 SMALL_TILE = 2**17
+_SUBTRACTION_COPIES = 16  # a Stein kernel's gradient takes several differences at once, inside a tile of its own
 
 Differences = Callable[[Array, Array, Array, Array, Array], Array]
 
@@ -68,7 +70,9 @@ def _subtracted(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:
         first = rows[:, None, :dim] - b[None]
         return (scale[None, None] * first * (first if same else rows[:, None, dim:] - d[None])).sum(-1)
 
-    return map_tiles(some_rows, a if same else jnp.hstack([a, c]), max(1, 2**21 // b.size))
+    return map_tiles(
+        some_rows, a if same else jnp.hstack([a, c]), max(1, tile_floats() // _SUBTRACTION_COPIES // b.size)
+    )
 
 
 def _differences(xs: Array, ys: Array) -> list[Array]:

@@ -1,26 +1,48 @@
 """Sums of a kernel over many rows, one tile at a time, so that neither they nor their gradients store a matrix."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.interrupt import polled_scan
+from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.sharding import on_each_device, row_mesh
+from herdjax.numerics.unstable import measured
+
+_FEW_PAIRS = 2**13  # these fit whatever the kernel, which is then not asked
+_LIGHT_PAIR = 8  # floats: the compiler fuses a formula this short, so that a whole matrix needs no scratch
 
 
 class Tileable(Protocol):
+    def pair_floats(self, dim: int) -> float: ...
+
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any: ...
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array: ...
 
 
 def tile_side() -> int:
-    """A CPU wants tiles near its cache's size; an accelerator wants few, large launches."""
+    """The longest side. A CPU wants tiles near its cache's size; an accelerator wants few, large launches."""
     return 1024 if on_cpu() else 8192
+
+
+def _side_for(kernel: Tileable, xs: Array, ys: Array) -> int:
+    if len(xs) * len(ys) <= _FEW_PAIRS:
+        return tile_side()
+    return min(tile_side(), max(1, math.isqrt(int(tile_floats() / kernel.pair_floats(xs.shape[1])))))
+
+
+def floats_per_entry(function: Callable[..., Array], *shapes: tuple[int, ...]) -> float:
+    """The footprint of `function` on arrays of these shapes, for each entry of its result."""
+    examples = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
+    traced, footprint = measured(function, *examples)
+    return 1 + footprint.floats / jax.eval_shape(traced, *examples).size
 
 
 def split_rows(rows: Array, count: int, *, weightless: bool = False) -> Array:
@@ -29,23 +51,39 @@ def split_rows(rows: Array, count: int, *, weightless: bool = False) -> Array:
     return jnp.pad(rows, padding, mode="constant" if weightless else "edge").reshape(count, -1, *rows.shape[1:])
 
 
-def map_tiles(function: Callable[[Array], Array], rows: Array, size: int, work: float = 0) -> Array:
-    """`function(rows)`, for a function that treats each row alone, on about `size` rows at a time.
-
-    `work` is the whole cost in RBF values, for `poll`.
-    """
-    if len(rows) <= size:
+def map_tiles(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """`function(rows)`, for a function that treats each row alone, on about `size` rows at a time. Takes pytrees."""
+    total = len(jax.tree.leaves(rows)[0])
+    if total <= size:
         return function(rows)
-    results = _polled_map(function, split_rows(rows, tile_count(len(rows), size)), work)
-    return results.reshape(-1, *results.shape[2:])[: len(rows)]
+    results = _map_in_turn(function, jax.tree.map(lambda leaf: split_rows(leaf, tile_count(total, size)), rows))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], results)
 
 
-def _polled_map(function: Callable[[Any], Any], items: Any, work: float) -> Any:
-    return polled_scan(lambda _, item: (None, function(item)), None, items, work)[1]
+def map_within(floats: int, function: Callable[[Any], Any], items: Any) -> Any:
+    """`jax.vmap(function)(items)`, on as many items at a time as fit in `floats` numbers."""
+    function, footprint = measured(function, jax.tree.map(lambda leaf: leaf[0], items))
+    return map_tiles(jax.vmap(function), items, max(1, int(floats / (footprint.floats + 1))))
 
 
-def _polled_sum(function: Callable[[Any], Array], zero: Array, items: Any, work: float) -> Array:
-    return polled_scan(lambda total, item: (total + function(item), None), zero, items, work)[0]
+def in_tiles(pairwise: Callable[[Any, Array, Array], Array]) -> Callable[[Any, Array, Array], Array]:
+    """Decorate a kernel's `pairwise`, so that a long formula fills its matrix a few rows at a time."""
+
+    @functools.wraps(pairwise)
+    def tiled(kernel: Tileable, xs: Array, ys: Array) -> Array:
+        if len(xs) * len(ys) <= _FEW_PAIRS or (floats := kernel.pair_floats(xs.shape[1])) <= _LIGHT_PAIR:
+            return pairwise(kernel, xs, ys)
+        return map_tiles(lambda some: pairwise(kernel, some, ys), xs, max(1, int(tile_floats() / (floats * len(ys)))))
+
+    return tiled
+
+
+def _map_in_turn(function: Callable[[Any], Any], items: Any) -> Any:
+    return polled_scan(lambda _, item: (None, function(item)), None, items)[1]
+
+
+def _sum_in_turn(function: Callable[[Any], Array], zero: Array, items: Any) -> Array:
+    return polled_scan(lambda total, item: (total + function(item), None), zero, items)[0]
 
 
 def tile_count(total: int, size: int) -> int:
@@ -60,18 +98,18 @@ def weighted_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Arr
 
 
 def _local_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:
-    side, work = tile_side(), len(xs) * len(ys)
+    side = _side_for(kernel, xs, ys)
     count = tile_count(len(ys), side * max(1, side // len(xs) // 8))
 
     if count == 1:
-        return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side, work)
+        return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side)
     tiles = split_rows(ys, count), split_rows(weights, count, weightless=True)
 
     def over_all_tiles(xs: Array) -> Array:
         start = jnp.zeros(len(xs), weights.dtype)
-        return _polled_sum(lambda tile: kernel.row_sums(xs, *tile), start, tiles, len(xs) * len(ys))
+        return _sum_in_turn(lambda tile: kernel.row_sums(xs, *tile), start, tiles)
 
-    return map_tiles(over_all_tiles, xs, side, work)
+    return map_tiles(over_all_tiles, xs, side)
 
 
 def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
@@ -93,10 +131,11 @@ def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
 
 
 def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
-    if len(rows) <= 2 * tile_side():
+    side = _side_for(kernel, rows, rows)
+    if len(rows) <= 2 * side:
         return _local_sums(kernel, rows, rows, weights)
     # With an odd count, pairing each tile with the next count // 2, cyclically, meets every pair once.
-    count = tile_count(len(rows), tile_side()) | 1
+    count = tile_count(len(rows), side) | 1
     tiles, tile_weights = split_rows(rows, count), split_rows(weights, count, weightless=True)
 
     def both_ways(pair: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
@@ -106,8 +145,8 @@ def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
 
     def at_offset(offset: Array) -> Array:
         pairs = tiles, tile_weights, jnp.roll(tiles, -offset, 0), jnp.roll(tile_weights, -offset, 0)
-        forward, backward = _polled_map(both_ways, pairs, len(rows) ** 2 / count)
+        forward, backward = _map_in_turn(both_ways, pairs)
         return forward + jnp.where(offset > 0, jnp.roll(backward, offset, 0), 0)
 
-    totals = _polled_sum(at_offset, jnp.zeros_like(tile_weights), jnp.arange(count // 2 + 1), len(rows) ** 2 / 2)
+    totals = _sum_in_turn(at_offset, jnp.zeros_like(tile_weights), jnp.arange(count // 2 + 1))
     return totals.reshape(-1)[: len(rows)]

@@ -1,14 +1,15 @@
 """Every use of the interfaces that JAX does not promise to keep, so that a new release breaks one file at most."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import Tracer
-from jax.extend.core import Literal, Primitive, get_opaque_trace_state
+from jax.extend.core import Literal, Primitive, get_opaque_trace_state, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 
 FlatFunction = Callable[..., Sequence[Any]]
@@ -53,19 +54,79 @@ def hoist(function: Callable[[Array], Array], example: Array) -> Callable[[Array
     traced = jax.make_jaxpr(function)(example)
     jaxpr = traced.jaxpr
     (argument,) = jaxpr.invars
-    varying, early, late = {argument}, [], []
-    for equation in jaxpr.eqns:
-        if any(not isinstance(variable, Literal) and variable in varying for variable in equation.invars):
-            varying.update(equation.outvars)
-            late.append(equation)
-        else:
-            early.append(equation)
+    varying, early, late = _split_by_dependence(jaxpr)
     used = [*(variable for equation in late for variable in equation.invars), *jaxpr.outvars]
     shared = list(dict.fromkeys(v for v in used if not isinstance(v, Literal) and v not in varying))
     before = jaxpr.replace(constvars=[], invars=list(jaxpr.constvars), eqns=early, outvars=shared)
     after = jaxpr.replace(constvars=[], invars=[*shared, argument], eqns=late)
     values = jax.core.eval_jaxpr(before, [], *traced.consts)
     return lambda x: jax.core.eval_jaxpr(after, [], *values, x)[0]
+
+
+def _split_by_dependence(jaxpr: Any) -> tuple[set[Any], list[Any], list[Any]]:
+    """The variables that depend on the arguments, the equations that do not, and those that do."""
+    varying, early, late = set(jaxpr.invars), [], []
+    for equation in jaxpr.eqns:
+        if any(not isinstance(variable, Literal) and variable in varying for variable in equation.invars):
+            varying.update(equation.outvars)
+            late.append(equation)
+        else:
+            early.append(equation)
+    return varying, early, late
+
+
+class Footprint(NamedTuple):
+    """What a function takes for each new argument, read from its trace."""
+
+    floats: float  # the numbers that it, or its gradient, would hold if the compiler fused only the trivial steps
+    work: float  # its time, in RBF values
+
+
+# Steps that the compiler folds into their neighbours, and of which a gradient keeps nothing.
+_TRIVIAL = {"add", "add_any", "neg", "sub", "and", "not", "or", "eq", "ge", "gt", "le", "lt", "ne", "select_n", "iota"}
+_TRIVIAL |= {"broadcast_in_dim", "concatenate", "reshape", "slice", "split", "squeeze", "transpose", "unstack"}
+_TRIVIAL |= {"convert_element_type", "stop_gradient"}
+_STEPS_IN_RBF = 4
+_PRODUCTS_IN_STEP = 5  # how much faster a matrix product multiplies than a loop
+
+
+def measured(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], Footprint]:
+    """`function`, for arguments like the examples and without being traced again, and its footprint."""
+    traced, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+
+    def again(*args: Any) -> Any:
+        results = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return again, _footprint(_split_by_dependence(traced.jaxpr)[2])
+
+
+def _footprint(equations: list[Any]) -> Footprint:
+    each = [_equation_footprint(equation) for equation in equations if equation.primitive.name not in _TRIVIAL]
+    return Footprint(sum(part.floats for part in each), sum(part.work for part in each))
+
+
+def _equation_footprint(equation: Any) -> Footprint:
+    name, bodies = equation.primitive.name, list(jaxprs_in_params(equation.params))
+    sizes_in, sizes_out = ([math.prod(v.aval.shape) for v in side] for side in (equation.invars, equation.outvars))
+    if not bodies:
+        # A reduction, or a product, may have to store an operand that a trivial step made.
+        size = max([*sizes_in, sum(sizes_out)]) if name.startswith("reduce") else sum(sizes_out)
+        products = 0.0
+        if name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            products = size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+        elif name in ("cholesky", "triangular_solve", "eigh"):
+            products = size * equation.invars[0].aval.shape[-1]
+        return Footprint(size, (size + products / _PRODUCTS_IN_STEP) / _STEPS_IN_RBF)
+    parts = [_footprint(body.eqns) for body in bodies]
+    floats, work = max(part.floats for part in parts), sum(part.work for part in parts)
+    if name == "cond":  # the dearer branch is a fallback
+        work = min((part.work for part in parts if part.work), default=0)
+    if name == "scan":
+        turns, recomputed = equation.params["length"], any("prevent_cse" in step.params for step in bodies[0].eqns)
+        floats, work = floats + sum(sizes_out) if recomputed else turns * floats, turns * work
+    return Footprint(floats, work)
 
 
 # JAX differentiates, batches and lowers a function after any `with enable_x64` block in it has ended. So the function

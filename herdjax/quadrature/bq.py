@@ -15,11 +15,14 @@ from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Measure
 from herdjax.numerics.checks import as_floats, is_traced, require_finite
+from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.memory import require_memory
+from herdjax.numerics.memory import require_memory, solve_floats
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import Rule, points_for, weighted_total
+
+register_for_export({"plain": Estimate(0.0, 0.0)})
 
 
 def bq_weights(
@@ -67,9 +70,10 @@ def _checked(
     return target, array, indices, weighting, as_noise(noise, len(array))
 
 
-def require_gram_memory(n: int, weighting: Weighting, copies: int = 3) -> None:
-    matrices = copies + 3 * (weighting == "simplex")
-    require_memory(matrices * n**2, f"Solving for the weights of {n} points", "Use fewer points: see hj.compress")
+def require_gram_memory(n: int, weighting: Weighting, copies: int = 0) -> None:
+    """Refuse a solve, by a caller that holds `copies` matrices at once if that is more than the solve's own."""
+    floats = solve_floats(n, simplex=weighting == "simplex", copies=copies)
+    require_memory(floats, f"Solving for the weights of {n} points", "Use fewer points: see hj.compress")
 
 
 def as_noise(noise: Any, count: int | None = None) -> Any:

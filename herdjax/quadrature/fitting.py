@@ -18,9 +18,10 @@ from herdjax.kernels import Kernel
 from herdjax.numerics.checks import as_points, is_traced, require_finite, require_valid
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import fit_floats, require_memory
 from herdjax.numerics.transforms import refuse_gradient
 from herdjax.numerics.unstable import eager_float64
-from herdjax.quadrature.bq import as_noise, as_values, require_gram_memory
+from herdjax.quadrature.bq import as_noise, as_values
 from herdjax.quadrature.rule import Rule
 
 _TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0)  # in units of the points' spread
@@ -45,7 +46,8 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
     outputs = jax.tree.leaves(as_values(values, len(array)))
     if not is_traced(outputs) and not any(np.ptp(np.asarray(output), axis=0).any() for output in outputs):
         raise ValueError("The values are all the same, so they say nothing about a kernel. Their mean is that value.")
-    require_gram_memory(len(array), "free", copies=8)
+    floats = fit_floats(len(array), sum(output.size for output in outputs))
+    require_memory(floats, f"Fitting a kernel to {len(array)} points", "Use fewer points: see hj.compress")
     problem = refuse_gradient(
         (kernel, array, outputs, as_noise(noise, len(array))),
         "hj.fit is not differentiable. Call it outside the gradient, or on jax.lax.stop_gradient of its arguments.",

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.measures import Measure, Rows
 from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
 from herdjax.numerics.display import brief
+from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
@@ -83,9 +84,13 @@ class Rule(eqx.Module):
         return f"Rule(points={brief(self.points)}, weighting={self.weighting!r}{rows}{history})"
 
 
+register_for_export({weighting: Rule(np.zeros(1), weighting=weighting) for weighting in get_args(Weighting)})
+
+
 def weighted_total(weights: Array, values: Any) -> Any:
     """Σ weightsᵢ valuesᵢ, for each leaf."""
-    return jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, axes=1, precision="highest"), values)
+    with jax.numpy_dtype_promotion("standard"):
+        return jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, axes=1, precision="highest"), values)
 
 
 def _integrate(f: Callable[[Array], Any], points: Array, weights: Array) -> Any:

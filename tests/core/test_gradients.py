@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,6 +150,36 @@ def test_gradient_follows_rows_and_their_weights():
         return hj.herd(hj.RBF(), hj.Empirical(rows + shift, jnp.exp(tilt * rows)), 50).integrate(jnp.sum)
 
     np.testing.assert_allclose(jax.grad(estimate, argnums=(0, 1))(0.0, 0.0), [1, rows.var()], rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["components", "rows"])
+def test_gradient_in_a_weight_that_no_point_covers_is_right_or_nan(kind):
+    rows = np.random.default_rng(0).normal(size=200)
+    rows = (rows - rows.mean()) / rows.std()
+
+    @jax.jit
+    @functools.partial(jax.grad, argnums=(0, 1))
+    def gradient(share, centre):
+        if kind == "rows":
+            measure = hj.Empirical(jnp.r_[rows, rows + centre], jnp.repeat(jnp.array([1 - share, share]), 200))
+        else:
+            measure = hj.GaussianMixture([1 - share, share], [0, centre], 1.0)
+        return hj.sbq(hj.RBF(), measure, 30).integrate(lambda x: x[0] ** 2)
+
+    for share in (0.0, 1e-12, 1e-8, 1e-6, 1e-4):
+        by_share, by_centre = gradient(share, 6.0)
+        assert np.isnan(by_share) or by_share == pytest.approx(36, rel=0.05)
+        assert by_centre == pytest.approx(0, abs=0.01)
+    assert gradient(0.01, 6.0)[0] == pytest.approx(36, rel=0.01)
+    assert gradient(0.0, 0.5)[0] == pytest.approx(0.25, rel=0.05)
+
+
+def test_equal_weights_follow_a_weightless_component_by_its_density():
+    def estimate(share):
+        measure = hj.Independent(hj.Uniform(), hj.GaussianMixture([1 - share, share], [0, 0.3], 1.0))
+        return hj.herd(hj.RBF(), measure, 100, search=hj.Pool(2000)).integrate(lambda x: x[1])
+
+    assert jax.jit(jax.grad(estimate))(0.0) == pytest.approx(0.3, rel=0.15)
 
 
 def test_gradients_that_would_be_wrong_are_refused():

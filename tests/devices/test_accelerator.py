@@ -10,6 +10,8 @@ from workload import CALLS, ROWS, assert_same
 
 import herdjax as hj
 from herdjax.numerics import tiles
+from herdjax.numerics.device import on_cpu
+from herdjax.numerics.float64 import in_float64
 
 MIXTURE = hj.GaussianMixture([1, 2], ROWS[:2], [np.eye(3) + 0.2] * 2)
 
@@ -39,6 +41,18 @@ def test_tiles_and_starts_grow_on_an_accelerator(monkeypatch):
     small = sizes()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert all(large >= 4 * size for large, size in zip(sizes(), small, strict=True))
+
+
+def test_programs_follow_the_device_in_use(monkeypatch):
+    side = in_float64(tiles.tile_side)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    small = side()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert side() > small
+    for device in (jax.devices("cpu")[0], "cpu"):
+        with jax.default_device(device):
+            assert on_cpu()
+            assert side() == small
 
 
 @pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator")

@@ -1,0 +1,135 @@
+"""Which mixing weights and row weights a rule's points can be differentiated in.
+
+The derivative in a component's weight is E f over that component, less E f, however little weight it has now. Points
+chosen for the whole measure may lie nowhere near it, and no weights on them can then tell. So the rule's derivative is
+tried on each coordinate and its square, whose true derivatives are known, and it becomes NaN where it fails.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.embeddings import Target
+from herdjax.measures import Blend, Empirical, Gaussian, Independent, Measure
+from herdjax.measures.base import normalised
+from herdjax.numerics.transforms import frozen
+
+Follow = Callable[..., tuple[Array, Array]]
+
+# A derivative may be off by this share of itself, and by this share of the error of a single draw.
+_RELATIVE_ERROR, _SHARE_OF_A_DRAW = 0.03, 0.2
+_STRATA = 256  # for the moments of a measure that has no formula here
+
+# Weights are sorted into bins, each a factor of four lower. The last holds all the rest, and zero.
+_BINS = 48
+_UNDERFLOW_BINS = 16  # if weights come this near the last bin, its zeros are only the end of their range
+_SMALLEST_GROUP = 12  # rows just below a gap: fewer may be the stragglers of a smooth range of weights
+
+
+def with_coverage_checked(follow: Follow, target: Target, *arguments: Any) -> tuple[Array, Array]:
+    """The points and weights `follow(target, *arguments)`, with NaN derivatives in weights that they do not cover.
+
+    `follow` must not close over arrays. The check is traced only if a weight is differentiated.
+    """
+    weights = _weights(target.measure)
+    if weights:
+        target = _with_weights(target, _checked(weights, frozen((target, arguments)), follow=follow))
+    return follow(target, *arguments)
+
+
+def _weights(measure: Measure) -> list[Array]:
+    parts = (part for part in measure.parts() if isinstance(part, Blend | Empirical))
+    return [part.weights for part in parts if part.weights is not None]
+
+
+def _with_weights(target: Target, weights: list[Array]) -> Target:
+    return dataclasses.replace(target, measure=eqx.tree_at(_weights, target.measure, weights))
+
+
+@eqx.filter_custom_jvp
+def _checked(weights: list[Array], problem: Any, *, follow: Follow) -> list[Array]:
+    return weights
+
+
+@_checked.def_jvp
+def _(primals: Any, tangents: Any, *, follow: Follow) -> tuple[list[Array], list[Array | None]]:
+    weights, problem = primals
+    return _checked(weights, problem, follow=follow), [
+        None if tangent is None else tangent * jnp.where(_is_uncovered(follow, *frozen(problem), which), jnp.nan, 1)
+        for which, tangent in enumerate(tangents[0])
+    ]
+
+
+@jax.numpy_dtype_promotion("standard")  # a rule of differentiation is traced after `in_float64` has ended
+def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) -> Array:
+    """For each entry of one of the measure's vectors of weights, whether the derivative in it is wrong."""
+    every = _weights(target.measure)
+    weights = every[which]
+
+    def varied(weights: Array) -> Target:
+        return _with_weights(target, [*every[:which], weights, *every[which + 1 :]])
+
+    (points, rule), slope = jax.linearize(lambda weights: follow(varied(weights), *arguments), weights)
+    n, dim = points.shape
+    centre = normalised(jnp.abs(rule)) @ points
+    moments, true_slope = jax.linearize(lambda weights: _moments(varied(weights).measure, centre), weights)
+    variances = moments[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
+    units = jnp.stack([jnp.sqrt(variances), variances])
+    is_rows = isinstance(target.measure, Empirical)
+
+    def fails(group: Array) -> Array:
+        size = jnp.maximum(group.sum(), 1)
+        direction = group * (weights.sum() / size)
+        truth = true_slope(direction) / units
+        error = _sums(points, slope(direction)[1], centre) / units - truth
+        # A few rows differ from the rest by chance. The variances of a coordinate and its square add up to about 3.
+        draws = _SHARE_OF_A_DRAW + is_rows * 2 / jnp.sqrt(size)
+        allowed = _RELATIVE_ERROR * jnp.linalg.norm(truth) + draws * (3 * dim) ** 0.5
+        # A group with a point's worth of the mass gets its points, and is estimated as well as the rest.
+        return group & (n * (group * normalised(weights)).sum() < 1) & ~(jnp.linalg.norm(error) <= allowed)
+
+    if is_rows or len(weights) > n:
+        return fails(_below_a_gap(weights))
+    return jax.vmap(fails)(jnp.eye(len(weights), dtype=bool)).any(0)
+
+
+def _below_a_gap(weights: Array) -> Array:
+    """Many weights that are set apart from the heavier ones, as those of a second source of rows would be.
+
+    Where there are more weights than points, only changes that are smooth across them are followed. The low end of a
+    smooth range is left alone: importance weights have one, and it changes as little as it weighs.
+    """
+    bins = jnp.minimum(jnp.log2(weights.max() / weights) / 2, _BINS - 1).astype(jnp.int32)
+    counts = jnp.bincount(bins, length=_BINS + 1)
+    counts = counts.at[_BINS - 1].multiply(counts[_BINS - 1 - _UNDERFLOW_BINS : _BINS - 1].sum() == 0)
+    is_gap = (counts[:-2] == 0) & (counts[1:-1] + counts[2:] >= _SMALLEST_GROUP)
+    return is_gap.any() & (bins > jnp.argmax(is_gap))
+
+
+def _moments(measure: Measure, centre: Array) -> Array:
+    """E (X − centre) and E (X − centre)², for each coordinate."""
+    if isinstance(measure, Blend):
+        each = measure.over_components(lambda component: _moments(component, centre))
+        return jnp.tensordot(normalised(measure.weights), each, 1)
+    if isinstance(measure, Independent):
+        stops = list(itertools.accumulate(factor.dim for factor in measure.factors))
+        return jnp.hstack(list(map(_moments, measure.factors, jnp.split(centre, stops[:-1]))))
+    if isinstance(measure, Empirical):
+        return _sums(measure.points, measure.masses(), centre)
+    if isinstance(measure, Gaussian):
+        offset = measure.mean - centre
+        return jnp.stack([offset, offset**2 + (measure.cov if measure.cov.ndim == 1 else jnp.diagonal(measure.cov))])
+    strata = np.random.default_rng(0).permuted(np.tile(np.arange(_STRATA) + 0.5, (measure.dim, 1)), axis=1).T
+    return _sums(jax.vmap(measure.from_uniform)(strata / _STRATA), jnp.full(_STRATA, 1 / _STRATA), centre)
+
+
+def _sums(points: Array, weights: Array, centre: Array) -> Array:
+    offsets = points - centre[None]
+    return jnp.stack([weights @ offsets, weights @ offsets**2])
