@@ -112,13 +112,13 @@ def _equation_footprint(equation: Any) -> Footprint:
     if not bodies:
         # A reduction, or a product, may have to store an operand that a trivial step made.
         size = max([*sizes_in, sum(sizes_out)]) if name.startswith("reduce") else sum(sizes_out)
-        products = 0.0
+        steps = size
         if name == "dot_general":
             (contracted, _), _ = equation.params["dimension_numbers"]
-            products = size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+            steps += size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted) // _PRODUCTS_IN_STEP
         elif name in ("cholesky", "triangular_solve", "eigh"):
-            products = size * equation.invars[0].aval.shape[-1]
-        return Footprint(size, (size + products / _PRODUCTS_IN_STEP) / _STEPS_IN_RBF)
+            steps += size * equation.invars[0].aval.shape[-1]
+        return Footprint(size, steps / _STEPS_IN_RBF)
     parts = [_footprint(body.eqns) for body in bodies]
     floats, work = max(part.floats for part in parts), sum(part.work for part in parts)
     if name == "cond":  # the dearer branch is a fallback
