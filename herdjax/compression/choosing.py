@@ -18,10 +18,9 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates
-from herdjax.selection.greedy import criterion_for, select, stage_capacities
+from herdjax.selection.greedy import criterion_for
 from herdjax.selection.methods import is_isolated
-from herdjax.selection.search import pool_finder
-from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
+from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
 
@@ -53,14 +52,11 @@ def _choose_rows(
             if kernel is None
             else pool_problem(kernel, rows, masses, pool, plan)
         )
-        criterion = criterion_for(loop_kernel, Candidates(sites, means, pool.mass > 0), weighting, 0.0, n)
         limit = jnp.ceil(n * pool.mass * (1 - 1e-9)) if equal else 1
-        state = criterion.init(n)
-        if progress or (not equal and len(stage_capacities(n, 0)) > 1):  # else `anneal` fills it, with less to compile
-            state = select(criterion, pool_finder(criterion, True, limit), n, staged=not equal, progress=progress)
         noise = -jnp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        slots, weights = anneal(criterion, state, plan.sweeps, limit, noise, progress)
-        return slots, weights, jnp.array(False) if kernel is None else is_isolated(criterion, sites[slots])
+        candidates = Candidates(sites, means, pool.mass > 0)
+        slots, weights = choose_from_pool(loop_kernel, candidates, weighting, n, n, limit, plan.sweeps, noise, progress)
+        return slots, weights, jnp.array(False) if kernel is None else is_isolated(criterion_for(loop_kernel, candidates, "equal", 0.0, n), sites[slots])
 
     keeps_all = distinct <= n
     if equal:

@@ -1,11 +1,14 @@
-"""A Cholesky factor in a fixed-size buffer, which gains or loses one row in O(n²)."""
+"""A Cholesky factor in a fixed-size buffer, which gains a block of rows, or loses a row, in O(n²) for each."""
 
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.numerics.padding import write_block
+
 EPSILON = 2.0**-52
+_RIDGE_LADDER = 1.0, 1e3, 1e6  # a kernel that is itself computed by quadrature can be indefinite beyond one nugget
 
 
 def nugget(diagonal: Array, size: int) -> Array:
@@ -48,29 +51,35 @@ class Cholesky(NamedTuple):
         """L⁻ᵀ times each row."""
         return lax.linalg.triangular_solve(self.upper.T, rows.T, left_side=True, lower=True, transpose_a=True).T
 
-    def append(self, cross: Array, diagonal: Array, ridge: Array, entries: Array) -> Self:
-        """Add a row and column of K: `cross` off the diagonal and `diagonal + ridge` on it. B gains `entries`."""
-        row = self.forward(cross[None])
-        explained = jnp.vstack([row, self.whitened]) @ row[0]
-        pivot = jnp.sqrt(jnp.maximum(diagonal - explained[0], 0) + ridge)
-        last = jnp.arange(len(cross)) == self.count
-        entries = (entries - explained[1:]) / pivot
+    def append(self, cross: Array, own: Array, ridge: Array, entries: Array, size: Array | int) -> Self:
+        """Add the first `size` of a block of points. K gains `cross` beside `own + diag(ridge)`, and B `entries`."""
+        rows = self.forward(cross)
+        explained = jnp.vstack([rows, self.whitened]) @ rows.T
+        root, entries = block_root(own - explained[: -len(entries)], ridge, entries - explained[-len(entries) :], size)
+        rows = write_block(rows, root, self.count, size, axis=1)
         return type(self)(
-            lax.dynamic_update_index_in_dim(self.upper, jnp.where(last, pivot, row[0]), self.count, 1),
-            jnp.where(last[None], entries[:, None], self.whitened),
-            self.products + jnp.outer(entries, entries),
-            self.count + 1,
+            write_block(self.upper, rows.T, self.count, size, axis=1),
+            write_block(self.whitened, entries, self.count, size, axis=1),
+            self.products + entries @ entries.T,
+            self.count + size,
         )
 
-    def dual(self, position: Array) -> Array:
-        """The unit vector orthogonal to every row of L but this one."""
-        direction = self.forward((jnp.arange(len(self.upper)) == position).astype(float)[None])[0]
-        return direction / jnp.linalg.norm(direction)
+    def unit_rows(self, positions: Array) -> Array:
+        return (jnp.arange(len(self.upper))[None] == positions[:, None]).astype(float)
+
+    def duals(self, positions: Array, size: Array | int) -> Array:
+        """An orthonormal basis of what is orthogonal to every row of L but those at the first `size` positions."""
+        directions = self.forward(self.unit_rows(positions))
+        if len(positions) == 1:
+            basis = directions / (jnp.linalg.norm(directions) + 1e-300)
+        else:
+            basis = jnp.linalg.qr(directions.T)[0].T
+        return jnp.where(jnp.arange(len(positions))[:, None] < size, basis, 0)
 
     def remove(self, position: Array) -> Self:
         """Delete a row and column of K. Later ones move up."""
         index = jnp.arange(len(self.upper))
-        dual = self.dual(position)
+        dual = self.duals(position[None], 1)[0]
         # The Givens rotations that restore the triangle, in closed form: a running sum replaces their recurrence.
         norms = jnp.sqrt(_running_sums(dual[:, None] ** 2))[:, 0]
         moves = (index >= position) & (index < self.count - 1)
@@ -86,6 +95,20 @@ class Cholesky(NamedTuple):
         upper = jnp.where(live[None] & (index[:, None] <= index[None]), upper, index[:, None] == index[None])
         whitened = jnp.where(live[None], rotate(self.whitened.T).T, 0)
         return type(self)(upper, whitened, whitened @ whitened.T, self.count - 1)
+
+
+def block_root(matrix: Array, ridge: Array, columns: Array, size: Array | int) -> tuple[Array, Array]:
+    """L for the first `size` rows of `matrix + diag(ridge)`, and L⁻¹ times each of the `columns`, zero beyond."""
+    live = jnp.arange(len(matrix)) < size
+    columns = jnp.where(live[None], columns, 0)
+    if len(matrix) == 1:
+        root = jnp.sqrt(jnp.maximum(matrix, 0) + ridge[None])
+        return root, columns / root
+    ridges = jnp.array(_RIDGE_LADDER)[:, None, None] * jnp.diag(ridge)[None]
+    tries = jnp.where((live[:, None] & live[None])[None], matrix[None] + ridges, jnp.eye(len(matrix))[None])
+    roots = lax.linalg.cholesky(tries, symmetrize_input=False)
+    root = roots[jnp.argmax(jnp.isfinite(roots[:, -1, -1]))]
+    return root, lax.linalg.triangular_solve(root, columns.T, left_side=True, lower=True).T
 
 
 def _running_sums(rows: Array) -> Array:

@@ -1,5 +1,7 @@
 """Multi-start gradient ascent on the criterion."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -11,40 +13,17 @@ from jax import Array, lax
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.unstable import hoist
-from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
+from herdjax.selection.criterion import NOT_IN_POOL, Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
+from herdjax.selection.region import Region
 from herdjax.selection.search import Search, candidates_at, length_units
+from herdjax.selection.secant import SECANT
+from herdjax.selection.shortlist import best_block
 
-_FIRST_STEP = 0.15  # in lengthscales, per coordinate
-_LONGEST_STEP = 0.8
-
-
-def _secant_init(position: Any) -> Array:
-    # The state is one vector, [best value, its position, its gradient], since XLA compiles a kernel for each array.
-    return jnp.hstack([jnp.inf, position, jnp.zeros_like(position)])
-
-
-def _secant_update(gradient: Any, best: Any, position: Any = None, *, value: Array, **_: Any) -> tuple[Any, Array]:
-    """Step down from the best point so far, as far as the curvature along the last move suggests."""
-    trial = jnp.hstack([value, position, gradient])
-    moved, turned = jnp.split(trial[1:] - best[1:], 2)
-    accepted = value < best[0]
-    best = jnp.where(accepted, trial, best)
-    origin, downhill = jnp.split(best[1:], 2)
-    squared_move, curvature, squared_slope = jnp.stack([moved**2, moved * turned, downhill**2]).sum(1)
-    squared_limit = jnp.where(
-        accepted, jnp.minimum(16 * squared_move, _LONGEST_STEP**2 * len(position)), squared_move / 4
-    )
-    limit = jnp.sqrt(
-        jnp.where(squared_move > 0, squared_limit, _FIRST_STEP**2 * len(position)) / (squared_slope + 1e-300)
-    )
-    rate = jnp.where(squared_move < limit * curvature, squared_move / curvature, limit)
-    return origin - rate * downhill - position, best
-
-
-# One object for all calls: an optimiser is a static argument, so a new one would compile again.
-_SECANT = optax.GradientTransformationExtraArgs(_secant_init, _secant_update)  # type: ignore[arg-type]
+_STEPS, _BLOCK_STEPS, _SLOW_STEPS = 5, 8, 25
+_SHORTLIST = 8
 
 
 class Ascent(Search):
@@ -75,7 +54,7 @@ class Ascent(Search):
         self.pool = None if pool is None else as_count(pool, "pool")
 
     def start_count(self) -> int:
-        return self.starts or (8 if jax.default_backend() == "cpu" else 64)
+        return self.starts or (8 if on_cpu() else 64)
 
     def pool_size(self, measure: Measure, n: int) -> int:
         size = self.pool or min(max(1024, 8 * n), 16_384)
@@ -94,42 +73,68 @@ class Ascent(Search):
             points = points.at[::8].set(pushed)
         return candidates_at(target, points)
 
-    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder:
-        pool, starts = criterion.pool, self.start_count()
-        steps = self.steps or (25 if self.optimizer or isinstance(target.measure, Density) else 5)
-        points = target.points(pool.sites)
-        units = length_units(target, points)[None]
-        optimizer = optax.with_extra_args_support(self.optimizer or _SECANT)
-        project = hoist(jax.vmap(lambda point: target.as_returned(target.project(point), float32_out)), points[:starts])
-        means = hoist(target.means, pool.sites[:starts])
+    def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
+        pool, points = criterion.pool, target.points(criterion.pool.sites)
+        is_slow = self.optimizer or isinstance(target.measure, Density)
+        steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else _BLOCK_STEPS)
+        climbs = self.start_count() if block == 1 else 1
+        climb = _climber(target, points, (climbs, block), self.optimizer or SECANT, steps, float32_out)
 
-        def find(state: Any) -> Choice:
-            gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(starts, -1)
-            origins = project(points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(starts)])
-
-            def losses(points: Array) -> tuple[Array, Array]:
-                sites = target.sites(points)
-                mean = means(sites)
-                values = -criterion.heights(state, sites, mean)
-                return values.sum(), jnp.column_stack([values, mean, sites])
-
-            def update(origin: Array, gradient: Array, memory: Any, offset: Array, value: Array) -> Any:
-                def value_fn(offset: Array) -> Array:  # only optimisers with a line search call this
-                    sites = target.sites(target.project(origin + offset * units[0])[None])
-                    return -criterion.heights(state, sites, target.means(sites))[0]
-
-                return optimizer.update(gradient, memory, offset, value=value, grad=gradient, value_fn=value_fn)
-
-            def climb(loop: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
-                here, memory = loop
-                gradients, seen = jax.grad(losses, has_aux=True)(here)
-                offsets = (here - origins) * (1 / units)
-                moves, memory = jax.vmap(update)(origins, gradients * units, memory, offsets, seen[:, 0])
-                return (project(here + moves * units), memory), seen
-
-            first = origins, jax.vmap(optimizer.init)(jnp.zeros_like(origins))
-            seen = lax.scan(climb, first, length=steps + 1)[1].reshape(starts * (steps + 1), -1)
-            winner = seen[jnp.argmin(jnp.where(jnp.isnan(seen[:, 0]), jnp.inf, seen[:, 0]))]
-            return Choice(winner[2:], winner[1], jnp.int32(NOT_IN_POOL))
+        def find(state: Any, size: Size) -> Block:
+            if block > 1:
+                origins = points[best_block(criterion, state, block, _SHORTLIST)]
+                return climb(origins, lambda sites, means: criterion.block_height(state, sites, means, size)[None])
+            gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(climbs, -1)
+            origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(climbs)]
+            return climb(origins, functools.partial(criterion.heights, state))
 
         return find
+
+
+def _climber(
+    target: Target, pool: Array, shape: tuple[int, int], optimizer: Any, steps: int, float32_out: bool
+) -> Callable[..., Block]:
+    """`climb(origins, heights)`: the highest block seen. `shape` is the number of climbs, and the points in each."""
+    (climbs, block), dim = shape, pool.shape[1]
+    units, region = length_units(target, pool)[None], Region.around(target, pool[1::2])  # the draws not pushed out
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def allowed(point: Array) -> Array:
+        return target.as_returned(target.project(region.confine(point)), float32_out)
+
+    example = jnp.zeros((climbs * block, dim))
+    project, means = hoist(lambda some: target.each(allowed, some), example), hoist(target.means, target.sites(example))
+
+    def by_climb(values: Array) -> Array:
+        return values.reshape(climbs, -1)
+
+    def climb(origins: Array, heights: Callable[[Array, Array], Array]) -> Block:
+        origins = project(origins)
+
+        def losses(points: Array) -> tuple[Array, Array]:
+            sites = target.sites(points)
+            mean = means(sites)
+            values = -heights(sites, mean)
+            return values.sum(), jnp.column_stack([values, by_climb(mean), by_climb(sites)])
+
+        def update(origin: Array, gradient: Array, offset: Array, memory: Any, value: Array) -> Any:
+            def value_fn(offset: Array) -> Array:  # only optimisers with a line search call this
+                sites = target.sites(target.each(allowed, origin.reshape(-1, dim) + offset.reshape(-1, dim) * units))
+                return -heights(sites, target.means(sites))[0]
+
+            return optimizer.update(gradient, memory, offset, value=value, grad=gradient, value_fn=value_fn)
+
+        def step(loop: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
+            here, memory = loop
+            gradients, seen = jax.grad(losses, has_aux=True)(here)
+            parts = map(by_climb, (origins, gradients * units, (here - origins) * (1 / units)))
+            moves, memory = jax.vmap(update)(*parts, memory, seen[:, 0])
+            return (project(here + moves.reshape(-1, dim) * units), memory), seen
+
+        first = origins, jax.vmap(optimizer.init)(by_climb(jnp.zeros_like(origins)))
+        seen = lax.scan(step, first, length=steps + 1)[1].reshape(climbs * (steps + 1), -1)
+        winner = seen[jnp.argmin(jnp.where(jnp.isnan(seen[:, 0]), jnp.inf, seen[:, 0]))]
+        _, mean, sites = jnp.split(winner, [1, 1 + block])
+        return Block(sites.reshape(block, -1), mean, jnp.full(block, NOT_IN_POOL, jnp.int32))
+
+    return climb

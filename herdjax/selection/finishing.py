@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from herdjax.embeddings import Target
@@ -20,6 +21,7 @@ from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 
 _COARSEST_ROUNDING = 0.03  # in lengthscales
+_HIDING = 1e30  # noise this many times the kernel's variance gives a point no weight
 
 
 class Selected(NamedTuple):
@@ -30,6 +32,7 @@ class Selected(NamedTuple):
     history: Array | None
     too_coarse: Array  # whether the caller's precision cannot hold the points
     weights: Array | None = None  # if the search knows them
+    count: Array | None = None  # how many of the points are real, if the rest are padding
     notes: Any = None
 
 
@@ -60,8 +63,19 @@ def search_and_finish(
     if traced:
         points = jnp.where(found.too_coarse, jnp.nan, points)
     if traced or weights is None:
-        points, weights, history = _finish(*problem, points, found.indices, history, traced)
-    return Rule(points, weights, weighting, found.indices, history), found.notes
+        points, weights, history = _finish(*problem, points, found.indices, history, found.count, traced)
+    points, weights, indices, history = _trimmed((points, weights, found.indices, history), found.count)
+    return Rule(points, weights, weighting, indices, history), found.notes
+
+
+def _trimmed(arrays: Any, count: Array | None) -> Any:
+    """Their first `count` rows. The host cuts them, since a slice on the device would be compiled for each count."""
+    if count is None:
+        return arrays
+    return jax.tree.map(
+        lambda array: jax.device_put(np.asarray(array)[: int(count)], array.sharding if array.committed else None),
+        arrays,
+    )
 
 
 @in_float64
@@ -72,10 +86,13 @@ def _finish(
     points: Array,
     indices: Array | None,
     history: Array | None,
+    count: Array | None,
     traced: bool,
 ) -> tuple[Array, Array, Array | None]:
     points, log_factors = target.carry(points, indices) if traced else (points, None)
     system = GramSystem.at(target, target.sites(points, indices))
+    if count is not None:
+        noise += jnp.where(jnp.arange(len(points)) < count, 0, _HIDING * jnp.diagonal(system.gram).max())
     weights = system.weights(noise, weighting)
     if log_factors is not None and weighting != "free":
         # Free weights sum to the share of the mass that the kernel sees from these points, and solving follows a

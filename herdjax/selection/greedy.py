@@ -1,66 +1,106 @@
-"""The one greedy loop. The criterion says what a point gains, and the finder solves each step's argmax."""
+"""The one greedy loop. The criterion says what points gain, and the finder solves each block's argmax."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
+from herdjax.numerics.interrupt import poll
 from herdjax.numerics.progress import report_progress
-from herdjax.selection.criterion import Candidates, Choice, Criterion
+from herdjax.numerics.tiles import split_rows, tile_count
+from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.herding import Herding
+from herdjax.selection.schedule import Stage
+from herdjax.selection.simplex import SimplexReduction
 from herdjax.selection.variance import VarianceReduction
 
-Finder = Callable[[Any], Choice]  # from a criterion's state to the next point
-
-_SMALLEST_STAGE = 300
+Finder = Callable[[Any, Size], Block]  # from a criterion's state, and how many are wanted, to the next block of points
 
 
 def criterion_for(kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> Criterion:
-    return Herding(kernel, pool) if weighting == "equal" else VarianceReduction(kernel, pool, weighting, noise, n)
+    if weighting == "equal":
+        return Herding(kernel, pool)
+    return (SimplexReduction if weighting == "simplex" else VarianceReduction)(kernel, pool, weighting, noise, n)
 
 
 def select(
     criterion: Criterion,
-    find: Finder,
-    n: int,
-    start: Choice | None = None,
-    *,
-    staged: bool = True,
+    finder: Callable[[int], Finder],
+    n: Size,
+    stages: list[Stage],
+    start: Block | None = None,
     progress: bool = False,
 ) -> Any:
-    """The criterion's state once it holds n points, the first of them `start`."""
-    capacities = stage_capacities(n, 0 if start is None else len(start.mean)) if staged else [n]
-    state = criterion.init(capacities[0])
+    """The criterion's state once it holds n points, the first of them `start`. `finder` takes a block's length."""
+    state, count = criterion.init(stages[0].capacity), 0
     if start is not None:
-        state = load(criterion, state, start, keep=True)
-    for capacity in capacities:
-        state = fill(criterion, find, _enlarged(state, criterion.init(capacity)), n if progress else None)
+        state, count = load(criterion, state, start, stages[0].block, keep=True), len(start.means)
+    for stage in stages:
+        state = _enlarged(state, criterion.init(stage.capacity))
+        find = finder(stage.block)
+        state = fill(criterion, find, state, n, stage, count, progress=progress, is_last=stage is stages[-1])
+        count = stage.capacity
     return state
 
 
-def load(criterion: Criterion, state: Any, points: Choice, *, keep: bool) -> Any:
+def load(criterion: Criterion, state: Any, points: Block, block: int, *, keep: bool) -> Any:
     """Add the given points in order."""
-    return lax.scan(lambda state, choice: (criterion.add(state, choice, keep=keep), None), state, points)[0]
+    count, blocks = len(points.means), tile_count(len(points.means), block)
+    tiles = Block(*(split_rows(part, blocks) for part in points))
+    width = tiles.means.shape[1]
+
+    def add(turn: Array, state: Any) -> Any:
+        size = width if count % width == 0 else jnp.clip(count - turn * width, 0, width)
+        return criterion.add(state, Block(*(part[turn] for part in tiles)), size, keep=keep)
+
+    return repeat(add, state, blocks, blocks, criterion.cost(count, len(state.picks.held)))
 
 
-def fill(criterion: Criterion, find: Finder, state: Any, progress_total: int | None = None) -> Any:
-    """Add the best point until every slot is held."""
+def fill(
+    criterion: Criterion,
+    find: Finder,
+    state: Any,
+    n: Size,
+    stage: Stage,
+    count: int = 0,
+    *,
+    progress: bool = False,
+    is_last: bool = True,
+) -> Any:
+    """Add blocks until the state, which holds `count` points unless any were dropped, has n or has no room."""
+    goal, counts = jnp.minimum(n, stage.capacity), stage.counts(count)
+    work = criterion.cost(stage.capacity - count, stage.capacity)
 
-    def step(state: Any) -> Any:
-        state = criterion.add(state, find(state))
-        if progress_total is not None:
-            report_progress("points", state.picks.count, progress_total)
+    def add(turn: Array, state: Any) -> Any:
+        held = state.picks.count
+        size = 1 if stage.block == 1 else jnp.minimum(stage.size_at(held), goal - held).astype(jnp.int32)
+        state = criterion.add(state, find(state, size), size)
+        if progress:
+            report_progress("points", state.picks.count, n)
         return state
 
-    return lax.while_loop(lambda state: state.picks.count < len(state.picks.held), step, state)
+    if not criterion.may_shrink:
+        return repeat(add, state, (counts < n).sum(), len(counts), work)
+    # Topping up a buffer takes many short blocks, which only the last one is worth.
+    enough = goal if is_last else jnp.minimum(n, stage.capacity - stage.block // 2)
+
+    def is_short(loop: tuple[Array, Any]) -> Array:
+        return (loop[1].picks.count < enough) & poll(work, loop[0], len(counts))
+
+    return lax.while_loop(is_short, lambda loop: (loop[0] + 1, add(*loop)), (jnp.int32(0), state))[1]
 
 
-def stage_capacities(n: int, given: int) -> list[int]:
-    """Buffer sizes to pass through. A step costs as much as a full buffer, but each size is compiled anew."""
-    return [size for size in (n // 3, 2 * n // 3) if size >= max(_SMALLEST_STAGE, given)] + [n]
+def repeat(step: Callable[[Array, Any], Any], state: Any, turns: Any, most: int, work: float, first: Any = 0) -> Any:
+    """`lax.fori_loop` that Ctrl-C can end. `work` is its cost at `most` turns. A static length stays known to XLA."""
+
+    def is_unfinished(loop: tuple[Array, Any]) -> Array:
+        return (loop[0] < turns) & poll(work, loop[0], most)
+
+    return lax.while_loop(is_unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(first), state))[1]
 
 
 def _enlarged(state: Any, empty: Any) -> Any:

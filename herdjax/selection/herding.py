@@ -1,11 +1,13 @@
 """Herding's criterion."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.selection.criterion import Choice, Criterion, Picks
+from herdjax.numerics.padding import write_block
+from herdjax.numerics.sharding import take_rows
+from herdjax.selection.criterion import Block, Criterion, Picks, Size, among, is_live
 
 
 class HerdingState(NamedTuple):
@@ -14,40 +16,81 @@ class HerdingState(NamedTuple):
     pair_sum: Array  # Σᵢⱼ k(xᵢ, xⱼ)
 
 
+class HerdingShortlist(NamedTuple):
+    means: Array
+    sums: Array  # with ½ k(x, x)
+    before: Array  # how many points there are at step 0
+
+    def gains(self, step: Array) -> Array:
+        return _gains(self.before + step, self.means, self.sums)
+
+    def add(self, pairs: Array, member: Array, step: Array) -> Self:
+        return self._replace(sums=self.sums + pairs[member])
+
+    def drop(self, pairs: Array, member: Array) -> Self:
+        return self._replace(sums=self.sums - pairs[member], before=self.before - 1)
+
+
+def _gains(count: Array, means: Array, sums: Array) -> Array:
+    size = count.astype(float) + 1
+    return (means * size - sums) * (2 / size**2)
+
+
 class Herding(Criterion):
     """Equal weights: point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r."""
 
     def init(self, capacity: int) -> HerdingState:
         return HerdingState(Picks.empty(self.pool, capacity), jnp.zeros_like(self.pool.means), jnp.zeros(()))
 
-    def _gains(self, picks: Picks, means: Array, sums: Array, diagonal: Array) -> Array:
-        size = picks.count.astype(float) + 1
-        return (means * size - sums - diagonal / 2) * (2 / size**2)
-
     def _sums(self, picks: Picks, sites: Array) -> Array:
-        return (self.kernel.pairwise(sites, picks.chosen.site) * picks.held.astype(float)[None]).sum(1)
+        return (self.kernel.pairwise(sites, picks.chosen.sites) * picks.held.astype(float)[None]).sum(1)
 
     def pool_gains(self, state: HerdingState) -> Array:
-        return self._gains(state.picks, self.pool.means, state.sums, self.diagonal)
+        return _gains(state.picks.count, self.pool.means, state.sums + self.diagonal / 2)
+
+    def shortlist(self, state: HerdingState, positions: Array, block: int) -> tuple[HerdingShortlist, Array]:
+        sites, means, _ = self.pool.at(positions)
+        sums = take_rows(state.sums + self.diagonal / 2, positions)
+        return HerdingShortlist(means, sums, state.picks.count), self.kernel.pairwise(sites, sites)
 
     def heights(self, state: HerdingState, sites: Array, means: Array) -> Array:
-        gains = self._gains(state.picks, means, self._sums(state.picks, sites), self.kernel.diagonal(sites))
-        return gains * ((state.picks.count.astype(float) + 1) ** 2 / self.scale)
+        sums = self._sums(state.picks, sites) + self.kernel.diagonal(sites) / 2
+        return (means * (state.picks.count.astype(float) + 1) - sums) * (2 / self.scale)
 
-    def _pair_terms(self, others: Picks, site: Array) -> Array:
-        return (2 * self._sums(others, site[None]) + self.kernel.diagonal(site[None]))[0]
+    def block_height(self, state: HerdingState, sites: Array, means: Array, size: Size) -> Array:
+        live = is_live(sites, size).astype(float)
+        sums = self._sums(state.picks, sites) + (self.kernel.pairwise(sites, sites) * live[None]).sum(1) / 2
+        return live @ (means * (state.picks.count + size).astype(float) - sums) * (2 / self.scale)
 
-    def add(self, state: HerdingState, choice: Choice, *, keep: bool = False) -> HerdingState:
-        pair_sum = state.pair_sum + self._pair_terms(state.picks, choice.site)
-        picks = state.picks.put(state.picks.free_slot, choice)
-        size = picks.count.astype(float)
-        excess = (pair_sum / size - 2 * jnp.where(picks.held, picks.chosen.mean, 0).sum()) / size
-        picks = picks.record(excess, self.kernel.diagonal(choice.site[None])[0])
-        return HerdingState(picks, state.sums + self.column(choice.site), pair_sum)
+    def _pair_terms(self, others: Picks, block: Block, size: Size) -> Array:
+        """What each point of a block adds to Σᵢⱼ k(xᵢ, xⱼ), given the others and the points before it."""
+        own = self.kernel.pairwise(block.sites, block.sites)
+        terms = 2 * (self._sums(others, block.sites) + jnp.tril(own, -1).sum(1)) + jnp.diagonal(own)
+        return jnp.where(is_live(terms, size), terms, 0)
+
+    def _total(self, columns: Array, size: Size) -> Array:
+        return columns[0] if len(columns) == 1 else is_live(columns, size).astype(float) @ columns
+
+    def add(self, state: HerdingState, block: Block, size: Size, *, keep: bool = False) -> HerdingState:
+        old = state.picks
+        pair_sums = state.pair_sum + jnp.cumsum(self._pair_terms(old, block, size))
+        mean_sums = jnp.where(old.held, old.chosen.means, 0).sum() + jnp.cumsum(block.means)
+        counts = old.count.astype(float) + jnp.arange(1.0, len(pair_sums) + 1)
+        records = jnp.stack([(pair_sums / counts - 2 * mean_sums) / counts, self.kernel.diagonal(block.sites)])
+        picks = old.put(old.free_slots(len(pair_sums)), block, size)
+        picks = picks._replace(history=write_block(old.history, records, old.count, size, axis=1))
+        return HerdingState(picks, state.sums + self._total(self.columns(block.sites), size), pair_sums[-1])
 
     def weights(self, state: HerdingState) -> Array:
         return state.picks.held / state.picks.count.astype(float)
 
-    def drop(self, state: HerdingState, slot: Array) -> HerdingState:
-        site, picks = state.picks.chosen.site[slot], state.picks.release(slot)
-        return HerdingState(picks, state.sums - self.column(site), state.pair_sum - self._pair_terms(picks, site))
+    def drop(self, state: HerdingState, slots: Array, size: Size) -> HerdingState:
+        block = Block(*(part[slots] for part in state.picks.chosen))
+        picks = state.picks.release(among(slots, size, len(state.picks.held)))
+        pair_sum = state.pair_sum - self._pair_terms(picks, block, size).sum()
+        return HerdingState(picks, state.sums - self._total(self.columns(block.sites), size), pair_sum)
+
+    def replacement_gains(self, state: HerdingState, slots: Array) -> Array:
+        """`pool_gains` if each of these slots alone were dropped."""
+        sums = (state.sums + self.diagonal / 2)[None] - self.columns(state.picks.chosen.sites[slots])
+        return _gains(state.picks.count - 1, self.pool.means[None], sums)

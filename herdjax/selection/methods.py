@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
@@ -15,12 +16,15 @@ from herdjax.measures import Density, Empirical, Measure, Scored
 from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
+from herdjax.numerics.padding import padded_size
+from herdjax.numerics.unstable import is_eager
 from herdjax.quadrature.bq import as_noise
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.selection.ascent import Ascent
-from herdjax.selection.criterion import NOT_IN_POOL, Candidates, Choice, Criterion
+from herdjax.selection.criterion import NOT_IN_POOL, Block, Candidates, Criterion
 from herdjax.selection.finishing import Selected, search_and_finish, selected
 from herdjax.selection.greedy import criterion_for, select
+from herdjax.selection.schedule import schedule
 from herdjax.selection.search import Pool, Search, length_units
 
 
@@ -32,6 +36,7 @@ def herd(
     key: Array | None = None,
     search: Search | None = None,
     start: ArrayLike | Rule | None = None,
+    block: int | None = None,
     progress: bool = False,
 ) -> Rule:
     """n points of weight 1/n. Point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r, and so lowers the MMD most.
@@ -39,7 +44,9 @@ def herd(
     `key` draws the search's pool; without one, every call gives the same rule. `search` is `Ascent()` by default, or
     `Pool()` for `Empirical` and `Scored`. `start` gives the first of the n points. Costs O(n²).
     """
-    return sbq(kernel, measure, n, key=key, search=search, start=start, weighting="equal", progress=progress)
+    return sbq(
+        kernel, measure, n, key=key, search=search, start=start, block=block, weighting="equal", progress=progress
+    )
 
 
 def sbq(
@@ -50,6 +57,7 @@ def sbq(
     key: Array | None = None,
     search: Search | None = None,
     start: ArrayLike | Rule | None = None,
+    block: int | None = None,
     weighting: Weighting = "sum_to_one",
     noise: ArrayLike = 0.0,
     progress: bool = False,
@@ -67,7 +75,18 @@ def sbq(
     given = None if start is None else points_for(measure, start, "start's points")
     if given is not None and len(given[0]) > n:
         raise ValueError(f"n counts the {len(given[0])} points of start too, so it cannot be {n}.")
-    settings = _Settings(n, as_key(key), search, given, bool(progress))
+    if block is None and weighting == "equal" and isinstance(search, Pool):
+        block = 1  # the order that other packages give
+    block = None if block is None else as_count(block, "block")
+    settings = _Settings(
+        np.int32(n) if is_eager() else n,
+        padded_size(n) if is_eager() else n,
+        block,
+        as_key(key),
+        search,
+        given,
+        bool(progress),
+    )
     compiled = _select_from_rows if isinstance(measure, Empirical | Scored) else _select_anywhere
     rule, (isolated, repeats) = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(isolated):
@@ -102,7 +121,7 @@ def require_pool_memory(n: int, pool_size: int, dim: int, weighting: Weighting) 
     require_memory(floats, f"Choosing {n} points from a pool of {pool_size}", way_out)
 
 
-def as_choices(target: Target, pool: Candidates, points: Array, indices: Array | None, every_row: bool) -> Choice:
+def as_block(target: Target, pool: Candidates, points: Array, indices: Array | None, every_row: bool) -> Block:
     """Given points, as the loop holds them."""
     if indices is not None and every_row:
         return pool.at(indices)
@@ -111,11 +130,13 @@ def as_choices(target: Target, pool: Candidates, points: Array, indices: Array |
     if indices is not None and pool.rows is not None:
         nearest = jnp.minimum(jnp.searchsorted(pool.rows, indices), len(pool.rows) - 1).astype(jnp.int32)
         positions = jnp.where(pool.rows[nearest] == indices, nearest, positions)
-    return Choice(sites, target.means(sites), positions)
+    return Block(sites, target.means(sites), positions)
 
 
 class _Settings(NamedTuple):
-    n: int
+    n: Any  # traced in an eager call, so that nearby values share a program
+    capacity: int
+    block: int | None
     key: Array
     search: Search
     given: tuple[Array, Array | None] | None  # the first points, and their indices if they are rows
@@ -125,18 +146,25 @@ class _Settings(NamedTuple):
 def _select_points(
     target: Target, weighting: Weighting, noise: Array, settings: _Settings, float32_out: bool
 ) -> Selected:
-    measure, (n, key, search, given, progress) = target.measure, settings
-    pool = search.candidates(target, n, key)
+    measure, (n, capacity, block, key, search, given, progress) = target.measure, settings
+    pool = search.candidates(target, padded_size(capacity), key)
     every_row = isinstance(search, Pool) and search.takes_every_row(measure)
-    criterion = criterion_for(target.kernel, pool, weighting, noise, n)
-    start = None if given is None else as_choices(target, pool, *given, every_row)
-    staged = weighting != "equal" or (isinstance(search, Ascent) and n >= 4096)
-    state = select(criterion, search.finder(target, criterion, float32_out), n, start, staged=staged, progress=progress)
+    criterion = criterion_for(target.kernel, pool, weighting, noise, padded_size(capacity))
+    start = None if given is None else as_block(target, pool, *given, every_row)
+    staged = weighting != "equal" or (isinstance(search, Ascent) and padded_size(capacity) >= 4096)
+    stages = schedule(capacity, block, staged=staged, exact_lead=True, given=0 if given is None else len(given[0]))
+    state = select(
+        criterion, lambda block: search.finder(target, criterion, block, float32_out), n, stages, start, progress
+    )
     picks = state.picks
+    # Slots past n repeat the first, so that nothing that follows need know of them.
+    picks = picks._replace(
+        chosen=Block(*(part[jnp.where(picks.held, jnp.arange(capacity), 0)] for part in picks.chosen))
+    )
 
     indices = None
     if pool.rows is not None and (given is None or given[1] is not None):
-        indices = picks.chosen.position if every_row else pool.rows[picks.chosen.position]
+        indices = picks.chosen.positions if every_row else pool.rows[picks.chosen.positions]
         indices = indices if given is None else indices.at[: len(given[0])].set(given[1].astype(jnp.int32))  # type: ignore[union-attr]
     history = None
     if target.norm_is_cheap() or every_row:
@@ -146,7 +174,7 @@ def _select_points(
     sound = ~repeats
     if isinstance(measure, Density):
         sound &= jnp.isfinite(target.sites(measure.points)).all()
-    sites = picks.chosen.site * jnp.where(sound, 1, jnp.nan)
+    sites = picks.chosen.sites * jnp.where(sound, 1, jnp.nan)
     if given is not None and given[1] is not None and indices is not None:
         sites *= target.poison(given[0], given[1])
     found = selected(target, sites, length_units(target, target.points(pool.sites)), float32_out, indices, history)
@@ -154,7 +182,9 @@ def _select_points(
     final = weighting == "equal" or (isinstance(search, Ascent) and given is None)
     weights = criterion.weights(state) if final else None
     return found._replace(
-        weights=weights, notes=(is_isolated(criterion, pool.sites if pool.rows is None else picks.chosen.site), repeats)
+        weights=weights,
+        count=None if isinstance(n, int) else n,
+        notes=(is_isolated(criterion, pool.sites if pool.rows is None else picks.chosen.sites), repeats),
     )
 
 

@@ -21,8 +21,9 @@ from herdjax.selection.finishing import Selected, search_and_finish, selected
 from herdjax.selection.greedy import criterion_for, fill, load
 from herdjax.selection.methods import require_pool_memory
 from herdjax.selection.moving import move_points
+from herdjax.selection.schedule import Stage
 from herdjax.selection.search import Pool, length_units, pool_finder
-from herdjax.selection.sweeps import sweep
+from herdjax.selection.sweeps import anneal
 
 _SWEEPS = 3
 
@@ -82,8 +83,8 @@ def _swapped(target: Target, indices: Array, weighting: Weighting, noise: Array,
     n = len(indices)
     pool = Pool().candidates(target, n, key=jnp.zeros(2, jnp.uint32))
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)
-    state = load(criterion, criterion.init(n), pool.at(indices), keep=False)
-    find = pool_finder(criterion, unique=(state.picks.uses <= 1).all())
-    state = fill(criterion, find, state) if weighting == "simplex" else state
-    chosen = sweep(criterion, find, state, sweeps).picks.chosen
-    return chosen.site, chosen.position
+    state, stage = load(criterion, criterion.init(n), pool.at(indices), 1, keep=False), Stage(n, 1, 1)
+    limit = jnp.where((state.picks.uses <= 1).all(), 1, n)
+    state = fill(criterion, pool_finder(criterion, 1, limit), state, n, stage) if criterion.may_shrink else state
+    sites, _, positions = pool.at(anneal(criterion, state, n, stage, sweeps, limit)[0])
+    return sites, positions

@@ -1,7 +1,6 @@
 """How a step's argmax is solved, and the simplest way: the best of a fixed pool."""
 
 import abc
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,10 +10,12 @@ from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.sharding import take_rows
-from herdjax.selection.criterion import Candidates, Choice, Criterion
+from herdjax.selection.criterion import Candidates, Criterion
 from herdjax.selection.greedy import Finder
+from herdjax.selection.shortlist import best_block
 
 _DEFAULT_DRAWS = 10_000  # as in the paper
+_POOL_SHORTLIST = 8
 
 
 class Search(eqx.Module):
@@ -25,7 +26,7 @@ class Search(eqx.Module):
     def candidates(self, target: Target, n: int, key: Array) -> Candidates: ...
 
     @abc.abstractmethod
-    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder: ...
+    def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder: ...
 
 
 class Pool(Search):
@@ -60,8 +61,8 @@ class Pool(Search):
         sites = target.sites(take_rows(measure.points, rows), rows)
         return Candidates(sites, target.means(sites), jnp.diff(rows, prepend=-1) > 0, rows)
 
-    def finder(self, target: Target, criterion: Criterion, float32_out: bool) -> Finder:
-        return pool_finder(criterion, self.unique)
+    def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
+        return pool_finder(criterion, block, 1 if self.unique else None)
 
 
 def candidates_at(target: Target, points: Array) -> Candidates:
@@ -73,19 +74,13 @@ def candidates_at(target: Target, points: Array) -> Candidates:
     return Candidates(sites, target.means(sites), eligible)
 
 
-def pool_finder(criterion: Criterion, unique: bool | Array, limit: int | Array = 1, bonus: float | Array = 0) -> Finder:
-    """The first candidate with the highest gain plus bonus. With `unique`, one held `limit` times is a last resort."""
-
-    def find(state: Any) -> Choice:
-        gains = jnp.where(unique & (state.picks.uses >= limit), -1e300, criterion.pool_gains(state) + bonus)
-        return criterion.pool.at(first_largest(jnp.where(criterion.pool.eligible, gains, -jnp.inf)))
-
-    return find
-
-
-def first_largest(values: Array) -> Array:
-    """`argmax` of a vector, as two plain reductions, which XLA vectorises on a CPU. NaN gives a valid index."""
-    return jnp.where(values == values.max(), jnp.arange(len(values), dtype=jnp.int32), len(values) - 1).min()
+def pool_finder(
+    criterion: Criterion, block: int, limit: int | Array | None, bonus: Array | None = None, also: Array | None = None
+) -> Finder:
+    """The best candidates by gain plus bonus. One that is held `limit` times already is a last resort."""
+    return lambda state, size: criterion.pool.at(
+        best_block(criterion, state, block, _POOL_SHORTLIST, limit, bonus, also)
+    )
 
 
 def length_units(target: Target, points: Array) -> Array:

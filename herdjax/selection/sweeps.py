@@ -1,78 +1,147 @@
-"""Swap sweeps: drop each point in turn, and let the greedy loop choose its replacement."""
+"""Swap sweeps: drop the points a block at a time, and let the greedy loop choose their replacements."""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.gp.weights import Weighting
+from herdjax.kernels import Kernel
+from herdjax.numerics.padding import padded_size
 from herdjax.numerics.progress import report_progress
 from herdjax.numerics.transforms import tree_where
-from herdjax.selection.criterion import Criterion
-from herdjax.selection.greedy import Finder, fill
+from herdjax.selection.criterion import Candidates, Criterion, Size
+from herdjax.selection.greedy import criterion_for, fill, repeat, select
+from herdjax.selection.herding import Herding
+from herdjax.selection.schedule import Stage, schedule
 from herdjax.selection.search import pool_finder
+from herdjax.selection.shortlist import allowed, best_of_parts, greedy_steps, room_in
 
-NOISE_OFFSETS = 4093
+NOISE_OFFSETS = 4093  # a prime, so that the hash of a step's number reaches every offset
+_HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
 # The share of swaps that should change a point, at the start and at the end of the annealing.
 _HOT, _COLD = 0.7, 0.02
 _STEERING = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
 _QUENCHES = 2  # last sweeps, which run at temperature zero
+_RIVALS = 8
+_LARGEST_EXACT = 256
 
 
-def sweep(criterion: Criterion, find: Finder, state: Any, sweeps: int) -> Any:
-    """The state after this many passes over its slots, all of which are held."""
-    n = len(state.picks.held)
-
-    def swap(step: Array, state: Any) -> Any:
-        return fill(criterion, find, criterion.drop(state, step % n))
-
-    return lax.fori_loop(0, sweeps * n, swap, criterion.droppable(state))
+def choose_from_pool(
+    kernel: Kernel,
+    pool: Candidates,
+    weighting: Weighting,
+    n: Size,
+    capacity: int,
+    limit: int | Array,
+    sweeps: int,
+    noise: Array,
+    progress: bool,
+) -> tuple[Array, Array]:
+    """Positions in the pool and weights for `capacity` slots, the first n filled: the greedy loop, then `anneal`."""
+    padded = padded_size(capacity)
+    criterion = criterion_for(kernel, pool, weighting, 0.0, padded)
+    stages = schedule(capacity, 1 if padded <= _LARGEST_EXACT else None, staged=weighting != "equal", exact_lead=False)
+    # A loop that may lose points is the same for the first filling as for a swap, so it need be compiled only once.
+    fills = criterion.may_shrink and len(stages) == 1 and sweeps > 0 and not progress
+    state = (
+        criterion.init(capacity)
+        if fills
+        else select(criterion, lambda block: pool_finder(criterion, block, limit), n, stages, None, progress)
+    )
+    if not sweeps:
+        return state.picks.chosen.positions, criterion.weights(state)
+    return anneal(criterion, state, n, stages[-1], sweeps, limit, noise, fills=fills, progress=progress)
 
 
 def anneal(
-    criterion: Criterion, state: Any, sweeps: int, limit: int | Array, noise: Array, progress: bool = False
+    criterion: Criterion,
+    state: Any,
+    n: Size,
+    stage: Stage,
+    sweeps: int,
+    limit: int | Array,
+    noise: Array | None = None,
+    *,
+    fills: bool = False,
+    progress: bool = False,
 ) -> tuple[Array, Array]:
-    """Fill the state's free slots, then sweep with replacements drawn from a cooling Boltzmann distribution.
+    """Sweep over the first n slots, with replacements drawn from a cooling Boltzmann distribution.
 
     Returns the pool positions and weights of the best state that a sweep ended on. No candidate is held more than
     `limit` times. Adding Gumbel `noise` to the gains makes their argmax a Boltzmann draw; it has `NOISE_OFFSETS` more
     values than the pool, and each swap reads it from another offset. The temperature steers the share of swaps that
-    change a point, so it needs neither the MMD nor the kernel's scale.
+    change a point, so it needs neither the MMD nor the kernel's scale. With `fills`, the slots are filled first.
     """
-    n, pool_size = len(state.picks.held), len(criterion.pool.means)
-    warm_steps = max(sweeps - _QUENCHES, 0) * n
+    capacity, block = stage.capacity, stage.block
+    is_warm = noise is not None and sweeps > _QUENCHES
+    warm_steps = is_warm * (sweeps - _QUENCHES) * jnp.asarray(n, float)
     # With time to cool, start so hot that points cross between clusters: local swaps cannot mend the greedy shares.
-    melt = min(1 + (warm_steps / 400) ** 2, 1e4)
-
-    # Step −1 drops nothing and does the first filling, so that the greedy loop is compiled once.
-    def swap(step: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
-        state, temperature = loop
-        slot = step % n
-        before, bonus = state.picks.chosen.position[slot], jnp.zeros(())
-        if warm_steps:
-            gumbels = lax.dynamic_slice_in_dim(noise, (step * 2654435761 >> 7) % NOISE_OFFSETS, pool_size)
-            bonus = jnp.where(step < warm_steps, temperature, 0) * gumbels
-        if sweeps:  # a loop of one turn at most, since `cond` would copy the buffers
-            state = lax.while_loop(lambda s: s.picks.count == n + (step < 0), lambda s: criterion.drop(s, slot), state)
-        state = fill(criterion, pool_finder(criterion, True, limit, bonus), state)
-        changed = state.picks.chosen.position[slot] != before
-        wanted = _HOT + (_COLD - _HOT) * jnp.minimum(step / max(warm_steps, 1), 1)
-        steered = temperature * jnp.exp(_STEERING / max(warm_steps, 16) ** 0.5 * (wanted - changed))
-        return state, jnp.minimum(steered, criterion.scale)
-
-    def judged(state: Any) -> tuple[Array, Array, Array]:
-        return state.picks.history[0, -1], state.picks.chosen.position, criterion.weights(state)
+    melt = jnp.minimum(1 + (warm_steps / 400) ** 2, 1e4)
+    work = 2 * sweeps * criterion.cost(capacity, capacity)
 
     def one_sweep(done: Array, loop: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
+        def swap(turn: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
+            state, temperature = loop
+            step, slots = done * n + turn * block, jnp.minimum(turn * block + jnp.arange(block, dtype=jnp.int32), n - 1)
+            size: Any = block if block == 1 else jnp.minimum(block, n - turn * block)
+
+            def bonus(later: Array | int, length: int) -> Array:
+                offset = ((step + later).astype(jnp.int64) * _HASH >> 7) % NOISE_OFFSETS
+                return jnp.where(step < warm_steps, temperature, 0) * lax.dynamic_slice_in_dim(noise, offset, length)
+
+            before = state.picks.chosen.positions[slots]
+            dropped = jnp.where(done < 0, 0, size).astype(jnp.int32) if fills else size
+            state = _swapped(criterion, state, n, stage, slots, dropped, limit, bonus if is_warm else None)
+            if not is_warm:
+                return state, temperature
+            changed = ((state.picks.chosen.positions[slots] != before) & (jnp.arange(block) < size)).sum()
+            wanted = size * (_HOT + (_COLD - _HOT) * jnp.minimum(step / warm_steps, 1))
+            steered = temperature * jnp.exp(_STEERING / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed))
+            return state, jnp.minimum(steered, criterion.scale)
+
         state, temperature, best = loop
-        state, temperature = lax.fori_loop(jnp.maximum(done * n, -1), (done + 1) * n, swap, (state, temperature))
-        if warm_steps:
-            temperature = jnp.where(done < 0, melt * _lead(criterion, state), temperature)
-        if progress and sweeps:
+        if is_warm:
+            temperature = jnp.where(done == 0, melt * _lead(criterion, state), temperature)
+        turns, most = -(-n // block), -(-capacity // block)
+        turns = jnp.where(done < 0, 1, turns) if fills else turns
+        state, temperature = repeat(swap, (state, temperature), turns, sweeps * most, work)
+        if progress:
             report_progress("sweeps", done + 1, sweeps)
         return state, temperature, tree_where((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
 
-    state = criterion.droppable(state) if sweeps else state
-    return lax.fori_loop(-1, sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]
+    def judged(state: Any) -> tuple[Array, Array, Array]:
+        return state.picks.history[0, n - 1], state.picks.chosen.positions, criterion.weights(state)
+
+    state = criterion.droppable(state)
+    return lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]
+
+
+def _swapped(
+    criterion: Criterion, state: Any, n: Size, stage: Stage, slots: Array, size: Size, limit: int | Array, bonus: Any
+) -> Any:
+    """The state with the first `size` of these slots chosen anew."""
+    pool, block = criterion.pool, stage.block
+    old, dropped = state.picks.chosen.positions[slots], criterion.drop(state, slots, size)
+    if block > 1 and isinstance(criterion, Herding):
+        return criterion.add(dropped, pool.at(_swapped_in_turn(criterion, state, slots, limit, bonus)), size)
+    find = pool_finder(criterion, block, limit, bonus and bonus(0, len(pool.means)), also=jnp.maximum(old, 0))
+    if criterion.may_shrink:
+        return fill(criterion, find, dropped, n, stage)
+    return criterion.add(dropped, find(dropped, size), size)
+
+
+def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, limit: int | Array, bonus: Any) -> Array:
+    """Positions for these slots, swapped one by one on a shortlist of each one's best replacements.
+
+    Equal weights cannot make up for a whole block's absence, so dropping it at once would mislead the choice.
+    """
+    room = room_in(criterion, state, limit)
+    rivals = best_of_parts(allowed(criterion.replacement_gains(state, slots), room[None]), _RIVALS)
+    positions = jnp.concatenate([state.picks.chosen.positions[slots], rivals.ravel()])
+    shortlist, pairs = criterion.shortlist(state, positions, len(slots))
+    bonuses = (lambda step: bonus(step, len(positions))) if bonus else (lambda step: 0.0)
+    return greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
 
 
 def _lead(criterion: Criterion, state: Any) -> Array:

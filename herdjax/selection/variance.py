@@ -1,16 +1,23 @@
-"""SBQ's criterion."""
+"""SBQ's criterion, for weights of any sign."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
-from herdjax.gp.weights import ActiveSet, Weighting
+from herdjax.gp.active_set import ActiveSet, Weighting, level, objective
 from herdjax.kernels import Kernel
-from herdjax.numerics.cholesky import EPSILON, nugget
-from herdjax.selection.criterion import Candidates, Choice, Criterion, Picks
+from herdjax.numerics.cholesky import nugget
+from herdjax.numerics.padding import write_block
+from herdjax.numerics.transforms import tangent_only
+from herdjax.selection.criterion import Block, Candidates, Criterion, Picks, Size, among, first_true, is_live, put_rows
 
 _WEIGHT_CAP = 5.0  # an ascent discounts points whose weight would be over this many times the average
+_VAGUE_LEVEL = 1e4  # before any point, the constant mean's variance over the kernel's: flat, yet it costs few digits
+_LARGEST_REFACTORED = 256  # up to here, factorising afresh is quicker than rotating one row out, and quicker to compile
+_FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for one vector, in the time of an RBF value
+_PRICE = 1.0
 
 
 class VarianceState(NamedTuple):
@@ -18,18 +25,35 @@ class VarianceState(NamedTuple):
     active: ActiveSet
     columns: Array  # k(chosen, pool), by slot
     unexplained: Array  # (3, pool): what the active points leave unexplained of μ, of the constant 1, and of k(x, x)
-    kept: Array  # slots that stay held even at weight zero
-    drops: Array
+    kept: Array  # for simplex weights: slots that stay held even at weight zero
+    tries: Array  # for simplex weights: how many points have been offered
+
+
+class VarianceShortlist(NamedTuple):
+    """A pivoted Cholesky factorisation of the posterior covariance."""
+
+    rows: Array
+    moments: Array  # (3, shortlist): the residual mean, the variance and the ridge
+
+    def gains(self, step: Array) -> Array:
+        residual, variance, ridge = self.moments
+        return self._signed(residual) * residual / (jnp.maximum(variance, 0) + ridge)
+
+    def _signed(self, residual: Array) -> Array:
+        return residual
+
+    def add(self, pairs: Array, member: Array, step: Array) -> Self:
+        residual, variance, ridge = self.moments[:, member]
+        inverse_pivot = lax.rsqrt(jnp.maximum(variance, 0) + ridge)
+        row = (pairs[member] - self.rows[:, member] @ self.rows) * inverse_pivot
+        explained = jnp.stack([residual * inverse_pivot * row, row**2, jnp.zeros_like(row)])
+        return type(self)(lax.dynamic_update_index_in_dim(self.rows, row, step, 0), self.moments - explained)
 
 
 class VarianceReduction(Criterion):
-    """Optimal weights: the next point gives the largest drop in BQ's posterior variance.
+    """Optimal weights: the next point gives the largest drop in BQ's posterior variance."""
 
-    With simplex weights, only a point whose weight would be positive gains, and points whose weight reaches zero
-    free their slots.
-    """
-
-    _MAX_DROPS_PER_SLOT = 30
+    shortlist_type = VarianceShortlist
 
     def __init__(self, kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> None:
         super().__init__(kernel, pool)
@@ -37,7 +61,7 @@ class VarianceReduction(Criterion):
 
     def init(self, capacity: int) -> VarianceState:
         means = self.pool.means
-        state = VarianceState(
+        return VarianceState(
             Picks.empty(self.pool, capacity),
             ActiveSet.empty(capacity),
             jnp.zeros((capacity, len(means))),
@@ -45,7 +69,9 @@ class VarianceReduction(Criterion):
             jnp.zeros(capacity, bool),
             jnp.int32(0),
         )
-        return self.droppable(state) if self.weighting == "simplex" else state
+
+    def cost(self, points: int, capacity: int) -> float:
+        return super().cost(points, capacity) + points * capacity * (capacity + len(self.diagonal)) / _FLOPS_PER_VALUE
 
     def droppable(self, state: VarianceState) -> VarianceState:
         return state._replace(active=state.active.reorderable())
@@ -56,28 +82,47 @@ class VarianceReduction(Criterion):
     def _ridge(self, diagonal: Array) -> Array:
         return nugget(diagonal, self.n) + self.noise
 
+    def _constant(self, active: ActiveSet) -> tuple[Array | float, Array | float]:
+        """λ, and the variance of the unknown constant mean that makes the weights sum to 1."""
+        if self.weighting == "free":
+            return 0.0, 0.0
+        products = active.factor.products
+        variance = jnp.where(active.factor.count == 0, _VAGUE_LEVEL * self.scale, 1 / products[1, 1])
+        return (1 - products[0, 1]) * variance, variance
+
     def _gains(
         self, active: ActiveSet, mean: Array, one: Array, variance: Array, diagonal: Array
     ) -> tuple[Array, Array]:
         """The fall in variance, and the weight that the new point would get."""
-        variance = jnp.maximum(variance, 0) + self._ridge(diagonal)
-        if self.weighting == "free":
-            weights = mean / variance
-            return mean * weights, weights
-        # The unknown constant mean adds its own variance. The first point has weight 1, as in herding.
-        first = active.factor.count == 0
-        residual = mean + jnp.where(first, 0, active.level(self.weighting)) * one
-        weights = residual / (variance + one**2 * (1 / jnp.where(first, 1, active.factor.products[1, 1])))
+        level, level_variance = self._constant(active)
+        residual = mean + level * one
+        weights = residual / (jnp.maximum(variance, 0) + self._ridge(diagonal) + level_variance * one**2)
         gains = residual * (jnp.abs(weights) if self.weighting == "simplex" else weights)
+        # The first point has weight 1, as in herding.
+        first = False if self.weighting == "free" else active.factor.count == 0
         return jnp.where(first, 2 * mean - diagonal, gains), weights
 
     def pool_gains(self, state: VarianceState) -> Array:
         mean, one, variance = state.unexplained
         return self._gains(state.active, mean, one, variance, self.diagonal)[0]
 
+    def _posterior(self, active: ActiveSet, cross: Array, own: Array, means: Array) -> tuple[Array, ...]:
+        """L⁻¹ times `cross`, and for its points what is unexplained of 1, their residuals and their covariance."""
+        rows = active.factor.forward(active.in_order(cross, 1))
+        mean, one = jnp.stack([means, jnp.ones_like(means)]) - active.factor.whitened @ rows.T
+        level, level_variance = self._constant(active)
+        return rows, one, mean + level * one, own - rows @ rows.T + level_variance * jnp.outer(one, one)
+
+    def shortlist(self, state: VarianceState, positions: Array, block: int) -> tuple[VarianceShortlist, Array]:
+        sites, means, _ = self.pool.at(positions)
+        cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
+        *_, residuals, covariance = self._posterior(state.active, cross, own, means)
+        moments = jnp.stack([residuals, jnp.diagonal(covariance), self._ridge(self.kernel.diagonal(sites))])
+        return self.shortlist_type(jnp.zeros((block, len(sites))), moments), covariance
+
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
-        rows = factor.forward(self.kernel.pairwise(sites, state.active.in_order(state.picks.chosen.site)))
+        rows = factor.forward(self.kernel.pairwise(sites, state.active.in_order(state.picks.chosen.sites)))
         mean, one = jnp.unstack(rows @ factor.whitened.T, axis=1)
         variance = (rows * rows).sum(1)
         gains, weights = self._gains(state.active, means - mean, 1 - one, diagonal - variance, diagonal)
@@ -87,71 +132,88 @@ class VarianceReduction(Criterion):
         logs = jnp.log(jnp.maximum(gains / (1 if self.weighting == "simplex" else excess), 1e-150))
         return logs if self.weighting == "free" else jnp.where(factor.count == 0, gains, logs)
 
-    def _lose(self, unexplained: Array, columns: Array, active: ActiveSet, position: Array) -> Array:
-        """Update the pool for the direction that the active points' span loses with one of them."""
-        direction = active.factor.dual(position)
-        along = active.by_slot(active.factor.backward(direction[None])[0]) @ columns
-        return unexplained + _explained(active.factor.whitened @ direction, along)
+    def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size) -> Array:
+        active, live = state.active, is_live(sites, size)
+        cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
+        rows, one, residuals, covariance = self._posterior(active, *lax.stop_gradient((cross, own, means)))
+        # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
+        typical = jnp.where(self.pool.eligible, jnp.abs(self.pool_gains(state)), 0).mean()
+        price = _PRICE * typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
+        covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
+        root = jnp.linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
+        new = cho_solve((root, True), jnp.where(live, residuals, 0))
+        level, level_variance = self._constant(active)
+        means_then, ones_then = active.factor.whitened
+        coordinates = means_then + (level - level_variance * (one @ new)) * ones_then - new @ rows
+        old = active.by_slot(active.factor.backward(coordinates[None])[0])
+        # The weights are optimal, so holding them fixed gives the exact gradient, with no solve to differentiate.
+        moving = new @ (2 * means - 2 * (cross * old[None]).sum(1) - (own * new[None]).sum(1))
+        return jnp.log(jnp.maximum((new @ residuals + tangent_only(moving)) / self.scale, 1e-150))
 
-    def add(self, state: VarianceState, choice: Choice, *, keep: bool = False) -> VarianceState:
-        position, site = state.active.factor.count, choice.site[None]
-        slot = position if state.active.slots is None else state.picks.free_slot
-        picks = state.picks.put(slot, choice)
-        diagonal = self.kernel.diagonal(site)[0]
-        cross = self.kernel.pairwise(site, picks.chosen.site)[0]
-        active = state.active.add(slot, cross, diagonal, self._ridge(diagonal), choice.mean)
-        columns = lax.dynamic_update_index_in_dim(state.columns, self.column(choice.site), slot, 0)
-        newest = (jnp.arange(len(cross)) == position).astype(float)
-        combination, weights = active.factor.backward(jnp.stack([newest, active.coordinates(self.weighting)]))
-        along = active.by_slot(combination) @ columns
-        unexplained = state.unexplained - _explained(active.factor.whitened[:, position], along)
-        grown = VarianceState(picks, active, columns, unexplained, picks.held if keep else state.kept, state.drops)
-        if self.weighting != "simplex":
-            return self._recorded(grown._replace(active=active._replace(weights=weights)))
-        grown = self._settled(grown)
-        # Once rounding hides any gain, or the drops run out, points stay with weight zero so that the loop ends.
-        pull = choice.mean + state.active.level("simplex") - cross @ self.weights(state)
-        gaining = ((pull > 64 * EPSILON * diagonal) | (position == 0)) & (self.weights(grown)[slot] > 0)
-        replaceable = gaining & (grown.drops < self._MAX_DROPS_PER_SLOT * self.n)
-        return self._recorded(self._released(grown, replaceable))
+    def _extended(self, state: VarianceState, block: Block, size: Size) -> VarianceState:
+        """With the block in the factor, at weight zero."""
+        count, width = state.active.factor.count, len(block.means)
+        positions = count + jnp.arange(width, dtype=jnp.int32)
+        slots = positions if state.active.slots is None else state.picks.free_slots(width)
+        picks = state.picks.put(slots, block, size)
+        cross, own = (self.kernel.pairwise(block.sites, sites) for sites in (picks.chosen.sites, block.sites))
+        active = state.active.add(slots, cross, own, self._ridge(jnp.diagonal(own)), block.means, size)
+        columns = put_rows(state.columns, slots, self.columns(block.sites), size)
+        directions = jnp.where(is_live(positions, size)[:, None], active.factor.unit_rows(positions), 0)
+        unexplained = state.unexplained - _explained(active, columns, directions)
+        return state._replace(picks=picks, active=active, columns=columns, unexplained=unexplained)
 
-    def _settled(self, state: VarianceState) -> VarianceState:
-        active, unexplained = state.active.settle(
-            state.unexplained, lambda left, active, position: self._lose(left, state.columns, active, position)
+    def add(self, state: VarianceState, block: Block, size: Size, *, keep: bool = False) -> VarianceState:
+        grown = self._extended(state, block, size)
+        factor, steps = grown.active.factor, jnp.arange(len(block.means))
+        # The leading rows of a factor are a factor too, so one solve gives the weights after each point of the block.
+        counts = jnp.minimum(state.active.factor.count + steps + 1, factor.count)
+        whitened = jnp.where((jnp.arange(len(factor.upper))[None] < counts[:, None])[None], factor.whitened[:, None], 0)
+        products = jnp.einsum("ibn,jn->ijb", whitened, factor.whitened)
+        weights = factor.backward(whitened[0] + jnp.reshape(level(products, self.weighting), (-1, 1)) * whitened[1])
+        records = self._records(grown, products, weights)
+        history = write_block(state.picks.history, records, state.picks.count, size, axis=1)
+        return grown._replace(
+            picks=grown.picks._replace(history=history), active=grown.active._replace(weights=weights[-1])
         )
-        drops = state.drops + state.active.factor.count - active.factor.count
-        return state._replace(active=active, unexplained=unexplained, drops=drops)
 
-    def _released(self, state: VarianceState, replaceable: Array) -> VarianceState:
-        """Free the slots of points that lost their weight, or else keep them for good."""
-        idle = state.picks.held & ~state.kept & (self.weights(state) <= 0)
+    def _records(self, state: VarianceState, products: Array, weights: Array) -> Array:
+        """Columns of `Picks.history`, for rows of weights."""
+        diagonal = state.active.in_order(self.kernel.diagonal(state.picks.chosen.sites))[None]
+        penalty, size = jnp.stack([self._ridge(diagonal) * weights**2, jnp.abs(weights) * jnp.sqrt(diagonal)]).sum(2)
+        return jnp.stack([objective(products, self.weighting) - penalty, size**2])
 
-        def release_one(loop: tuple[Picks, Array]) -> tuple[Picks, Array]:
-            slot = jnp.argmax(loop[1])
-            return loop[0].release(slot), loop[1].at[slot].set(False)
+    def _without(self, state: VarianceState, positions: Array, size: Size) -> VarianceState:
+        """With these positions out of the factor. Their slots are still held."""
+        active, chosen = state.active, state.picks.chosen
+        unexplained = state.unexplained + _explained(active, state.columns, active.factor.duals(positions, size))
+        if len(positions) == 1 and len(chosen.means) > _LARGEST_REFACTORED:
+            smaller = lax.cond(size > 0, lambda: active.remove(positions[0]), lambda: active)
+            return state._replace(active=smaller, unexplained=unexplained)
 
-        picks, _ = lax.while_loop(lambda loop: loop[1].any(), release_one, (state.picks, idle & replaceable))
-        return state._replace(picks=picks, kept=state.kept | (idle & ~replaceable))
+        def matrix_of(slots: Array) -> Array:
+            sites = chosen.sites[slots]
+            return self.kernel.pairwise(sites, sites) + jnp.diag(self._ridge(self.kernel.diagonal(sites)))
 
-    def _recorded(self, state: VarianceState) -> VarianceState:
-        weights, diagonal = self.weights(state), self.kernel.diagonal(state.picks.chosen.site)
-        penalty, size = jnp.stack([self._ridge(diagonal) * weights**2, jnp.abs(weights) * jnp.sqrt(diagonal)]).sum(1)
-        return state._replace(picks=state.picks.record(state.active.objective(self.weighting) - penalty, size**2))
+        kept = active.factor.live & ~among(positions, size, len(chosen.means))
+        return state._replace(active=active.keeping(kept, matrix_of, chosen.means), unexplained=unexplained)
 
-    def drop(self, state: VarianceState, slot: Array) -> VarianceState:
-        here = state.active.factor.live & (state.active.slots == slot)
-
-        def remove() -> tuple[ActiveSet, Array]:
-            position = jnp.argmax(here)
-            return state.active.remove(position), self._lose(state.unexplained, state.columns, state.active, position)
-
-        # The next `add` settles the weights, and needs them only to be non-negative.
-        active, left = lax.cond(here.any(), remove, lambda: (state.active, state.unexplained))
-        kept = state.kept.at[slot].set(False)
-        return state._replace(picks=state.picks.release(slot), active=active, unexplained=left, kept=kept)
+    def drop(self, state: VarianceState, slots: Array, size: Size) -> VarianceState:
+        freed = among(slots, size, len(state.kept))
+        leaving = state.active.factor.live & state.active.in_order(freed)
+        # The next `add` finds the weights, and needs them only to be non-negative.
+        smaller = self._without(state, first_true(leaving, len(slots)), leaving.sum(dtype=jnp.int32))
+        return smaller._replace(picks=state.picks.release(freed), kept=state.kept & ~freed)
 
 
-def _explained(coordinates: Array, along: Array) -> Array:
-    """What one orthonormal direction explains on the pool, given the coordinates of μ, 1 and the pool along it."""
-    row = jnp.arange(3)[:, None]
-    return jnp.where(row == 2, along[None], jnp.where(row == 0, coordinates[0], coordinates[1])) * along[None]
+def _explained(active: ActiveSet, columns: Array, directions: Array) -> Array:
+    """What some orthonormal directions in the active points' span explain, on the pool, of μ, 1 and k(x, x)."""
+    combinations, coordinates = (
+        active.by_slot(active.factor.backward(directions)),
+        active.factor.whitened @ directions.T,
+    )
+    if len(directions) > 1:
+        along = combinations @ columns
+        return jnp.vstack([coordinates @ along, (along**2).sum(0)])
+    along, row = (combinations[0] @ columns)[None], jnp.arange(3)[:, None]
+    return jnp.where(row == 2, along, jnp.where(row == 0, coordinates[0, 0], coordinates[1, 0])) * along
