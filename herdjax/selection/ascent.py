@@ -16,6 +16,7 @@ from herdjax.numerics.checks import as_count
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.unstable import hoist
 from herdjax.selection.criterion import NOT_IN_POOL, Block, Candidates, Criterion, Size
+from herdjax.selection.herding import Herding
 from herdjax.selection.greedy import Finder
 from herdjax.selection.region import Region
 from herdjax.selection.search import Search, candidates_at, length_units
@@ -23,7 +24,10 @@ from herdjax.selection.secant import SECANT
 from herdjax.selection.shortlist import best_block
 
 _STEPS, _BLOCK_STEPS, _SLOW_STEPS = 5, 8, 25
-_SHORTLIST = 8
+_SHORTLIST = 3
+_POOL=4
+_EVERY=2
+_REACH=3.
 
 
 class Ascent(Search):
@@ -57,7 +61,7 @@ class Ascent(Search):
         return self.starts or (8 if on_cpu() else 64)
 
     def pool_size(self, measure: Measure, n: int) -> int:
-        size = self.pool or min(max(1024, 8 * n), 16_384)
+        size = self.pool or min(max(1024, (8 if n<=128 else _POOL) * n), 16_384)
         return size + -size % self.start_count()
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
@@ -69,24 +73,27 @@ class Ascent(Search):
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), scatter)
         elif not isinstance(target.measure, Rows):
             # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
-            pushed = target.each(target.project, 2 * points[::8] - points.mean(0, keepdims=True))
-            points = points.at[::8].set(pushed)
+            centre, some = points.mean(0, keepdims=True), points[::_EVERY]
+            factors = 1 + jnp.arange(1, len(some) + 1) * 0.6180339887 % 1 * _REACH / points.shape[1] ** 0.5
+            points = points.at[::_EVERY].set(target.each(target.project, centre + (some - centre) * factors[:, None]))
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
         pool, points = criterion.pool, target.points(criterion.pool.sites)
         is_slow = self.optimizer or isinstance(target.measure, Density)
-        steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else _BLOCK_STEPS)
-        climbs = self.start_count() if block == 1 else 1
+        steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else _BLOCK_STEPS*(1+isinstance(criterion,Herding)))
+        climbs = self.start_count() + 1 if block == 1 else 1
         climb = _climber(target, points, (climbs, block), self.optimizer or SECANT, steps, float32_out)
 
         def find(state: Any, size: Size) -> Block:
             if block > 1:
-                origins = points[best_block(criterion, state, block, _SHORTLIST)]
-                return climb(origins, lambda sites, means: criterion.block_height(state, sites, means, size)[None])
-            gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(climbs, -1)
-            origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(climbs)]
-            return climb(origins, functools.partial(criterion.heights, state))
+                positions, gains = best_block(criterion, state, block, _SHORTLIST)
+                origins = points[positions]
+                return climb(origins, lambda sites, means: criterion.block_height(state, sites, means, size, jnp.abs(gains[size//2]))[None])
+            gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(climbs - 1, -1)
+            origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(climbs - 1)]
+            first, last = target.points(state.picks.chosen.sites[jnp.array([0, 1]) * (state.picks.count - 1)])
+            return climb(jnp.vstack([origins, 2 * first - last]), functools.partial(criterion.heights, state))
 
         return find
 

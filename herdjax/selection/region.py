@@ -12,7 +12,7 @@ from jax import Array
 from herdjax.embeddings import Target
 from herdjax.measures import Density
 
-_DEVIATIONS = 5.0  # along any standardised coordinate: a Gaussian has 6e-7 of its mass beyond
+_DEVIATIONS = 5.6  # along any standardised coordinate: a Gaussian has 2e-8 of its mass beyond, below the MMD's floor
 _MARGIN = 1.0  # in standard deviations, past the farthest draw of a measure with longer tails
 _THINNEST = 1e-10  # the variance of standardised draws below which a direction is rounding, and is left to the support
 _DRAWS_PER_COLUMN = 8  # fewer cannot tell the correlations from noise

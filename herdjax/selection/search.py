@@ -79,7 +79,7 @@ def pool_finder(
 ) -> Finder:
     """The best candidates by gain plus bonus. One that is held `limit` times already is a last resort."""
     return lambda state, size: criterion.pool.at(
-        best_block(criterion, state, block, _POOL_SHORTLIST, limit, bonus, also)
+        best_block(criterion, state, block, _POOL_SHORTLIST, limit, bonus, also)[0]
     )
 
 

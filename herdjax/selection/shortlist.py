@@ -12,6 +12,8 @@ from herdjax.selection.criterion import Criterion
 
 # Gains that rank below any real one. They are finite, so that they can carry an index.
 _LAST_RESORT, _NEVER = -1e299, -1e300
+_SPREAD = 3
+_GOLDEN = 0.6180339887498949
 
 
 def best_block(
@@ -27,14 +29,18 @@ def best_block(
     room = room_in(criterion, state, limit)
     gains = allowed(criterion.pool_gains(state) + (0 if bonus is None else bonus), room)
     if block == 1:
-        return first_largest(gains)[None]
-    members = [best_of_parts(gains, parts * block), *([] if also is None else [also])]
-    if limit is not None:  # the parts' winners alone may not have room for a whole block
-        members.append(rows_at_quantiles(jnp.maximum(room, 0).astype(float), (jnp.arange(block) + 0.5) / block))
-    positions = jnp.concatenate(members)
+        return first_largest(gains)[None], None
+    winners = best_of_parts(gains, parts * block)
+    positions = jnp.concatenate([winners, _spread(room, _SPREAD * block, state.picks.count), *([] if also is None else [also])])
     shortlist, pairs = criterion.shortlist(state, positions, block)
     bonuses = 0 if bonus is None else take_rows(bonus, positions)
     return greedy_steps(shortlist, pairs, positions, take_rows(room, positions), block, lambda step: bonuses)
+
+
+def _spread(room: Array, count: int, turn: Array) -> Array:
+    """Candidates from all over the pool, other ones at each turn, with room for a third of `count` if the pool has."""
+    places = jnp.arange(count) + (turn + jnp.arange(count)) * _GOLDEN % 1
+    return rows_at_quantiles(jnp.clip(room, 0, count).astype(float), places / count)
 
 
 def greedy_steps(
@@ -53,10 +59,12 @@ def greedy_steps(
         shortlist, room = loop
         if swaps:
             shortlist, room = shortlist.drop(pairs, step), room + (positions == positions[step])
-        member = first_largest(allowed(shortlist.gains(step) + bonus(step), room))
-        return (shortlist.add(pairs, member, step), room - ((positions == positions[member]) & (room > 0))), member
+        gains = shortlist.gains(step)
+        member = first_largest(allowed(gains + bonus(step), room))
+        return (shortlist.add(pairs, member, step), room - ((positions == positions[member]) & (room > 0))), (member, gains[member])
 
-    return positions[lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1]]
+    m, g = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1]
+    return positions[m], g
 
 
 def room_in(criterion: Criterion, state: Any, limit: int | Array | None) -> Array:

@@ -141,7 +141,7 @@ def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, limit: int | 
     positions = jnp.concatenate([state.picks.chosen.positions[slots], rivals.ravel()])
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
     bonuses = (lambda step: bonus(step, len(positions))) if bonus else (lambda step: 0.0)
-    return greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
+    return greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)[0]
 
 
 def _lead(criterion: Criterion, state: Any) -> Array:

@@ -18,6 +18,7 @@ _VAGUE_LEVEL = 1e4  # before any point, the constant mean's variance over the ke
 _LARGEST_REFACTORED = 256  # up to here, factorising afresh is quicker than rotating one row out, and quicker to compile
 _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for one vector, in the time of an RBF value
 _PRICE = 1.0
+_CAP=3.
 
 
 class VarianceState(NamedTuple):
@@ -34,10 +35,12 @@ class VarianceShortlist(NamedTuple):
 
     rows: Array
     moments: Array  # (3, shortlist): the residual mean, the variance and the ridge
+    cap: Array  # a point's gain is discounted if its weight would be over this
 
     def gains(self, step: Array) -> Array:
         residual, variance, ridge = self.moments
-        return self._signed(residual) * residual / (jnp.maximum(variance, 0) + ridge)
+        variance = jnp.maximum(variance, 0) + ridge
+        return jnp.minimum(self._signed(residual) * residual / variance, variance * self.cap**2)
 
     def _signed(self, residual: Array) -> Array:
         return residual
@@ -47,7 +50,7 @@ class VarianceShortlist(NamedTuple):
         inverse_pivot = lax.rsqrt(jnp.maximum(variance, 0) + ridge)
         row = (pairs[member] - self.rows[:, member] @ self.rows) * inverse_pivot
         explained = jnp.stack([residual * inverse_pivot * row, row**2, jnp.zeros_like(row)])
-        return type(self)(lax.dynamic_update_index_in_dim(self.rows, row, step, 0), self.moments - explained)
+        return type(self)(lax.dynamic_update_index_in_dim(self.rows, row, step, 0), self.moments - explained, self.cap)
 
 
 class VarianceReduction(Criterion):
@@ -118,7 +121,7 @@ class VarianceReduction(Criterion):
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
         *_, residuals, covariance = self._posterior(state.active, cross, own, means)
         moments = jnp.stack([residuals, jnp.diagonal(covariance), self._ridge(self.kernel.diagonal(sites))])
-        return self.shortlist_type(jnp.zeros((block, len(sites))), moments), covariance
+        return self.shortlist_type(jnp.zeros((block, len(sites))), moments, _CAP/state.active.factor.count), covariance
 
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
@@ -132,12 +135,11 @@ class VarianceReduction(Criterion):
         logs = jnp.log(jnp.maximum(gains / (1 if self.weighting == "simplex" else excess), 1e-150))
         return logs if self.weighting == "free" else jnp.where(factor.count == 0, gains, logs)
 
-    def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size) -> Array:
+    def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size, typical: Array) -> Array:
         active, live = state.active, is_live(sites, size)
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
         rows, one, residuals, covariance = self._posterior(active, *lax.stop_gradient((cross, own, means)))
         # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
-        typical = jnp.where(self.pool.eligible, jnp.abs(self.pool_gains(state)), 0).mean()
         price = _PRICE * typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
         covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
         root = jnp.linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
