@@ -1,29 +1,34 @@
-"""The compiled part of `compress`: sample the rows, find their kernel means, run the greedy loop, and sweep."""
+"""The work of `compress`: sample the rows, find their kernel means, and search among them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
+from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
-from herdjax.compression.hashing import exponentials, scramble
-from herdjax.compression.plan import Plan
-from herdjax.compression.pool import pool_problem
+from herdjax.compression.hashing import exponentials, scramble, seed_of
+from herdjax.compression.plan import MAX_TABULATED, Plan
+from herdjax.compression.pool import Problem, pool_problem, tabulated
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
+from herdjax.measures.base import normalised
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates
-from herdjax.selection.greedy import criterion_for, select, stage_capacities
+from herdjax.selection.greedy import criterion_for
 from herdjax.selection.methods import is_isolated
-from herdjax.selection.search import pool_finder
-from herdjax.selection.sweeps import NOISE_OFFSETS, anneal
+from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
+_MARGIN = 1e-9  # keeps rounding from deciding whether a row outweighs its share
+_SMALL_TABLE = 2**20  # values; on more, fused passes on all cores are faster than NumPy's
+_SMALL_SEARCH = 256  # rows kept with optimal weights: too few to win back the time of the compiler's costlier passes
 
 
 class Chosen(NamedTuple):
@@ -33,50 +38,92 @@ class Chosen(NamedTuple):
     isolated: Array
 
 
-def _choose_rows(
-    table: Table, kernel: Kernel | None, n: int, weighting: Weighting, key: Array, plan: Plan, progress: bool
+class Job(NamedTuple):
+    """What the caller asked for. Only n is traced."""
+
+    n: Array
+    weighting: Weighting
+    plan: Plan
+    progress: bool
+
+
+def _search(
+    problem: Problem | tuple[Kernel, Array, Array, Sample], eligible: Array, limit: Any, noise: Array, job: Job
+) -> tuple[Array, Array, Array]:
+    """Slots in the pool, their weights, and whether they see no other candidate.
+
+    The default kernel comes as a finished problem. The user's is JAX code, so its means are found here.
+    """
+    plan, is_default = job.plan, isinstance(problem, Problem)
+    kernel, sites, means = problem if isinstance(problem, Problem) else pool_problem(*problem, plan)
+    if is_default and plan.tabulated:
+        kernel, sites = tabulated(kernel, sites)
+    pool = Candidates(sites, means, eligible)
+    slots, weights = choose_from_pool(
+        kernel, pool, job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress
+    )
+    if is_default:
+        return slots, weights, jnp.array(False)
+    filled = jnp.where(jnp.arange(plan.capacity) < job.n, slots, slots[0])
+    return slots, weights, is_isolated(criterion_for(kernel, pool, "equal", 0.0, 1), sites[filled])
+
+
+def _choose(
+    rows: Array, masses: Array, importance: Array, kernel: Kernel | None, key: Array, job: Job, search: Callable[..., Any]
 ) -> Chosen:
-    measure = table.measure()
-    rows, masses = measure.points, measure.masses()
-    seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), 0)
-    standardized = standardize(rows, masses)
-    rates = masses if plan.pool >= len(rows) else covering_rates(standardized.rows, masses, scramble(seed, 1))
+    """In NumPy or in JAX, as the arrays are."""
+    xp, seed, plan, n, equal = namespace(rows), seed_of(key, 0), job.plan, job.n, job.weighting == "equal"
+    standardized = standardize(rows, masses).rows
+    rates = covering_rates(standardized, masses, scramble(seed, 1)) if plan.landmarks else masses
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
-    radii = jnp.where(pool.mass > 0, jnp.sum(take_rows(standardized.rows, pool.indices) ** 2, axis=1), jnp.inf)
-    pool = Sample(*lax.sort((radii, *pool), num_keys=1)[1:])
-    distinct, equal = jnp.sum(pool.mass > 0), weighting == "equal"
+    radii = xp.where(pool.mass > 0, xp.sum(take_rows(standardized, pool.indices) ** 2, axis=1), np.inf)
+    pool = Sample(*sort_by(radii, *pool)[1:])
+    distinct, places = xp.sum(pool.mass > 0).astype(np.int32), xp.arange(plan.capacity, dtype=np.int32)
 
-    def search() -> tuple[Array, Array, Array]:
-        loop_kernel, sites, means = (
-            table_problem(rows, standardized.rows, masses, table.importance, pool, plan, n, equal)
+    def searched() -> tuple[Array, Array, Array, Array]:
+        problem = (
+            table_problem(rows, standardized, masses, importance, pool, plan, n.astype(float), equal)
             if kernel is None
-            else pool_problem(kernel, rows, masses, pool, plan)
+            else (kernel, rows, masses, pool)
         )
-        criterion = criterion_for(loop_kernel, Candidates(sites, means, pool.mass > 0), weighting, 0.0, n)
-        limit = jnp.ceil(n * pool.mass * (1 - 1e-9)) if equal else 1
-        state = criterion.init(n)
-        if progress or (not equal and len(stage_capacities(n, 0)) > 1):  # else `anneal` fills it, with less to compile
-            state = select(criterion, pool_finder(criterion, True, limit), n, staged=not equal, progress=progress)
-        noise = -jnp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        slots, weights = anneal(criterion, state, plan.sweeps, limit, noise, progress)
-        return slots, weights, jnp.array(False) if kernel is None else is_isolated(criterion, sites[slots])
+        limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
+        noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
+        slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, limit, noise, job))
+        return xp.where(places < n, slots, slots[0]), weights, n, isolated
+
+    def every_row() -> tuple[Array, Array, Array, Array]:
+        slots = xp.minimum(places, distinct - 1)
+        return slots, xp.where(places < distinct, pool.mass[slots], 0.0), distinct, xp.asarray(False)
 
     keeps_all = distinct <= n
     if equal:
         # Where copies must make up the number, the search picks which rows get one more, unless each has many.
-        extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (jnp.sum(masses > 0) > n)
-        keeps_all &= (pool.mass.max() * distinct < 1 + 1e-9) & ~extras_matter
-    all_slots = jnp.minimum(jnp.arange(n), distinct - 1).astype(jnp.int32)
-    all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
-    unsearched = all_slots, all_weights, jnp.array(False)
-    searches = n < len(rows) or equal
-    slots, weights, isolated = lax.cond(keeps_all, lambda: unsearched, search) if searches else unsearched
-    slots, weights, count = tree_where(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
+        extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (xp.sum(masses > 0) > n)
+        keeps_all &= (pool.mass.max() * distinct < 1 + _MARGIN) & ~extras_matter
+    slots, weights, filled, isolated = cond(keeps_all, every_row, searched) if plan.searches else every_row()
     indices = pool.indices[slots]
-    _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
-    return Chosen(indices, weights, count, isolated)
+    _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
+    return Chosen(indices, weights, filled, isolated)
 
 
-choose_rows = in_float64(_choose_rows)
-choose_rows_fast_compile = in_float64(_choose_rows, fast_compile=True)
+@in_float64
+def choose_rows(table: Table, kernel: Kernel | None, key: Array, job: Job) -> Chosen:
+    """As one compiled program."""
+    measure = table.measure()
+    return _choose(measure.points, measure.masses(), table.importance, kernel, key, job, _search)
+
+
+_search_alone, _small_search_alone = in_float64(_search), in_float64(_search, fast_compile=True)
+
+
+def choose_rows_now(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
+    """The same choice from a concrete, padded table. If it is small, only the search is compiled."""
+    rows, dim = table.shape
+    is_small = table.is_short and rows * dim <= _SMALL_TABLE and job.plan.pool <= MAX_TABULATED
+    if not is_small or jax.default_backend() != "cpu":
+        return choose_rows(table, kernel, key, job)
+    search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
+    points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
+    with np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
+        return _choose(points, normalised(table.weights), table.importance, kernel, np.asarray(key), job, search)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression.choosing import Chosen, choose_rows, choose_rows_fast_compile
+from herdjax.compression.choosing import Chosen, Job, choose_rows, choose_rows_now
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
-from herdjax.compression.plan import plan_for, rounded_up
+from herdjax.compression.plan import plan_for
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read
@@ -81,32 +81,29 @@ def compress(
     key, effort = _as_key(key), max(effort, LEAST_EFFORT)
 
     table = without_scores(table)
-    rows, dim = rounded_up(table.shape[0]), table.shape[1]
-    searches = n < table.shape[0] or weighting == "equal"
-    size = n if weighting == "equal" else min(n, rows) if searches else rows
-    plan = plan_for(rows, dim, size, weighting, float(effort))
-    floats = searches * (pool_floats(size, plan.pool, site_width(dim), weighting) + plan.floats)
+    rows, dim = table.shape
+    plan = plan_for(rows, dim, n, weighting, float(effort))
+    floats = plan.searches * (pool_floats(plan.capacity, plan.pool, site_width(dim), weighting))
     traced = is_traced((table, kernel, key))
     require_memory(
         floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
     )
 
-    settings = size, weighting, key, plan, bool(progress)
+    size = np.int32(n if weighting == "equal" else min(n, rows))  # an array, so that nearby sizes share a program
+    job = Job(size, weighting, plan, bool(progress))
     if traced:
-        chosen = choose_rows(*frozen((table, kernel)), *settings)
-        indices, row_weights = _padded(_spread(chosen, frozen(table), weighting, key), n)
+        chosen = choose_rows(*frozen((table, kernel)), key, job)
+        indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)
         chosen_rows = source.take(indices)
         if weighting != "equal" and isinstance(source, Tree):
             chosen_rows = with_gradients_of_copies(chosen_rows, source.leaves, source.axes, table, indices)
     else:
-        # Optimal weights take twice as long to compile as equal ones, which a small job would never win back.
-        small = weighting != "equal" and rows * dim <= 2**20 and n <= 256
-        compiled = choose_rows_fast_compile if small else choose_rows
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
         precision = jnp.result_type(float)
         with eager_float64():
-            padded = table.padded(rows)
-            indices, row_weights = _trimmed(_spread(compiled(padded, kernel, *settings), padded, weighting, key))
+            padded = table.padded()
+            chosen = choose_rows_now(padded, kernel, key, job)
+            indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
             chosen_rows = source.take(indices)
             if isinstance(source, Tree):
                 chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), chosen_rows)
@@ -123,12 +120,12 @@ def _as_key(key: Any) -> Any:
     return as_key(key)
 
 
-def _spread(chosen: Chosen, table: Table, weighting: Weighting, key: Any) -> Chosen:
+def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:
     if weighting != "equal":
         return chosen
-    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled))):
+    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled)), n):
         return chosen  # most data has no copies, and so nothing more to compile
-    indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, key)
+    indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, n, key)
     return chosen._replace(indices=indices, weights=weights, filled=filled)
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from herdjax.compression.hashing import exponentials, fingerprints, scramble
+from herdjax.compression.hashing import exponentials, fingerprints, scramble, seed_of
 from herdjax.compression.table import Table
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import like_rows, on_each_device, row_mesh, take_rows
@@ -18,44 +19,44 @@ _SALT = 100  # past those of the search, so that the draws here are independent 
 
 @in_float64
 def spread_over_copies(
-    table: Table, indices: Array, weights: Array, filled: Array, key: Array
+    table: Table, indices: Array, weights: Array, filled: Array, n: Array, key: Array
 ) -> tuple[Array, Array, Array]:
     """An equally weighted choice of `filled` rows, in which each repeat becomes another copy while there are any.
 
     Copies are drawn by weight without replacement. A choice that stopped short of n, since it had every distinct row,
     is lengthened as far as the copies go.
     """
-    n, slots = len(indices), jnp.arange(len(indices))
+    capacity, slots = len(indices), jnp.arange(len(indices))
     measure = table.measure()
     identities, masses = fingerprints(measure.points), measure.masses()
-    seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), _SALT)
+    seed = seed_of(key, _SALT)
 
     def spread() -> tuple[Array, Array, Array]:
         chosen = take_rows(identities, jnp.where(slots < filled, indices, indices[0]))
         groups, own = _groups(identities, masses, chosen)
-        copies = jax.ops.segment_sum(jnp.ones_like(groups), groups, n)
+        copies = jax.ops.segment_sum(jnp.ones_like(groups), groups, capacity)
         count = jnp.minimum(n, filled * copies[own].min()).astype(filled.dtype)
         # In a shuffled order, since the first rows get one use more than the others.
-        order = jnp.argsort(jnp.where(slots < filled, exponentials(scramble(seed, 0), n), jnp.inf))
-        wanted = jnp.sort(jnp.where(slots < count, own[order[slots % filled]], n))
+        order = jnp.argsort(jnp.where(slots < filled, exponentials(scramble(seed, 0), capacity), jnp.inf))
+        wanted = jnp.sort(jnp.where(slots < count, own[order[slots % filled]], capacity))
         times = exponentials(scramble(seed, 1), len(masses)) / masses
         racers = groups, like_rows(times, masses), like_rows(jnp.arange(len(masses)), masses)
         if (mesh := row_mesh(masses)) is not None:  # only each device's own winners leave it
             racers = on_each_device(_earliest, mesh, racers, wanted, returns_rows=True)
         winners = _earliest(racers, wanted)[2]
         first = jnp.searchsorted(wanted, wanted)
-        picked = winners[first + (slots - first) % jnp.maximum(copies[jnp.minimum(wanted, n - 1)], 1)]
+        picked = winners[first + (slots - first) % jnp.maximum(copies[jnp.minimum(wanted, capacity - 1)], 1)]
         picked = jnp.sort(jnp.where(slots < count, picked, len(masses))).astype(indices.dtype)
         # The sum is 1, or NaN where the data was bad.
         equal = jnp.where(slots < count, 1 / count.astype(float), 0.0) + 0 * weights.sum()
         return jnp.where(slots < count, picked, picked[0]), equal, count
 
-    return lax.cond(has_repeats(indices, filled), spread, lambda: (indices, weights, filled))
+    return lax.cond(has_repeats(indices, filled, n), spread, lambda: (indices, weights, filled))
 
 
-def has_repeats(indices: Any, filled: Any) -> Any:
-    """Whether ascending indices have fewer distinct values than places."""
-    return (filled < len(indices)) | (indices[1:] == indices[:-1]).any()
+def has_repeats(indices: Any, filled: Any, n: Any) -> Any:
+    """Whether the first `filled` indices, which ascend, have fewer than n distinct values."""
+    return (filled < n) | ((indices[1:] == indices[:-1]) & (np.arange(1, len(indices)) < filled)).any()
 
 
 def with_gradients_of_copies(rows: Any, leaves: list[Any], axes: int, table: Table, indices: Array) -> Any:

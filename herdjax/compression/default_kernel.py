@@ -6,18 +6,16 @@ So the kernel watches not only the columns, but also the principal axes and each
 
 from typing import NamedTuple
 
-import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
-from herdjax.compression.pool import Problem, Tabulated, gram, pool_problem
+from herdjax.compression.pool import Problem, pool_means
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
-from herdjax.compression.shares import bins_of, histograms, mean_minima, rank_logits, share_levels
-from herdjax.kernels import Kernel, Matern
-from herdjax.numerics.sharding import take_rows
+from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
+from herdjax.compression.table_kernel import Joint, Parts, TableKernel
 
 
 class Costs(NamedTuple):
@@ -51,101 +49,114 @@ FAR_COST = 2.0  # as much as a column's shares cost one deviation past `FAR`, an
 ROWS_TO_SPARE = 16.0  # for each column, before any go to its far tails: the bulk would otherwise be left too few
 ENTRY = 1.5  # a missing far row costs this many times what adding it would disturb; below 1, none gets in
 TIE_MARGIN = 1e-9  # keeps rounding from parting equal rows at a quantile of something computed from them
+RADII = 3  # a row's Euclidean, city-block and greatest distances from the centre
 
 
-class Marginals(Kernel):
-    """f·f′ + (u·u′)² + Σ min(sⱼ, s′ⱼ), on sites (f, u, s): for the means of f, products of u, and shares of s."""
+class Gauges(NamedTuple):
+    """What takes a row to the numbers that are watched."""
 
-    cuts: tuple[int, int] = eqx.field(static=True)
-
-    def evaluate(self, x: Array, y: Array) -> Array:
-        return self.pairwise(x[None], y[None])[0, 0]
-
-    def pairwise(self, xs: Array, ys: Array) -> Array:
-        (f, u, s), (g, v, t) = jnp.split(xs, self.cuts, axis=1), jnp.split(ys, self.cuts, axis=1)
-        return f @ g.T + (u @ v.T) ** 2 + jnp.minimum(s[:, None], t[None]).sum(2)
+    importance: Array  # of each column, as a row
+    columns: Array  # how many the table counts as having
+    axes: Array
 
 
-class SideBySide(Kernel):
-    """The sum of two kernels, on sites that hold the first one's `cut` numbers and then the second one's."""
+class Sums(NamedTuple):
+    """Over all the rows. Pairs are of the first and second powers."""
 
-    first: Kernel
-    second: Kernel
-    cut: int = eqx.field(static=True)
-
-    def evaluate(self, x: Array, y: Array) -> Array:
-        cut = self.cut
-        return self.first.evaluate(x[:cut], y[:cut]) + self.second.evaluate(x[cut:], y[cut:])
-
-    def pairwise(self, xs: Array, ys: Array) -> Array:
-        cut = self.cut
-        return self.first.pairwise(xs[:, :cut], ys[:, :cut]) + self.second.pairwise(xs[:, cut:], ys[:, cut:])
+    shares: Array
+    squares: tuple[Array, Array]
+    powers: tuple[Array, Array]
+    factor_squares: tuple[Array, Array]
+    products: Array
 
 
 def site_width(dim: int) -> int:
-    """About how many numbers describe a row of the pool."""
-    return 5 * dim + AXES
+    """At most how many numbers describe a row of the pool."""
+    return 4 * dim + 2 * RADII + 2 * (dim + min(dim, AXES) + RADII)
 
 
 def table_problem(
-    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan, n: int, equal: bool
+    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan, n: Array, equal: bool
 ) -> Problem:
-    """exp(−|x − x′|) plus `Marginals`, whose means are exact. The first has full rank, so every further row helps."""
-    costs, dim = EQUAL if equal else WEIGHTED, rows.shape[1]
-    importance = jnp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
-    columns = jnp.maximum(jnp.sum(importance**2), 1e-3)  # a table of one repeated row has none
-    scale, crowding = importance / jnp.sqrt(columns), columns / (columns + n)
+    """A `TableKernel`. The means of all its terms are exact but for the joint one, whose full rank makes any row help."""
+    xp, costs, dim = namespace(rows), EQUAL if equal else WEIGHTED, rows.shape[1]
+    importance = xp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
+    columns = xp.maximum(xp.sum(importance**2), 1e-3)  # a table of one repeated row has none
+    scale, crowding = importance / xp.sqrt(columns), columns / (columns + n)
     # Too few rows cannot match every direction, and are best spent on the wide ones.
-    x, axes = _whitened(standardized, masses, WHITENING * (1 - crowding))
-    x, sizes = x * scale, jnp.abs(standardized) * importance
-    radii = jnp.stack([jnp.linalg.norm(x, axis=1), jnp.sum(sizes * importance, axis=1) / columns, sizes.max(1)], axis=1)
+    points, axes = _whitened(standardized, masses, WHITENING * (1 - crowding), scale / LENGTHSCALE)
+    gauges, every_row = Gauges(importance, columns, axes), (rows, standardized, points)
+    pooled = tuple(take_rows(values, pool.indices) for values in every_row)
 
-    watched, used = jnp.hstack([rows, standardized @ axes, radii]), jnp.any(axes != 0, axis=0).astype(float)
-    levels = share_levels((RAREST_EQUAL if equal else RAREST_WEIGHTED) / n)
-    knots = sample_quantiles(watched, pool, levels) + TIE_MARGIN * (np.arange(watched.shape[1]) >= dim)[None]
+    rarest = RAREST_EQUAL if equal else RAREST_WEIGHTED
+    levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(gauges, *pooled)
+    knots = sample_quantiles(watched.T, pool._replace(indices=xp.arange(plan.pool)), levels)
+    knots = knots + TIE_MARGIN * (np.arange(len(watched)) >= dim)[None]
+
+    def tile_sums(shared: tuple[Gauges, Array], *tile: Array) -> Sums:
+        bins, squares, powers, factors = _described(*shared, *tile[:-1], equal)
+        weights = tile[-1]
+        moments = ((weights @ values, weights @ values**2) for values in (squares, powers, factors**2))
+        return Sums(histograms(bins, weights[None], len(levels) + 1), *moments, (factors.T * weights[None]) @ factors)
+
+    sums = sum_over_rows(tile_sums, (gauges, knots), every_row, masses, len(watched))
+    bins, squares, powers, factors = _described(gauges, knots, *pooled, equal)
+
+    used = xp.any(axes != 0, axis=0).astype(float)
     share_costs = [
         costs.column_shares * scale[0] ** 2,
-        costs.axis_shares * used / jnp.maximum(used.sum(), 1),
-        jnp.full(radii.shape[1], costs.radius_shares * (1 + CROWDED_RADII * crowding) / radii.shape[1]),
+        costs.axis_shares * used / xp.maximum(used.sum(), 1),
+        xp.full(RADII, costs.radius_shares * (1 + CROWDED_RADII * crowding) / RADII),
     ]
-    bins = bins_of(watched, knots)
-    shares, pooled_bins = histograms(bins, masses[:, None], levels), take_rows(bins, pool.indices)
-    heights = jnp.concatenate(share_costs)[:, None] * rank_logits(shares, levels)
+    heights = xp.concatenate(share_costs)[:, None] * rank_logits(sums.shares, levels)
     if equal:
-        heights = heights.at[-radii.shape[1] :].add(_entry_costs(knots[:, -radii.shape[1] :], costs, columns))
+        heights = xp.vstack([heights[:-RADII], heights[-RADII:] + _entry_costs(knots[:, -RADII:], costs, columns)])
     else:
-        far = _far_costs(take_rows(standardized, pool.indices), pooled_bins[:, :dim], pool.weights, levels)
-        heights = heights.at[:dim].add(jnp.exp(-ROWS_TO_SPARE * columns / n) * scale.T**2 * far)
-    places = np.arange(len(heights))[None], pooled_bins
-    ranks, share_means = heights[places], mean_minima(heights, shares)[places].sum(1)
+        far = _far_costs(pooled[1].T, bins[:dim], pool.weights, len(levels) + 1)
+        heights = xp.vstack([heights[:dim] + xp.exp(-ROWS_TO_SPARE * columns / n) * scale.T**2 * far, heights[dim:]])
 
-    # Equal weights cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails.
-    capped = jnp.minimum(radii, knots[-1:, -radii.shape[1] :]) if equal else radii
-    pull = jnp.where(radii > capped, capped / radii, 1.0)
-    squares = _tamed(standardized * pull[:, -1:], masses) ** 2 * scale
-    powers = _centred(jnp.hstack([capped, capped**2]), masses)
-    powers /= jnp.sqrt(powers.shape[1] * (masses @ powers**2 + TIE_MARGIN))[None]
-    terms = [(costs.means, x), (costs.squares, _centred(squares, masses)), (costs.radius_moments, powers)]
-    features = jnp.hstack([cost**0.5 * take_rows(values, pool.indices) for cost, values in terms])  # of mean zero
-
-    factors = costs.products**0.25 * _tamed(x * pull[:, :1], masses)
-    products, factors = (factors * masses[:, None]).T @ factors, take_rows(factors, pool.indices)
-
-    marginals, sites = Marginals((features.shape[1], features.shape[1] + dim)), jnp.hstack([features, factors, ranks])
-    joint = pool_problem(Matern(0.5, LENGTHSCALE, costs.joint), x, masses, pool, plan)
-    means = joint.means + jnp.sum((factors @ products) * factors, axis=1) + share_means
-    if isinstance(joint.kernel, Tabulated):
-        return Problem(Tabulated(joint.kernel.matrix + gram(marginals, sites, sites)), joint.sites, means)
-    return Problem(SideBySide(joint.kernel, marginals, dim), jnp.hstack([joint.sites, sites]), means)
+    spreads = xp.sqrt(2 * RADII * (xp.maximum(sums.powers[1] - sums.powers[0] ** 2, 0) + TIE_MARGIN))
+    features = [  # of mean zero
+        costs.means**0.5 * LENGTHSCALE * pooled[2],
+        costs.squares**0.5 * (squares - sums.squares[0][None]) * _taming(*sums.squares)[None] ** 2 * scale,
+        costs.radius_moments**0.5 * (powers - sums.powers[0][None]) / spreads[None],
+    ]
+    gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
+    parts = Parts(pooled[2], xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
+    kernel, joint = TableKernel(heights, costs.joint, dim), pool_means(Joint(), points, masses, pooled[2], pool.weights, plan)
+    return Problem(kernel, xp.hstack(parts), kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares))
 
 
-def _whitened(standardized: Array, masses: Array, whitening: Array) -> tuple[Array, Array]:
+def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array) -> tuple[Array, Array]:
     """The rows with their thin directions stretched, and the axes to watch. The root is symmetric: columns stay put."""
+    xp = namespace(standardized)
     if standardized.shape[1] > MOST_ROTATED:
-        return standardized, jnp.zeros((standardized.shape[1], 1))
+        return standardized * scale, xp.zeros((standardized.shape[1], 1))
     axes = principal_axes(standardized, masses)
-    stretches = jnp.sqrt(1 - whitening + whitening / (axes.variances + THINNEST))
-    return standardized @ ((axes.directions * stretches[None]) @ axes.directions.T), outer_axes(axes, AXES // 2, AXES)
+    stretches = xp.sqrt(1 - whitening + whitening / (axes.variances + THINNEST))
+    root = (axes.directions * stretches[None]) @ axes.directions.T
+    return standardized @ (root * scale), outer_axes(axes, AXES // 2, AXES)
+
+
+def _watched(gauges: Gauges, rows: Array, standardized: Array, points: Array) -> Array:
+    """The columns, the principal axes and the radii, whose shares are matched. Each is a row of the result."""
+    xp = namespace(rows)
+    sizes = xp.abs(standardized) * gauges.importance
+    radii = LENGTHSCALE * xp.linalg.norm(points, axis=1), sizes @ gauges.importance[0] / gauges.columns, sizes.max(1)
+    return xp.vstack([rows.T, gauges.axes.T @ standardized.T, xp.stack(radii)])
+
+
+def _described(
+    gauges: Gauges, knots: Array, rows: Array, standardized: Array, points: Array, equal: bool
+) -> tuple[Array, Array, Array, Array]:
+    """The rows' bins, their squares, the powers of their radii, and the factors of their products."""
+    xp, watched = namespace(rows), _watched(gauges, rows, standardized, points)
+    radii, factors = watched[-RADII:].T, LENGTHSCALE * points
+    if equal:  # these cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails
+        caps = knots[-1:, -RADII:]
+        pull = xp.where(radii > caps, caps / radii, 1.0)
+        radii, standardized, factors = xp.minimum(radii, caps), standardized * pull[:, -1:], factors * pull[:, :1]
+    return bins_of(watched, knots), standardized**2, xp.hstack([radii, radii**2]), factors
 
 
 def _entry_costs(knots: Array, costs: Costs, columns: Array) -> Array:
@@ -153,24 +164,22 @@ def _entry_costs(knots: Array, costs: Costs, columns: Array) -> Array:
 
     With equal weights a far row upsets the second moments until other rows have moved, so no single swap would add it.
     """
-    tops = jnp.vstack([knots, knots[-1:]]).T
-    return ENTRY * jnp.stack([costs.products, 0.0, costs.squares / columns])[:, None] * tops**4
+    xp = namespace(knots)
+    tops = xp.vstack([knots, knots[-1:]]).T
+    return ENTRY * xp.asarray([costs.products, 0.0, costs.squares / columns])[:, None] * tops**4
 
 
-def _far_costs(values: Array, bins: Array, weights: Array, levels: np.ndarray) -> Array:
+def _far_costs(columns: Array, bins: Array, weights: Array, count: int) -> Array:
     """Further heights for the columns' bins, which buy a long tail several light rows. Trees cannot extrapolate."""
-    totals, shares = (histograms(bins, amounts * weights[:, None], levels) for amounts in (values, 1.0))
-    middles = jnp.clip(totals / jnp.where(shares > 0, shares, 1), -FARTHEST, FARTHEST)
-    heights = FAR_COST * jnp.sign(middles) * jnp.maximum(jnp.abs(middles) - FAR, 0) ** 4
+    xp = namespace(columns)
+    totals, shares = (histograms(bins, amounts * weights[None], count) for amounts in (columns, 1.0))
+    middles = xp.clip(totals / xp.where(shares > 0, shares, 1), -FARTHEST, FARTHEST)
+    heights = FAR_COST * xp.sign(middles) * xp.maximum(xp.abs(middles) - FAR, 0) ** 4
     return heights - heights.min(axis=1, keepdims=True)
 
 
-def _centred(values: Array, masses: Array) -> Array:
-    return values - (masses @ values)[None]
-
-
-def _tamed(values: Array, masses: Array) -> Array:
-    """Centred columns, the heavy-tailed ones shrunk until their squares vary no more than at `HEAVY_TAILED`."""
-    variances = masses @ values**2
-    kurtosis = masses @ values**4 / jnp.where(variances > TIE_MARGIN**2, variances, 1.0) ** 2
-    return values * jnp.maximum(kurtosis / HEAVY_TAILED, 1.0)[None] ** -0.25
+def _taming(variances: Array, fourth_moments: Array) -> Array:
+    """What shrinks each heavy-tailed column until its squares vary no more than at `HEAVY_TAILED`."""
+    xp = namespace(variances)
+    kurtosis = fourth_moments / xp.where(variances > TIE_MARGIN**2, variances, 1.0) ** 2
+    return xp.maximum(kurtosis / HEAVY_TAILED, 1.0) ** -0.25

@@ -3,14 +3,18 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
-from herdjax.numerics.cholesky import Cholesky, nugget
-from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.tiles import map_tiles, weighted_self_sums, weighted_sums
+from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums
+
+_RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
+_LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
+_LEAST_BLOCK = 8  # rows of a Gram matrix at a time; kernels take fewer by their slower route for single points
 
 
 class Problem(NamedTuple):
@@ -28,29 +32,56 @@ class Tabulated(Kernel):
         return self.matrix[x[0], y[0]]
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        return self.matrix.at[xs[:, 0]].get(mode="promise_in_bounds").at[:, ys[:, 0]].get(mode="promise_in_bounds")
+        if len(xs) > len(ys):
+            return self.pairwise(ys, xs).T
+        return _at(self.matrix, xs).at[:, ys[:, 0]].get(mode="promise_in_bounds")
+
+    def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
+        return _at(weights @ _at(self.matrix, ys), xs) if len(xs) > len(ys) else self.pairwise(xs, ys) @ weights
+
+
+def _at(values: Array, positions: Array) -> Array:
+    return values.at[positions[:, 0]].get(mode="promise_in_bounds")
+
+
+def tabulated(kernel: Kernel, sites: Array) -> tuple[Tabulated, Array]:
+    """The same kernel on the same sites, as a matrix and positions in it."""
+    size = max(_LEAST_BLOCK, tile_side() ** 2 // 2 // len(sites))
+    matrix = map_tiles(lambda some: kernel.reduce_tile(some, sites, lambda values: values), sites, size)
+    return Tabulated(matrix), jnp.arange(len(sites), dtype=jnp.int32)[:, None]
 
 
 def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan: Plan) -> Problem:
-    """Kernel means at the pool's rows, for much less than a sum over all rows at each.
+    sites = take_rows(rows, pool.indices)
+    if not plan.tabulated:
+        return Problem(kernel, sites, pool_means(kernel, rows, masses, sites, pool.weights, plan))
+    table, positions = tabulated(kernel, sites)
+    return Problem(table, positions, pool_means(kernel, rows, masses, sites, pool.weights, plan, table.matrix))
+
+
+def pool_means(
+    kernel: Kernel, rows: Array, masses: Array, sites: Array, weights: Array, plan: Plan, matrix: Array | None = None
+) -> Array:
+    """Kernel means at the pool's sites, for much less than a sum over all rows at each. `matrix` is their Gram matrix.
 
     The pool is itself a sample of the rows, so it estimates the means. The error of that is measured exactly at a few
     landmarks and interpolated to the rest: a control variate. What is left is the sampling error of only the part of
     the kernel that the landmarks do not span.
     """
-    sites, weights, size = take_rows(rows, pool.indices), pool.weights, len(pool.indices)
-    matrix = gram(kernel, sites, sites) if plan.tabulated else None
-    if size < len(rows):
-        marked = slice(None, None, -(-size // plan.landmarks))
-        near = gram(kernel, sites[marked], sites) if matrix is None else matrix[marked]
-        errors = weighted_sums(kernel, sites[marked], rows, masses) - near @ weights
-        among = near[:, marked]
-        factor = Cholesky.of(among + jnp.diag(1e3 * nugget(jnp.diag(among), len(among))), errors[None])
-        weights = weights.at[marked].add(factor.backward(factor.whitened)[0])
-    if matrix is None:
-        return Problem(kernel, sites, weighted_self_sums(kernel, sites, weights))
-    return Problem(Tabulated(matrix), jnp.arange(size, dtype=jnp.int32)[:, None], matrix @ weights)
+    xp = namespace(sites)
+    if matrix is not None:
+        estimates = matrix @ weights
+    else:
+        estimates = _sums(kernel, sites, sites, weights) if xp is np else weighted_self_sums(kernel, sites, weights)
+    if not plan.landmarks:
+        return estimates
+    marked = slice(None, None, tile_count(len(sites), plan.landmarks))
+    marks = sites[marked]
+    among = kernel.reduce_tile(marks, marks, lambda values: values) if matrix is None else matrix[marked, marked]
+    errors = _sums(kernel, marks, rows, masses) - estimates[marked]
+    mends = xp.linalg.solve(among + xp.diag(_RIDGE * xp.diag(among) + _LEAST_RIDGE), errors)
+    return estimates + (_sums(kernel, sites, marks, mends) if matrix is None else mends @ matrix[marked])
 
 
-def gram(kernel: Kernel, xs: Array, ys: Array) -> Array:
-    return map_tiles(lambda some: kernel.reduce_tile(some, ys, lambda values: values), xs, max(8, 2**19 // len(ys)))
+def _sums(kernel: Kernel, xs: Array, ys: Array, weights: Array) -> Array:
+    return sum_over_rows(lambda own, *tile: own[0].row_sums(own[1], *tile), (kernel, xs), (ys,), weights, len(xs))

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from herdjax.numerics.sharding import take_rows
+from herdjax.compression.arrays import namespace, take_rows
 
 MOST_ROTATED = 1024  # columns. With more, finding the principal axes would cost more than all the rest.
 _FLAT = 1e-9  # a direction with less variance is taken for an exact relation between columns
@@ -18,14 +17,14 @@ class Standardized(NamedTuple):
 
 
 def standardize(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Standardized:
-    counted = weights[:, None] > 0
+    xp, counted = namespace(rows), weights[:, None] > 0
     # Measuring from a row makes a constant column exactly zero, and dividing by the extent keeps squares in range.
-    offsets = jnp.where(counted, rows - take_rows(rows, jnp.argmax(weights, keepdims=True)), 0.0)
-    extent = jnp.max(jnp.abs(offsets), axis=0, keepdims=True)
-    offsets = offsets / jnp.where(extent > 0, extent, 1.0)
-    centred = jnp.where(counted, offsets - (weights @ offsets)[None], 0.0)
-    spread = jnp.sqrt(weights @ centred**2)[None]
-    return Standardized(centred / jnp.where(spread > 0, spread, 1.0), (spread * extent)[0])
+    offsets = xp.where(counted, rows - take_rows(rows, xp.argmax(weights, keepdims=True)), 0.0)
+    extent = xp.max(xp.abs(offsets), axis=0, keepdims=True)
+    offsets = offsets / xp.where(extent > 0, extent, 1.0)
+    centred = xp.where(counted, offsets - (weights @ offsets)[None], 0.0)
+    spread = xp.sqrt(weights @ centred**2)[None]
+    return Standardized(centred / xp.where(spread > 0, spread, 1.0), (spread * extent)[0])
 
 
 class Axes(NamedTuple):
@@ -34,14 +33,16 @@ class Axes(NamedTuple):
 
 
 def principal_axes(standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Axes:
-    variances, directions = jnp.linalg.eigh((standardized * weights[:, None]).T @ standardized)
+    xp = namespace(standardized)
+    variances, directions = xp.linalg.eigh((standardized * weights[:, None]).T @ standardized)
     # The solver's signs may differ between devices. Any fixed vector with no symmetry settles them.
-    signs = jnp.where(np.sqrt(np.arange(2.0, len(variances) + 2)) @ directions < 0, -1.0, 1.0)
-    return Axes(jnp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])
+    signs = xp.where(np.sqrt(np.arange(2.0, len(variances) + 2)) @ directions < 0, -1.0, 1.0)
+    return Axes(xp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])
 
 
 def outer_axes(axes: Axes, widest: int, count: int) -> Float[Array, "dim count"]:
     """The `widest` directions and then the thinnest, each over its standard deviation. Those left over are zero."""
-    rank, places = jnp.sum(axes.variances > _FLAT), jnp.arange(min(count, len(axes.variances)))
-    places = jnp.where(places < widest, places, jnp.maximum(places, rank - len(places) + places))
-    return axes.directions[:, places] * jnp.where(places < rank, axes.variances[places], jnp.inf)[None] ** -0.5
+    xp = namespace(axes)
+    rank, places = xp.sum(axes.variances > _FLAT), xp.arange(min(count, len(axes.variances)))
+    places = xp.where(places < widest, places, xp.maximum(places, rank - len(places) + places))
+    return axes.directions[:, places] * xp.where(places < rank, axes.variances[places], xp.inf)[None] ** -0.5

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.columns import Block, check_finite, encode, fill_missing
-from herdjax.compression.plan import LONGEST_PADDED
+from herdjax.compression.plan import LONGEST_PADDED, padded_rows
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
 from herdjax.numerics.memory import require_memory
@@ -43,12 +43,17 @@ class Table(Checked):
     def shape(self) -> tuple[int, int]:
         return len(self.blocks[0]), len(self.importance)
 
-    def padded(self, rows: int) -> "Table":
-        """One block of this many rows, the last ones weightless, if the table is concrete, short and on one device."""
+    @property
+    def is_short(self) -> bool:
+        """Whether a concrete table is on one device, and costs little to copy."""
         spread = any(isinstance(leaf, Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(self))
-        if rows > LONGEST_PADDED or spread:
+        return self.shape[0] <= LONGEST_PADDED and not spread
+
+    def padded(self) -> "Table":
+        """If the table is short, one NumPy block of a shared length, whose last rows are weightless."""
+        if not self.is_short:
             return self
-        padding = 0, rows - self.shape[0]
+        padding = 0, padded_rows(self.shape[0]) - self.shape[0]
 
         def pad(blocks: list[Any]) -> list[Any]:
             return [np.pad(np.concatenate(blocks, axis=1, dtype=np.float64), [padding, (0, 0)], "edge")]

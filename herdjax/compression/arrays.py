@@ -1,0 +1,105 @@
+"""The few operations that NumPy and JAX spell differently.
+
+All that comes before the search is written once, for either. It is a few hundred different steps, and on a small table
+NumPy has done them all before XLA would have compiled ten.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from herdjax.numerics import sharding
+from herdjax.numerics.tiles import tile_count, tile_side
+
+_LEAST_TILE = 64  # rows; with fewer, a matrix product runs below its full speed
+_TILE_SHARE = 8  # a tile has this many times fewer values than a square one, since several are alive at once
+
+
+def namespace(*values: Any) -> Any:
+    """`jax.numpy` if any of the values is JAX's, and otherwise `numpy`."""
+    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values)) else np
+
+
+def take_rows(rows: Any, indices: Any) -> Any:
+    return rows[indices] if namespace(rows, indices) is np else sharding.take_rows(jnp.asarray(rows), indices)
+
+
+def like_rows(values: Any, rows: Any) -> Any:
+    return values if namespace(rows) is np else sharding.like_rows(values, rows)
+
+
+def segment_sum(values: Any, segments: Any, count: int) -> Any:
+    """Segments from `count` on are left out."""
+    if namespace(values, segments) is jnp:
+        return jax.ops.segment_sum(values, segments, count)
+    return np.bincount(segments, values, count)[:count]
+
+
+def segment_min(values: Any, segments: Any, count: int) -> Any:
+    """Of integers. An empty segment has the greatest that there is."""
+    if namespace(values, segments) is jnp:
+        return jax.ops.segment_min(values, segments, count)
+    least = np.full(count, np.iinfo(values.dtype).max, values.dtype)
+    np.minimum.at(least, segments, values)
+    return least
+
+
+def sort_by(keys: Any, *others: Any, stable: bool = True) -> tuple[Any, ...]:
+    """The keys and the others, in the keys' order along the last axis."""
+    if namespace(keys, others) is jnp:
+        return tuple(lax.sort((keys, *others), num_keys=1, is_stable=stable))
+    order = np.argsort(keys, stable=stable)
+    return tuple(np.take_along_axis(values, order, -1) for values in (keys, *others))
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, items: Any) -> tuple[Any, Any]:
+    if namespace(state, items) is jnp:
+        return lax.scan(step, state, items)
+    results = []
+    for item in items:
+        state, result = step(state, item)
+        results.append(result)
+    return state, np.array(results)
+
+
+def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if namespace(condition) is jnp:
+        return lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], masses: Any, width: int) -> Any:
+    """`sums(shared, *rows, masses)`, which is linear in the masses and needs `width` numbers for each row.
+
+    It sees a tile of the rows at a time. They are not copied, and each device sums its own.
+    """
+    # A wide table's sums may be a square matrix, which is not worth adding to for fewer rows than it has.
+    most = max(tile_side() ** 2 // _TILE_SHARE // width, _LEAST_TILE, rows[0].shape[1])
+    xp = namespace(shared, rows, masses)
+
+    def own_sums(own: tuple[Any, ...], shared: Any) -> Any:
+        length = len(own[0])
+        count = tile_count(length, most)
+        size = tile_count(length, count)
+
+        def add_tile(totals: Any, start: Any) -> tuple[Any, None]:
+            first = xp.minimum(start, length - size)  # the last tile overlaps the one before
+            *tile, weights = (_slice(values, first, size) for values in own)
+            found = sums(shared, *tile, xp.where(first + xp.arange(size) >= start, weights, 0.0))
+            return jax.tree.map(xp.add, totals, found), None
+
+        if count == 1:
+            return sums(shared, *own)
+        zeros = jax.tree.map(xp.zeros_like, sums(shared, *(values[:1] for values in own)))
+        return scan(add_tile, zeros, size * xp.arange(count))[0]
+
+    mesh = None if xp is np else sharding.row_mesh(rows[0])
+    return sharding.on_each_device(own_sums, mesh, (*rows, masses), shared, returns_rows=False)
+
+
+def _slice(values: Any, first: Any, size: int) -> Any:
+    return values[first : first + size] if namespace(first) is np else lax.dynamic_slice_in_dim(values, first, size)
