@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,6 +18,7 @@ from herdjax.compression.table import Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.measures.base import normalised
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
@@ -69,7 +69,13 @@ def _search(
 
 
 def _choose(
-    rows: Array, masses: Array, importance: Array, kernel: Kernel | None, key: Array, job: Job, search: Callable[..., Any]
+    rows: Array,
+    masses: Array,
+    importance: Array,
+    kernel: Kernel | None,
+    key: Array,
+    job: Job,
+    search: Callable[..., Any],
 ) -> Chosen:
     """In NumPy or in JAX, as the arrays are."""
     xp, seed, plan, n, equal = namespace(rows), seed_of(key, 0), job.plan, job.n, job.weighting == "equal"
@@ -121,7 +127,7 @@ def choose_rows_now(table: Table, kernel: Kernel | None, key: Any, job: Job) -> 
     """The same choice from a concrete, padded table. If it is small, only the search is compiled."""
     rows, dim = table.shape
     is_small = table.is_short and rows * dim <= _SMALL_TABLE and job.plan.pool <= MAX_TABULATED
-    if not is_small or jax.default_backend() != "cpu":
+    if not is_small or not on_cpu():
         return choose_rows(table, kernel, key, job)
     search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
     points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis

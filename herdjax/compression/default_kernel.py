@@ -123,7 +123,10 @@ def table_problem(
     ]
     gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
     parts = Parts(pooled[2], xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
-    kernel, joint = TableKernel(heights, costs.joint, dim), pool_means(Joint(), points, masses, pooled[2], pool.weights, plan)
+    kernel, joint = (
+        TableKernel(heights, costs.joint, dim),
+        pool_means(Joint(), points, masses, pooled[2], pool.weights, plan),
+    )
     return Problem(kernel, xp.hstack(parts), kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares))
 
 

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
-from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums
+from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
 _LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
@@ -69,10 +68,7 @@ def pool_means(
     the kernel that the landmarks do not span.
     """
     xp = namespace(sites)
-    if matrix is not None:
-        estimates = matrix @ weights
-    else:
-        estimates = _sums(kernel, sites, sites, weights) if xp is np else weighted_self_sums(kernel, sites, weights)
+    estimates = _sums(kernel, sites, sites, weights) if matrix is None else matrix @ weights
     if not plan.landmarks:
         return estimates
     marked = slice(None, None, tile_count(len(sites), plan.landmarks))
@@ -84,4 +80,6 @@ def pool_means(
 
 
 def _sums(kernel: Kernel, xs: Array, ys: Array, weights: Array) -> Array:
-    return sum_over_rows(lambda own, *tile: own[0].row_sums(own[1], *tile), (kernel, xs), (ys,), weights, len(xs))
+    if namespace(xs) is jnp:
+        return weighted_self_sums(kernel, xs, weights) if xs is ys else weighted_sums(kernel, xs, ys, weights)
+    return sum_over_rows(kernel.row_sums, xs, (ys,), weights, len(xs))
