@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.hashing import exponentials, scramble, seed_of
-from herdjax.compression.plan import MAX_TABULATED, Plan
-from herdjax.compression.pool import Problem, pool_problem, tabulated
+from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
+from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
@@ -39,33 +40,36 @@ class Chosen(NamedTuple):
 
 
 class Job(NamedTuple):
-    """What the caller asked for. Only n is traced."""
-
-    n: Array
+    n: Array  # traced, so that nearby sizes share a program
     weighting: Weighting
     plan: Plan
     progress: bool
 
 
-def _search(
-    problem: Problem | tuple[Kernel, Array, Array, Sample], eligible: Array, limit: Any, noise: Array, job: Job
-) -> tuple[Array, Array, Array]:
+class _Terms(NamedTuple):
+    """The search's arguments after the kernel and the pool. Nothing in them depends on the table's shape."""
+
+    weighting: Weighting
+    n: Array
+    capacity: int
+    limit: Any
+    sweeps: int
+    noise: Array
+    progress: bool
+
+
+def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _Terms) -> tuple[Array, Array, Array]:
     """Slots in the pool, their weights, and whether they see no other candidate.
 
     The default kernel comes as a finished problem. The user's is JAX code, so its means are found here.
     """
-    plan, is_default = job.plan, isinstance(problem, Problem)
-    kernel, sites, means = problem if isinstance(problem, Problem) else pool_problem(*problem, plan)
-    if is_default and plan.tabulated:
-        kernel, sites = tabulated(kernel, sites)
+    kernel, sites, means = problem if isinstance(problem, Problem) else problem()
     pool = Candidates(sites, means, eligible)
-    slots, weights = choose_from_pool(
-        kernel, pool, job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress
-    )
-    if is_default:
+    slots, weights = choose_from_pool(kernel, pool, *terms)
+    slots = jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0])
+    if isinstance(problem, Problem):
         return slots, weights, jnp.array(False)
-    filled = jnp.where(jnp.arange(plan.capacity) < job.n, slots, slots[0])
-    return slots, weights, is_isolated(criterion_for(kernel, pool, "equal", 0.0, 1), sites[filled])
+    return slots, weights, is_isolated(criterion_for(kernel, pool, "equal", 0.0, 1), sites[slots])
 
 
 def _choose(
@@ -91,12 +95,13 @@ def _choose(
         problem = (
             table_problem(rows, standardized, masses, importance, pool, plan, n.astype(float), equal)
             if kernel is None
-            else (kernel, rows, masses, pool)
+            else Partial(pool_problem, kernel, rows, masses, pool, plan)
         )
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, limit, noise, job))
-        return xp.where(places < n, slots, slots[0]), weights, n, isolated
+        terms = _Terms(job.weighting, n, plan.capacity, limit, plan.sweeps, noise, job.progress)
+        slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, terms))
+        return slots, weights, n, isolated
 
     def every_row() -> tuple[Array, Array, Array, Array]:
         slots = xp.minimum(places, distinct - 1)
@@ -123,12 +128,14 @@ def choose_rows(table: Table, kernel: Kernel | None, key: Array, job: Job) -> Ch
 _search_alone, _small_search_alone = in_float64(_search), in_float64(_search, fast_compile=True)
 
 
-def choose_rows_now(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
-    """The same choice from a concrete, padded table. If it is small, only the search is compiled."""
+def is_small(table: Table, plan: Plan) -> bool:
+    """Whether a concrete table is best prepared in NumPy."""
     rows, dim = table.shape
-    is_small = table.is_short and rows * dim <= _SMALL_TABLE and job.plan.pool <= MAX_TABULATED
-    if not is_small or not on_cpu():
-        return choose_rows(table, kernel, key, job)
+    return table.is_short and padded_rows(rows) * dim <= _SMALL_TABLE and plan.pool <= MAX_TABULATED and on_cpu()
+
+
+def choose_from_small(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
+    """The same choice from a small, padded table. Only the search is compiled."""
     search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
     points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
     with np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides

@@ -1,5 +1,6 @@
 """The public call: checks on the way in, and the caller's container on the way out."""
 
+import dataclasses
 import math
 import warnings
 from numbers import Integral, Real
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression.choosing import Chosen, Job, choose_rows, choose_rows_now
+from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
 from herdjax.compression.plan import plan_for
@@ -83,13 +84,16 @@ def compress(
     table = without_scores(table)
     rows, dim = table.shape
     plan = plan_for(rows, dim, n, weighting, float(effort))
-    floats = plan.searches * (pool_floats(plan.capacity, plan.pool, site_width(dim), weighting))
     traced = is_traced((table, kernel, key))
+    small = not traced and is_small(table, plan)
+    if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
+        plan = dataclasses.replace(plan, tabulated=plan.searches)
+    floats = plan.searches * (pool_floats(plan.capacity, plan.pool, site_width(dim), weighting))
     require_memory(
         floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
     )
 
-    size = np.int32(n if weighting == "equal" else min(n, rows))  # an array, so that nearby sizes share a program
+    size = np.int32(n if weighting == "equal" else min(n, rows))
     job = Job(size, weighting, plan, bool(progress))
     if traced:
         chosen = choose_rows(*frozen((table, kernel)), key, job)
@@ -102,7 +106,7 @@ def compress(
         precision = jnp.result_type(float)
         with eager_float64():
             padded = table.padded()
-            chosen = choose_rows_now(padded, kernel, key, job)
+            chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
             indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
             chosen_rows = source.take(indices)
             if isinstance(source, Tree):

@@ -11,7 +11,7 @@ from jax import Array
 
 from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
-from herdjax.compression.pool import Problem, pool_means
+from herdjax.compression.pool import Problem, pool_means, tabulated
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
 from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
@@ -123,11 +123,10 @@ def table_problem(
     ]
     gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
     parts = Parts(pooled[2], xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
-    kernel, joint = (
-        TableKernel(heights, costs.joint, dim),
-        pool_means(Joint(), points, masses, pooled[2], pool.weights, plan),
-    )
-    return Problem(kernel, xp.hstack(parts), kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares))
+    kernel, sites = TableKernel(heights, costs.joint, dim), xp.hstack(parts)
+    joint = pool_means(Joint(), points, masses, parts.point, pool.weights, plan)
+    means = kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares)
+    return Problem(*tabulated(kernel, sites), means) if plan.tabulated else Problem(kernel, sites, means)
 
 
 def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_se
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
 _LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
 _LEAST_BLOCK = 8  # rows of a Gram matrix at a time; kernels take fewer by their slower route for single points
+_HOST_BLOCK = 64  # columns at a time in NumPy, whose temporaries then stay in the cache
 
 
 class Problem(NamedTuple):
@@ -45,9 +46,20 @@ def _at(values: Array, positions: Array) -> Array:
 
 def tabulated(kernel: Kernel, sites: Array) -> tuple[Tabulated, Array]:
     """The same kernel on the same sites, as a matrix and positions in it."""
-    size = max(_LEAST_BLOCK, tile_side() ** 2 // 2 // len(sites))
-    matrix = map_tiles(lambda some: kernel.reduce_tile(some, sites, lambda values: values), sites, size)
-    return Tabulated(matrix), jnp.arange(len(sites), dtype=jnp.int32)[:, None]
+    xp, size = namespace(sites), len(sites)
+
+    def block(xs: Array, ys: Array) -> Array:
+        return kernel.reduce_tile(xs, ys, lambda values: values)
+
+    if xp is jnp:
+        matrix = map_tiles(lambda some: block(some, sites), sites, max(_LEAST_BLOCK, tile_side() ** 2 // 2 // size))
+    else:  # shapes may vary, so only half need be computed
+        matrix = xp.empty((size, size))
+        for start in range(0, size, _HOST_BLOCK):
+            some = slice(start, start + _HOST_BLOCK)
+            matrix[start:, some] = values = block(sites[start:], sites[some])
+            matrix[some, start:] = values.T
+    return Tabulated(matrix), xp.arange(size, dtype=xp.int32)[:, None]
 
 
 def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan: Plan) -> Problem:

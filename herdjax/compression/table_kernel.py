@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy.sparse import csr_array
 
 from herdjax.compression.arrays import namespace
 from herdjax.compression.shares import histograms, mean_minima
@@ -37,7 +38,10 @@ class Joint(Kernel):
         xp = namespace(xs, ys)
         own, other = ((1 - _ROUNDING) * xp.einsum("ij,ij->i", points, points)[:, None] for points in (xs, ys))
         left, right = xp.hstack([xs, own, xp.ones_like(own)]), xp.hstack([-2 * ys, xp.ones_like(other), other])
-        return reduce(xp.exp(-xp.sqrt(xp.maximum(left @ right.T, 0.0))))
+        block = left @ right.T
+        reuse = {"out": block} if xp is np else {}  # fresh memory for each step would double NumPy's time
+        distances = xp.sqrt(xp.maximum(block, 0.0, **reuse), **reuse)
+        return reduce(xp.exp(xp.negative(distances, **reuse), **reuse))
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
         if len(xs) > len(ys):  # the longer side runs along the rows of the block
@@ -73,8 +77,21 @@ class TableKernel(Kernel):
     @jax.jit  # a search has many calls with the same shapes, which are then traced once
     def pairwise(self, xs: Array, ys: Array) -> Array:
         a, b = self.parts(xs), self.parts(ys)
+        return self.joint * Joint().pairwise(a.point, b.point) + self._marginal(a, b)
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        a, b = self.parts(xs), self.parts(ys)
+        return Joint().reduce_tile(a.point, b.point, lambda joint: reduce(self.joint * joint + self._marginal(a, b)))
+
+    def _marginal(self, a: Parts, b: Parts) -> Array:
         moments = a.features @ b.features.T + (a.factors @ b.factors.T) ** 2
-        return self.joint * Joint().pairwise(a.point, b.point) + moments + _summed(_lesser, a.ranks, b.ranks)
+        if namespace(a, b) is jnp:
+            return moments + _summed(_lesser, a.ranks, b.ranks)
+        # NumPy fuses nothing, but a sparse product that picks each site's bins is one pass.
+        bins, starts = a.bins.astype(np.int32).ravel(), np.arange(0, a.bins.size + 1, len(self.heights), np.int32)
+        picks = csr_array((np.ones(len(bins)), bins, starts), (len(a.bins), self.heights.size))
+        minima = np.minimum(self.heights[:, :, None], np.ascontiguousarray(b.ranks.T)[:, None])
+        return moments + picks @ minima.reshape(self.heights.size, -1)
 
     def diagonal(self, xs: Array) -> Array:
         own = self.parts(xs)

@@ -12,7 +12,9 @@ from scipy.sparse import issparse
 
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.memory import require_memory
+from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
+from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
@@ -97,7 +99,10 @@ class Tree:
     def take(self, indices: Any) -> Any:
         if any(self.formats):
             indices = on_host(indices, "A sparse matrix")
-        if is_traced(indices) or all(isinstance(leaf, jax.Array) for leaf in self.leaves):
+        on_device = all(isinstance(leaf, jax.Array) for leaf in self.leaves)
+        if on_device and not is_traced((indices, self.leaves)) and all(len(x.devices()) == 1 for x in self.leaves):
+            return self.structure.unflatten(_take_now(self.leaves, np.asarray(indices), self.axes))
+        if is_traced(indices) or on_device:
             return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
         return self.structure.unflatten(
@@ -180,6 +185,14 @@ def _as_array(name: str, leaf: Any) -> Any:
         raise ValueError(f"The rows of {name!r} differ in length. Give every row the same columns.") from None
     # NumPy would turn the numbers that sit beside text in a list into text.
     return np.asarray(leaf, dtype=object) if array.dtype.kind == "U" and isinstance(leaf, list | tuple) else array
+
+
+def _take_now(leaves: list[jax.Array], indices: np.ndarray, axes: int) -> list[jax.Array]:
+    """The indices are padded, and the rows trimmed on the host, so that nearby counts share a program."""
+    with eager_float64():
+        taken = _take_on_device(leaves, np.resize(indices, padded_size(len(indices))), axes)
+        devices = [rows.sharding if rows.committed else None for rows in taken]
+        return jax.device_put([np.asarray(rows)[: len(indices)] for rows in taken], devices)
 
 
 @jax.jit(static_argnums=2)
