@@ -38,9 +38,9 @@ class Joint(Kernel):
         xp = namespace(xs, ys)
         own, other = ((1 - _ROUNDING) * xp.einsum("ij,ij->i", points, points)[:, None] for points in (xs, ys))
         left, right = xp.hstack([xs, own, xp.ones_like(own)]), xp.hstack([-2 * ys, xp.ones_like(other), other])
-        block = left @ right.T
+        block = left @ (right / 2).T
         reuse = {"out": block} if xp is np else {}  # fresh memory for each step would double NumPy's time
-        distances = xp.sqrt(xp.maximum(block, 0.0, **reuse), **reuse)
+        distances = xp.sqrt(xp.add(block, abs(block), **reuse), **reuse)  # twice as fast in XLA as a maximum with 0
         return reduce(xp.exp(xp.negative(distances, **reuse), **reuse))
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
