@@ -77,7 +77,7 @@ def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) ->
         return _with_weights(target, [*every[:which], weights, *every[which + 1 :]])
 
     (points, rule), slope = jax.linearize(lambda weights: follow(varied(weights), *arguments), weights)
-    n, dim = points.shape
+    n, dim = jnp.count_nonzero(rule), points.shape[1]  # not counting any padding
     centre = normalised(jnp.abs(rule)) @ points
     moments, true_slope = jax.linearize(lambda weights: _moments(varied(weights).measure, centre), weights)
     variances = moments[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
@@ -95,7 +95,7 @@ def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) ->
         # A group with a point's worth of the mass gets its points, and is estimated as well as the rest.
         return group & (n * (group * normalised(weights)).sum() < 1) & ~(jnp.linalg.norm(error) <= allowed)
 
-    if is_rows or len(weights) > n:
+    if is_rows or len(weights) > len(points):
         return fails(_below_a_gap(weights))
     return jax.vmap(fails)(jnp.eye(len(weights), dtype=bool)).any(0)
 
