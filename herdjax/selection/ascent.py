@@ -24,7 +24,7 @@ from herdjax.selection.secant import SECANT
 from herdjax.selection.shortlist import best_block
 
 _STEPS, _BLOCK_STEPS, _SLOW_STEPS = 5, 8, 25
-_SHORTLIST = 3
+_SHORTLIST = 3, 3
 _POOL=4
 _EVERY=2
 _REACH=3.
@@ -73,9 +73,9 @@ class Ascent(Search):
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), scatter)
         elif not isinstance(target.measure, Rows):
             # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
-            centre, some = points.mean(0, keepdims=True), points[::_EVERY]
+            centre, some = points.mean(0, keepdims=True), points[len(points)//2:]
             factors = 1 + jnp.arange(1, len(some) + 1) * 0.6180339887 % 1 * _REACH / points.shape[1] ** 0.5
-            points = points.at[::_EVERY].set(target.each(target.project, centre + (some - centre) * factors[:, None]))
+            points = points.at[len(points)//2:].set(target.each(target.project, centre + (some - centre) * factors[:, None]))
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
@@ -103,7 +103,7 @@ def _climber(
 ) -> Callable[..., Block]:
     """`climb(origins, heights)`: the highest block seen. `shape` is the number of climbs, and the points in each."""
     (climbs, block), dim = shape, pool.shape[1]
-    units, region = length_units(target, pool)[None], Region.around(target, pool[1::2])  # the draws not pushed out
+    units, region = length_units(target, pool)[None], Region.around(target, pool[:len(pool)//2])  # the draws not pushed out
     optimizer = optax.with_extra_args_support(optimizer)
 
     def allowed(point: Array) -> Array:

@@ -8,7 +8,7 @@ import abc
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from herdjax.kernels import Kernel
 from herdjax.numerics.pairs import UNROLL_LIMIT
@@ -116,7 +116,7 @@ class Criterion(abc.ABC):
             return self._column(sites[0])[None]
         if sites.shape[1] <= UNROLL_LIMIT:
             return self.kernel.pairwise(sites, self.pool.sites)
-        return self.kernel.reduce_tile(sites, self.pool.sites, lambda values: values)
+        return lax.optimization_barrier(self.kernel.reduce_tile(sites, self.pool.sites, lambda values: values))
 
     def cost(self, points: int, capacity: int) -> float:
         """About how many RBF values take as long as adding this many points does."""

@@ -17,6 +17,7 @@ from herdjax.gp.weights import Weighting
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to
+from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 
@@ -89,6 +90,21 @@ def _finish(
     count: Array | None,
     traced: bool,
 ) -> tuple[Array, Array, Array | None]:
+    points, weights = with_coverage_checked(_follow, target, weighting, noise, points, indices, count, traced)
+    if traced and history is not None:
+        history = tied_to(history, (target, noise))  # so that `Rule` sees a gradient coming, and refuses
+    return points, weights, history
+
+
+def _follow(
+    target: Target,
+    weighting: Weighting,
+    noise: Array,
+    points: Array,
+    indices: Array | None,
+    count: Array | None,
+    traced: bool,
+) -> tuple[Array, Array]:
     points, log_factors = target.carry(points, indices) if traced else (points, None)
     system = GramSystem.at(target, target.sites(points, indices))
     if count is not None:
@@ -100,6 +116,4 @@ def _finish(
         seen = 0 if weighting == "equal" else jnp.clip(frozen(system).weights(frozen(noise), "free").sum(), 0, 1)
         tilted = lax.stop_gradient(weights) * jnp.exp(log_factors)
         weights += (1 - seen) * tangent_only(tilted / tilted.sum())
-    if traced and history is not None:
-        history = tied_to(history, (target, noise))  # so that `Rule` sees a gradient coming, and refuses
-    return points, weights, history
+    return points, weights

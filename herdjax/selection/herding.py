@@ -43,7 +43,7 @@ class Herding(Criterion):
         return HerdingState(Picks.empty(self.pool, capacity), jnp.zeros_like(self.pool.means), jnp.zeros(()))
 
     def _sums(self, picks: Picks, sites: Array) -> Array:
-        return (self.kernel.pairwise(sites, picks.chosen.sites) * picks.held.astype(float)[None]).sum(1)
+        return self.kernel.row_sums(sites, picks.chosen.sites, picks.held.astype(float))
 
     def pool_gains(self, state: HerdingState) -> Array:
         return _gains(state.picks.count, self.pool.means, state.sums + self.diagonal / 2)
@@ -68,8 +68,10 @@ class Herding(Criterion):
         terms = 2 * (self._sums(others, block.sites) + jnp.tril(own, -1).sum(1)) + jnp.diagonal(own)
         return jnp.where(is_live(terms, size), terms, 0)
 
-    def _total(self, columns: Array, size: Size) -> Array:
-        return columns[0] if len(columns) == 1 else is_live(columns, size).astype(float) @ columns
+    def _on_pool(self, sites: Array, size: Size) -> Array:
+        if len(sites) == 1:
+            return self.columns(sites)[0]
+        return self.kernel.row_sums(self.pool.sites, sites, is_live(sites, size).astype(float))
 
     def add(self, state: HerdingState, block: Block, size: Size, *, keep: bool = False) -> HerdingState:
         old = state.picks
@@ -79,7 +81,7 @@ class Herding(Criterion):
         records = jnp.stack([(pair_sums / counts - 2 * mean_sums) / counts, self.kernel.diagonal(block.sites)])
         picks = old.put(old.free_slots(len(pair_sums)), block, size)
         picks = picks._replace(history=write_block(old.history, records, old.count, size, axis=1))
-        return HerdingState(picks, state.sums + self._total(self.columns(block.sites), size), pair_sums[-1])
+        return HerdingState(picks, state.sums + self._on_pool(block.sites, size), pair_sums[-1])
 
     def weights(self, state: HerdingState) -> Array:
         return state.picks.held / state.picks.count.astype(float)
@@ -88,7 +90,7 @@ class Herding(Criterion):
         block = Block(*(part[slots] for part in state.picks.chosen))
         picks = state.picks.release(among(slots, size, len(state.picks.held)))
         pair_sum = state.pair_sum - self._pair_terms(picks, block, size).sum()
-        return HerdingState(picks, state.sums - self._total(self.columns(block.sites), size), pair_sum)
+        return HerdingState(picks, state.sums - is_live(slots, size).astype(float) @ self.columns(block.sites), pair_sum)
 
     def replacement_gains(self, state: HerdingState, slots: Array) -> Array:
         """`pool_gains` if each of these slots alone were dropped."""

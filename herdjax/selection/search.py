@@ -15,7 +15,7 @@ from herdjax.selection.greedy import Finder
 from herdjax.selection.shortlist import best_block
 
 _DEFAULT_DRAWS = 10_000  # as in the paper
-_POOL_SHORTLIST = 8
+_POOL_SHORTLIST = 5, 1
 
 
 class Search(eqx.Module):

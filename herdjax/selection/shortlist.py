@@ -30,8 +30,8 @@ def best_block(
     gains = allowed(criterion.pool_gains(state) + (0 if bonus is None else bonus), room)
     if block == 1:
         return first_largest(gains)[None], None
-    winners = best_of_parts(gains, parts * block)
-    positions = jnp.concatenate([winners, _spread(room, _SPREAD * block, state.picks.count), *([] if also is None else [also])])
+    winners = best_of_parts(gains, parts[0] * block)
+    positions = jnp.concatenate([winners, _spread(room, parts[1] * block, state.picks.count), *([] if also is None else [also])])
     shortlist, pairs = criterion.shortlist(state, positions, block)
     bonuses = 0 if bonus is None else take_rows(bonus, positions)
     return greedy_steps(shortlist, pairs, positions, take_rows(room, positions), block, lambda step: bonuses)
@@ -39,7 +39,7 @@ def best_block(
 
 def _spread(room: Array, count: int, turn: Array) -> Array:
     """Candidates from all over the pool, other ones at each turn, with room for a third of `count` if the pool has."""
-    places = jnp.arange(count) + (turn + jnp.arange(count)) * _GOLDEN % 1
+    places = jnp.arange(count) + turn * _GOLDEN % 1
     return rows_at_quantiles(jnp.clip(room, 0, count).astype(float), places / count)
 
 
