@@ -17,7 +17,7 @@ from herdjax.compression.default_kernel import site_width
 from herdjax.compression.plan import plan_for
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
-from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read
+from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read, table_floats
 from herdjax.embeddings import checked_target
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
@@ -83,14 +83,16 @@ def compress(
 
     table = without_scores(table)
     rows, dim = table.shape
-    plan = plan_for(rows, dim, n, weighting, float(effort))
-    traced = is_traced((table, kernel, key))
+    plan, traced = plan_for(rows, dim, n, weighting, float(effort)), is_traced((table, kernel, key))
     small = not traced and is_small(table, plan)
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
-    floats = plan.searches * (pool_floats(plan.capacity, plan.pool, site_width(dim), weighting))
+    width = site_width(dim) if kernel is None else dim
+    search_floats = pool_floats(plan.capacity, plan.pool, width, weighting) + plan.floats(width)
     require_memory(
-        floats + traced * n * dim, f"A summary of {n} rows", "Ask for fewer rows, less effort or weighting='equal'"
+        table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
+        f"A summary of {n} rows",
+        "Ask for fewer rows, less effort or weighting='equal'",
     )
 
     size = np.int32(n if weighting == "equal" else min(n, rows))

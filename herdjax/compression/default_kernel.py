@@ -78,7 +78,7 @@ def site_width(dim: int) -> int:
 def table_problem(
     rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan, n: Array, equal: bool
 ) -> Problem:
-    """A `TableKernel`. The means of all its terms are exact but for the joint one, whose full rank makes any row help."""
+    """A `TableKernel`, whose means are exact but for the joint term. That has full rank, so every further row helps."""
     xp, costs, dim = namespace(rows), EQUAL if equal else WEIGHTED, rows.shape[1]
     importance = xp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
     columns = xp.maximum(xp.sum(importance**2), 1e-3)  # a table of one repeated row has none

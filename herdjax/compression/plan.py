@@ -47,6 +47,10 @@ class Plan(eqx.Module):
     tabulated: bool = eqx.field(static=True)  # whether to keep the pool's Gram matrix
     searches: bool = eqx.field(static=True, default=True)  # not if every row is sure to be kept
 
+    def floats(self, width: int) -> int:
+        """How many numbers it takes to make sites of this width, their Gram matrix and that of the landmarks."""
+        return self.pool * (width + 2 * self.pool * self.tabulated) + 3 * self.landmarks**2
+
 
 def padded_rows(rows: int) -> int:
     return rows if rows > LONGEST_PADDED else padded_size(rows, ROW_STEP)

@@ -25,6 +25,9 @@ AXES_ADVICE = (
     "Rows are the first axis. Pass chains=True if the first two are (chain, draw); otherwise put the axis of rows "
     "first, as np.transpose or np.column_stack does"
 )
+_COPIES = 4  # of the rows: as given, standardised, whitened and in tiles. A short table is also padded.
+_SAMPLING_FLOATS = 12  # for each row: its distances from a round of anchors, its mass and its rates
+_SQUARE_MATRICES = 3  # the means of the columns' products: a tile's, the total, and that scaled
 
 
 class Table(Checked):
@@ -168,12 +171,17 @@ def _require_same_index(other: Any, data: Any, name: str) -> None:
         raise ValueError(f"{name} and data have different indexes. Align them, or pass {name} as an array.")
 
 
-def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
+def table_floats(rows: int, dim: int, values: Any) -> float:
+    """The most numbers that passes over the rows hold on one device, if the rows are laid out like `values`."""
     mesh = row_mesh(values) if isinstance(values, Array) else None
-    floats = rows * (4 * dim + 12) / (1 if mesh is None else mesh.size) + 2 * dim**2
+    row = (_COPIES + (rows <= LONGEST_PADDED)) * dim + _SAMPLING_FLOATS
+    return padded_rows(rows) * row / (1 if mesh is None else mesh.size) + _SQUARE_MATRICES * dim**2
+
+
+def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
     way_out = "Compress it in parts and then their summaries" if dim <= rows else "Use fewer columns"
     way_out = AXES_ADVICE if looks_transposed(source, rows, dim) else way_out
-    require_memory(floats, f"Data of {rows} rows and {dim} columns", way_out)
+    require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
 
 
 def looks_transposed(source: Container, rows: int, dim: int) -> bool:
