@@ -9,6 +9,7 @@ from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
+from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
@@ -52,7 +53,8 @@ def tabulated(kernel: Kernel, sites: Array) -> tuple[Tabulated, Array]:
         return kernel.reduce_tile(xs, ys, lambda values: values)
 
     if xp is jnp:
-        matrix = map_tiles(lambda some: block(some, sites), sites, max(_LEAST_BLOCK, tile_side() ** 2 // 2 // size))
+        entries = int(min(tile_side() ** 2 / 2, tile_floats() / kernel.pair_floats(sites.shape[1])))
+        matrix = map_tiles(lambda some: block(some, sites), sites, max(_LEAST_BLOCK, entries // size))
     else:  # shapes may vary, so only half need be computed
         matrix = xp.empty((size, size))
         for start in range(0, size, _HOST_BLOCK):

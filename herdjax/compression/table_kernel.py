@@ -21,10 +21,14 @@ from herdjax.numerics.tiles import split_rows, tile_count
 _ROUNDING = 2.0**-47
 _FUSED_COLUMNS = 32  # in one pass over a block; more would take longer to compile and run no faster
 _LEAST_BLOCK = 8  # with fewer sites on one side, a plain sum is as fast and far quicker to compile
+_PAIR_FLOATS = 6  # whatever the width: three matrix products, the minima, the joint term and their sum
 
 
 class Joint(Kernel):
     """exp(−|x − x′|), for points centred on the origin. Its sums take a matrix product, in NumPy or JAX."""
+
+    def pair_floats(self, dim: int) -> float:
+        return _PAIR_FLOATS
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return jnp.exp(-jnp.linalg.norm(x - y))
@@ -70,6 +74,9 @@ class TableKernel(Kernel):
         watched, width = len(self.heights), sites.shape[1]
         cuts = [self.dim, width - 2 * watched - self.dim, width - 2 * watched, width - watched]
         return Parts(*namespace(sites).split(sites, cuts, axis=1))
+
+    def pair_floats(self, dim: int) -> float:
+        return _PAIR_FLOATS
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.pairwise(x[None], y[None])[0, 0]

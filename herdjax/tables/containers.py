@@ -20,6 +20,8 @@ from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
 
+_TAKEN_STEP = 256  # so many spare rows cost far less to fetch than a program does to compile
+
 
 class Frame:
     """A DataFrame or Series of any library that narwhals reads."""
@@ -190,7 +192,7 @@ def _as_array(name: str, leaf: Any) -> Any:
 def _take_now(leaves: list[jax.Array], indices: np.ndarray, axes: int) -> list[jax.Array]:
     """The indices are padded, and the rows trimmed on the host, so that nearby counts share a program."""
     with eager_float64():
-        taken = _take_on_device(leaves, np.resize(indices, padded_size(len(indices))), axes)
+        taken = _take_on_device(leaves, np.resize(indices, padded_size(len(indices), _TAKEN_STEP)), axes)
         devices = [rows.sharding if rows.committed else None for rows in taken]
         return jax.device_put([np.asarray(rows)[: len(indices)] for rows in taken], devices)
 
