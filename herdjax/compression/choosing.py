@@ -73,11 +73,11 @@ def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _T
 
 
 def _choose(
-    rows: Array,
+    rows: Any,
     masses: Array,
     importance: Array,
     kernel: Kernel | None,
-    key: Array,
+    key: Any,
     job: Job,
     search: Callable[..., Any],
 ) -> Chosen:

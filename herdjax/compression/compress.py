@@ -129,7 +129,7 @@ def _as_key(key: Any) -> Any:
 def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:
     if weighting != "equal":
         return chosen
-    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled)), n):
+    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled, n))):
         return chosen  # most data has no copies, and so nothing more to compile
     indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, n, key)
     return chosen._replace(indices=indices, weights=weights, filled=filled)

@@ -60,6 +60,14 @@ class Gauges(NamedTuple):
     axes: Array
 
 
+class Views(NamedTuple):
+    """The same rows, in three sets of units."""
+
+    given: Array
+    standardized: Array
+    points: Array  # whitened, in lengthscales
+
+
 class Sums(NamedTuple):
     """Over all the rows. Pairs are of the first and second powers."""
 
@@ -85,22 +93,25 @@ def table_problem(
     scale, crowding = importance / xp.sqrt(columns), columns / (columns + n)
     # Too few rows cannot match every direction, and are best spent on the wide ones.
     points, axes = _whitened(standardized, masses, WHITENING * (1 - crowding), scale / LENGTHSCALE)
-    gauges, every_row = Gauges(importance, columns, axes), (rows, standardized, points)
-    pooled = tuple(take_rows(values, pool.indices) for values in every_row)
+    gauges, every_row = Gauges(importance, columns, axes), Views(rows, standardized, points)
+    pooled = Views(*(take_rows(values, pool.indices) for values in every_row))
 
     rarest = RAREST_EQUAL if equal else RAREST_WEIGHTED
-    levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(gauges, *pooled)
+    levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(gauges, pooled)
     knots = sample_quantiles(watched.T, pool._replace(indices=xp.arange(plan.pool)), levels)
     knots = knots + TIE_MARGIN * (np.arange(len(watched)) >= dim)[None]
 
     def tile_sums(shared: tuple[Gauges, Array], *tile: Array) -> Sums:
-        bins, squares, powers, factors = _described(*shared, *tile[:-1], equal)
-        weights = tile[-1]
-        moments = ((weights @ values, weights @ values**2) for values in (squares, powers, factors**2))
-        return Sums(histograms(bins, weights[None], len(levels) + 1), *moments, (factors.T * weights[None]) @ factors)
+        (bins, squares, powers, factors), weights = _described(*shared, Views(*tile[:-1]), equal), tile[-1]
+
+        def moments(values: Array) -> tuple[Array, Array]:
+            return weights @ values, weights @ values**2
+
+        shares, products = histograms(bins, weights[None], len(levels) + 1), (factors.T * weights[None]) @ factors
+        return Sums(shares, moments(squares), moments(powers), moments(factors**2), products)
 
     sums = sum_over_rows(tile_sums, (gauges, knots), every_row, masses, len(watched))
-    bins, squares, powers, factors = _described(gauges, knots, *pooled, equal)
+    bins, squares, powers, factors = _described(gauges, knots, pooled, equal)
 
     used = xp.any(axes != 0, axis=0).astype(float)
     share_costs = [
@@ -112,17 +123,17 @@ def table_problem(
     if equal:
         heights = xp.vstack([heights[:-RADII], heights[-RADII:] + _entry_costs(knots[:, -RADII:], costs, columns)])
     else:
-        far = _far_costs(pooled[1].T, bins[:dim], pool.weights, len(levels) + 1)
+        far = _far_costs(pooled.standardized.T, bins[:dim], pool.weights, len(levels) + 1)
         heights = xp.vstack([heights[:dim] + xp.exp(-ROWS_TO_SPARE * columns / n) * scale.T**2 * far, heights[dim:]])
 
     spreads = xp.sqrt(2 * RADII * (xp.maximum(sums.powers[1] - sums.powers[0] ** 2, 0) + TIE_MARGIN))
     features = [  # of mean zero
-        costs.means**0.5 * LENGTHSCALE * pooled[2],
+        costs.means**0.5 * LENGTHSCALE * pooled.points,
         costs.squares**0.5 * (squares - sums.squares[0][None]) * _taming(*sums.squares)[None] ** 2 * scale,
         costs.radius_moments**0.5 * (powers - sums.powers[0][None]) / spreads[None],
     ]
     gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
-    parts = Parts(pooled[2], xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
+    parts = Parts(pooled.points, xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
     kernel, sites = TableKernel(heights, costs.joint, dim), xp.hstack(parts)
     joint = pool_means(Joint(), points, masses, parts.point, pool.weights, plan)
     means = kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares)
@@ -140,20 +151,18 @@ def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array
     return standardized @ (root * scale), outer_axes(axes, AXES // 2, AXES)
 
 
-def _watched(gauges: Gauges, rows: Array, standardized: Array, points: Array) -> Array:
+def _watched(gauges: Gauges, views: Views) -> Array:
     """The columns, the principal axes and the radii, whose shares are matched. Each is a row of the result."""
-    xp = namespace(rows)
+    xp, (rows, standardized, points) = namespace(views), views
     sizes = xp.abs(standardized) * gauges.importance
     radii = LENGTHSCALE * xp.linalg.norm(points, axis=1), sizes @ gauges.importance[0] / gauges.columns, sizes.max(1)
     return xp.vstack([rows.T, gauges.axes.T @ standardized.T, xp.stack(radii)])
 
 
-def _described(
-    gauges: Gauges, knots: Array, rows: Array, standardized: Array, points: Array, equal: bool
-) -> tuple[Array, Array, Array, Array]:
+def _described(gauges: Gauges, knots: Array, views: Views, equal: bool) -> tuple[Array, Array, Array, Array]:
     """The rows' bins, their squares, the powers of their radii, and the factors of their products."""
-    xp, watched = namespace(rows), _watched(gauges, rows, standardized, points)
-    radii, factors = watched[-RADII:].T, LENGTHSCALE * points
+    xp, watched = namespace(views), _watched(gauges, views)
+    radii, standardized, factors = watched[-RADII:].T, views.standardized, LENGTHSCALE * views.points
     if equal:  # these cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails
         caps = knots[-1:, -RADII:]
         pull = xp.where(radii > caps, caps / radii, 1.0)

@@ -15,7 +15,7 @@ from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_se
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
 _LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
 _LEAST_BLOCK = 8  # rows of a Gram matrix at a time; kernels take fewer by their slower route for single points
-_HOST_BLOCK = 64  # columns at a time in NumPy, whose temporaries then stay in the cache
+_HOST_BLOCK = 32  # columns at a time in NumPy, whose temporaries then stay in the cache
 
 
 class Problem(NamedTuple):

@@ -42,10 +42,12 @@ class Joint(Kernel):
         xp = namespace(xs, ys)
         own, other = ((1 - _ROUNDING) * xp.einsum("ij,ij->i", points, points)[:, None] for points in (xs, ys))
         left, right = xp.hstack([xs, own, xp.ones_like(own)]), xp.hstack([-2 * ys, xp.ones_like(other), other])
-        block = left @ (right / 2).T
-        reuse = {"out": block} if xp is np else {}  # fresh memory for each step would double NumPy's time
-        distances = xp.sqrt(xp.add(block, abs(block), **reuse), **reuse)  # twice as fast in XLA as a maximum with 0
-        return reduce(xp.exp(xp.negative(distances, **reuse), **reuse))
+        if xp is jnp:
+            halves = left @ (right / 2).T
+            return reduce(jnp.exp(-jnp.sqrt(halves + abs(halves))))  # XLA fuses this, but not a maximum with zero
+        block = left @ right.T  # reused, since fresh memory for each step would double the time
+        np.sqrt(np.maximum(block, 0, out=block), out=block)
+        return reduce(np.exp(np.negative(block, out=block), out=block))
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
         if len(xs) > len(ys):  # the longer side runs along the rows of the block
@@ -95,7 +97,7 @@ class TableKernel(Kernel):
         if namespace(a, b) is jnp:
             return moments + _summed(_lesser, a.ranks, b.ranks)
         # NumPy fuses nothing, but a sparse product that picks each site's bins is one pass.
-        bins, starts = a.bins.astype(np.int32).ravel(), np.arange(0, a.bins.size + 1, len(self.heights), np.int32)
+        bins, starts = a.bins.astype(np.int32).ravel(), np.arange(0, a.bins.size + 1, len(self.heights), dtype=np.int32)
         picks = csr_array((np.ones(len(bins)), bins, starts), (len(a.bins), self.heights.size))
         minima = np.minimum(self.heights[:, :, None], np.ascontiguousarray(b.ranks.T)[:, None])
         return moments + picks @ minima.reshape(self.heights.size, -1)
