@@ -26,7 +26,9 @@ from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
-from herdjax.selection.methods import pool_floats, warn_isolated
+from herdjax.selection.methods import warn_isolated
+from herdjax.selection.schedule import loop_floats
+from herdjax.selection.sweeps import pool_stages
 from herdjax.tables import Tree
 
 LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
@@ -88,7 +90,7 @@ def compress(
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
     width = site_width(dim) if kernel is None else dim
-    search_floats = pool_floats(plan.capacity, plan.pool, width, weighting) + plan.floats(width)
+    search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
     require_memory(
         table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
         f"A summary of {n} rows",

@@ -33,9 +33,12 @@ class Tabulated(Kernel):
         return self.matrix[x[0], y[0]]
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        if len(xs) > len(ys):
-            return self.pairwise(ys, xs).T
-        return _at(self.matrix, xs).at[:, ys[:, 0]].get(mode="promise_in_bounds")
+        # One flat index: XLA gathers rows and then columns ten times more slowly.
+        return (
+            self.matrix.ravel()
+            .at[xs * len(self.matrix) + ys.T]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
         return _at(weights @ _at(self.matrix, ys), xs) if len(xs) > len(ys) else self.pairwise(xs, ys) @ weights

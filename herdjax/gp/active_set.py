@@ -71,7 +71,9 @@ class ActiveSet(NamedTuple):
         slots, live = self.slots[order], jnp.arange(len(kept)) < count
         matrix = jnp.where(live[:, None] & live[None], matrix_of(slots), jnp.eye(len(kept)))
         factor = Cholesky.of(matrix, jnp.where(live[None], _with_ones(means[slots]), 0))._replace(count=count)
-        return type(self)(factor, slots, jnp.where(live, self.weights[order], 0))
+        # Through a flat array, or XLA carries the factor round the loop transposed, and copies it for each solve.
+        upper = lax.optimization_barrier(factor.upper.ravel()).reshape(matrix.shape)
+        return type(self)(factor._replace(upper=upper), slots, jnp.where(live, self.weights[order], 0))
 
     def settle(self, drop: Callable[..., tuple[Self, Any]], notes: Any = None, block: int = 1) -> tuple[Self, Any]:
         """From non-negative weights, walk to the best sum-to-one ones, dropping each point whose weight reaches zero.

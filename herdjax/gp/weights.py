@@ -9,6 +9,7 @@ from jax import Array, lax
 from herdjax.gp.active_set import ActiveSet, Weighting
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
+from herdjax.numerics.interrupt import poll
 from herdjax.numerics.transforms import tree_where, with_derivatives_of
 
 
@@ -50,7 +51,10 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
         larger = active.add(new, gram[new], gram[new, new][None], ridge[new], means[new], 1)
         return tree_where(unfinished, larger, active), unfinished, state[2] + 1
 
-    return lax.while_loop(lambda state: state[1], improve, (pruned, jnp.array(True), jnp.int32(0)))[0]
+    def is_unfinished(state: tuple[ActiveSet, Array, Array]) -> Array:
+        return state[1] & poll(n**3, state[2], n)
+
+    return lax.while_loop(is_unfinished, improve, (pruned, jnp.array(True), jnp.int32(0)))[0]
 
 
 def ridge_for(diagonal: Array, noise: Array | float) -> Array:

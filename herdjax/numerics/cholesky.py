@@ -17,6 +17,11 @@ def nugget(diagonal: Array, size: int) -> Array:
     return 1e-13 * max(1.0, (size / 500) ** 0.5) * diagonal + 1e-150
 
 
+def factor_cost(size: int) -> float:
+    """How many RBF values take as long as a factorisation."""
+    return size**3 / 100
+
+
 class Cholesky(NamedTuple):
     """L with L Lᵀ = K on the first `count` rows and the identity beyond, and L⁻¹B for a few fixed columns B.
 

@@ -8,7 +8,7 @@ import abc
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from herdjax.kernels import Kernel
 from herdjax.numerics.pairs import UNROLL_LIMIT
@@ -102,6 +102,7 @@ class Shortlist(Protocol):
 class Criterion(abc.ABC):
     """Pure functions of a state whose `picks` field is a `Picks`. Lives inside compiled code."""
 
+    block_steps: int  # of the ascent that moves a block
     may_shrink = False  # whether adding points can free the slots of others
 
     def __init__(self, kernel: Kernel, pool: Candidates) -> None:
@@ -116,7 +117,7 @@ class Criterion(abc.ABC):
             return self._column(sites[0])[None]
         if sites.shape[1] <= UNROLL_LIMIT:
             return self.kernel.pairwise(sites, self.pool.sites)
-        return lax.optimization_barrier(self.kernel.reduce_tile(sites, self.pool.sites, lambda values: values))
+        return self.kernel.reduce_tile(sites, self.pool.sites, lambda values: values)
 
     def cost(self, points: int, capacity: int) -> float:
         """About how many RBF values take as long as adding this many points does."""
@@ -138,8 +139,8 @@ class Criterion(abc.ABC):
         """What an ascent climbs, at each site alone: its gain without units, which SBQ discounts for huge weights."""
 
     @abc.abstractmethod
-    def block_height(self, state: Any, sites: Array, means: Array, size: Size) -> Array:
-        """The same for the sites added together. Only its first derivatives are right."""
+    def block_height(self, state: Any, sites: Array, means: Array, size: Size, typical: Array) -> Array:
+        """The same for the sites added together, each of which gains about `typical`. Only its gradient is right."""
 
     @abc.abstractmethod
     def add(self, state: Any, block: Block, size: Size, *, keep: bool = False) -> Any:

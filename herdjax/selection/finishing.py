@@ -33,7 +33,7 @@ class Selected(NamedTuple):
     history: Array | None
     too_coarse: Array  # whether the caller's precision cannot hold the points
     weights: Array | None = None  # if the search knows them
-    count: Array | None = None  # how many of the points are real, if the rest are padding
+    size: Array | None = None  # how many of the points are real, if the rest are padding
     notes: Any = None
 
 
@@ -64,8 +64,8 @@ def search_and_finish(
     if traced:
         points = jnp.where(found.too_coarse, jnp.nan, points)
     if traced or weights is None:
-        points, weights, history = _finish(*problem, points, found.indices, history, found.count, traced)
-    points, weights, indices, history = _trimmed((points, weights, found.indices, history), found.count)
+        points, weights, history = _finish(*problem, points, found.indices, history, found.size, traced)
+    points, weights, indices, history = _trimmed((points, weights, found.indices, history), found.size)
     return Rule(points, weights, weighting, indices, history), found.notes
 
 
@@ -73,10 +73,11 @@ def _trimmed(arrays: Any, count: Array | None) -> Any:
     """Their first `count` rows. The host cuts them, since a slice on the device would be compiled for each count."""
     if count is None:
         return arrays
-    return jax.tree.map(
-        lambda array: jax.device_put(np.asarray(array)[: int(count)], array.sharding if array.committed else None),
-        arrays,
-    )
+
+    def cut(array: Array) -> Array:
+        return jax.device_put(np.asarray(array)[: int(count)], array.sharding if array.committed else None)
+
+    return jax.tree.map(cut, arrays)
 
 
 @in_float64

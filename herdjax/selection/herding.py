@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from herdjax.numerics.padding import write_block
 from herdjax.numerics.sharding import take_rows
@@ -38,6 +38,8 @@ def _gains(count: Array, means: Array, sums: Array) -> Array:
 
 class Herding(Criterion):
     """Equal weights: point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r."""
+
+    block_steps = 16  # no weight makes up for a neighbour's move, so it takes twice as many to match the exact order
 
     def init(self, capacity: int) -> HerdingState:
         return HerdingState(Picks.empty(self.pool, capacity), jnp.zeros_like(self.pool.means), jnp.zeros(()))
@@ -87,12 +89,17 @@ class Herding(Criterion):
         return state.picks.held / state.picks.count.astype(float)
 
     def drop(self, state: HerdingState, slots: Array, size: Size) -> HerdingState:
+        return self._dropped(state, slots, size, self._on_pool(state.picks.chosen.sites[slots], size))
+
+    def _dropped(self, state: HerdingState, slots: Array, size: Size, sums: Array) -> HerdingState:
         block = Block(*(part[slots] for part in state.picks.chosen))
         picks = state.picks.release(among(slots, size, len(state.picks.held)))
-        pair_sum = state.pair_sum - self._pair_terms(picks, block, size).sum()
-        return HerdingState(picks, state.sums - is_live(slots, size).astype(float) @ self.columns(block.sites), pair_sum)
+        return HerdingState(picks, state.sums - sums, state.pair_sum - self._pair_terms(picks, block, size).sum())
 
-    def replacement_gains(self, state: HerdingState, slots: Array) -> Array:
-        """`pool_gains` if each of these slots alone were dropped."""
-        sums = (state.sums + self.diagonal / 2)[None] - self.columns(state.picks.chosen.sites[slots])
-        return _gains(state.picks.count - 1, self.pool.means[None], sums)
+    def drop_each(self, state: HerdingState, slots: Array, size: Size) -> tuple[HerdingState, Array]:
+        """`drop`, and `pool_gains` as they would be if each of these slots alone were dropped."""
+        sites, nothing = state.picks.chosen.sites[slots], jnp.zeros((len(slots), len(state.sums)))
+        # Outside a branch, XLA would compute the kernel again for each use.
+        columns = lax.cond(size > 0, lambda: self.columns(sites), lambda: nothing)
+        gains = _gains(state.picks.count - 1, self.pool.means[None], (state.sums + self.diagonal / 2)[None] - columns)
+        return self._dropped(state, slots, size, is_live(slots, size).astype(float) @ columns), gains

@@ -11,16 +11,19 @@ from jax.scipy.linalg import cho_solve
 from herdjax.embeddings import Target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import ActiveSet, Weighting, ridge_for, solve
-from herdjax.numerics.cholesky import EPSILON
+from herdjax.numerics.cholesky import EPSILON, factor_cost
 from herdjax.numerics.descent import minimise, unblocked
+from herdjax.numerics.interrupt import poll
 from herdjax.numerics.transforms import tree_where
 from herdjax.numerics.unstable import hoist
+from herdjax.selection.region import Region
 
 # Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
 _RIDGE_SHARE = 0.05
 _MAX_NEWTON_UNKNOWNS = 2400
 _NEWTON_STEPS = 100
 _LBFGS_STEPS = 600
+_PATIENCE = 8  # Newton steps in a row without a gain: by then the damping has grown 65,000-fold
 
 
 def uses_newton(target: Target, n: int, weighting: Weighting) -> bool:
@@ -39,12 +42,14 @@ def move_points(
     steps: int | None,
     *,
     newton: bool = True,
+    region: Region | None = None,
 ) -> Array:
     """Points inside the support with a lower MMD. `norm` is z, and `units` the length scale of each dimension."""
-    means, project = (
-        hoist(target.means, target.sites(points)),
-        hoist(lambda some: target.each(target.project, some), points),
-    )
+
+    def allowed(point: Array) -> Array:
+        return target.project(point if region is None else region.confine(point))
+
+    means, project = hoist(target.means, target.sites(points)), hoist(lambda some: target.each(allowed, some), points)
 
     def place(offsets: Array) -> Array:
         return points + offsets * units[None]
@@ -74,7 +79,10 @@ def move_points(
         offsets = _levenberg_marquardt(variance, curvature, start, confine, steps or _NEWTON_STEPS)
     else:
         ridge = jnp.zeros(()) if weighting == "equal" else _RIDGE_SHARE * variance(start, jnp.zeros(()))[0]
-        offsets, _ = minimise(lambda x: jnp.log(variance(x, ridge)[0]), start, confine, steps or _LBFGS_STEPS, 1e-5)
+        cost = len(points) * points.size + (weighting != "equal") * factor_cost(len(points))
+        offsets, _ = minimise(
+            lambda x: jnp.log(variance(x, ridge)[0]), start, confine, steps or _LBFGS_STEPS, 1e-5, cost
+        )
     return project(place(offsets))
 
 
@@ -147,4 +155,9 @@ def _levenberg_marquardt(
         extra_ridge=_RIDGE_SHARE * first.value, value=first.value * (1 + _RIDGE_SHARE * (first.weights**2).sum())
     )
     loop = first, jnp.array(1e-2), jnp.int32(0), jnp.int32(0)
-    return lax.while_loop(lambda loop: (loop[2] < 8) & (loop[3] < steps), advance, loop)[0].position
+
+    def is_unfinished(loop: tuple[_Marquardt, Array, Array, Array]) -> Array:
+        *_, stalls, step = loop
+        return (stalls < _PATIENCE) & (step < steps) & poll(steps * 4 * factor_cost(n * dim), step, steps)
+
+    return lax.while_loop(is_unfinished, advance, loop)[0].position

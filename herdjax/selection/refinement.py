@@ -19,13 +19,15 @@ from herdjax.quadrature.bq import as_noise, require_gram_memory
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.selection.finishing import Selected, search_and_finish, selected
 from herdjax.selection.greedy import criterion_for, fill, load
-from herdjax.selection.methods import require_pool_memory
+from herdjax.selection.methods import require_loop_memory
 from herdjax.selection.moving import move_points
+from herdjax.selection.region import Region
 from herdjax.selection.schedule import Stage
 from herdjax.selection.search import Pool, length_units, pool_finder
 from herdjax.selection.sweeps import anneal
 
 _SWEEPS = 3
+_DRAWS = 512  # enough to tell the measure's spread to 3%
 
 
 def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0) -> Rule:
@@ -45,7 +47,8 @@ def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = 
     if indices is None:
         require_gram_memory(len(points), rule.weighting, copies=6)
     else:
-        require_pool_memory(len(points), Pool().pool_size(measure, len(points)), measure.dim, rule.weighting)
+        n = len(points)
+        require_loop_memory([Stage(n, 1, 1)], n, Pool().pool_size(measure, n), measure, rule.weighting)
     steps = None if steps is None else as_count(steps, "steps")
     return search_and_finish(_refine, target, rule.weighting, as_noise(noise), points, indices, steps)[0]
 
@@ -60,10 +63,13 @@ def _refine(
     steps: int | None,
     float32_out: bool,
 ) -> Selected:
-    units = length_units(target, target.measure.draw(jnp.zeros(2, jnp.uint32), 256))
+    draws = target.measure.draw(jnp.zeros(2, jnp.uint32), _DRAWS)
+    units = length_units(target, draws)
     old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:
-        moved = move_points(target, points, units, weighting, noise, target.squared_norm(), steps)
+        moved = move_points(
+            target, points, units, weighting, noise, target.squared_norm(), steps, region=Region.around(target, draws)
+        )
         new = selected(target, moved, units, float32_out, None)
     else:
         sites, rows = _swapped(target, indices, weighting, noise, steps or _SWEEPS)

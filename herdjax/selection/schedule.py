@@ -1,17 +1,31 @@
-"""How many points the greedy loop adds at a time, and the buffers that it passes through."""
+"""How many points the greedy loop adds at a time, the buffers that it passes through, and their size."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from herdjax.gp.weights import Weighting
 from herdjax.numerics.padding import padded_size
 
-LARGEST_EXACT = 128
-_EXACT_LEAD = 64
-_GROWTH = 4
-_BLOCKS_PER_BUFFER = 12
-_LARGEST_BLOCK = 128
-_SMALLEST_STAGE = 300
+LARGEST_EXACT = 128  # points: up to here the exact order takes about 10 ms, and compiles in half the time of blocks
+_EXACT_LEAD = 64  # points: a block among the first few would spoil `mmd_history` where people read it
+_GROWTH = 4  # a block adds at most a quarter, since its shortlist knows only the points before it
+# A step costs as much as a full buffer, so a long run starts in a smaller one. Three fifths saves most of a cubic cost.
+_FIRST_STAGE, _SMALLEST_STAGE = 3 / 5, 512  # a shorter stage would not win back its compilation
+
+
+class Pace(NamedTuple):
+    """What a search makes of blocks."""
+
+    blocks_per_buffer: int
+    largest: int
+    winners: int  # the shortlist has this many winners of parts of the pool for each point of a block
+    spread: int  # and this many members from all over it, since the winners crowd where the rule is thinnest now
+
+
+# Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
+MOVED = Pace(blocks_per_buffer=12, largest=128, winners=3, spread=3)
+PICKED = Pace(blocks_per_buffer=32, largest=64, winners=5, spread=1)
 
 
 class Stage(NamedTuple):
@@ -33,17 +47,30 @@ class Stage(NamedTuple):
         return np.array(counts, np.int32)
 
 
-def schedule(capacity: int, block: int | None, *, staged: bool, exact_lead: bool, given: int = 0) -> list[Stage]:
-    """The stages that fill `capacity` slots. They are the same for every capacity with the same `padded_size`."""
+def schedule(
+    capacity: int, block: int | None, pace: Pace, weighting: Weighting, *, exact_lead: bool, given: int = 0
+) -> list[Stage]:
+    """The stages that fill `capacity` slots. They choose the same points for all capacities of one `padded_size`."""
     padded = padded_size(capacity)
-    sizes = [size for size in (padded // 3, 2 * padded // 3) if staged and size >= _SMALLEST_STAGE] + [padded]
+    first = int(_FIRST_STAGE * padded)
+    sizes = [first, padded] if weighting != "equal" and first >= _SMALLEST_STAGE else [padded]
     if block is not None or padded <= LARGEST_EXACT:
         stages = [Stage(size, block or 1, block or 1) for size in sizes]
     else:
-        stages = [Stage(_EXACT_LEAD, 1, 1)] * exact_lead + [Stage(size, _block_for(size), 1) for size in sizes]
-    stages = [stage._replace(capacity=min(stage.capacity, capacity)) for stage in stages if stage.capacity >= given]
-    return [Stage(size, min(block, size), min(least, size)) for size, block, least in stages]
+        stages = [Stage(_EXACT_LEAD, 1, 1)] if exact_lead else []
+        stages += [Stage(size, min(padded_size(size // pace.blocks_per_buffer, 8), pace.largest), 1) for size in sizes]
+    return [
+        Stage(*(min(part, stage.capacity, capacity) for part in stage)) for stage in stages if stage.capacity >= given
+    ]
 
 
-def _block_for(capacity: int) -> int:
-    return min(padded_size(capacity // _BLOCKS_PER_BUFFER, 8), _LARGEST_BLOCK)
+def loop_floats(stages: list[Stage], pool: int, width: int, weighting: Weighting) -> float:
+    """How many numbers the loop's buffers hold, for sites of this width."""
+    capacity, block, _ = stages[-1]
+    listed = block * (MOVED.winners + MOVED.spread + 3) * (block > 1)  # at most, with the rivals of a sweep
+    floats = (capacity + pool) * (2 * width + 8) + 4 * block * pool + 3 * listed * (listed + capacity)
+    if weighting == "equal":
+        return floats
+    # While the buffers are enlarged, both exist. Afterwards the weights may be solved for afresh.
+    columns = sum(stage.capacity for stage in stages[-2:]) * pool
+    return floats + columns + (6 if weighting == "simplex" else 3) * capacity**2

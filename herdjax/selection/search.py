@@ -1,24 +1,29 @@
 """How a step's argmax is solved, and the simplest way: the best of a fixed pool."""
 
 import abc
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from herdjax.embeddings import Target
-from herdjax.measures import Density, Measure, Rows
+from herdjax.measures import Density, Empirical, Measure, Rows
 from herdjax.numerics.checks import as_count
 from herdjax.numerics.sharding import take_rows
-from herdjax.selection.criterion import Candidates, Criterion
+from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
+from herdjax.selection.schedule import PICKED, Pace
 from herdjax.selection.shortlist import best_block
 
 _DEFAULT_DRAWS = 10_000  # as in the paper
-_POOL_SHORTLIST = 5, 1
+_MOST_PAIRED_ROWS = 100_000  # all their pairs take about as long as a million rows against the default pool
+_CHOICE = 4  # candidates for each point, at least
 
 
 class Search(eqx.Module):
+    pace: ClassVar[Pace] = PICKED
+
     @abc.abstractmethod
     def pool_size(self, measure: Measure, n: int) -> int: ...
 
@@ -65,6 +70,12 @@ class Pool(Search):
         return pool_finder(criterion, block, 1 if self.unique else None)
 
 
+def default_pool(measure: Rows, n: int) -> Pool:
+    """Every row, unless their kernel means would take a long pass over all pairs."""
+    is_long = isinstance(measure, Empirical) and len(measure.points) > _MOST_PAIRED_ROWS
+    return Pool(max(_DEFAULT_DRAWS, _CHOICE * n)) if is_long else Pool()
+
+
 def candidates_at(target: Target, points: Array) -> Candidates:
     sites = target.sites(points)
     if not isinstance(target.measure, Density):
@@ -78,9 +89,11 @@ def pool_finder(
     criterion: Criterion, block: int, limit: int | Array | None, bonus: Array | None = None, also: Array | None = None
 ) -> Finder:
     """The best candidates by gain plus bonus. One that is held `limit` times already is a last resort."""
-    return lambda state, size: criterion.pool.at(
-        best_block(criterion, state, block, _POOL_SHORTLIST, limit, bonus, also)[0]
-    )
+
+    def find(state: Any, size: Size) -> Block:
+        return criterion.pool.at(best_block(criterion, state, block, PICKED, limit, bonus, also)[0])
+
+    return find
 
 
 def length_units(target: Target, points: Array) -> Array:

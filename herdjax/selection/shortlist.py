@@ -1,4 +1,4 @@
-"""The next block from a pool: exact greedy steps on a shortlist, which is the best of each of many parts of the pool."""
+"""The next block from a pool: exact greedy steps on a shortlist of it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,37 +9,37 @@ from jax import Array, lax
 
 from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, take_rows
 from herdjax.selection.criterion import Criterion
+from herdjax.selection.schedule import Pace
 
+GOLDEN = 0.6180339887498949  # its multiples, modulo 1, are as evenly spread as any number's
 # Gains that rank below any real one. They are finite, so that they can carry an index.
 _LAST_RESORT, _NEVER = -1e299, -1e300
-_SPREAD = 3
-_GOLDEN = 0.6180339887498949
 
 
 def best_block(
     criterion: Criterion,
     state: Any,
     block: int,
-    parts: int,
+    pace: Pace,
     limit: int | Array | None = None,
     bonus: Array | None = None,
     also: Array | None = None,
-) -> Array:
-    """Positions in the pool, best first. The shortlist has `parts` members for each of them, and those in `also`."""
+) -> tuple[Array, Array]:
+    """Positions in the pool, in greedy order by gain plus bonus, and their gains. The shortlist includes `also`."""
     room = room_in(criterion, state, limit)
     gains = allowed(criterion.pool_gains(state) + (0 if bonus is None else bonus), room)
     if block == 1:
-        return first_largest(gains)[None], None
-    winners = best_of_parts(gains, parts[0] * block)
-    positions = jnp.concatenate([winners, _spread(room, parts[1] * block, state.picks.count), *([] if also is None else [also])])
+        return first_largest(gains)[None], gains.max(keepdims=True)
+    members = [best_of_parts(gains, pace.winners * block), _spread(room, pace.spread * block, state.picks.count)]
+    positions = jnp.concatenate(members if also is None else [*members, also])
     shortlist, pairs = criterion.shortlist(state, positions, block)
     bonuses = 0 if bonus is None else take_rows(bonus, positions)
     return greedy_steps(shortlist, pairs, positions, take_rows(room, positions), block, lambda step: bonuses)
 
 
 def _spread(room: Array, count: int, turn: Array) -> Array:
-    """Candidates from all over the pool, other ones at each turn, with room for a third of `count` if the pool has."""
-    places = jnp.arange(count) + turn * _GOLDEN % 1
+    """Candidates from all over the pool, other ones at each turn. They have room for `count` points if the pool has."""
+    places = jnp.arange(count) + (turn + 1) * GOLDEN % 1
     return rows_at_quantiles(jnp.clip(room, 0, count).astype(float), places / count)
 
 
@@ -52,8 +52,8 @@ def greedy_steps(
     bonus: Callable[[Array], Array | float],
     *,
     swaps: bool = False,
-) -> Array:
-    """The positions that `block` steps choose. With `swaps`, each step first drops the member of its own number."""
+) -> tuple[Array, Array]:
+    """The positions that `block` steps choose, and their gains. With `swaps`, step i first drops member i."""
 
     def advance(loop: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Array]:
         shortlist, room = loop
@@ -61,10 +61,11 @@ def greedy_steps(
             shortlist, room = shortlist.drop(pairs, step), room + (positions == positions[step])
         gains = shortlist.gains(step)
         member = first_largest(allowed(gains + bonus(step), room))
-        return (shortlist.add(pairs, member, step), room - ((positions == positions[member]) & (room > 0))), (member, gains[member])
+        room -= (positions == positions[member]) & (room > 0)  # a candidate may be on the list twice
+        return (shortlist.add(pairs, member, step), room), jnp.stack([member.astype(float), gains[member]])
 
-    m, g = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1]
-    return positions[m], g
+    members, gains = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1].T
+    return positions[members.astype(jnp.int32)], gains
 
 
 def room_in(criterion: Criterion, state: Any, limit: int | Array | None) -> Array:

@@ -31,7 +31,7 @@ class SimplexReduction(VarianceReduction):
         weights, old = self.weights(grown), state.picks
         kept = grown.picks.held if keep else state.kept
         # Once rounding hides any gain, or the tries run out, points stay with weight zero so that the loop ends.
-        fitted = self.kernel.pairwise(block.sites, old.chosen.sites) @ self.weights(state)
+        fitted = self.kernel.pairwise(block.sites, grown.picks.chosen.sites) @ self.weights(state)
         pulls = block.means + state.active.level("simplex") - fitted
         gaining = (pulls > 64 * EPSILON * self.kernel.diagonal(block.sites)) | (state.active.factor.count == 0)
         gaining &= is_live(pulls, size) & (weights[old.free_slots(width)] > 0)

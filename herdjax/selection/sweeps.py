@@ -1,5 +1,6 @@
 """Swap sweeps: drop the points a block at a time, and let the greedy loop choose their replacements."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates, Criterion, Size
 from herdjax.selection.greedy import criterion_for, fill, repeat, select
 from herdjax.selection.herding import Herding
-from herdjax.selection.schedule import Stage, schedule
+from herdjax.selection.schedule import PICKED, Stage, schedule
 from herdjax.selection.search import pool_finder
 from herdjax.selection.shortlist import allowed, best_of_parts, greedy_steps, room_in
 
@@ -23,8 +24,13 @@ _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
 _HOT, _COLD = 0.7, 0.02
 _STEERING = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
 _QUENCHES = 2  # last sweeps, which run at temperature zero
-_RIVALS = 8
-_LARGEST_EXACT = 256
+_RIVALS = 8  # replacements on the shortlist for each point of a block
+_LARGEST_EXACT = 256  # rows: up to here the exact order costs less than preparing the table
+
+
+def pool_stages(capacity: int, weighting: Weighting) -> list[Stage]:
+    block = 1 if padded_size(capacity) <= _LARGEST_EXACT else None
+    return schedule(capacity, block, PICKED, weighting, exact_lead=False)
 
 
 def choose_from_pool(
@@ -39,16 +45,12 @@ def choose_from_pool(
     progress: bool,
 ) -> tuple[Array, Array]:
     """Positions in the pool and weights for `capacity` slots, the first n filled: the greedy loop, then `anneal`."""
-    padded = padded_size(capacity)
-    criterion = criterion_for(kernel, pool, weighting, 0.0, padded)
-    stages = schedule(capacity, 1 if padded <= _LARGEST_EXACT else None, staged=weighting != "equal", exact_lead=False)
+    criterion = criterion_for(kernel, pool, weighting, 0.0, padded_size(capacity))
+    stages = pool_stages(capacity, weighting)
     # A loop that may lose points is the same for the first filling as for a swap, so it need be compiled only once.
     fills = criterion.may_shrink and len(stages) == 1 and sweeps > 0 and not progress
-    state = (
-        criterion.init(capacity)
-        if fills
-        else select(criterion, lambda block: pool_finder(criterion, block, limit), n, stages, None, progress)
-    )
+    finder = functools.partial(pool_finder, criterion, limit=limit)
+    state = criterion.init(capacity) if fills else select(criterion, finder, n, stages, None, progress)
     if not sweeps:
         return state.picks.chosen.positions, criterion.weights(state)
     return anneal(criterion, state, n, stages[-1], sweeps, limit, noise, fills=fills, progress=progress)
@@ -61,7 +63,7 @@ def anneal(
     stage: Stage,
     sweeps: int,
     limit: int | Array,
-    noise: Array | None = None,
+    noise: Any = None,
     *,
     fills: bool = False,
     progress: bool = False,
@@ -122,26 +124,28 @@ def _swapped(
 ) -> Any:
     """The state with the first `size` of these slots chosen anew."""
     pool, block = criterion.pool, stage.block
-    old, dropped = state.picks.chosen.positions[slots], criterion.drop(state, slots, size)
     if block > 1 and isinstance(criterion, Herding):
-        return criterion.add(dropped, pool.at(_swapped_in_turn(criterion, state, slots, limit, bonus)), size)
+        return _swapped_in_turn(criterion, state, slots, size, limit, bonus)
+    old, dropped = state.picks.chosen.positions[slots], criterion.drop(state, slots, size)
     find = pool_finder(criterion, block, limit, bonus and bonus(0, len(pool.means)), also=jnp.maximum(old, 0))
     if criterion.may_shrink:
         return fill(criterion, find, dropped, n, stage)
     return criterion.add(dropped, find(dropped, size), size)
 
 
-def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, limit: int | Array, bonus: Any) -> Array:
+def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, size: Size, limit: int | Array, bonus: Any) -> Any:
     """Positions for these slots, swapped one by one on a shortlist of each one's best replacements.
 
     Equal weights cannot make up for a whole block's absence, so dropping it at once would mislead the choice.
     """
     room = room_in(criterion, state, limit)
-    rivals = best_of_parts(allowed(criterion.replacement_gains(state, slots), room[None]), _RIVALS)
+    dropped, gains = criterion.drop_each(state, slots, size)
+    rivals = best_of_parts(allowed(gains, room[None]), _RIVALS)
     positions = jnp.concatenate([state.picks.chosen.positions[slots], rivals.ravel()])
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
     bonuses = (lambda step: bonus(step, len(positions))) if bonus else (lambda step: 0.0)
-    return greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)[0]
+    chosen, _ = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
+    return criterion.add(dropped, criterion.pool.at(chosen), size)
 
 
 def _lead(criterion: Criterion, state: Any) -> Array:

@@ -14,11 +14,10 @@ from herdjax.numerics.transforms import tangent_only
 from herdjax.selection.criterion import Block, Candidates, Criterion, Picks, Size, among, first_true, is_live, put_rows
 
 _WEIGHT_CAP = 5.0  # an ascent discounts points whose weight would be over this many times the average
+_SHORTLIST_CAP = 3.0  # a shortlist's is tighter, since the rest of the block may yet raise a weight
 _VAGUE_LEVEL = 1e4  # before any point, the constant mean's variance over the kernel's: flat, yet it costs few digits
 _LARGEST_REFACTORED = 256  # up to here, factorising afresh is quicker than rotating one row out, and quicker to compile
 _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for one vector, in the time of an RBF value
-_PRICE = 1.0
-_CAP=3.
 
 
 class VarianceState(NamedTuple):
@@ -56,6 +55,7 @@ class VarianceShortlist(NamedTuple):
 class VarianceReduction(Criterion):
     """Optimal weights: the next point gives the largest drop in BQ's posterior variance."""
 
+    block_steps = 8  # six already match the exact order's MMD in four dimensions, but not in two
     shortlist_type = VarianceShortlist
 
     def __init__(self, kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> None:
@@ -118,10 +118,13 @@ class VarianceReduction(Criterion):
 
     def shortlist(self, state: VarianceState, positions: Array, block: int) -> tuple[VarianceShortlist, Array]:
         sites, means, _ = self.pool.at(positions)
-        cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
+        both = self.kernel.pairwise(sites, jnp.vstack([sites, state.picks.chosen.sites]))
+        own, cross = jnp.split(both, [len(sites)], axis=1)
         *_, residuals, covariance = self._posterior(state.active, cross, own, means)
         moments = jnp.stack([residuals, jnp.diagonal(covariance), self._ridge(self.kernel.diagonal(sites))])
-        return self.shortlist_type(jnp.zeros((block, len(sites))), moments, _CAP/state.active.factor.count), covariance
+        return self.shortlist_type(
+            jnp.zeros((block, len(sites))), moments, _SHORTLIST_CAP / state.active.factor.count
+        ), covariance
 
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
@@ -140,7 +143,7 @@ class VarianceReduction(Criterion):
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
         rows, one, residuals, covariance = self._posterior(active, *lax.stop_gradient((cross, own, means)))
         # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
-        price = _PRICE * typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
+        price = typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
         covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
         root = jnp.linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
         new = cho_solve((root, True), jnp.where(live, residuals, 0))
@@ -158,7 +161,8 @@ class VarianceReduction(Criterion):
         positions = count + jnp.arange(width, dtype=jnp.int32)
         slots = positions if state.active.slots is None else state.picks.free_slots(width)
         picks = state.picks.put(slots, block, size)
-        cross, own = (self.kernel.pairwise(block.sites, sites) for sites in (picks.chosen.sites, block.sites))
+        cross = self.kernel.pairwise(block.sites, picks.chosen.sites)
+        own = jnp.take(cross, slots, axis=1, mode="clip")
         active = state.active.add(slots, cross, own, self._ridge(jnp.diagonal(own)), block.means, size)
         columns = put_rows(state.columns, slots, self.columns(block.sites), size)
         directions = jnp.where(is_live(positions, size)[:, None], active.factor.unit_rows(positions), 0)
