@@ -10,6 +10,7 @@ from herdjax.numerics.padding import padded_size
 
 ROW_STEP = 256  # so many more rows cost next to nothing
 LONGEST_PADDED = 2**19  # beyond this, copying the rows to pad them costs too much
+FEW_KEPT, FINE_STEP = 64, 8  # so few rows would lose half their sweeps to the usual padding
 
 LEAST_POOL = 2048  # its pairs take only milliseconds, so a smaller one would save little
 GOOD_CHOICE, LEAST_CHOICE = 16, 4  # candidates for each row kept: where their matrix fits, and at the usual effort
@@ -59,7 +60,7 @@ def padded_rows(rows: int) -> int:
 def plan_for(rows: int, dim: int, n: int, weighting: Weighting, effort: float) -> Plan:
     """The pool and the number of sweeps each grow as √effort. Once the pool is every row, the sweeps take it all."""
     equal, growth = weighting == "equal", effort**0.5
-    searches, rows, capacity = n < rows or equal, padded_rows(rows), padded_size(n)
+    searches, rows, capacity = n < rows or equal, padded_rows(rows), _capacity(n)
     if not searches:
         return Plan(rows, rows, landmarks=0, sweeps=0, tabulated=False, searches=False)
     usual_pool = max(LEAST_POOL, min(GOOD_CHOICE * capacity, MAX_TABULATED), LEAST_CHOICE * capacity)
@@ -70,6 +71,10 @@ def plan_for(rows: int, dim: int, n: int, weighting: Weighting, effort: float) -
     columns_read = (COLUMNS_PER_SWAP * sweeps + 1) * capacity
     tabulated = pool <= MAX_TABULATED and columns_read * dim > TABULATED_COLUMN * pool
     return Plan(capacity, pool, min(landmarks, pool) if pool < rows else 0, sweeps, tabulated)
+
+
+def _capacity(n: int) -> int:
+    return padded_size(n, FINE_STEP) if n <= FEW_KEPT else padded_size(n)
 
 
 def _usual_sweeps(n: int, equal: bool) -> float:

@@ -29,7 +29,7 @@ def test_nearby_sizes_share_a_program(compilations):
 def test_small_tables_of_any_width_and_length_share_a_program(compilations):
     hj.compress(ROWS, 20)
     compilations.clear()
-    hj.compress(np.random.default_rng(0).normal(size=(5000, 7)), 27)
+    hj.compress(np.random.default_rng(0).normal(size=(5000, 7)), 23)
     assert not compilations
 
 
