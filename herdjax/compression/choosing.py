@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.hashing import exponentials, scramble, seed_of
+from herdjax.compression.isolation import is_isolated
 from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
 from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
@@ -22,8 +23,6 @@ from herdjax.measures.base import normalised
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
 from herdjax.selection.criterion import Candidates
-from herdjax.selection.greedy import criterion_for
-from herdjax.selection.methods import is_isolated
 from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
@@ -40,7 +39,7 @@ class Chosen(NamedTuple):
 
 
 class Job(NamedTuple):
-    n: Array  # traced, so that nearby sizes share a program
+    n: Any  # an array in an eager call, so that nearby sizes share a program
     weighting: Weighting
     plan: Plan
     progress: bool
@@ -50,7 +49,7 @@ class _Terms(NamedTuple):
     """The search's arguments after the kernel and the pool. Nothing in them depends on the table's shape."""
 
     weighting: Weighting
-    n: Array
+    n: Any
     capacity: int
     limit: Any
     sweeps: int
@@ -69,7 +68,7 @@ def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _T
     slots = jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0])
     if isinstance(problem, Problem):
         return slots, weights, jnp.array(False)
-    return slots, weights, is_isolated(criterion_for(kernel, pool, "equal", 0.0, 1), sites[slots])
+    return slots, weights, is_isolated(kernel, pool, sites[slots])
 
 
 def _choose(
@@ -82,7 +81,8 @@ def _choose(
     search: Callable[..., Any],
 ) -> Chosen:
     """In NumPy or in JAX, as the arrays are."""
-    xp, seed, plan, n, equal = namespace(rows), seed_of(key, 0), job.plan, job.n, job.weighting == "equal"
+    xp = namespace(rows)
+    seed, plan, n, equal = seed_of(key, 0), job.plan, xp.asarray(job.n, np.int32), job.weighting == "equal"
     standardized = standardize(rows, masses).rows
     rates = covering_rates(standardized, masses, scramble(seed, 1)) if plan.landmarks else masses
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
@@ -99,7 +99,7 @@ def _choose(
         )
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        terms = _Terms(job.weighting, n, plan.capacity, limit, plan.sweeps, noise, job.progress)
+        terms = _Terms(job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress)
         slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, terms))
         return slots, weights, n, isolated
 

@@ -14,6 +14,7 @@ from jax import Array
 from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
+from herdjax.compression.isolation import warn_isolated
 from herdjax.compression.plan import plan_for
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
@@ -26,7 +27,6 @@ from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
-from herdjax.selection.methods import warn_isolated
 from herdjax.selection.schedule import loop_floats
 from herdjax.selection.sweeps import pool_stages
 from herdjax.tables import Tree
@@ -98,7 +98,7 @@ def compress(
     )
 
     size = np.int32(n if weighting == "equal" else min(n, rows))
-    job = Job(size, weighting, plan, bool(progress))
+    job = Job(int(size) if traced else size, weighting, plan, bool(progress))
     if traced:
         chosen = choose_rows(*frozen((table, kernel)), key, job)
         indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)

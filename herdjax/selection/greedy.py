@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from herdjax.gp.weights import Weighting
@@ -84,7 +85,7 @@ def fill(
         return state
 
     if not criterion.may_shrink:
-        return repeat(add, state, (counts < n).sum(), len(counts), work)
+        return repeat(add, state, (counts < n).sum(dtype=np.int32), len(counts), work)
     # Topping up a buffer takes many short blocks, which only the last one is worth.
     enough = goal if is_last else jnp.minimum(n, stage.capacity - stage.block // 2)
 

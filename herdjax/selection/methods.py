@@ -1,9 +1,7 @@
 """Kernel herding and sequential Bayesian quadrature."""
 
-import warnings
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
@@ -19,7 +17,6 @@ from herdjax.numerics.unstable import is_eager
 from herdjax.quadrature.bq import as_noise
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.selection.ascent import Ascent
-from herdjax.selection.criterion import Criterion
 from herdjax.selection.finishing import search_and_finish
 from herdjax.selection.schedule import Stage, loop_floats, schedule
 from herdjax.selection.search import Pool, Search, default_pool
@@ -105,21 +102,3 @@ def require_loop_memory(stages: list[Stage], n: int, pool_size: int, measure: Me
     floats = loop_floats(stages, pool_size, measure.dim * (1 + measure.has_scores), weighting)
     way_out = "Ask for fewer points, search a smaller pool with hj.Pool(size), use hj.compress"
     require_memory(floats, f"Choosing {n} points from a pool of {pool_size}", way_out)
-
-
-def is_isolated(criterion: Criterion, sites: Array) -> Array:
-    """Whether the first few of these candidates see no other."""
-    pool = criterion.pool
-    probes = sites[:4]
-    shares = jnp.abs(criterion.kernel.pairwise(probes, pool.sites)) * (1 / criterion.diagonal)[None]
-    # A share of exactly 1 is the site itself, or a copy of it.
-    nearest = jnp.where(pool.eligible[None] & (jnp.abs(shares - 1) > 1e-9), shares, -1).max()
-    return (nearest >= 0) & (nearest < 1e-8)
-
-
-def warn_isolated(stacklevel: int = 3) -> None:
-    warnings.warn(
-        "The lengthscale is so short that no two candidates see each other, so the points are little better "
-        "than random. Use one near the typical distance between points.",
-        stacklevel=stacklevel,
-    )

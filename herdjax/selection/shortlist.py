@@ -11,6 +11,7 @@ from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, take_rows
 from herdjax.selection.criterion import Criterion
 from herdjax.selection.schedule import Pace
 
+_UNROLL = 1
 GOLDEN = 0.6180339887498949  # its multiples, modulo 1, are as evenly spread as any number's
 # Gains that rank below any real one. They are finite, so that they can carry an index.
 _LAST_RESORT, _NEVER = -1e299, -1e300
@@ -30,17 +31,18 @@ def best_block(
     gains = allowed(criterion.pool_gains(state) + (0 if bonus is None else bonus), room)
     if block == 1:
         return first_largest(gains)[None], gains.max(keepdims=True)
-    members = [best_of_parts(gains, pace.winners * block), _spread(room, pace.spread * block, state.picks.count)]
+    count = pace.spread * block
+    quantiles = (jnp.arange(count) + (state.picks.count + 1) * GOLDEN % 1) / count  # other ones for each block
+    if limit is None:
+        spread = (quantiles * len(gains)).astype(jnp.int32)
+    else:  # by their room, so that they can fill a block if the pool can
+        spread = rows_at_quantiles(jnp.clip(room, 0, count).astype(float), quantiles)
+    members = [best_of_parts(gains, pace.winners * block), spread]
     positions = jnp.concatenate(members if also is None else [*members, also])
     shortlist, pairs = criterion.shortlist(state, positions, block)
     bonuses = 0 if bonus is None else take_rows(bonus, positions)
-    return greedy_steps(shortlist, pairs, positions, take_rows(room, positions), block, lambda step: bonuses)
-
-
-def _spread(room: Array, count: int, turn: Array) -> Array:
-    """Candidates from all over the pool, other ones at each turn. They have room for `count` points if the pool has."""
-    places = jnp.arange(count) + (turn + 1) * GOLDEN % 1
-    return rows_at_quantiles(jnp.clip(room, 0, count).astype(float), places / count)
+    room = take_rows(room, positions)
+    return greedy_steps(shortlist, pairs, positions, room, block, lambda step: bonuses, is_limited=limit is not None)
 
 
 def greedy_steps(
@@ -51,6 +53,7 @@ def greedy_steps(
     block: int,
     bonus: Callable[[Array], Array | float],
     *,
+    is_limited: bool = True,
     swaps: bool = False,
 ) -> tuple[Array, Array]:
     """The positions that `block` steps choose, and their gains. With `swaps`, step i first drops member i."""
@@ -61,10 +64,11 @@ def greedy_steps(
             shortlist, room = shortlist.drop(pairs, step), room + (positions == positions[step])
         gains = shortlist.gains(step)
         member = first_largest(allowed(gains + bonus(step), room))
-        room -= (positions == positions[member]) & (room > 0)  # a candidate may be on the list twice
+        if is_limited:
+            room -= (positions == positions[member]) & (room > 0)  # a candidate may be on the list twice
         return (shortlist.add(pairs, member, step), room), jnp.stack([member.astype(float), gains[member]])
 
-    members, gains = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1].T
+    members, gains = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32), unroll=_UNROLL)[1].T
     return positions[members.astype(jnp.int32)], gains
 
 
