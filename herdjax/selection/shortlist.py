@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, take_rows
 from herdjax.selection.criterion import Criterion
 from herdjax.selection.schedule import Pace
 
-_UNROLL = 1
+_UNROLL = 4  # steps to a turn on an accelerator, where counting the turns takes a quarter of the launches
 GOLDEN = 0.6180339887498949  # its multiples, modulo 1, are as evenly spread as any number's
 # Gains that rank below any real one. They are finite, so that they can carry an index.
 _LAST_RESORT, _NEVER = -1e299, -1e300
@@ -68,7 +69,9 @@ def greedy_steps(
             room -= (positions == positions[member]) & (room > 0)  # a candidate may be on the list twice
         return (shortlist.add(pairs, member, step), room), jnp.stack([member.astype(float), gains[member]])
 
-    members, gains = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32), unroll=_UNROLL)[1].T
+    members, gains = lax.scan(
+        advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32), unroll=1 if on_cpu() else _UNROLL
+    )[1].T
     return positions[members.astype(jnp.int32)], gains
 
 
