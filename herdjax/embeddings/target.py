@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.embeddings.default_kernel import default_kernel
 from herdjax.embeddings.dispatch import expect, means
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
@@ -141,17 +142,25 @@ def target_for(kernel: Kernel, measure: Measure) -> Target:
 
 
 def checked_target(kernel: Any, measure: Any) -> Target:
-    """`target_for` a user's arguments, with the measure in its simplest form. Raises unless the two go together."""
-    if isinstance(kernel, Measure) and isinstance(measure, Kernel):
+    """`target_for` a user's arguments, with the measure in its simplest form. Raises unless the two go together.
+
+    A kernel of None is the one scaled to the measure.
+    """
+    if isinstance(kernel, Measure) and isinstance(measure, Kernel | None):
         raise TypeError("The kernel and the measure are swapped: pass the kernel first.")
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"The first argument must be a kernel, such as hj.RBF(1.0), not {type(kernel)}.")
+    if not isinstance(kernel, Kernel | None):
+        raise TypeError(
+            "The first argument must be a kernel, such as hj.RBF(1.0), or None for one scaled to the measure; not "
+            f"{type(kernel)}."
+        )
     if not isinstance(measure, Measure):
         raise TypeError(
             f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
             "Wrap an array of draws as hj.Empirical(draws)."
         )
-    require_valid(kernel)
     require_valid(measure)
-    kernel.check_dimension(measure.dim)
-    return target_for(kernel, measure.simplified())
+    if kernel is not None:
+        require_valid(kernel)
+        kernel.check_dimension(measure.dim)
+    measure = measure.simplified()
+    return target_for(default_kernel(measure) if kernel is None else kernel, measure)

@@ -30,11 +30,12 @@ def _kernel_mean(target: Target, points: Array, indices: Array | None) -> Array:
     return target.means(target.sites(points, indices))
 
 
-def mmd(kernel: Kernel, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
+def mmd(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
     """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
 
     The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
     or `Density` this is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
+    A kernel of None is the one that `sbq` and `herd` scale to the measure, which makes the result free of units.
     """
     target = checked_target(kernel, measure)
     array, indices = points_for(target.measure, points)

@@ -1,0 +1,5 @@
+"""Rules that need no kernel."""
+
+from herdjax.rules.cubature import cubature
+
+__all__ = ["cubature"]

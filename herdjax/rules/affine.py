@@ -1,0 +1,95 @@
+"""Rules for Gaussians and boxes: the standard rule, moved and scaled."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag
+
+from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
+from herdjax.numerics.checks import is_traced
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.rule import Rule
+from herdjax.rules.axes import HALF_WIDTH
+from herdjax.rules.standard import standard_columns
+
+_NULL = 1e-5  # a column of a Cholesky factor of correlations that is shorter than this is only the jitter
+
+
+class Frame(NamedTuple):
+    """x ↦ shift + scale · (root x), from standard coordinates."""
+
+    shift: Any
+    scale: Any
+    root: Any  # None for the identity
+
+    def place(self, x: Any) -> Any:
+        return self.shift[None] + self.scale[None] * (x if self.root is None else x @ self.root.T)
+
+
+def is_affine(measure: Measure) -> bool:
+    return all(type(part) in (Dirac, Gaussian, Independent, Uniform) for part in measure.parts())
+
+
+def normal_columns(measure: Measure) -> np.ndarray:
+    """Which coordinates are better drawn from a normal than from an interval."""
+    if isinstance(measure, Independent):
+        return np.concatenate([normal_columns(factor) for factor in measure.factors])
+    return np.full(measure.dim, not isinstance(measure, Uniform))
+
+
+def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
+    is_normal = normal_columns(measure)
+    if is_traced((measure, key)):
+        x, weights = standard_columns(is_normal, n)
+        return Rule(_placed(measure, x, None if key is None else shuffle(is_normal, key)), weights, "simplex")
+    with eager_float64():
+        frame = jax.device_get(_frame(measure))
+    # A singular Gaussian needs a rule only for its own subspace.
+    varies = frame.scale > 0
+    used = varies if frame.root is None else np.linalg.norm(frame.root[varies], axis=0) > _NULL
+    x = np.zeros((n, measure.dim))
+    x[:, used], weights = host_columns(is_normal[used], n, key)
+    return Rule(frame.place(x), weights, "simplex")
+
+
+def host_columns(is_normal: np.ndarray, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`standard_columns`, shuffled by a concrete key."""
+    x, weights = standard_columns(is_normal, n)
+    if key is None:
+        return x, weights
+    with eager_float64():
+        order, signs = jax.device_get(shuffle(is_normal, key))
+    return x[:, order] * signs, weights
+
+
+@in_float64
+def shuffle(is_normal: Any, key: Any) -> tuple[Array, Array]:
+    """An order and signs for the columns. It keeps each one's kind, so the rule stays as good as it was."""
+    ranks, flips = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (2, len(is_normal)))
+    places = jnp.argsort(jnp.argsort(is_normal.astype(int)))
+    return jnp.argsort(is_normal.astype(float) + ranks)[places], jnp.where(flips < 0.5, -1.0, 1.0)
+
+
+def frame_of(measure: Any) -> Frame:
+    if isinstance(measure, Gaussian):
+        return Frame(measure.mean, *measure.standardised())
+    if isinstance(measure, Uniform):
+        return Frame((measure.low + measure.high) / 2, (measure.high - measure.low) / (2 * HALF_WIDTH), None)
+    if isinstance(measure, Dirac):
+        return Frame(measure.point, jnp.zeros_like(measure.point), None)
+    shifts, scales, roots = zip(*map(frame_of, measure.factors), strict=True)
+    blocks = (jnp.eye(len(shift)) if root is None else root for shift, root in zip(shifts, roots, strict=True))
+    is_diagonal = all(root is None for root in roots)
+    return Frame(jnp.concatenate(shifts), jnp.concatenate(scales), None if is_diagonal else block_diag(*blocks))
+
+
+_frame = in_float64(frame_of)
+
+
+@in_float64
+def _placed(measure: Measure, x: Array, shuffled: tuple[Array, Array] | None) -> Array:
+    return frame_of(measure).place(x if shuffled is None else x[:, shuffled[0]] * shuffled[1][None])

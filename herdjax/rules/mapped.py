@@ -1,0 +1,78 @@
+"""Rules for any measure that can be drawn from: the standard rule through its quantiles, with its moments matched."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from herdjax.embeddings.moments import is_built_in, moments, pooled
+from herdjax.gp.model import compiled, in_chunks
+from herdjax.integration.spaces import IndependentSpace, Space
+from herdjax.integration.spaces.base import normal_net
+from herdjax.integration.spaces.dependent import on_host
+from herdjax.measures import Independent, Measure
+from herdjax.numerics.checks import is_traced, require_finite
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.transforms import frozen
+from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.rule import Rule
+from herdjax.rules.affine import host_columns, normal_columns, shuffle
+from herdjax.rules.axes import FARTHEST, HALF_WIDTH, to_cube
+from herdjax.rules.matching import Chart, matched
+from herdjax.rules.standard import standard_columns
+
+_DRAWS = 2**16  # Sobol' points that give the moments of a measure of a user's own type
+
+
+def mapped_rule(measure: Measure, n: int, key: Any) -> Rule:
+    is_normal = normal_columns(measure)
+    if is_traced((measure, key)):
+        x, weights = standard_columns(is_normal, n)
+        shuffled = None if key is None else shuffle(is_normal, key)
+        return Rule(*_carried(measure, to_cube(x, is_normal), weights, shuffled), "simplex")
+    measure = on_host(measure)
+    with eager_float64():
+        draw = partial(in_chunks, partial(_from_uniform, measure))
+        if is_built_in(measure):
+            known = moments(measure, full=True, xp=np)
+        else:
+            known = pooled(draw(special.ndtr(normal_net(_DRAWS, measure.dim, 0))), None, full=True, xp=np)
+        sizes = [factor.dim for factor in measure.factors] if isinstance(measure, Independent) else [measure.dim]
+        return Rule(*_through(draw, is_normal, sizes, known, n, key), "simplex")
+
+
+def space_rule(space: Space, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of the inputs that vary, and their weights. Needs x64 on."""
+    is_normal = space.is_normal & ~space.is_discrete if isinstance(space, IndependentSpace) else np.full(space.dim, True)
+    sizes = [block.dim for block in space.inputs.blocks]
+    return _through(lambda u: space.to_user(space.from_normal(special.ndtri(u))), is_normal, sizes, space.moments(), n, key)
+
+
+def _through(draw: Callable, is_normal: np.ndarray, sizes: list[int], known: Any, n: int, key: Any) -> tuple:
+    chart = Chart(lambda x: draw(to_cube(x, is_normal)), np.where(is_normal, FARTHEST, HALF_WIDTH * (1 - 1e-6)), sizes)
+    points, weights = matched(chart, *host_columns(is_normal, n, key), *known)
+    require_finite(points, "The measure's draws")
+    # Discrete inputs can give one point twice, and f need not be run twice.
+    _, first, copies = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    return points[np.sort(first)], np.bincount(copies, weights)[np.argsort(first)]
+
+
+@compiled
+def _from_uniform(measure: Measure, u: Array) -> Array:
+    return jax.vmap(measure.from_uniform)(u)
+
+
+@in_float64
+def _carried(measure: Measure, u: Array, weights: Array, shuffled: Any) -> tuple[Array, Array]:
+    """A draw may jump with the parameters, as between a mixture's components, so the derivatives come from `carry`."""
+    if shuffled is not None:
+        u = 0.5 + (u[:, shuffled[0]] - 0.5) * shuffled[1][None]
+    held = frozen(measure)
+    points, logs = jax.vmap(lambda each: measure.carry(held, held.from_uniform(each)))(u)
+    weights *= jnp.exp(logs)
+    return points, weights / weights.sum()

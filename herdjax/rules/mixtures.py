@@ -1,0 +1,98 @@
+"""Rules for mixtures: one for each component, so that every share and every derivative by a share is exact."""
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.measures import Dirac, Empirical, GaussianMixture, Measure, Mixture
+from herdjax.numerics.checks import is_traced
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.padding import padded_size
+from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.rule import Rule
+from herdjax.rules.affine import frame_of, shuffle
+from herdjax.rules.standard import standard_columns
+
+
+def allocation(mixture: GaussianMixture | Mixture, n: int) -> np.ndarray | None:
+    """How many points each component gets, or None if n is too few. Traced weights count as equal."""
+    count, dim = len(mixture.weights), mixture.dim
+    shares = np.ones(count) if is_traced(mixture.weights) else np.asarray(mixture.weights, float)
+    caps = np.array([_capacity(each, n) for each in mixture.components] if isinstance(mixture, Mixture) else n)
+    caps = np.where(shares > 0, caps, 0)
+    # Pairs, or else a simplex, give each its covariance. Fewer give only its mean, and a concrete mixture can do better.
+    for least in [2 * dim, dim + 1, *([2, 1] if is_traced(mixture) else [])]:
+        if (sizes := np.minimum(least, caps)).sum() <= n:
+            return _grown(sizes, shares / shares.max(), caps, n)
+    return None
+
+
+def _capacity(component: Measure, n: int) -> int:
+    return 1 if type(component) is Dirac else len(component.points) if type(component) is Empirical else n
+
+
+def _grown(sizes: np.ndarray, shares: np.ndarray, caps: np.ndarray, n: int) -> np.ndarray:
+    """Spend the rest where an error of share / size falls most. Few sizes are used, since each is built apart."""
+    spare = n - sizes.sum()
+    queue = [(-(shares[k] ** 2) / sizes[k] ** 3, k) for k in np.flatnonzero(sizes)]
+    heapq.heapify(queue)
+    while queue:
+        k = heapq.heappop(queue)[1]
+        more = min(padded_size(int(sizes[k]) + 1, step=2), caps[k]) - sizes[k]
+        if 0 < more <= spare:
+            sizes[k], spare = sizes[k] + more, spare - more
+            heapq.heappush(queue, (-(shares[k] ** 2) / float(sizes[k]) ** 3, k))
+    for k in np.argsort(-shares, kind="stable"):
+        more = min(spare, caps[k] - sizes[k])
+        sizes[k], spare = sizes[k] + more, spare - more
+    return sizes
+
+
+def mixture_rule(mixture: Mixture, sizes: np.ndarray, rule_for: Callable[[Measure, int], Rule]) -> Rule:
+    used = np.flatnonzero(sizes)
+    rules = [rule_for(mixture.components[k], int(sizes[k])) for k in used]
+    owners = np.repeat(used, [len(rule.weights) for rule in rules])
+    return Rule(*_run(_joined, mixture, [(rule.points, rule.weights) for rule in rules], owners), "simplex")
+
+
+def gaussian_mixture_rule(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> Rule:
+    """The same, for all the components at once."""
+    is_normal, rng = np.full(mixture.dim, True), np.random.default_rng(0)
+    rules = [standard_columns(is_normal, int(size)) for size in sizes[sizes > 0]]
+    # Turned differently, the components' errors do not add up.
+    x = np.vstack([rng.permutation(points, axis=1) * rng.choice([-1, 1], mixture.dim) for points, _ in rules])
+    weights, owners = np.concatenate([weights for _, weights in rules]), np.repeat(np.arange(len(sizes)), sizes)
+    return Rule(*_run(_placed, mixture, x, weights, owners, key), "simplex")
+
+
+def _run(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    """Concrete arguments give NumPy float64, as they do for every other measure."""
+    if is_traced(args):
+        return function(*args)
+    with eager_float64():
+        return jax.tree.map(np.array, function(*args))
+
+
+@in_float64
+def _joined(mixture: Mixture, rules: list[tuple[Array, Array]], owners: Array) -> tuple[Array, Array]:
+    points, weights = map(jnp.concatenate, zip(*rules, strict=True))
+    return points, weights * mixture.weights[owners] / mixture.weights.sum()
+
+
+@in_float64
+def _placed(mixture: GaussianMixture, x: Array, weights: Array, owners: Array, key: Any) -> tuple[Array, Array]:
+    if key is not None:
+        order, signs = shuffle(np.full(mixture.dim, True), key)
+        x = x[:, order] * signs[None]
+    frames = mixture.over_components(frame_of)
+
+    def place(each: tuple[Array, Array]) -> Array:
+        return jax.tree.map(lambda leaf: leaf[each[1]], frames).place(each[0][None])[0]
+
+    points = jax.lax.map(place, (x, owners), batch_size=max(1, 2**22 // mixture.dim**2))
+    return points, weights * mixture.weights[owners] / mixture.weights.sum()
