@@ -14,7 +14,6 @@ from herdjax.embeddings import Target
 from herdjax.gp.averaging import POOR_ERROR
 from herdjax.gp.families import Family
 from herdjax.gp.model import compiled, padded
-from herdjax.integration.exact import places_in
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
@@ -79,12 +78,14 @@ def guide_from(posterior: Posterior) -> Guide:
     if not posterior.has_models or len(values) < max(_FEWEST_TO_GUIDE, 1.5 * dim):
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
-    evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
-    errors = np.where(posterior.is_spiky & ~plain.has_plateau, 0, errors)  # no spike is foreseen, whatever the skill
+    evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    errors = np.where(
+        posterior.is_spiky & ~plain.has_plateau, 0, loo_errors
+    )  # no spike is foreseen, whatever the skill
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
-    hardest = plain.first[evidence[:, plain.loo_errors(plain.first).argmax()].argmax()]
+    hardest = plain.first[evidence[:, loo_errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)
@@ -105,7 +106,10 @@ def _peaks(posterior: Posterior) -> tuple[WarpedModel, ...]:
 
 
 def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
-    """Coordinates for `count` points to join those `taken`, of which `drawn` came from here. Needs x64 on."""
+    """Coordinates for `count` points to join those `taken`, of which `drawn` came from here. Needs x64 on.
+
+    Some may be repeats, so spares follow them.
+    """
     points = np.vstack(
         [taken[:0], *(_on_peak(peak, taken, count // len(guide.peaks), seed + drawn) for peak in guide.peaks)]
     )
@@ -118,8 +122,7 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
     if space.support is not None:  # the heaviest points that are left make up for any repeats
         heaviest = np.argsort(-space.support.masses, kind="stable")[: len(taken) + count]
         points = np.vstack([points, space.support.coordinates[heaviest]])
-    is_first = np.isin(np.arange(len(points)), np.unique(points, axis=0, return_index=True)[1])
-    return points[np.argsort(~is_first | (places_in(points, taken) >= 0), kind="stable")[:count]]
+    return points
 
 
 def _on_peak(peak: WarpedModel, taken: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise
 from herdjax.runs import Study
+from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath
 
@@ -94,15 +95,16 @@ class Integrator(Study):
         """
         atol, rtol = _as_tolerance(atol, "atol"), _as_tolerance(rtol, "rtol")
         with self._lock:
-            if self.n < _FEWEST_TO_STOP:
+            count = len(self._placed(self._ledger.results))
+            if count < _FEWEST_TO_STOP:
                 return False
             mean, std = self._moments_of(self.n)
-            posterior = self._posterior(self.n)
+            posterior, parts = self._posterior(self.n), self._parts(self.n)
             with jax.enable_x64(True):
-                unprobed = posterior.unseen.unprobed_mass * np.ptp(posterior.values, axis=0)
+                unprobed = posterior.unseen.unprobed_mass * parts.std(np.ptp(posterior.values, axis=0))
             is_met = np.maximum(NormalDist().inv_cdf(0.975) * std, unprobed) <= atol + rtol * np.abs(mean)
-            is_known = posterior.varies | (std == 0)
-            if self.n < _FEWEST_TO_TRUST_A_CONSTANT and not is_known.all():
+            is_known = (parts.std(1.0 * posterior.varies) > 0) | (std == 0)
+            if count < _FEWEST_TO_TRUST_A_CONSTANT and not is_known.all():
                 return False
             return bool(is_met[is_known].all() if is_known.any() else is_met.all())
 
@@ -111,7 +113,8 @@ class Integrator(Study):
         """The estimate and its 95% interval as the results arrived, at about two values of n per doubling."""
         with self._lock:
             counts = {round(self.n / 2 ** (step / 2)) for step in range(2 * self.n.bit_length())}
-            estimates = {count: self._estimate(count) for count in sorted(counts) if count >= 4}
+            usable = [count for count in sorted(counts) if len(self._placed(self._ledger.results[:count])) >= 4]
+            estimates = {count: self._estimate(count) for count in usable}
         return [Step(count, estimate.mean, estimate.interval()) for count, estimate in estimates.items()]
 
     def run(
@@ -162,10 +165,10 @@ class Integrator(Study):
         request = f"A model of {n} values" + (f" of {outputs} outputs" if outputs > 1 else "")
         require_memory(matrices * size**2 + _VALUE_COPIES * n * outputs, request, "Use fewer")
 
-    def _require_usable(self, row: np.ndarray, *, is_own: bool) -> None:
+    def _require_usable(self, row: np.ndarray, *, must_be_inside: bool) -> None:
         with jax.enable_x64(True):
             require_finite(self._space.sites(self._coordinates(row[None])), "The point, and its score,")
-        super()._require_usable(row, is_own=is_own)
+        super()._require_usable(row, must_be_inside=must_be_inside)
 
     def _plan(self, count: int) -> np.ndarray:
         ledger, space = self._ledger, self._space
@@ -184,24 +187,30 @@ class Integrator(Study):
 
     def _guide(self) -> Guide:
         with jax.enable_x64(True):
-            return guide_from(self._posterior(self.n)) if self.n else Guide()
+            return guide_from(self._posterior(self.n)) if self._placed(self._ledger.results) else Guide()
 
     def _posterior(self, count: int) -> Posterior:
         failed = self._ledger.points(self._ledger.where(Status.FAILED))
         if self._latest is None or self._latest[0] != (count, failed.tobytes()):
             self._require_room(count)
             points, values = self._first_results(count)
+            columns = Parts.of(values).split(values)
             posterior = Posterior(
-                self._space, self._coordinates(points), values, self._noise, self._coordinates(failed)
+                self._space, self._coordinates(points), columns, self._noise, self._coordinates(failed)
             )
             self._latest = (count, failed.tobytes()), posterior
         return self._latest[1]
+
+    def _parts(self, count: int) -> Parts:
+        """How the outputs are made of the columns of `_posterior(count)`."""
+        return Parts.of(self._first_results(count)[1])
 
     def _moments_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         state = count, self._ledger.points(self._ledger.where(Status.FAILED)).tobytes()
         if state not in self._moments:
             with jax.enable_x64(True):
-                self._moments[state] = self._posterior(count).moments()
+                (mean, std), parts = self._posterior(count).moments(), self._parts(count)
+            self._moments[state] = parts.mean(mean), parts.std(std)
         return self._moments[state]
 
     def _estimate(self, count: int) -> Estimate:
@@ -211,6 +220,8 @@ class Integrator(Study):
 
     def _summary(self) -> str:
         with self._lock:
+            if not self._placed(self._ledger.results):
+                return ""
             mean, std = self._moments_of(self.n)
         return f"{mean[0]:.6g} ± {std[0]:.2g}" + (", ..." if len(mean) > 1 else "")
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from herdjax.runs import storage
 from herdjax.runs.formats import ValueFormat
+from herdjax.runs.ledger import Ledger
+from herdjax.runs.measures import describe_measure, rebuild_measure
 from herdjax.runs.record import Record
 from herdjax.runs.storage import Arrays, FilePath
 
@@ -34,11 +36,11 @@ class SavedRecord(Record):
                 f"The measure of {path} holds code, which is not saved. Use {cls.__name__}.load(path, measure)."
             )
         if measure is None:
-            measure = storage.rebuild_measure(header["measure"], arrays)
+            measure = rebuild_measure(header["measure"], arrays)
         self = cls(measure, noise=header["noise"])  # type: ignore[call-arg]
         if not self._has_measure_of(header, arrays):
             raise ValueError(f"{path} was saved for another measure. Pass the same inputs, in the same order.")
-        self._seed, self._budget, self._ledger = header["seed"], header["budget"], storage.ledger_from(arrays)
+        self._seed, self._budget, self._ledger = header["seed"], header["budget"], self._ledger_from(arrays)
         self._values = None if header["value"] is None else ValueFormat.rebuild(header["value"])
         self._home = storage.resolved(path)
         return self
@@ -69,25 +71,32 @@ class SavedRecord(Record):
         if not self._has_measure_of(header, arrays):
             raise ValueError(f"{path} is for another measure.")
         if header["value"] is not None:
-            self._values = self._values or ValueFormat.rebuild(header["value"])
-            if json.dumps(header["value"]) != json.dumps(self._values.describe()):
+            theirs = ValueFormat.rebuild(header["value"])
+            self._values = self._values or theirs
+            if json.dumps(theirs.describe(as_real=True)) != json.dumps(self._values.describe(as_real=True)):
                 raise ValueError(f"{path} holds values of another structure.")
-        self._ledger.merge(storage.ledger_from(arrays))
+            self._values = self._values.widened(1j * np.abs(arrays["values"].imag).max(0))
+        self._ledger.merge(self._ledger_from(arrays))
+
+    def _ledger_from(self, arrays: Arrays) -> Ledger:
+        return storage.ledger_from(arrays | {"points": arrays["points"][:, self._points.columns]})
 
     def _require_continues(self, path: Path) -> None:
         header, arrays = storage.read(path)
         # Another process may have gone on with this very study since it was loaded.
         is_same_study = path == self._home and header["seed"] == self._seed
-        if not is_same_study and (missing := storage.ledger_from(arrays).results_not_in(self._ledger)):
+        is_ours = self._has_measure_of(header, arrays)
+        saved = self._ledger_from(arrays) if is_ours else storage.ledger_from(arrays)
+        if not is_same_study and (missing := saved.results_not_in(self._ledger)):
             raise FileExistsError(
                 f"{path} holds {len(missing)} results that this run would overwrite. Continue them with "
                 f"{type(self).__name__}.load(path).run(f, n, checkpoint=path), or choose another path."
             )
-        if not self._has_measure_of(header, arrays):
+        if not is_ours:
             raise ValueError(f"{path} was saved for another measure. Choose another path.")
 
     def _write(self, path: Path) -> None:
-        measure, arrays = storage.describe_measure(self._measure)
+        measure, arrays = describe_measure(self._measure)
         header = {
             "seed": self._seed,
             "noise": self._noise,
@@ -97,7 +106,7 @@ class SavedRecord(Record):
             "value": None if self._values is None else self._values.describe(),
         }
         arrays |= storage.ledger_arrays(self._ledger) | {"fingerprint": self._fingerprint}
-        storage.write(path, header, arrays)
+        storage.write(path, header, arrays | {"points": self._points.filled(arrays["points"])})
 
     @cached_property
     def _fingerprint(self) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Points and values in the user's containers, and as rows of floats."""
+"""Values in the user's containers, and as rows of numbers."""
 
 import collections
+import contextlib
 import functools
-import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -15,48 +15,6 @@ from herdjax.numerics.checks import as_floats, require_finite
 from herdjax.tables import named_columns
 
 
-class PointFormat(NamedTuple):
-    """Points are arrays, or dicts if the inputs have names."""
-
-    dim: int
-    names: tuple[Any, ...] | None
-
-    @property
-    def labels(self) -> list[str]:
-        return [str(name) for name in self.names or ()]
-
-    def one(self, row: np.ndarray) -> Any:
-        return row.copy() if self.names is None else dict(zip(self.names, row, strict=True))
-
-    def many(self, rows: np.ndarray) -> Any:
-        return rows.copy() if self.names is None else dict(zip(self.names, rows.T.copy(), strict=True))
-
-    def describe(self, row: np.ndarray) -> str:
-        return str(row.tolist() if self.names is None else dict(zip(self.names, row.tolist(), strict=True)))
-
-    def rows(self, points: Any) -> tuple[np.ndarray, bool]:
-        """An (n, d) array, and whether `points` could be one point on its own."""
-        if self.names is not None:
-            points = self._in_order(points)
-        array = np.array(as_floats(points, "points"), float)
-        alone = array.ndim < 2 and array.size == self.dim
-        if alone or (array.ndim == 1 and (self.dim == 1 or not array.size)):
-            array = array.reshape(-1, self.dim)
-        if array.ndim != 2 or array.shape[1] != self.dim:
-            raise ValueError(f"points must have shape (n, {self.dim}), or ({self.dim},) for one, not {array.shape}.")
-        require_finite(array, "points")
-        return array, alone
-
-    def _in_order(self, points: Any) -> Any:
-        assert self.names is not None
-        if isinstance(points, list | tuple):
-            return [self._in_order(point) for point in points]
-        points, names = (named_columns(points), self.labels) if is_into_dataframe(points) else (points, self.names)
-        if not hasattr(points, "keys") or any(name not in points for name in names):
-            raise ValueError(f"The inputs have names, so points must be a dict or table with {list(self.names)}.")
-        return as_floats([np.asarray(points[name]) for name in names], "points").T
-
-
 def split_values(values: Any, count: int, alone: bool) -> list[Any]:
     """One value for each of `count` points, from a sequence of values or a pytree of arrays with a row for each."""
     if is_into_dataframe(values):
@@ -65,7 +23,7 @@ def split_values(values: Any, count: int, alone: bool) -> list[Any]:
         each = list(values)
     else:
         columns, structure = jax.tree.flatten(values, is_leaf=lambda node: isinstance(node, list))
-        columns = [as_floats(column, "values") for column in columns]
+        columns = [_as_numbers(column, "values") for column in columns]
         has_rows = bool(columns) and all(column.shape[:1] == (count,) for column in columns)
         each = [jax.tree.unflatten(structure, row) for row in zip(*columns, strict=True)] if has_rows else []
     if len(each) == count:
@@ -78,13 +36,13 @@ def split_values(values: Any, count: int, alone: bool) -> list[Any]:
 
 
 class ValueFormat(NamedTuple):
-    """The structure of one value: a pytree with the same shapes, filled with zeros."""
+    """The structure of one value: a pytree with the same shapes, filled with real or complex zeros."""
 
     example: Any
 
     @classmethod
     def of(cls, value: Any) -> Self:
-        example = jax.tree.map(lambda leaf: np.zeros(leaf.shape), _as_arrays(value))
+        example = jax.tree.map(lambda leaf: np.zeros_like(leaf), _as_arrays(value))
         if not sum(leaf.size for leaf in jax.tree.leaves(example)):
             raise ValueError(f"The value is {value!r}, which holds no numbers. Does the function return its result?")
         return cls(example)
@@ -98,20 +56,35 @@ class ValueFormat(NamedTuple):
             require_finite(leaf, name)
         return np.concatenate([leaves[name].ravel() for name in expected])
 
+    def widened(self, row: np.ndarray) -> Self:
+        """The same, but complex wherever this flattened value is. An output may be real at first, as 0 is."""
+        if not row.imag.any():
+            return self
+        parts = type(self)(jax.tree.map(np.real, self.example)).unflatten(row.imag)
+        return type(self)(
+            jax.tree.map(lambda leaf, part: leaf.astype(complex) if part.any() else leaf, self.example, parts)
+        )
+
     def unflatten(self, rows: np.ndarray) -> Any:
         """One value from a vector, or a pytree of arrays with a row for each of several."""
         leaves, structure = jax.tree.flatten(self.example)
         parts = np.split(rows.copy(), np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int), axis=-1)
+        parts = [part if np.iscomplexobj(leaf) else part.real for part, leaf in zip(parts, leaves, strict=True)]
         shaped = (part.reshape(rows.shape[:-1] + leaf.shape)[()] for part, leaf in zip(parts, leaves, strict=True))
         return jax.tree.unflatten(structure, shaped)
 
     @property
-    def size(self) -> int:
-        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.example))
+    def dtype(self) -> np.dtype:
+        return np.result_type(*{leaf.dtype for leaf in jax.tree.leaves(self.example)})
 
-    def describe(self) -> Any:
+    @property
+    def size(self) -> int:
+        """How many real numbers it holds."""
+        return sum(leaf.size * (1 + np.iscomplexobj(leaf)) for leaf in jax.tree.leaves(self.example))
+
+    def describe(self, *, as_real: bool = False) -> Any:
         """The structure as JSON."""
-        return _describe(self.example)
+        return _describe(jax.tree.map(np.real, self.example) if as_real else self.example)
 
     @classmethod
     def rebuild(cls, description: Any) -> Self:
@@ -122,7 +95,14 @@ def _as_arrays(value: Any) -> Any:
     def is_array(node: Any) -> bool:
         return isinstance(node, list) and all(isinstance(x, numbers.Number | np.generic) or is_array(x) for x in node)
 
-    return jax.tree.map(lambda leaf: np.asarray(as_floats(leaf, "A value"), float), value, is_leaf=is_array)
+    return jax.tree.map(lambda leaf: _as_numbers(leaf, "A value"), value, is_leaf=is_array)
+
+
+def _as_numbers(leaf: Any, name: str) -> np.ndarray:
+    with contextlib.suppress(TypeError, ValueError):  # as_floats says what is wrong
+        if np.iscomplexobj(leaf):
+            return np.ma.filled(np.ma.asarray(leaf, complex), np.nan)
+    return np.asarray(as_floats(leaf, name), float)
 
 
 def _by_name(tree: Any) -> dict[str, np.ndarray]:
@@ -137,7 +117,7 @@ def _key(entry: Any) -> str | int:
 
 def _describe(node: Any) -> Any:
     if node is None or isinstance(node, np.ndarray):
-        return None if node is None else {"shape": node.shape}
+        return None if node is None else {"shape": node.shape} | ({"complex": True} if np.iscomplexobj(node) else {})
     paths = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
     items = [[_key(path[0]), _describe(child)] for path, child in paths]
     if type(node) in (list, tuple):
@@ -149,7 +129,11 @@ def _describe(node: Any) -> Any:
 
 def _rebuild(description: Any) -> Any:
     if description is None or "shape" in description:
-        return None if description is None else np.zeros(description["shape"])
+        return (
+            None
+            if description is None
+            else np.zeros(description["shape"], complex if "complex" in description else float)
+        )
     items = {key: _rebuild(child) for key, child in description["items"]}
     if description["kind"] == "record":
         return _record(tuple(items), tuple(items.values()))

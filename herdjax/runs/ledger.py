@@ -105,4 +105,5 @@ def _progress(entry: Entry) -> int:
 
 
 def _result_key(entry: Entry) -> tuple[bytes, int]:
-    return key_of(entry.point), hash(key_of(entry.value))  # a value can be too large to keep a second copy of
+    # A value can be too large to keep a second copy of. A file makes every value complex if one is.
+    return key_of(entry.point), hash(key_of(entry.value if entry.value.imag.any() else entry.value.real))

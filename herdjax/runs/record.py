@@ -3,7 +3,7 @@
 import abc
 import copy
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import jax
@@ -11,11 +11,13 @@ import numpy as np
 from jax import Array
 
 from herdjax.numerics.checks import as_count, as_key
-from herdjax.runs.formats import PointFormat, ValueFormat, split_values
+from herdjax.runs.formats import ValueFormat, split_values
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
+from herdjax.runs.points import PointFormat
 from herdjax.runs.rounding import originals
 
 _LEAST_ERROR = 0.01  # of the inputs' slack: what arithmetic, such as a change of units, may do to a point
+_FARTHEST_OUTSIDE = 4.0  # standard deviations: a run further from the support says little of it, and distorts a model
 
 
 class Inputs(Protocol):
@@ -27,11 +29,16 @@ class Inputs(Protocol):
     def dim(self) -> int: ...
 
     @property
+    def layout(self) -> PointFormat: ...
+
+    @property
     def slack(self) -> np.ndarray: ...
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
 
     def from_user(self, points: np.ndarray) -> np.ndarray: ...
+
+    def project(self, coordinates: np.ndarray) -> np.ndarray: ...
 
     def fingerprint(self) -> np.ndarray: ...
 
@@ -48,7 +55,7 @@ class Record(abc.ABC):
         high, low = np.asarray(as_key(key)).tolist()
         self._seed, self._noise, self._space = high << 32 | low, noise, space
         self._measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
-        self._points = PointFormat(space.dim, tuple(measure) if isinstance(measure, Mapping) else None)
+        self._points = space.layout
         self._values: ValueFormat | None = None
         self._ledger = Ledger(space.dim)
         self._budget = None if budget is None else as_count(budget, "budget")
@@ -80,7 +87,7 @@ class Record(abc.ABC):
         """The results, with a row for each of `points`."""
         with self._lock:
             rows = self._ledger.values(self._ledger.results)
-            return rows if self._values is None else self._values.unflatten(rows)
+            return rows if self._values is None else self._values.unflatten(rows.astype(self._values.dtype))
 
     @property
     def pending(self) -> Any:
@@ -103,11 +110,12 @@ class Record(abc.ABC):
                 entry.status = Status.PENDING
             return self._points.many(self._ledger.points(entries))
 
-    def tell(self, points: Any, values: Any) -> None:
+    def tell(self, points: Any, values: Any, *, allow_outside: bool = False) -> None:
         """Record results, in any order, for points that were asked for or are the user's own.
 
         `values` is a list with one value per point, or a pytree of arrays with one row per point. One point may come
-        on its own, with its value. If anything is wrong, nothing is recorded.
+        on its own, with its value. If anything is wrong, nothing is recorded. With `allow_outside`, points outside
+        the support are kept, as evidence about the function.
         """
         rows, alone = self._points.rows(points)
         values = split_values(values, len(rows), alone)
@@ -121,6 +129,7 @@ class Record(abc.ABC):
                 try:
                     layout = layout or ValueFormat.of(values[position])
                     value = layout.flatten(values[position])
+                    layout = layout.widened(value)
                     if entry is None or not np.array_equal(entry.point, row):
                         if self._noise == 0 and key_of(row) in known:
                             if agree(known[key_of(row)], value):
@@ -129,7 +138,7 @@ class Record(abc.ABC):
                                 raise ValueError(
                                     "This point already has another value. If f is random, use noise='fit'."
                                 )
-                        self._require_usable(row, is_own=entry is None)
+                        self._require_usable(row, must_be_inside=entry is None and not allow_outside)
                 except (TypeError, ValueError) as error:
                     raise type(error)(
                         f"Row {position}, at {self._points.describe(row)}: {error} Nothing was recorded. "
@@ -199,13 +208,28 @@ class Record(abc.ABC):
         entries = sorted(self._ledger.entries, key=lambda entry: entry.status != Status.PENDING)
         return [[entries[index] for index in found] for found in self._originals(rows, self._ledger.points(entries))]
 
-    def _require_usable(self, row: np.ndarray, *, is_own: bool) -> None:
+    def _require_usable(self, row: np.ndarray, *, must_be_inside: bool) -> None:
         """Raise for a point that cannot have a result. One that was asked for may be rounded out of the support."""
-        if is_own:
+        if must_be_inside:
             with jax.enable_x64(True):
-                nearest = self._space.to_user(self._coordinates(row[None]))[0]
-            if (np.abs(nearest - row) > self._space.slack).any():
-                raise ValueError(f"It is outside the measure's support, which has {self._points.describe(nearest)}.")
+                nearest = self._space.to_user(self._space.project(self._coordinates(row[None])))[0]
+                if (np.abs(nearest - row) > self._space.slack).any():
+                    raise ValueError(
+                        f"It is outside the measure's support, which has {self._points.describe(nearest)}. To keep it "
+                        "as evidence about f, use tell(points, values, allow_outside=True)."
+                    )
+
+    def _placed(self, entries: list[Entry]) -> list[Entry]:
+        """Less any from outside the support that no coordinates can stand for, or that lie far from it."""
+        if not (own := [entry for entry in entries if entry.is_own]):
+            return entries
+        space, points = self._space, self._ledger.points(own)
+        coordinates = self._coordinates(points)
+        with jax.enable_x64(True):
+            is_lost = np.abs(space.to_user(coordinates) - points) > space.slack
+            is_lost |= np.abs(space.project(coordinates) - coordinates) > _FARTHEST_OUTSIDE * space.spread
+        lost = {entry for entry, flags in zip(own, is_lost, strict=True) if flags.any()}
+        return [entry for entry in entries if entry not in lost]
 
     def _planned(self, count: int) -> list[Entry]:
         missing = count - self._ledger.count(Status.PLANNED)
@@ -214,18 +238,24 @@ class Record(abc.ABC):
         return self._ledger.where(Status.PLANNED)[:count]
 
     def _new_points(self, propose: Callable[[np.ndarray, int, int], np.ndarray], count: int) -> np.ndarray:
-        """`count` points from `propose(taken, drawn, count)` that repeat no entry, unless the support has run out."""
-        taken = self._ledger.points(self._ledger.entries)
+        """`count` points from `propose(taken, drawn, count)` that repeat no entry, unless the support has run out.
+
+        It proposes the best first, and may add spares that make up for repeats.
+        """
+        taken = self._ledger.points(self._placed(self._ledger.entries))
         drawn = sum(not entry.is_own for entry in self._ledger.entries)
         new, repeats, size = taken[:0], taken[:0], count
         # A sequence without repeats meets each entry once at most, so more repeats than that mean a finite support.
         while len(new) < count and len(repeats) <= len(taken) + count:
             known = np.vstack([taken, new])
             proposed = propose(known, drawn, size)
-            is_new = np.isin(np.arange(size), np.unique(proposed, axis=0, return_index=True)[1])
+            is_new = np.isin(np.arange(len(proposed)), np.unique(proposed, axis=0, return_index=True)[1])
             for found in self._originals(known, proposed):
                 is_new[found] = False
-            new, repeats = np.vstack([new, proposed[is_new]]), np.vstack([repeats, proposed[~is_new]])
+            new, repeats = (
+                np.vstack([new, proposed[is_new]]),
+                np.vstack([repeats, proposed[~is_new][: max(size - is_new.sum(), 0)]]),
+            )
             drawn += size
             size = max(count - len(new), len(repeats))  # growing, so that a long run of repeats takes few turns
         failed = {key_of(entry.point) for entry in self._ledger.where(Status.FAILED)}
@@ -236,10 +266,12 @@ class Record(abc.ABC):
         return np.resize(points, (count, points.shape[1]))
 
     def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The points and values of the first `count` results to arrive, in the order they were planned in."""
+        """The points and values of the first `count` results to arrive that a model can use, in the order planned."""
         first = set(self._ledger.results[:count])
-        entries = [entry for entry in self._ledger.entries if entry in first]
-        return self._ledger.points(entries), self._ledger.values(entries)
+        if not (entries := self._placed([entry for entry in self._ledger.entries if entry in first])):
+            raise ValueError("There are no results yet in or near the support: ask for points, and tell their values.")
+        assert self._values is not None
+        return self._ledger.points(entries), self._ledger.values(entries).astype(self._values.dtype)
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:

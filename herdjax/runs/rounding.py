@@ -35,6 +35,11 @@ def originals(
     return found
 
 
+def could_be_rounded(told: float, exact: float) -> bool:
+    """Whether `told` is `exact` to its last digit, and to four or more."""
+    return abs(told - exact) <= min(_rounding_error(told) + 1e-12 * abs(exact), _FOUR_DIGITS * abs(exact))
+
+
 def _rounding_error(x: float) -> float:
     """Half a unit in the last digit of x, and float32's error too if x may have been one."""
     with np.errstate(over="ignore"):

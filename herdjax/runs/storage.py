@@ -1,13 +1,11 @@
-"""The saved form of a study: a NumPy .npz archive with a JSON header. docs/integration.md specifies it."""
+"""The saved form of a study: a NumPy .npz archive with a JSON header. docs/running.md specifies it."""
 
-import dataclasses
 import json
 import os
 import re
 import shutil
 import uuid
 import zipfile
-from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -15,17 +13,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from herdjax.measures import Empirical, Gaussian, GaussianMixture, Independent, Mixture, Scored, Uniform
 from herdjax.runs.ledger import Entry, Ledger, Status
 
-FORMAT, VERSION = "herdjax.Integrator", 2
+FORMAT, VERSION = "herdjax.Integrator", 3
 Arrays = dict[str, np.ndarray]
 FilePath = str | os.PathLike[str]
 
 _REQUIRED = "points", "status", "is_own", "arrival", "values", "fingerprint"
-_MEASURES = {
-    kind.__name__: kind for kind in (Empirical, Gaussian, GaussianMixture, Independent, Mixture, Scored, Uniform)
-}
 
 
 def resolved(path: FilePath) -> Path:
@@ -76,7 +70,8 @@ def read(path: Path) -> tuple[dict[str, Any], Arrays]:
             raise ValueError(f"{damaged}: {error!r}") from None
     if kind != FORMAT:
         raise ValueError(f"{path} holds a {kind}, not a {FORMAT}.")
-    if version not in (1, VERSION):  # version 1 has one more array, which follows from the points
+    # Version 1 has one more array, which follows from the points. Version 3 only adds kinds of input and of value.
+    if version not in range(1, VERSION + 1):
         raise ValueError(f"{path} has format version {version}, and this herdjax reads up to {VERSION}: upgrade it.")
     # No checksum covers the archive's list of its members.
     if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
@@ -103,59 +98,3 @@ def ledger_from(arrays: Arrays) -> Ledger:
     for entry, value in zip(ledger.results, arrays["values"], strict=True):
         entry.value = value
     return ledger
-
-
-class _HoldsCode(Exception):
-    pass
-
-
-def describe_measure(measure: Any) -> tuple[Any, Arrays]:
-    """The measure as JSON that names some arrays. None if it cannot be rebuilt without the user's code."""
-    from scipy import stats  # slow to import
-
-    arrays: Arrays = {}
-
-    def parameter(value: Any) -> Any:
-        if value is None or isinstance(value, tuple):
-            return None if value is None else describe(value)
-        arrays[name := f"measure_{len(arrays)}"] = np.asarray(value)
-        return {"array": name}
-
-    def describe(node: Any) -> Any:
-        if isinstance(node, list | tuple):
-            return [describe(each) for each in node]
-        if isinstance(node, Mapping) and all(isinstance(name, str | int) for name in node):
-            return {"named": [[name, describe(each)] for name, each in node.items()]}
-        if type(node) in _MEASURES.values():
-            fields = {field.name: parameter(getattr(node, field.name)) for field in dataclasses.fields(node)}
-            return {"herdjax": type(node).__name__, "fields": fields}
-        name = getattr(getattr(node, "dist", None), "name", "")
-        if hasattr(stats, name) and type(node.dist) is type(getattr(stats, name)):
-            keywords = {key: np.asarray(value, float).tolist() for key, value in node.kwds.items()}
-            args = [np.asarray(value, float).tolist() for value in node.args]
-            return {"scipy": name, "args": args, "keywords": keywords}
-        raise _HoldsCode
-
-    try:
-        return describe(measure), arrays
-    except _HoldsCode:
-        return None, {}
-
-
-def rebuild_measure(description: Any, arrays: Arrays) -> Any:
-    from scipy import stats
-
-    if description is None or isinstance(description, list):
-        return None if description is None else [rebuild_measure(each, arrays) for each in description]
-    if "array" in description:
-        return arrays[description["array"]]
-    if "named" in description:
-        return {name: rebuild_measure(each, arrays) for name, each in description["named"]}
-    if "scipy" in description:
-        family = getattr(stats, description["scipy"], None)
-        if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
-            raise ValueError(f"scipy.stats has no distribution {description['scipy']!r}. Pass the measure to load.")
-        return family(*description["args"], **description["keywords"])
-    fields = {name: rebuild_measure(each, arrays) for name, each in description["fields"].items()}
-    kind = _MEASURES[description["herdjax"]]
-    return Independent(*fields["factors"]) if kind is Independent else kind(**fields)

@@ -91,7 +91,8 @@ class Study(SavedRecord):
             value = f(self._points.one(row))
             with self._lock:
                 layout = self._values or ValueFormat.of(value)
-                flat, self._values = layout.flatten(value), layout
+                flat = layout.flatten(value)
+                self._values = layout.widened(flat)
                 if entry.status != Status.DONE:
                     self._ledger.record(entry, row, flat)
                 elif self._noise != 0 or not agree(entry.value, flat):  # another result came while f ran

@@ -148,11 +148,11 @@ def never(x):
         ({"noise": "learn"}, ValueError, "'fit'"),
         ({"measure": []}, ValueError, "empty"),
         ({"measure": np.zeros((5, 2))}, TypeError, "Empirical"),
-        ({"measure": {"a": 1.0}}, TypeError, r"measure\['a'\]"),
+        ({"measure": {"a": "steel"}}, TypeError, r"measure\['a'\]"),
         ({"measure": [stats.gamma]}, TypeError, "parameters"),
         ({"measure": [stats.norm([0, 1])]}, ValueError, "array parameters"),
         ({"measure": [stats.norm(0, -1)]}, ValueError, "invalid parameters"),
-        ({"measure": [stats.multivariate_normal([0, 0])]}, TypeError, "one-dimensional"),
+        ({"measure": [stats.multivariate_t([0, 0])]}, TypeError, "one-dimensional"),
         (
             {"measure": hj.Mixture([1, 1], [hj.Uniform([0, 0], 1), hj.Gaussian(0, [[2, 1], [1, 2]])])},
             TypeError,

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -159,8 +160,8 @@ def test_damaged_and_newer_files_are_named(tmp_path):
     (tmp_path / "cut").write_bytes(VERSION_1.read_bytes()[:-100])
     with pytest.raises(ValueError, match="damaged"):
         hj.Integrator.load(tmp_path / "cut")
-    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 3}))
-    with pytest.raises(ValueError, match="version 3"):
+    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 4}))
+    with pytest.raises(ValueError, match="version 4"):
         hj.Integrator.load(tmp_path / "newer.npz")
 
 
@@ -201,6 +202,33 @@ def test_version_1_files_of_other_measures_open_and_continue(name, function, tru
     assert len(integrator.pending) == 2
     estimate = integrator.run(function, 48)
     assert abs(estimate.mean - truth) < 3 * estimate.std < 0.2
+
+
+def test_a_file_of_format_version_2_opens_whole(tmp_path):
+    """Saved as the file of version 1 was. Its input `only` has one level, and had a coordinate then."""
+    path = Path(shutil.copy(VERSION_1.with_name("named_version_2.npz"), tmp_path))
+    integrator, saved = hj.Integrator.load(path), dict(np.load(path))
+    done = np.argsort(saved["arrival"])[-4:]
+    for view, rows in (("points", done), ("pending", saved["status"] == 1), ("failed", saved["status"] == 3)):
+        assert list(getattr(integrator, view)) == ["load", "k", "only"]
+        np.testing.assert_array_equal(np.transpose([*getattr(integrator, view).values()]), saved["points"][rows])
+    assert (len(integrator.pending["k"]), len(integrator.failed["k"])) == (2, 1)
+    np.testing.assert_array_equal(np.c_[integrator.values["at"], integrator.values["force"]], saved["values"])
+    estimate = integrator.run(
+        lambda x: {"force": x["load"] * np.cos(x["k"]), "at": [x["k"], x["only"]]}, 32, checkpoint=path
+    )
+    assert abs(estimate.mean["force"] - 12.5 * np.cos([1, 2, 3]).mean()) < 3 * estimate.std["force"] < 0.5
+    np.testing.assert_array_equal(hj.Integrator.load(path).points["load"][:6], saved["points"][[*done, 5, 6], 0])
+
+
+def test_a_version_2_file_of_a_gaussian_with_a_constant_opens_and_continues():
+    """Its first and last columns are correlated, and its second has no variance."""
+    path = VERSION_1.with_name("fixed_version_2.npz")
+    integrator, saved = hj.Integrator.load(path), np.load(path)
+    np.testing.assert_array_equal(integrator.points, saved["points"][saved["status"] == 2])
+    np.testing.assert_array_equal(integrator.pending, saved["points"][saved["status"] == 1])
+    estimate = integrator.run(lambda x: np.cos(x[0] + x[3]) * x[1], 32)
+    assert abs(estimate.mean - 3 * np.exp(-1.5)) < 3 * estimate.std < 0.5
 
 
 def test_a_loaded_run_takes_in_what_was_saved_since(tmp_path):

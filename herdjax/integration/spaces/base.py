@@ -3,12 +3,16 @@
 import abc
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from herdjax.gp.model import Candidate
+from herdjax.runs.points import PointFormat
+
+if TYPE_CHECKING:
+    from herdjax.integration.spaces.inputs import Inputs
 
 # No point goes further into a tail, or nearer to a bound, than where this much probability is left. Simulators are
 # seldom valid beyond it: a normal modulus turns negative.
@@ -27,9 +31,18 @@ class SamplingError(NamedTuple):
     covariance: np.ndarray  # Q, for the variance yᵀQy that remains
 
 
-class Space(abc.ABC):
-    """Its methods take and return NumPy float64 rows, and need x64 on."""
+class Group(NamedTuple):
+    """Inputs that are independent of the rest."""
 
+    name: Any  # the name of a whole entry of a dict; otherwise its column's name or position, or a tuple of those
+    columns: tuple[int, ...]  # the user's
+    coordinates: tuple[int, ...]  # none for a constant
+
+
+class Space(abc.ABC):
+    """Its methods take and return NumPy float64 rows, and need x64 on. `layout` turns rows into the user's points."""
+
+    inputs: "Inputs"
     spread: np.ndarray  # the scale of each coordinate
     is_exact = True  # False if draws stand in for the measure
     is_listed_whole = True  # False if `support` leaves out levels that are too rare to list
@@ -41,6 +54,15 @@ class Space(abc.ABC):
         return len(self.spread)
 
     @property
+    def layout(self) -> PointFormat:
+        return self.inputs.layout
+
+    @property
+    def groups(self) -> list[Group]:
+        """In the user's order."""
+        return self.inputs.groups
+
+    @property
     @abc.abstractmethod
     def ladders(self) -> list[list[Candidate]]:
         """The models to try, as `Ensemble` takes them."""
@@ -49,13 +71,13 @@ class Space(abc.ABC):
     def from_normal(self, normals: np.ndarray) -> np.ndarray:
         """Turn standard normal draws into coordinates that follow the measure."""
 
-    @abc.abstractmethod
     def fingerprint(self) -> np.ndarray:
         """A few numbers that tell this measure from another. Saved files hold them, so they must not change."""
+        return self.inputs.fingerprint()
 
     @abc.abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The exact mean and covariance matrix of the user's inputs, if they are known."""
+        """The exact mean and covariance matrix of the user's inputs, if they are known. An entry may be NaN."""
 
     @abc.abstractmethod
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
@@ -96,8 +118,12 @@ class Space(abc.ABC):
         return coordinates
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        """The coordinates of the nearest points that the model can use."""
+        """The coordinates of the nearest points that the model can use. They may lie outside the support."""
         return points
+
+    def project(self, coordinates: np.ndarray) -> np.ndarray:
+        """The nearest coordinates inside the support."""
+        return coordinates
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
         """What the first ladder's kernels act on."""

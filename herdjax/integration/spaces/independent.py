@@ -1,17 +1,18 @@
 """Independent inputs, each mapped from a uniform, a standard normal or the index of a level."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from herdjax.gp.families import InteractingFamily
 from herdjax.gp.interactions import Marginals
 from herdjax.gp.model import Candidate
 from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
-from herdjax.integration.spaces.coordinates import Block, Marginal, Normal
+from herdjax.integration.spaces.coordinates import Block
+from herdjax.integration.spaces.inputs import Inputs
+from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
 
 _MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
@@ -27,8 +28,9 @@ _COARSE_MASSES = special.softmax(np.where((np.arange(513) % 2 == 0) & (abs(_SCOR
 
 
 class IndependentSpace(Space):
-    def __init__(self, blocks: list[Block]) -> None:
-        self.blocks = blocks
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.blocks = blocks = inputs.blocks
         self.owners = [block for block in blocks for _ in range(block.dim)]
         self.is_normal = np.array([block.is_normal for block in self.owners])
         self.spread = np.where(self.is_normal, 1, 12**-0.5)
@@ -43,7 +45,7 @@ class IndependentSpace(Space):
                 self.levels[index], self.precision = Sample(lumps[0][:, None], lumps[1]), _BINNING_ERROR
         stops = np.cumsum([block.dim for block in blocks])
         for block, stop in zip(blocks, stops.tolist(), strict=True):
-            if isinstance(block, Normal):
+            if hasattr(block, "rank"):
                 fixed = range(stop - block.dim + block.rank, stop)
                 self.levels |= dict.fromkeys(fixed, Sample(np.zeros((1, 1)), np.ones(1)))
         self.levels = dict(sorted(self.levels.items()))
@@ -84,17 +86,11 @@ class IndependentSpace(Space):
             coordinates[:, index] = places[np.searchsorted(masses.cumsum()[:-1], cube[:, index]), 0]
         return coordinates
 
-    def fingerprint(self) -> np.ndarray:
-        u = 0.5 + 0.49 * np.cos(np.arange(5 * self.dim) ** 2).reshape(5, -1)
-        u = u[:, np.argsort(self.is_normal, kind="stable").argsort()]
-        parts = self._split(np.where(self.is_normal, special.ndtri(u), u))
-        return np.hstack([getattr(block, "at_quantiles", block.to_user)(part) for block, part in parts]).ravel()
-
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        means, covariances = zip(*(block.moments() for block in self.blocks), strict=True)
-        return np.concatenate(means), linalg.block_diag(*covariances)
+        return self.inputs.moments()
 
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
+        coordinates = self.project(coordinates)
         ends = np.array([coordinates.min(0), coordinates.max(0), *self.edges])
         below = np.where(self.is_normal, special.ndtr(ends), ends)
         for index, (_, masses) in self.levels.items():
@@ -114,21 +110,23 @@ class IndependentSpace(Space):
         return np.abs(self.levels[index].coordinates - coordinates[:, index]).argmin(0)
 
     def untried(self, coordinates: np.ndarray) -> float:
-        missed = {i: np.setdiff1d(levels, self.levels_at(coordinates, i)) for i, levels in self.categories.items()}
-        return sum(self.levels[index].masses[levels].sum() for index, levels in missed.items())
+        is_level, mass = self.project(coordinates) == coordinates, 0.0  # a run from outside the support tries none
+        for index, levels in self.categories.items():
+            tried = self.levels_at(coordinates[is_level[:, index]], index)
+            mass += self.levels[index].masses[np.setdiff1d(levels, tried)].sum()
+        return mass
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
-        return np.hstack([block.to_user(part) for block, part in self._split(coordinates)])
+        return self.inputs.by_block("to_user", coordinates)
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        return np.hstack([block.from_user(part) for block, part in self._split(points)])
+        return self.inputs.by_block("from_user", points)
+
+    def project(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.inputs.by_block("project", coordinates)
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
         return coordinates[:, self.order]
-
-    def _split(self, rows: np.ndarray) -> Iterator[tuple[Block, np.ndarray]]:
-        cuts = np.cumsum([block.dim for block in self.blocks[:-1]], dtype=int)
-        return zip(self.blocks, np.split(rows, cuts, axis=1), strict=True)
 
     def _categories(self, index: int) -> np.ndarray | None:
         """The levels that must each be tried, the likeliest first. Of many, those are any few that stand out."""

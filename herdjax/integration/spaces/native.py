@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -17,6 +16,7 @@ from herdjax.embeddings.tilting import stein_identities, stein_tilt
 from herdjax.gp.families import InteractingFamily, ProductFamily, RadialFamily, SteinFamily
 from herdjax.gp.model import Candidate, compiled, in_chunks
 from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, Sample, SamplingError, Space, normal_net, widening
+from herdjax.integration.spaces.inputs import Inputs, digest
 from herdjax.integration.spaces.summaries import is_large, is_separable, masses_of, moments_of, support_of, thinned
 from herdjax.kernels import RBF
 from herdjax.measures import Density, Empirical, Measure
@@ -30,8 +30,8 @@ _DRAWS_PER_IDENTITY = 20  # with fewer, a regression on the identities would fit
 class NativeSpace(Space):
     """A mixture, or any measure with an RBF embedding."""
 
-    def __init__(self, measure: Any) -> None:
-        self.given = jax.tree.map(lambda x: np.asarray(x, float) if eqx.is_inexact_array(x) else x, measure)
+    def __init__(self, inputs: Inputs, measure: Any) -> None:
+        self.inputs, self.given = inputs, measure
         # A measure with no embedding must fail now, not after the first evaluations.
         jax.eval_shape(lambda: target_for(RBF(), self.given).squared_norm())
         rows, masses = self._spread_sample()
@@ -54,11 +54,14 @@ class NativeSpace(Space):
             return self.measure
         return jax.tree.map(lambda x: thinned(x) if is_large(x) else x, self.measure, is_leaf=is_large)
 
+    @property
+    def family(self) -> Any:
+        return ProductFamily if all(map(is_separable, self.measure.parts())) else RadialFamily
+
     @cached_property
     def ladders(self) -> list[list[Candidate]]:
-        family = ProductFamily if all(map(is_separable, self.measure.parts())) else RadialFamily
         sketch = None if self.sketch is self.measure else self.sketch
-        return [[Candidate(family(self.spread, nu), self.sites, self.measure, sketch) for nu in _SMOOTHNESS]]
+        return [[Candidate(self.family(self.spread, nu), self.sites, self.measure, sketch) for nu in _SMOOTHNESS]]
 
     @cached_property
     def support(self) -> Sample | None:
@@ -78,9 +81,6 @@ class NativeSpace(Space):
     def from_normal(self, normals: np.ndarray) -> np.ndarray:
         return in_chunks(partial(_from_uniform, self.given), special.ndtr(normals).clip(1e-16, 1 - 2e-16))
 
-    def fingerprint(self) -> np.ndarray:
-        return np.array([leaf.ravel() @ np.cos(np.arange(leaf.size)) for leaf in self._parameters()])
-
     def moments(self) -> tuple[np.ndarray, np.ndarray] | None:
         return moments_of(self.measure)
 
@@ -91,9 +91,6 @@ class NativeSpace(Space):
     def usable(self, points: np.ndarray) -> np.ndarray:
         """The coordinates of those points, as the first ladder's kernels see them, that a design may use."""
         return points
-
-    def _parameters(self) -> list[np.ndarray]:
-        return jax.tree.leaves(eqx.filter(self.given, eqx.is_inexact_array))
 
     def _spread_sample(self) -> Sample:
         return self.sample
@@ -215,8 +212,8 @@ class DensitySpace(RowSpace):
         heights = in_chunks(partial(_log_densities, self.given), np.vstack([points, self.given.points[:256]]))
         return points[heights[: len(points)] >= np.nanmax(heights) - special.chdtri(self.dim, EDGE) / 2]
 
-    def _parameters(self) -> list[np.ndarray]:
-        return [*super()._parameters(), self.sites(self.given.points[:8])]
+    def fingerprint(self) -> np.ndarray:
+        return np.append(super().fingerprint(), digest(self.sites(self.given.points[:8])))
 
 
 def _kurtosis(column: np.ndarray) -> float:

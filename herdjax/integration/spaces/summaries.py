@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import linalg
 
@@ -27,16 +28,18 @@ def is_separable(part: Measure) -> bool:
     return isinstance(part, Uniform | Empirical | Independent | Mixture)
 
 
-def thinned(measure: Empirical) -> Empirical:
-    """Fewer rows, with unbiased weights. Half are picked by mass, and half by their share of the variance."""
-    rows, masses = np.asarray(measure.points), masses_of(measure)
+def thinned(measure: Any, count: int = SAMPLE_SIZE) -> Empirical | GaussianMixture:
+    """Fewer rows or components, with unbiased weights. Half are picked by mass, and half by their variance."""
+    is_mixture = isinstance(measure, GaussianMixture)
+    rows, masses = np.asarray(measure.means if is_mixture else measure.points), masses_of(measure)
     squares = (rows - masses @ rows) ** 2
     radii = (squares / np.maximum(masses @ squares, 1e-300)).mean(1)
     order = np.argsort(radii, kind="stable")
     chances = masses * (1 + radii) / (masses @ (1 + radii))
-    strata = (np.arange(SAMPLE_SIZE) + np.random.default_rng(0).uniform(size=SAMPLE_SIZE)) / SAMPLE_SIZE
+    strata = (np.arange(count) + np.random.default_rng(0).uniform(size=count)) / count
     picks = order[np.searchsorted(chances[order].cumsum(), strata)]
-    return Empirical(rows[picks], 1 / (1 + radii[picks]))
+    weights = 1 / (1 + radii[picks])
+    return GaussianMixture(weights, rows[picks], measure.covs[picks]) if is_mixture else Empirical(rows[picks], weights)
 
 
 def support_of(measure: Measure) -> Sample | None:
@@ -61,7 +64,7 @@ def support_of(measure: Measure) -> Sample | None:
 def moments_of(measure: Measure) -> tuple[np.ndarray, np.ndarray] | None:
     """Its mean and covariance matrix, if it is of a built-in kind."""
     if isinstance(measure, Uniform | Gaussian):
-        return (Box(measure) if isinstance(measure, Uniform) else Normal(measure)).moments()
+        return (Box if isinstance(measure, Uniform) else Normal)(*map(np.asarray, jax.tree.leaves(measure))).moments()
     within: Any
     if isinstance(measure, Empirical):
         means, within = np.asarray(measure.points), 0.0

@@ -1,0 +1,139 @@
+"""Points in the user's containers, and as rows of the inputs that vary."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+
+from herdjax.numerics.checks import as_floats, require_finite
+from herdjax.runs.rounding import could_be_rounded
+from herdjax.tables import named_columns
+
+
+class Input(NamedTuple):
+    """One number or vector in a dict of inputs."""
+
+    path: tuple[Any, ...]  # its name, and then its name within that if it is in a dict of its own
+    shape: tuple[int, ...] = ()
+    kind: type = float  # or int, or bool
+
+    @property
+    def label(self) -> Any:
+        return self.path[0] if len(self.path) == 1 else ".".join(map(str, self.path))
+
+    @property
+    def column_names(self) -> list[Any]:
+        return [f"{self.label}[{index}]" for index in range(*self.shape)] if self.shape else [self.label]
+
+
+class PointFormat(NamedTuple):
+    """Points are arrays, or dicts if the inputs have names. A row holds only the columns that vary."""
+
+    columns: np.ndarray  # the user's column of each column of a row
+    fixed: np.ndarray  # for each of the user's columns, its constant or NaN
+    inputs: tuple[Input, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.fixed)
+
+    @property
+    def names(self) -> tuple[Any, ...] | None:
+        return tuple(dict.fromkeys(each.path[0] for each in self.inputs)) or None
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(each.label) for each in self.inputs]
+
+    @property
+    def column_names(self) -> list[Any]:
+        return [name for each in self.inputs for name in each.column_names] or list(range(self.width))
+
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        """One row or several, with all the user's columns in the user's order."""
+        table = np.tile(self.fixed, (*rows.shape[:-1], 1))
+        table[..., self.columns] = rows
+        return table
+
+    def many(self, rows: np.ndarray) -> Any:
+        table, points = self.filled(rows), {}  # type: ignore[var-annotated]
+        for each, columns in self._places():
+            values: Any = table[..., columns].reshape(rows.shape[:-1] + each.shape).copy()
+            # A run from outside the support may lie between the integers.
+            if each.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():
+                values = values.astype(each.kind) if values.ndim else each.kind(values)
+            owner = points if len(each.path) == 1 else points.setdefault(each.path[0], {})
+            owner[each.path[-1]] = values[()] if isinstance(values, np.ndarray) else values
+        return points or table
+
+    def one(self, row: np.ndarray) -> Any:
+        return self.many(row)
+
+    def describe(self, row: np.ndarray) -> str:
+        def plain(node: Any) -> Any:
+            return {k: plain(v) for k, v in node.items()} if isinstance(node, dict) else np.asarray(node).tolist()
+
+        return str(plain(self.one(row)))
+
+    def rows(self, points: Any) -> tuple[np.ndarray, bool]:
+        """The rows of some points, and whether `points` could be one point on its own."""
+        table, width = (
+            np.array(as_floats(self._in_order(points) if self.inputs else points, "points"), float),
+            self.width,
+        )
+        alone = table.ndim < 2 and table.size == width
+        if alone or (table.ndim == 1 and (width == 1 or not table.size)):
+            table = table.reshape(-1, width)
+        if table.ndim != 2 or table.shape[1] != width:
+            raise ValueError(f"points must have shape (n, {width}), or ({width},) for one, not {table.shape}.")
+        require_finite(table, "points")
+        for row, column in np.argwhere((table != self.fixed) & ~np.isnan(self.fixed)):
+            if not could_be_rounded(table[row, column], self.fixed[column]):
+                raise ValueError(
+                    f"Input {self.column_names[column]!r} is held fixed at {self.fixed[column]}, so row {row}, where "
+                    f"it is {table[row, column]}, is of another function."
+                )
+        return table[:, self.columns], alone
+
+    def _places(self) -> Iterator[tuple[Input, slice]]:
+        start = 0
+        for each in self.inputs:
+            yield each, slice(start, start := start + math.prod(each.shape))
+
+    def _in_order(self, points: Any) -> Any:
+        if isinstance(points, list | tuple):
+            return [self._in_order(point) for point in points]
+        points = named_columns(points) if is_into_dataframe(points) else points
+        found = [(_columns_of(each, points), self.fixed[columns]) for each, columns in self._places()]
+        if any(columns is None and np.isnan(fixed).any() for columns, fixed in found):
+            raise ValueError(f"The inputs have names, so points must be a dict or table with {self.column_names}.")
+        # A constant may be left out, or be given once for all the points.
+        parts = [(fixed if columns is None else columns, not np.isnan(fixed).any()) for columns, fixed in found]
+        shapes = {part.shape[:-1] for part, is_fixed in parts if part.ndim > 1 or not is_fixed}
+        if len(shapes) > 1:
+            raise ValueError(f"points must have one row for each point in every input, not {sorted(shapes)}.")
+        shape = shapes.pop() if shapes else ()
+        return np.concatenate([np.broadcast_to(part, shape + part.shape[-1:]) for part, _ in parts], axis=-1)
+
+
+def _columns_of(wanted: Input, points: Any) -> np.ndarray | None:
+    """In shape (..., its columns): from under its name, or from a table's columns such as `x[0]` or `soil.c`."""
+    if not hasattr(points, "keys"):
+        return None
+    if wanted.path[0] not in points:
+        names = list(map(str, wanted.column_names))
+        is_there = all(name in points for name in names)
+        return as_floats([np.asarray(points[name]) for name in names], "points").T if is_there else None
+    try:
+        values = np.asarray(as_floats(functools.reduce(operator.getitem, wanted.path, points), "points"), float)
+    except (KeyError, IndexError):
+        return None
+    if wanted.shape and values.shape[-1:] == wanted.shape:
+        return values
+    if math.prod(wanted.shape) > 1:
+        raise ValueError(f"Input {wanted.label!r} has {wanted.shape[0]} columns, not shape {values.shape}.")
+    return values[..., None]
