@@ -12,7 +12,7 @@ _MOST_CENTRES = 400
 _MOST_ENTRIES = 2e7  # of the table of features
 _FREQUENCY = 1.15  # of the RBFs, in radians per standard deviation
 _RIDGE = 1e-9
-_TAILS = 0.1  # the share of a normal's mass over which `stratified` fades out: smooth functions need those points as they are
+_TAILS = 0.1  # the share of a normal's mass over which `stratified` fades out: smooth functions need those points
 MOST_CALIBRATED = 10  # in more dimensions a few hundred RBFs explain too little to pay for uneven weights
 
 

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression import compress
-from herdjax.embeddings.moments import moments
-from herdjax.integration.spaces import NativeSpace, space_for
+from herdjax.integration.spaces import space_for
 from herdjax.integration.spaces.dependent import Native, on_host
 from herdjax.integration.spaces.summaries import support_of
 from herdjax.kernels import Kernel
@@ -19,9 +15,11 @@ from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import affine_rule, is_affine
 from herdjax.rules.mapped import mapped_rule, space_rule
-from herdjax.rules.matching import Chart, matched
-from herdjax.rules.mixtures import allocation, gaussian_mixture_rule, mixture_rule
+from herdjax.rules.mixtures import allocation, distributed, gaussian_mixture_rule, mixture_rule
+from herdjax.rules.selected import chosen_rows, selected_points
 from herdjax.selection import sbq
+
+_MOST_SELECTED = 512  # points, since selecting them costs O(n³)
 
 
 def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
@@ -52,9 +50,10 @@ def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
         )
     with eager_float64():
         space = space_for(measure)
-        if isinstance(space, NativeSpace) and [type(block) for block in space.inputs.blocks] == [Native]:
-            rule = _rule(space.given, n, key)
-            rows, weights = np.array(rule.points), np.array(rule.weights)
+        block, *others = space.inputs.blocks
+        if isinstance(block, Native) and not others:
+            rule = _rule(block.measure.simplified(), n, key)
+            rows, weights = block.to_user(np.array(rule.points)), np.array(rule.weights)
         elif (support := space.support) is not None and len(support.masses) <= n:
             rows, weights = space.to_user(support.coordinates), support.masses
         else:
@@ -66,26 +65,16 @@ def _rule(measure: Measure, n: int, key: Any) -> Rule:
     if is_affine(measure):
         return affine_rule(measure, n, key)
     if isinstance(measure, Empirical | Scored):
-        return _rows(measure, n, key)
+        return chosen_rows(measure, n, key)
     if isinstance(measure, Density):
         return sbq(None, measure, n, key=key, weighting="simplex")
-    if isinstance(measure, GaussianMixture | Mixture) and (sizes := allocation(measure, n)) is not None:
-        if isinstance(measure, GaussianMixture):
-            return gaussian_mixture_rule(measure, sizes, key)
-        return mixture_rule(measure, sizes, lambda component, size: _rule(component, size, key))
+    mixture = distributed(measure)
+    if isinstance(mixture, GaussianMixture | Mixture) and (sizes := allocation(mixture, n)) is not None:
+        if isinstance(mixture, GaussianMixture):
+            return gaussian_mixture_rule(mixture, sizes, key)
+        return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
+    if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
+        return selected_points(measure, n, key)
     if not is_traced((measure, key)) and (support := support_of(on_host(measure))) and len(support.masses) <= n:
         return Rule(*support, "simplex")
     return mapped_rule(measure, n, key)
-
-
-def _rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
-    summary = compress(measure, n, key=key)
-    if is_traced((measure, key)):
-        return Rule(jnp.asarray(measure.points)[summary.indices], summary.weights, "simplex", summary.indices)
-    indices, weights = jax.tree.map(np.array, (summary.indices, summary.weights))
-    indices, weights = indices[weights > 0], weights[weights > 0].astype(float)
-    points, weights = np.asarray(measure.points, float)[indices], weights / weights.sum()
-    if isinstance(measure, Empirical) and len(points) > measure.dim:
-        fixed = Chart(lambda rows: rows, np.empty(0), [])
-        weights = matched(fixed, points, weights, *moments(measure, full=True, xp=np))[1]
-    return Rule(points, weights, "simplex", indices)

@@ -18,6 +18,7 @@ RATES = np.array([-0.1, 0.25, 1.0, 3.0])  # of the bumps exp(−rate · x²); th
 # What a squared error in each kind of function costs. They were set on the tuning part of benchmarks/core/cubature.py.
 WAVES = (10.0, 1.0, 0.06, 3e-4)
 AXIS_BUMPS, AXIS_STEPS, RADIUS_BUMPS, RADIUS_STEPS = 3e-5, 2e-4, 3e-5, 3e-5
+BOXES = 10.0  # the factor on single coordinates in a box, whose waves are so easily met that they would decide all
 
 
 def energy(axes: Axes, x: np.ndarray, w: np.ndarray, mirrored: bool) -> Term:
@@ -26,11 +27,12 @@ def energy(axes: Axes, x: np.ndarray, w: np.ndarray, mirrored: bool) -> Term:
     radii = squares.sum(1, keepdims=True)
     below, density = axes.cdf(x)
     folded = (np.abs(2 * below - 1), 2 * np.sign(x) * density) if mirrored else (below, density)
+    per_axis = BOXES ** (axes.uniform / axes.dim) / axes.dim**0.5
     terms = [
         (1.0, _waves(axes, x, w, mirrored), 1.0),
-        (AXIS_BUMPS / axes.dim**0.5, _features(*axis_bumps(axes, squares), w), 2 * x),
+        (AXIS_BUMPS * per_axis, _features(*axis_bumps(axes, squares), w), 2 * x),
         (RADIUS_BUMPS, _features(*radius_bumps(axes, radii), w), 2 * x),
-        (AXIS_STEPS / axes.dim**0.5, _steps(folded[0], w), folded[1]),
+        (AXIS_STEPS * per_axis, _steps(folded[0], w), folded[1]),
     ]
     if not axes.uniform:
         shape, half = axes.dim / 2, np.maximum(radii / 2, 1e-300)

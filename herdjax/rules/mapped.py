@@ -48,9 +48,13 @@ def mapped_rule(measure: Measure, n: int, key: Any) -> Rule:
 
 def space_rule(space: Space, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the inputs that vary, and their weights. Needs x64 on."""
-    is_normal = space.is_normal & ~space.is_discrete if isinstance(space, IndependentSpace) else np.full(space.dim, True)
+    is_normal = (
+        space.is_normal & ~space.is_discrete if isinstance(space, IndependentSpace) else np.full(space.dim, True)
+    )
     sizes = [block.dim for block in space.inputs.blocks]
-    return _through(lambda u: space.to_user(space.from_normal(special.ndtri(u))), is_normal, sizes, space.moments(), n, key)
+    return _through(
+        lambda u: space.to_user(space.from_normal(special.ndtri(u))), is_normal, sizes, space.moments(), n, key
+    )
 
 
 def _through(draw: Callable, is_normal: np.ndarray, sizes: list[int], known: Any, n: int, key: Any) -> tuple:

@@ -14,7 +14,7 @@ _TOLERANCE = 1e-11  # in standard deviations
 _MOST_STEPS, _MOST_HALVINGS, _MOST_INNER_STEPS = 40, 5, 150
 _MOBILITY = 0.3  # of a log weight, against a coordinate: a weight disturbs every coordinate at once
 _LARGEST_CHANGE = 0.15  # the mean squared move that exact moments are worth
-_DIFFERENCE = 1e-4  # the step of a finite difference
+_DIFFERENCE, _NEAR = 1e-4, 0.05  # the step of a finite difference, and that which looks for a jump
 _HEAVY = 2.0  # a rule that misses a variance by this factor has not reached the tails that hold it
 
 
@@ -31,11 +31,16 @@ class Chart(NamedTuple):
         found = []
         for k in range(max(self.sizes, default=0)):
             picks = 1.0 * (np.arange(len(starts))[:, None] == np.where(k < sizes, starts + k, -1))
-            steps = _DIFFERENCE * np.array([[1], [-1]]) * picks.any(1)
-            ahead, behind = (self.to_points((x + step).clip(-self.bounds, self.bounds)) - points for step in steps)
-            # The smaller of the two does not see a jump.
-            found.append((np.where(np.abs(ahead) < np.abs(behind), ahead, -behind) / _DIFFERENCE, picks))
+            fine, ahead, behind = (self._secant(x, points, picks, step) for step in (_DIFFERENCE, _NEAR, -_NEAR))
+            # Near a jump, as between levels or between a mixture's components, a coordinate stays where it is.
+            bends = np.maximum(np.abs(ahead - fine), np.abs(behind - fine))
+            is_smooth = bends <= np.abs(fine) / 2 + _NEAR * points.std(0)
+            found.append((np.where((~is_smooth @ picks.T @ picks) > 0, 0, fine), picks))
         return found
+
+    def _secant(self, x: np.ndarray, points: np.ndarray, picks: np.ndarray, step: float) -> np.ndarray:
+        steps = np.where(np.abs(x + step) < self.bounds, step, -step)
+        return (self.to_points(x + steps * picks.any(1)) - points) / (steps @ picks + ~picks.any(0))
 
 
 class _Goal(NamedTuple):

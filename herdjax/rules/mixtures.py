@@ -1,6 +1,7 @@
 """Rules for mixtures: one for each component, so that every share and every derivative by a share is exact."""
 
 import heapq
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,24 +10,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.measures import Dirac, Empirical, GaussianMixture, Measure, Mixture
+from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import frame_of, shuffle
 from herdjax.rules.standard import standard_columns
 
+_MOST_DISTRIBUTED = 32  # components, since each is placed by a call of its own
+
+
+def distributed(measure: Measure) -> Measure:
+    """A product with a small mixture among its factors, as a mixture of products. Any other measure is unchanged."""
+    factors = measure.factors if isinstance(measure, Independent) else ()
+    mixtures = {index: each for index, each in enumerate(factors) if isinstance(each, GaussianMixture | Mixture)}
+    if not mixtures or math.prod(len(each.weights) for each in mixtures.values()) > _MOST_DISTRIBUTED:
+        return measure
+    index, mixture = next(iter(mixtures.items()))
+    parts = mixture.components if isinstance(mixture, Mixture) else map(Gaussian, mixture.means, mixture.covs)
+    return Mixture(mixture.weights, [Independent(*factors[:index], part, *factors[index + 1 :]) for part in parts])
+
 
 def allocation(mixture: GaussianMixture | Mixture, n: int) -> np.ndarray | None:
     """How many points each component gets, or None if n is too few. Traced weights count as equal."""
     count, dim = len(mixture.weights), mixture.dim
+    require_memory(4 * n * dim, f"A rule of {n} points", "Ask for fewer points")
     shares = np.ones(count) if is_traced(mixture.weights) else np.asarray(mixture.weights, float)
     caps = np.array([_capacity(each, n) for each in mixture.components] if isinstance(mixture, Mixture) else n)
     caps = np.where(shares > 0, caps, 0)
-    # Pairs, or else a simplex, give each its covariance. Fewer give only its mean, and a concrete mixture can do better.
-    for least in [2 * dim, dim + 1, *([2, 1] if is_traced(mixture) else [])]:
+    for least in (2 * dim, dim + 1):  # pairs, or else a simplex, give each its covariance
         if (sizes := np.minimum(least, caps)).sum() <= n:
             return _grown(sizes, shares / shares.max(), caps, n)
     return None
