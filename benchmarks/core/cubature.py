@@ -217,8 +217,8 @@ def turn(state):
 
 
 def lorenz(state):
-    for _ in range(8):
-        state += 0.02 * ((jnp.roll(state, -1) - jnp.roll(state, 2)) * jnp.roll(state, 1) - state + 8)
+    for _ in range(12):
+        state += 0.01 * ((jnp.roll(state, -1) - jnp.roll(state, 2)) * jnp.roll(state, 1) - state + 8)
     return state
 
 

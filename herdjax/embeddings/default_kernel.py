@@ -1,11 +1,15 @@
 """The kernel that stands for `None`. It depends on the measure alone, and follows its units and correlations."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from herdjax.embeddings.moments import Moments, components, is_built_in, moments
 from herdjax.embeddings.scale_free import Growing, Multiscale, Spread, Whitened
+from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ, RBF, Kernel
 from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixture, Measure, Mixture, Scored
 from herdjax.numerics.float64 import in_float64
@@ -17,56 +21,89 @@ _LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
 _MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
 _WITHIN = 0.1  # the variance of an RBF on the scale of a mixture's components
 _FASTEST_GROWTH, _GROWTH, _GROWING = 0.4, 1.5, 0.015  # its rate is at most the first, and the second over √d
-_STEIN = 1.0
+_STEIN = 1.0  # the lengthscale of the IMQ
+_CAN_TURN = Dirac, Empirical, Gaussian, GaussianMixture, Mixture  # a rotated box has no embedding
+_ROWS_PER_COLUMN = 4  # with fewer, the rows' correlations are mostly chance
 _THINNEST = 1e-6  # the variance below which a direction of the correlations is not stretched further
 _MOST_WHITENED = 256  # dimensions
 _MOST_SEEDS = 32  # at which a density's curvature is taken
 
 
 def default_kernel(measure: Measure) -> Kernel:
-    """Under a trace it is a constant: gradients are those for the same kernel, given explicitly."""
-    return frozen(_default_kernel(frozen(measure)))
+    """It acts on sites, so with scores it is the whole Stein kernel. Under a trace it is a constant."""
+    return frozen((_stein_kernel if measure.has_scores else _plain_kernel)(frozen(measure)))
+
+
+class _Scaling(NamedTuple):
+    mean: Array
+    units: Array  # standard deviations, or a harmless length for a constant
+    matrix: Array  # that whitens; a vector stands for a diagonal one
+    rank: Array
+
+
+def _scaling(found: Moments) -> _Scaling:
+    deviations = found.deviations()
+    units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
+    if found.spread.ndim == 1:
+        return _Scaling(found.mean, units, 1 / units, jnp.maximum((deviations > 0).astype(float).sum(), 1))
+    variances, axes = jnp.linalg.eigh(found.spread / jnp.outer(units, units))
+    stretches = 1 / (jnp.abs(variances) + _THINNEST)
+    # The symmetric root keeps each whitened coordinate nearest to its own.
+    matrix = (axes * jnp.sqrt(stretches)[None]) @ axes.T / units[None]
+    return _Scaling(found.mean, units, matrix, jnp.maximum(jnp.abs(variances) @ stretches, 1))
 
 
 @in_float64
-def _default_kernel(measure: Measure) -> Kernel:
-    whitens = _may_be_correlated(measure)
-    found = moments(measure, full=whitens)
-    deviations = _curvature_scales(measure, found) if isinstance(measure, Density) else found.deviations()
-    units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
-    rank = jnp.maximum((deviations > 0).sum(), 1)
-    if isinstance(measure, Density | Scored):
-        return IMQ(_STEIN * rank**0.5 * units)
-    if whitens:
-        variances, axes = jnp.linalg.eigh(found.spread / jnp.outer(units, units))
-        variances = jnp.maximum(variances, 0)
-        rank = jnp.maximum((variances / (variances + _THINNEST)).sum(), 1)
-        # The symmetric root keeps each whitened coordinate nearest to its own.
-        matrix = (axes * (variances + _THINNEST)[None] ** -0.5) @ axes.T / units[None]
-    else:
-        matrix = 1 / units
-    kernel: Kernel = Multiscale(_LONGEST * rank**0.5 * (1 if whitens else units), jnp.array(_VARIANCES))
-    kernel = Whitened(kernel, matrix, _LONGEST * rank**0.5 * units) if whitens else kernel
+def _plain_kernel(measure: Measure) -> Kernel:
+    mean, units, matrix, rank = _scaling(moments(measure, full=_may_be_correlated(measure)))
+    reach, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
+    kernel: Kernel = Multiscale(reach * units, variances)
+    if matrix.ndim == 2 and all(type(part) in _CAN_TURN for part in measure.parts()):
+        kernel = Whitened(Multiscale(reach, variances), matrix, reach * units)
     if type(measure) in (GaussianMixture, Mixture):
-        within = Moments(found.mean, components(measure)[1]).deviations()
+        within = Moments(mean, components(measure)[1]).deviations()
         kernel += RBF(rank**0.5 * jnp.where(within > 0, within, units), _WITHIN)
     if type(measure) is Gaussian:
         rate = jnp.minimum(_FASTEST_GROWTH, _GROWTH / rank**0.5)
-        kernel += Growing(found.mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)
+        kernel += Growing(mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)
     costs = jnp.array([_MEANS, _SQUARES, _RADIUS]) / rank
-    return kernel + Spread(found.mean, matrix, costs) if is_built_in(measure) else kernel
+    return kernel + Spread(mean, matrix, costs) if is_built_in(measure) else kernel
+
+
+@in_float64
+def _stein_kernel(measure: Density | Scored) -> Kernel:
+    """That of an IMQ in whitened coordinates, where a score is multiplied by the inverse of the transposed matrix."""
+    found = moments(measure, full=_may_be_correlated(measure))
+    _, units, matrix, rank = _scaling(_laplace(measure, found) if isinstance(measure, Density) else found)
+    if matrix.ndim == 1:
+        on_sites = jnp.concatenate([matrix, units])
+    else:
+        on_sites = block_diag(matrix, jnp.linalg.inv(matrix * units[None]).T * units[None])
+    return Whitened(Stein(IMQ(_STEIN * rank**0.5)), on_sites, _STEIN * rank**0.5 * units)
 
 
 def _may_be_correlated(measure: Measure) -> bool:
-    """And whether a linear map keeps it among the measures that have embeddings."""
-    turns = all(type(part) in (Dirac, Empirical, Gaussian, GaussianMixture, Mixture) for part in measure.parts())
-    is_diagonal = isinstance(measure, Gaussian) and measure.cov.ndim == 1
-    return turns and not is_diagonal and 1 < measure.dim <= _MOST_WHITENED
+    if isinstance(measure, Empirical | Scored) and len(measure.points) < _ROWS_PER_COLUMN * measure.dim:
+        return False
+    is_product = measure.cuts() == set(range(1, measure.dim))
+    return not is_product and measure.dim <= _MOST_WHITENED
 
 
-def _curvature_scales(density: Density, seeds: Moments) -> Array:
-    """The seeds may be few or far out, so the scales come from −∂² log p, wherever that is positive."""
+def _laplace(density: Density, seeds: Moments) -> Moments:
+    """The seeds may be few or far out, so the spread comes from −∇² log p, wherever it curves down."""
     rows = density.points[:: -(-len(density.points) // _MOST_SEEDS)]
-    curvatures = -jax.lax.map(lambda x: jnp.diagonal(jax.jacfwd(density.score)(x)), rows)
-    typical = jnp.nanmedian(jnp.where(curvatures > 0, curvatures, jnp.nan), axis=0)
-    return jnp.where(jnp.isfinite(typical), typical**-0.5, seeds.deviations())
+
+    def curvatures(x: Array) -> tuple[Array, Array | None]:
+        hessian = -jax.jacfwd(density.score)(x)
+        roots = jnp.sqrt(jnp.where(jnp.diagonal(hessian) > 0, jnp.diagonal(hessian), jnp.nan))
+        return roots, jnp.clip(hessian / jnp.outer(roots, roots), -1, 1) if seeds.spread.ndim == 2 else None
+
+    roots, ties = jax.lax.map(curvatures, rows)
+    scales = 1 / jnp.nanmedian(roots, axis=0)
+    scales = jnp.where(jnp.isfinite(scales), scales, seeds.deviations())
+    if ties is None:
+        return Moments(seeds.mean, scales**2)
+    values, axes = jnp.linalg.eigh(jnp.where(jnp.eye(density.dim, dtype=bool), 1, jnp.nan_to_num(ties).mean(0)))
+    # Along a direction that does not curve down, nothing suggests a wider spread than that of one coordinate.
+    values = jnp.where(values > _THINNEST, values, 1)
+    return Moments(seeds.mean, (axes / values[None]) @ axes.T * jnp.outer(scales, scales))

@@ -14,6 +14,11 @@ from herdjax.kernels import Kernel, Radial
 from herdjax.measures import Dirac, Gaussian, Measure
 
 
+def _times(matrix: Array, xs: Array) -> Array:
+    """matrix · x, for one point or each row. A vector stands for a diagonal matrix."""
+    return xs @ matrix.T if matrix.ndim == 2 else xs * jnp.broadcast_to(matrix, xs.shape)
+
+
 class Multiscale(Radial):
     """A sum of RBFs, each with half the lengthscale of the last, so that one exponential serves them all."""
 
@@ -41,19 +46,19 @@ class Whitened(Kernel):
     lengthscale: Array
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        return self.base.evaluate(self.matrix @ x, self.matrix @ y)
+        return self.base.evaluate(_times(self.matrix, x), _times(self.matrix, y))
 
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        return self.base.pairwise(xs @ self.matrix.T, ys @ self.matrix.T)
+        return self.base.pairwise(_times(self.matrix, xs), _times(self.matrix, ys))
 
     def column(self, x: Array, ys: Array) -> Array:
-        return self.base.column(self.matrix @ x, ys @ self.matrix.T)
+        return self.base.column(_times(self.matrix, x), _times(self.matrix, ys))
 
     def diagonal(self, xs: Array) -> Array:
-        return self.base.diagonal(xs @ self.matrix.T)
+        return self.base.diagonal(_times(self.matrix, xs))
 
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
-        return self.base.reduce_tile(xs @ self.matrix.T, ys @ self.matrix.T, reduce)
+        return self.base.reduce_tile(_times(self.matrix, xs), _times(self.matrix, ys), reduce)
 
     def image(self, measure: Dirac | Gaussian) -> Measure:
         if isinstance(measure, Dirac):
@@ -69,14 +74,13 @@ def whitened_gaussian(kernel: Whitened, p: Gaussian, q: Dirac | Gaussian) -> Arr
 
 
 class Centred(Kernel):
-    """A kernel of z = matrix · (x − centre), where a vector stands for a diagonal matrix. It writes `pairwise`."""
+    """A kernel of z = matrix · (x − centre). It writes `pairwise`."""
 
     centre: Array
     matrix: Array
 
     def standardised(self, xs: Array) -> Array:
-        offsets = xs - self.centre[None]
-        return offsets @ self.matrix.T if self.matrix.ndim == 2 else offsets * self.matrix[None]
+        return _times(self.matrix, xs - self.centre[None])
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.pairwise(x[None], y[None])[0, 0]

@@ -163,4 +163,6 @@ def checked_target(kernel: Any, measure: Any) -> Target:
         require_valid(kernel)
         kernel.check_dimension(measure.dim)
     measure = measure.simplified()
-    return target_for(default_kernel(measure) if kernel is None else kernel, measure)
+    if kernel is None:
+        return (SteinTarget if measure.has_scores else Target)(default_kernel(measure), measure)
+    return target_for(kernel, measure)

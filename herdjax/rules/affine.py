@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
-from herdjax.numerics.checks import is_traced
+from herdjax.numerics.checks import is_sound, is_traced
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.transforms import all_in_batch
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.axes import HALF_WIDTH
@@ -45,7 +46,10 @@ def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
     is_normal = normal_columns(measure)
     if is_traced((measure, key)):
         x, weights = standard_columns(is_normal, n)
-        return Rule(_placed(measure, x, None if key is None else shuffle(is_normal, key)), weights, "simplex")
+        shuffled = None if key is None else shuffle(is_normal, key)
+        if isinstance(measure, Gaussian) and measure.cov.ndim == 2:
+            return Rule(_coloured(measure.mean, measure.cov, x, shuffled), weights, "simplex")
+        return Rule(_placed(measure, x, shuffled), weights, "simplex")
     with eager_float64():
         frame = jax.device_get(_frame(measure))
     # A singular Gaussian needs a rule only for its own subspace.
@@ -90,6 +94,24 @@ def frame_of(measure: Any) -> Frame:
 _frame = in_float64(frame_of)
 
 
+def turned(x: Array, shuffled: tuple[Array, Array] | None) -> Array:
+    return x if shuffled is None else x[:, shuffled[0]] * shuffled[1][None]
+
+
 @in_float64
-def _placed(measure: Measure, x: Array, shuffled: tuple[Array, Array] | None) -> Array:
-    return frame_of(measure).place(x if shuffled is None else x[:, shuffled[0]] * shuffled[1][None])
+def _placed(measure: Measure, x: Array, shuffled: Any) -> Array:
+    return frame_of(measure).place(turned(x, shuffled))
+
+
+@in_float64
+def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any) -> Array:
+    """The same for a covariance matrix. Its eigenvalues would double the cost of a filter, so only a doubt asks them."""
+    held = lax.stop_gradient(cov)
+    pivots, x = jnp.diagonal(jnp.linalg.cholesky(held)), turned(x, shuffled)
+    deviations = jnp.sqrt(jnp.diagonal(held))
+    is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * jnp.outer(*[deviations] * 2)).all()
+
+    def carefully() -> Array:
+        return frame_of(gaussian := Gaussian(mean, cov)).place(x) * jnp.where(is_sound(gaussian), 1, jnp.nan)
+
+    return lax.cond(all_in_batch(is_plain), lambda: mean[None] + x @ jnp.linalg.cholesky(cov).T, carefully)

@@ -21,7 +21,7 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import host_columns, normal_columns, shuffle
+from herdjax.rules.affine import host_columns, normal_columns, shuffle, turned
 from herdjax.rules.axes import FARTHEST, HALF_WIDTH, to_cube
 from herdjax.rules.matching import Chart, matched
 from herdjax.rules.standard import standard_columns
@@ -74,9 +74,7 @@ def _from_uniform(measure: Measure, u: Array) -> Array:
 @in_float64
 def _carried(measure: Measure, u: Array, weights: Array, shuffled: Any) -> tuple[Array, Array]:
     """A draw may jump with the parameters, as between a mixture's components, so the derivatives come from `carry`."""
-    if shuffled is not None:
-        u = 0.5 + (u[:, shuffled[0]] - 0.5) * shuffled[1][None]
-    held = frozen(measure)
+    u, held = 0.5 + turned(u - 0.5, shuffled), frozen(measure)
     points, logs = jax.vmap(lambda each: measure.carry(held, held.from_uniform(each)))(u)
     weights *= jnp.exp(logs)
     return points, weights / weights.sum()

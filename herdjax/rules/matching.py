@@ -72,10 +72,10 @@ def matched(chart: Chart, x: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: n
 def _goals(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> Iterator[_Goal]:
     """From the most to the least: every moment, then none that lies far in a tail, no covariance, and no variance."""
     own, variances = w @ (points - w @ points) ** 2, cov.diagonal()
-    has_mean = np.isfinite(mean) & (np.ptp(points[w > 0], axis=0) > 0)
+    has_mean = np.isfinite(mean) & ((np.ptp(points, axis=0) > 0) | (len(w) == 1))
     has_variance = has_mean & np.isfinite(variances) & (variances > 0)
     is_light = has_variance & (_HEAVY * own > variances)
-    matrix = np.diag(np.where(has_mean, np.where(has_variance, variances, own + ~has_mean), np.inf) ** -0.5)
+    matrix = np.diag(np.where(has_mean, np.where(has_variance, variances, own + (own == 0)), np.inf) ** -0.5)
     mean, is_known = np.where(has_mean, mean, 0), np.isfinite(cov)
     scaled = matrix @ np.where(is_known, cov, 0) @ matrix
     full, light = (np.outer(each, each) & is_known for each in (has_variance, is_light))

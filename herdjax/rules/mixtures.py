@@ -17,7 +17,7 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import frame_of, shuffle
+from herdjax.rules.affine import frame_of, shuffle, turned
 from herdjax.rules.standard import standard_columns
 
 _MOST_DISTRIBUTED = 32  # components, since each is placed by a call of its own
@@ -101,9 +101,7 @@ def _joined(mixture: Mixture, rules: list[tuple[Array, Array]], owners: Array) -
 
 @in_float64
 def _placed(mixture: GaussianMixture, x: Array, weights: Array, owners: Array, key: Any) -> tuple[Array, Array]:
-    if key is not None:
-        order, signs = shuffle(np.full(mixture.dim, True), key)
-        x = x[:, order] * signs[None]
+    x = turned(x, None if key is None else shuffle(np.full(mixture.dim, True), key))
     frames = mixture.over_components(frame_of)
 
     def place(each: tuple[Array, Array]) -> Array:

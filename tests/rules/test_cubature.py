@@ -44,6 +44,7 @@ def test_a_correlated_gaussian_in_any_units(n):
 
 def test_one_point_is_the_mean():
     np.testing.assert_array_equal(hj.cubature(hj.Gaussian(MEAN, COV), 1).points, MEAN[None])
+    np.testing.assert_allclose(hj.cubature([stats.gamma(4), 3], 1).points, [[4, 3]])
 
 
 def test_a_singular_gaussian_needs_points_only_for_its_subspace():
@@ -114,8 +115,12 @@ def test_gradients_by_the_bounds_of_a_box(wide):
     check_grads(jax.jit(cube), (2.0,), order=2)
 
 
-def test_a_bad_traced_covariance_gives_nan():
-    assert np.isnan(jax.jit(lambda cov: hj.cubature(hj.Gaussian(0.0, cov), 4).points)(-1.0)).all()
+def test_a_traced_covariance_may_be_singular_and_a_bad_one_gives_nan():
+    rule_for = jax.jit(lambda cov: hj.cubature(hj.Gaussian(0.0, cov), 4))
+    for singular in (np.outer([0.1, 0.7], [0.1, 0.7]), np.diag([0.0, 2.0])):
+        assert_moments(rule_for(singular), np.zeros(2), singular, tolerance=1e-5)
+    for bad in ([[1.0, 2], [2, 1]], [[1.0, 0.5], [0, 1]]):
+        assert np.isnan(rule_for(np.array(bad)).points).all()
 
 
 @pytest.mark.parametrize("n", [7, 9, 41])

@@ -59,10 +59,11 @@ def test_the_kernel_of_a_traced_measure_has_no_gradient():
     np.testing.assert_allclose(chosen, given, rtol=1e-5)
 
 
-def test_a_density_is_scaled_by_its_curvature_and_not_by_its_one_seed():
-    density = hj.Density(lambda x: -((x / jnp.array([100.0, 0.01])) ** 2).sum() / 2, np.zeros((1, 2)))
-    lengthscale = np.asarray(checked_target(None, density).kernel.base.lengthscale)
-    assert lengthscale[0] / lengthscale[1] == pytest.approx(1e4, rel=1e-3)
+def test_the_stein_discrepancy_is_that_of_the_whitened_density_even_from_one_seed(wide):
+    root, z = np.array([[100.0, 0], [0.01, 0.002]]), RNG.normal(size=(9, 2))
+    density = hj.Density(lambda x: -(jnp.linalg.solve(root, x) ** 2).sum() / 2, np.zeros((1, 2)))
+    standard = hj.Density(lambda x: -(x**2).sum() / 2, z)
+    assert float(hj.mmd(None, density, z @ root.T)) == pytest.approx(float(hj.mmd(hj.IMQ(2**0.5), standard, z)), 1e-3)
 
 
 WIDE, DRAWS = hj.Gaussian(np.zeros(2), [25.0, 1e4]), RNG.normal(size=(30, 2)) * [5, 100]
