@@ -1,28 +1,35 @@
-"""The compiled part of `compress`: sample the rows, find their kernel means, run the greedy loop, and sweep."""
+"""The work of `compress`: sample the rows, find their kernel means, and search among them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 
+from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
-from herdjax.compression.hashing import exponentials, scramble
-from herdjax.compression.plan import Plan
-from herdjax.compression.pool import pool_problem
+from herdjax.compression.hashing import exponentials, scramble, seed_of
+from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
+from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
+from herdjax.measures.base import normalised
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.sharding import take_rows
-from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
 from herdjax.selection.methods import is_isolated
 from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
+_MARGIN = 1e-9  # keeps rounding from deciding whether a row outweighs its share
+_SMALL_TABLE = 2**20  # values; on more, fused passes on all cores are faster than NumPy's
+_SMALL_SEARCH = 256  # rows kept with optimal weights: too few to win back the time of the compiler's costlier passes
 
 
 class Chosen(NamedTuple):
@@ -32,47 +39,104 @@ class Chosen(NamedTuple):
     isolated: Array
 
 
-def _choose_rows(
-    table: Table, kernel: Kernel | None, n: int, weighting: Weighting, key: Array, plan: Plan, progress: bool
+class Job(NamedTuple):
+    n: Array  # traced, so that nearby sizes share a program
+    weighting: Weighting
+    plan: Plan
+    progress: bool
+
+
+class _Terms(NamedTuple):
+    """The search's arguments after the kernel and the pool. Nothing in them depends on the table's shape."""
+
+    weighting: Weighting
+    n: Array
+    capacity: int
+    limit: Any
+    sweeps: int
+    noise: Array
+    progress: bool
+
+
+def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _Terms) -> tuple[Array, Array, Array]:
+    """Slots in the pool, their weights, and whether they see no other candidate.
+
+    The default kernel comes as a finished problem. The user's is JAX code, so its means are found here.
+    """
+    kernel, sites, means = problem if isinstance(problem, Problem) else problem()
+    pool = Candidates(sites, means, eligible)
+    slots, weights = choose_from_pool(kernel, pool, *terms)
+    slots = jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0])
+    if isinstance(problem, Problem):
+        return slots, weights, jnp.array(False)
+    return slots, weights, is_isolated(criterion_for(kernel, pool, "equal", 0.0, 1), sites[slots])
+
+
+def _choose(
+    rows: Array,
+    masses: Array,
+    importance: Array,
+    kernel: Kernel | None,
+    key: Array,
+    job: Job,
+    search: Callable[..., Any],
 ) -> Chosen:
-    measure = table.measure()
-    rows, masses = measure.points, measure.masses()
-    seed = scramble(key[0].astype(jnp.uint64) << 32 | key[1].astype(jnp.uint64), 0)
-    standardized = standardize(rows, masses)
-    rates = masses if plan.pool >= len(rows) else covering_rates(standardized.rows, masses, scramble(seed, 1))
+    """In NumPy or in JAX, as the arrays are."""
+    xp, seed, plan, n, equal = namespace(rows), seed_of(key, 0), job.plan, job.n, job.weighting == "equal"
+    standardized = standardize(rows, masses).rows
+    rates = covering_rates(standardized, masses, scramble(seed, 1)) if plan.landmarks else masses
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
-    radii = jnp.where(pool.mass > 0, jnp.sum(take_rows(standardized.rows, pool.indices) ** 2, axis=1), jnp.inf)
-    pool = Sample(*lax.sort((radii, *pool), num_keys=1)[1:])
-    distinct, equal = jnp.sum(pool.mass > 0), weighting == "equal"
+    radii = xp.where(pool.mass > 0, xp.sum(take_rows(standardized, pool.indices) ** 2, axis=1), np.inf)
+    pool = Sample(*sort_by(radii, *pool)[1:])
+    distinct, places = xp.sum(pool.mass > 0).astype(np.int32), xp.arange(plan.capacity, dtype=np.int32)
 
-    def search() -> tuple[Array, Array, Array]:
-        loop_kernel, sites, means = (
-            table_problem(rows, standardized.rows, masses, table.importance, pool, plan, n, equal)
+    def searched() -> tuple[Array, Array, Array, Array]:
+        problem = (
+            table_problem(rows, standardized, masses, importance, pool, plan, n.astype(float), equal)
             if kernel is None
-            else pool_problem(kernel, rows, masses, pool, plan)
+            else Partial(pool_problem, kernel, rows, masses, pool, plan)
         )
-        limit = jnp.ceil(n * pool.mass * (1 - 1e-9)) if equal else 1
-        noise = -jnp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        candidates = Candidates(sites, means, pool.mass > 0)
-        slots, weights = choose_from_pool(loop_kernel, candidates, weighting, n, n, limit, plan.sweeps, noise, progress)
-        return slots, weights, jnp.array(False) if kernel is None else is_isolated(criterion_for(loop_kernel, candidates, "equal", 0.0, n), sites[slots])
+        limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
+        noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
+        terms = _Terms(job.weighting, n, plan.capacity, limit, plan.sweeps, noise, job.progress)
+        slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, terms))
+        return slots, weights, n, isolated
+
+    def every_row() -> tuple[Array, Array, Array, Array]:
+        slots = xp.minimum(places, distinct - 1)
+        return slots, xp.where(places < distinct, pool.mass[slots], 0.0), distinct, xp.asarray(False)
 
     keeps_all = distinct <= n
     if equal:
         # Where copies must make up the number, the search picks which rows get one more, unless each has many.
-        extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (jnp.sum(masses > 0) > n)
-        keeps_all &= (pool.mass.max() * distinct < 1 + 1e-9) & ~extras_matter
-    all_slots = jnp.minimum(jnp.arange(n), distinct - 1).astype(jnp.int32)
-    all_weights = jnp.where(jnp.arange(n) < distinct, pool.mass[all_slots], 0.0)
-    unsearched = all_slots, all_weights, jnp.array(False)
-    searches = n < len(rows) or equal
-    slots, weights, isolated = lax.cond(keeps_all, lambda: unsearched, search) if searches else unsearched
-    slots, weights, count = tree_where(keeps_all, (all_slots, all_weights, distinct), (slots, weights, n))
+        extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (xp.sum(masses > 0) > n)
+        keeps_all &= (pool.mass.max() * distinct < 1 + _MARGIN) & ~extras_matter
+    slots, weights, filled, isolated = cond(keeps_all, every_row, searched) if plan.searches else every_row()
     indices = pool.indices[slots]
-    _, indices, weights = lax.sort((jnp.where(jnp.arange(n) < count, indices, len(rows)), indices, weights), num_keys=1)
-    return Chosen(indices, weights, count, isolated)
+    _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
+    return Chosen(indices, weights, filled, isolated)
 
 
-choose_rows = in_float64(_choose_rows)
-choose_rows_fast_compile = in_float64(_choose_rows, fast_compile=True)
+@in_float64
+def choose_rows(table: Table, kernel: Kernel | None, key: Array, job: Job) -> Chosen:
+    """As one compiled program."""
+    measure = table.measure()
+    return _choose(measure.points, measure.masses(), table.importance, kernel, key, job, _search)
+
+
+_search_alone, _small_search_alone = in_float64(_search), in_float64(_search, fast_compile=True)
+
+
+def is_small(table: Table, plan: Plan) -> bool:
+    """Whether a concrete table is best prepared in NumPy."""
+    rows, dim = table.shape
+    return table.is_short and padded_rows(rows) * dim <= _SMALL_TABLE and plan.pool <= MAX_TABULATED and on_cpu()
+
+
+def choose_from_small(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
+    """The same choice from a small, padded table. Only the search is compiled."""
+    search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
+    points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
+    with np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
+        return _choose(points, normalised(table.weights), table.importance, kernel, np.asarray(key), job, search)
