@@ -1,19 +1,19 @@
 """`integrate`, and the ask/tell engine behind it."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-from tqdm import tqdm
 
 from herdjax.gp.averaging import LEADING_OUTPUTS
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
-from herdjax.numerics.checks import as_count, as_scalar, is_traced, require_finite
+from herdjax.numerics.checks import as_scalar, is_traced, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise
@@ -25,10 +25,6 @@ from herdjax.runs.storage import FilePath
 _FEWEST_TO_STOP = 16
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
 _VALUE_COPIES = 6  # of the (n, outputs) array, in the ledger, the file and the model
-_RECOVERY = (
-    "The {count} results so far are in this exception's `integrator` (at a prompt: sys.last_value.integrator). "
-    "Its run(f, n) continues, and its save(path) keeps them."
-)
 
 
 class Step(NamedTuple):
@@ -48,14 +44,19 @@ def integrate(
     noise: Noise = 0.0,
     progress: bool = False,
     checkpoint: FilePath | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    vectorized: bool = False,
 ) -> Estimate:
     """E f(X) for X ~ measure, from exactly n calls of f, with a standard deviation for each output.
 
     f is any Python function of one point, and returns a number, an array or a pytree of them. `measure` is a herdjax
-    measure, or a list or dict of one-dimensional SciPy distributions; with a dict, f gets a dict. This is
-    `Integrator(measure, key, noise=noise).run(f, n, ...)`, which explains the keywords.
+    measure, a `Copula` or a SciPy distribution, or a list or dict of those and of constants; with a dict, f gets a
+    dict. This is `Integrator(measure, key, noise=noise).run(f, n, ...)`, which explains the keywords.
     """
-    return Integrator(measure, key, noise=noise).run(f, n, progress=progress, checkpoint=checkpoint)
+    return Integrator(measure, key, noise=noise).run(
+        f, n, progress=progress, checkpoint=checkpoint, executor=executor, workers=workers, vectorized=vectorized
+    )
 
 
 class Integrator(Study):
@@ -126,33 +127,31 @@ class Integrator(Study):
         rtol: float = 0.0,
         progress: bool = False,
         checkpoint: FilePath | None = None,
+        executor: Executor | None = None,
+        workers: int | None = None,
+        vectorized: bool = False,
     ) -> Estimate:
         """Call f, at pending points first, until there are n results in all, or a stage ends within the tolerance.
 
         With `checkpoint`, the state is saved to that path after every call. Any exception, an interrupt included,
         carries this integrator as `integrator`. If f caused it, it is an `EvaluationError` with the `point`.
+
+        An `executor` runs the calls, and `workers` says how many it runs at once, if its futures do not show that.
+        With `vectorized`, f gets a batch of points as `ask` gives them, and returns their values as `tell` takes them.
         """
-        if not callable(f):
-            raise TypeError(f"f must be a function of one point, not {type(f)}. The order is f, measure, n.")
-        n = as_count(n)
         has_tolerance = _as_tolerance(atol, "atol") + _as_tolerance(rtol, "rtol") > 0
-        path = self._start(n, checkpoint)
-        try:
-            with tqdm(total=n, initial=self.n, desc="integrate", unit="call", disable=not progress) as bar:
-
-                def should_stop() -> bool:
-                    if progress:
-                        bar.set_postfix_str(self._summary())
-                    return has_tolerance and self.converged(atol=atol, rtol=rtol)
-
-                while self._step(f, n, path, should_stop):
-                    bar.update(self.n - bar.n)
-                bar.set_postfix_str(self._summary())
-            return self.estimate()
-        except BaseException as error:
-            error.integrator = self  # type: ignore[attr-defined]
-            error.add_note(_RECOVERY.format(count=self.n))
-            raise
+        self._run(
+            f,
+            n,
+            lambda study: has_tolerance and study.converged(atol=atol, rtol=rtol),
+            label="integrate",
+            progress=progress,
+            checkpoint=checkpoint,
+            executor=executor,
+            workers=workers,
+            vectorized=vectorized,
+        )
+        return self.estimate()
 
     def __getstate__(self) -> dict[str, Any]:
         # A fitted model is large, and knows its kernels by identity, which a copy loses.

@@ -42,6 +42,11 @@ class Ledger:
         self.results: list[Entry] = []  # in order of arrival
         self._retired: set[bytes] = set()  # points dropped or rounded, which an older record must not bring back
 
+    @property
+    def drawn(self) -> int:
+        """How many of the points came from the design."""
+        return sum(not entry.is_own for entry in self.entries)
+
     def where(self, *statuses: Status) -> list[Entry]:
         return [entry for entry in self.entries if entry.status in statuses]
 

@@ -183,7 +183,7 @@ class Record(abc.ABC):
 
     def _reset_transients(self) -> None:
         self._lock = threading.Condition()
-        self._running: dict[object, Entry] = {}  # by the call of `_step` that is evaluating it
+        self._running: dict[object, list[Entry]] = {}  # by whoever is evaluating them
         self._mapped: dict[bytes, np.ndarray] = {}
 
     # Points
@@ -243,8 +243,7 @@ class Record(abc.ABC):
         It proposes the best first, and may add spares that make up for repeats.
         """
         taken = self._ledger.points(self._placed(self._ledger.entries))
-        drawn = sum(not entry.is_own for entry in self._ledger.entries)
-        new, repeats, size = taken[:0], taken[:0], count
+        new, repeats, drawn, size = taken[:0], taken[:0], self._ledger.drawn, count
         # A sequence without repeats meets each entry once at most, so more repeats than that mean a finite support.
         while len(new) < count and len(repeats) <= len(taken) + count:
             known = np.vstack([taken, new])

@@ -1,108 +1,78 @@
-"""Calling an expensive function, from one thread or several, so that no evaluation is lost."""
+"""Running a function until there are enough results: in turn, a batch at a time, or on an executor."""
 
-import contextlib
+import abc
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from concurrent.futures import Executor
+from typing import Any, Self
 
-import numpy as np
+from tqdm import tqdm
 
-from herdjax.runs import storage
-from herdjax.runs.checkpoint import SavedRecord
-from herdjax.runs.formats import ValueFormat
-from herdjax.runs.ledger import Entry, Status
-from herdjax.runs.record import agree
+from herdjax.numerics.checks import as_count
+from herdjax.runs.calls import Caller
+from herdjax.runs.parallel import Planner
 from herdjax.runs.storage import FilePath
+from herdjax.runs.workers import Feeder
+
+_RECOVERY = (
+    "The {count} results so far are in this exception's `integrator` (at a prompt: sys.last_value.integrator). "
+    "Its run(f, n) continues, and its save(path) keeps them."
+)
 
 
-class EvaluationError(RuntimeError):
-    """The function raised, or returned something that cannot be used, at `point`."""
+class Study(Caller):
+    @abc.abstractmethod
+    def _summary(self) -> str:
+        """What the results so far come to, for a progress bar. It fits the models that the answer needs."""
 
-    integrator: Any  # holds all the results so far
-    point: Any
-    value: Any = None  # what the function returned, if it did
-
-
-class Study(SavedRecord):
-    """A record that can call the function itself. `_start` and `_step` take `_lock`."""
-
-    def _start(self, n: int, checkpoint: FilePath | None) -> Path | None:
-        """Aim for n results. Whatever is wrong with n or the checkpoint must show before the first evaluation."""
-        path = None if checkpoint is None else storage.resolved(checkpoint)
-        with self._lock, storage.locked(path) if path else contextlib.nullcontext():
-            self._require_room(n)
-            if path and path.exists():
-                self._require_continues(path)
-                self._merge(path)
-            if n != self._budget:
-                self._ledger.drop_planned()
-                self._budget = n
-            if path:
-                self._write(path)
-                self._home = path
-        return path
-
-    def _step(self, f: Callable[[Any], Any], n: int, path: Path | None, should_stop: Callable[[], bool]) -> bool:
-        """Save, and evaluate one point. False if there are n results, or if `should_stop()` at the end of a stage."""
-        ticket = object()
+    def _run(
+        self,
+        f: Callable[[Any], Any],
+        n: int,
+        is_enough: Callable[[Self], bool],
+        *,
+        label: str,
+        progress: bool,
+        checkpoint: FilePath | None,
+        executor: Executor | None,
+        workers: int | None,
+        vectorized: bool,
+    ) -> None:
+        """Until there are n results, or `is_enough` holds of this study, or of a copy, at the end of a stage."""
+        if not callable(f):
+            raise TypeError(f"f must be a function of one point, not {type(f)}. The order is f, measure, n.")
+        n, workers = as_count(n), None if workers is None else as_count(workers, "workers")
+        _require_one_way(executor, workers, vectorized)
+        path = self._start(n, checkpoint)
         try:
-            with self._lock:
-                entry = self._claim(n, path, should_stop)
-                if entry is None:
-                    return False
-                self._running[ticket], row = entry, entry.point
-            self._evaluate(f, entry, row)
-            return True
-        finally:
-            with self._lock:
-                self._running.pop(ticket, None)
-                self._lock.notify_all()
+            with tqdm(total=n, initial=self.n, desc=label, unit="call", disable=not progress) as bar:
 
-    def _claim(self, n: int, path: Path | None, should_stop: Callable[[], bool]) -> Entry | None:
-        while True:
-            with self._synced(path):  # one write holds the last result, and shows other processes the next point
-                if self.n >= n:
-                    return None
-                self._require_room(n)  # the size of a value is known only after the first
-                if entry := self._next_entry(n):
-                    entry.status = Status.PENDING
-                    return entry
-            if self._running:  # the next stage is planned from all of this one
-                self._lock.wait()
-            elif self.n and should_stop():
-                return None
-            else:
-                with self._synced(path):
-                    self._planned(1)
+                def should_stop(study: Self = self) -> bool:
+                    if progress:
+                        bar.set_postfix_str(study._summary())
+                    return is_enough(study)
 
-    def _next_entry(self, n: int) -> Entry | None:
-        """Pending points go first, but those of another process, which may have died, go last."""
-        pending = self._ledger.where(Status.PENDING)
-        idle = [entry for entry in pending if entry not in self._running.values()]
-        if self.n + len(pending) - len(idle) >= n:
-            return None
-        others = self._ledger.where(Status.PLANNED) if self.n + len(pending) < n else idle
-        return next(iter([entry for entry in idle if not entry.is_elsewhere] or others), None)
+                def show() -> None:
+                    bar.update(self.n - bar.n)
 
-    def _evaluate(self, f: Callable[[Any], Any], entry: Entry, row: np.ndarray) -> None:
-        """Call f without the lock, and record its value."""
-        value = None
-        try:
-            value = f(self._points.one(row))
-            with self._lock:
-                layout = self._values or ValueFormat.of(value)
-                flat = layout.flatten(value)
-                self._values = layout.widened(flat)
-                if entry.status != Status.DONE:
-                    self._ledger.record(entry, row, flat)
-                elif self._noise != 0 or not agree(entry.value, flat):  # another result came while f ran
-                    self._ledger.record(self._ledger.add(row, is_own=True), row, flat)
-        except Exception as cause:
-            error = EvaluationError(f"f failed at {self._points.describe(row)}. {type(cause).__name__}: {cause}")
-            error.point, error.value = self._points.one(row), value
-            error.add_note("That point is tried again, unless you first call integrator.fail(error.point).")
-            raise error from cause
-        except BaseException as interrupt:
-            interrupt.point = self._points.one(row)  # type: ignore[attr-defined]
-            interrupt.add_note(f"f was interrupted at {self._points.describe(row)}.")
+                if executor is None:
+                    while self._step(f, n, path, should_stop, vectorized=vectorized):
+                        show()
+                else:
+                    Planner(Feeder(self, f, n, path, executor, workers), should_stop, show).run()
+                show()
+                bar.set_postfix_str(self._summary())
+        except BaseException as error:
+            error.integrator = self  # type: ignore[attr-defined]
+            error.add_note(_RECOVERY.format(count=self.n))
             raise
+
+
+def _require_one_way(executor: Any, workers: int | None, vectorized: bool) -> None:
+    if executor is None and workers is not None:
+        raise ValueError("workers says how many an executor has. Pass one too, such as ThreadPoolExecutor(workers).")
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, not {executor!r}. For Dask, pass client.get_executor()."
+        )
+    if executor is not None and vectorized:
+        raise ValueError("An executor runs one point at a time, so it cannot be used with vectorized=True. Choose one.")

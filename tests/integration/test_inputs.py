@@ -111,11 +111,18 @@ def test_every_kind_of_input_is_saved_and_told_from_another(tmp_path):
             hj.Integrator.load(tmp_path / "run", inputs | change)
 
 
-def test_a_density_estimate_beside_other_inputs():
-    wave = np.array([0.7, 0.4])
-    estimate = hj.integrate(lambda x: np.cos(x["flaw"] @ wave) * x["k"], {"flaw": KDE, "k": stats.randint(1, 4)}, 15)
-    truth = 2 * KDE.weights @ np.cos(wave @ DATA) * np.exp(-wave @ KDE.covariance @ wave / 2)
-    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.7
+def test_a_density_estimate_beside_another_input():
+    kde = stats.gaussian_kde(DATA[0], weights=KDE.weights)
+    estimate = hj.integrate(lambda x: np.cos(x["flaw"][0] / 2) * (1 + x["u"]), {"flaw": kde, "u": UNIT}, 14)
+    truth = 1.5 * kde.weights @ np.cos(DATA[0] / 2) * np.exp(-kde.covariance.item() / 8)
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.05
+
+
+def test_a_density_estimate_keeps_its_moments():
+    points, covariance = drawn(KDE), np.cov(DATA, aweights=KDE.weights, ddof=0) + KDE.covariance
+    np.testing.assert_allclose(points.mean(0), DATA @ KDE.weights, atol=0.02)
+    np.testing.assert_allclose(np.cov(points.T), covariance, atol=0.03)
+    np.testing.assert_allclose(space_for(KDE).moments()[1], covariance)
 
 
 @given(st.floats(-1, 1), st.floats(-0.9, 0.9))

@@ -63,7 +63,7 @@ class CorrelatedLevels(Correlated):
         for each, column in zip(marginals, scores.T, strict=True):
             if each.is_lumpy:
                 column[:] = each.snapped(column)
-        self.measure = Empirical(scores)
+        self.measure = Empirical(*np.unique(scores, axis=0, return_counts=True))
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
         return self.at_scores(coordinates)
