@@ -52,7 +52,7 @@ HELD_OUT = {
         lambda s, d: (2 + s) ** -0.5,
     ],
 }
-SCORES = np.linspace(-7.5, 7.5, 6000)  # the thresholds above fall between two of them
+SCORES = np.linspace(-7.5, 7.5, 6000)
 MASSES = special.softmax(-(SCORES**2) / 2)
 SIZES = [
     (1, 8),

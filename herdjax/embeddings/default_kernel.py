@@ -31,7 +31,8 @@ _MOST_SEEDS = 32  # at which a density's curvature is taken
 
 def default_kernel(measure: Measure) -> Kernel:
     """It acts on sites, so with scores it is the whole Stein kernel. Under a trace it is a constant."""
-    return frozen((_stein_kernel if measure.has_scores else _plain_kernel)(frozen(measure)))
+    measure = frozen(measure)
+    return frozen(_stein_kernel(measure) if isinstance(measure, Density | Scored) else _plain_kernel(measure))
 
 
 class _Scaling(NamedTuple):

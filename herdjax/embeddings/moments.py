@@ -7,7 +7,7 @@ import numpy as np
 
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Rows, Uniform
 
-BUILT_IN = (Dirac, Empirical, Gaussian, GaussianMixture, Independent, Mixture, Uniform)
+BUILT_IN: tuple[Any, ...] = (Dirac, Empirical, Gaussian, GaussianMixture, Independent, Mixture, Uniform)
 _DRAWS = 4096  # that stand in for a measure of a user's own type
 _ROUNDING = 1e-14  # of a constant's size: the standard deviation that summing may give it
 

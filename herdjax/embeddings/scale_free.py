@@ -115,8 +115,8 @@ def spread_means(kernel: Spread, p: Measure, q: Measure) -> Array:
     return kernel.feature_means(p) @ kernel.feature_means(q)
 
 
-for _pair in itertools.combinations_with_replacement(BUILT_IN, 2):
-    register_embedding(Spread, *_pair)(spread_means)
+for _p, _q in itertools.combinations_with_replacement(BUILT_IN, 2):
+    register_embedding(Spread, _p, _q)(spread_means)
 
 
 class Growing(Centred):

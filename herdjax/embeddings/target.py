@@ -10,15 +10,18 @@ from jax import Array, lax
 
 from herdjax.embeddings.default_kernel import default_kernel
 from herdjax.embeddings.dispatch import expect, means
+from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Empirical, Measure, Rows, Scored
+from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Rows, Scored
 from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
 from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
+
+_COMPONENT_REACH = 5.0  # standard deviations, in each coordinate
 
 
 def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
@@ -96,6 +99,22 @@ class Target:
 
 @jax.tree_util.register_dataclass
 @dataclass(eq=False)
+class MixtureTarget(Target):
+    """A mixture under the default kernel, whose longest scale would draw light points into the gaps between parts."""
+
+    measure: GaussianMixture | Mixture
+
+    def project(self, point: Array) -> Array:
+        parts = self.measure.over_components(moments)
+        reach, live = _COMPONENT_REACH * jnp.sqrt(parts.spread), self.measure.weights > 0
+        nearest = jnp.clip(point[None], parts.mean - reach, parts.mean + reach)
+        units = jnp.where(reach.any(0), reach.max(0), 1)
+        distances = jnp.where(live, (((nearest - point[None]) / units[None]) ** 2).sum(1), jnp.inf)
+        return self.measure.project(nearest[jnp.argmin(distances)])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(eq=False)
 class SteinTarget(Target):
     """Stein observations: a site is a point followed by its score, and the `Stein` kernel's means are all zero."""
 
@@ -163,6 +182,9 @@ def checked_target(kernel: Any, measure: Any) -> Target:
         require_valid(kernel)
         kernel.check_dimension(measure.dim)
     measure = measure.simplified()
-    if kernel is None:
-        return (SteinTarget if measure.has_scores else Target)(default_kernel(measure), measure)
-    return target_for(kernel, measure)
+    if kernel is not None:
+        return target_for(kernel, measure)
+    # Rows may lie any number of deviations out, and other types do not say how far they reach.
+    has_gaps = is_built_in(measure) and not any(isinstance(part, Rows) for part in measure.parts())
+    kind: Any = MixtureTarget if has_gaps and isinstance(measure, GaussianMixture | Mixture) else Target
+    return (SteinTarget if measure.has_scores else kind)(default_kernel(measure), measure)

@@ -109,7 +109,8 @@ def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any) -> Array:
     held = lax.stop_gradient(cov)
     pivots, x = jnp.diagonal(jnp.linalg.cholesky(held)), turned(x, shuffled)
     deviations = jnp.sqrt(jnp.diagonal(held))
-    is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * jnp.outer(*[deviations] * 2)).all()
+    scales = jnp.outer(deviations, deviations)
+    is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * scales).all()
 
     def carefully() -> Array:
         return frame_of(gaussian := Gaussian(mean, cov)).place(x) * jnp.where(is_sound(gaussian), 1, jnp.nan)

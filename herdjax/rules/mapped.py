@@ -57,7 +57,7 @@ def space_rule(space: Space, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _through(draw: Callable, is_normal: np.ndarray, sizes: list[int], known: Any, n: int, key: Any) -> tuple:
+def _through(draw: Callable, is_normal: np.ndarray, sizes: list[int], known: Any, n: int, key: Any) -> tuple[Any, Any]:
     chart = Chart(lambda x: draw(to_cube(x, is_normal)), np.where(is_normal, FARTHEST, HALF_WIDTH * (1 - 1e-6)), sizes)
     points, weights = matched(chart, *host_columns(is_normal, n, key), *known)
     require_finite(points, "The measure's draws")
@@ -72,7 +72,7 @@ def _from_uniform(measure: Measure, u: Array) -> Array:
 
 
 @in_float64
-def _carried(measure: Measure, u: Array, weights: Array, shuffled: Any) -> tuple[Array, Array]:
+def _carried(measure: Measure, u: Any, weights: Array, shuffled: Any) -> tuple[Array, Array]:
     """A draw may jump with the parameters, as between a mixture's components, so the derivatives come from `carry`."""
     u, held = 0.5 + turned(u - 0.5, shuffled), frozen(measure)
     points, logs = jax.vmap(lambda each: measure.carry(held, held.from_uniform(each)))(u)

@@ -4,7 +4,7 @@ Points move in standard coordinates and weights by factors, so the first stay in
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -59,7 +59,7 @@ class _Goal(NamedTuple):
         return np.where(self.wanted, z.T * w @ z - self.products, 0)
 
 
-def matched(chart: Chart, x: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, ...]:
+def matched(chart: Chart, x: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[Any, Any]:
     """Points and weights with as many of these moments as a small change can give. An unknown one may be NaN."""
     points = chart.to_points(x)
     for goal in _goals(points, w, mean, cov):

@@ -5,6 +5,7 @@ From 2d points on it is made of pairs ±x, which integrate every odd function ex
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -24,7 +25,7 @@ _MOST_CLIPS = 500
 _MOST_SOBOL_DIMENSIONS = 21201
 
 
-def standard_columns(is_normal: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+def standard_columns(is_normal: np.ndarray, n: int) -> tuple[Any, Any]:
     """A copy of the standard rule, with its normal and uniform columns in this order."""
     x, w = standard_rule(Axes.of(is_normal), n)
     return x[:, np.argsort(~is_normal, kind="stable").argsort()], w.copy()

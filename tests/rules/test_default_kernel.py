@@ -51,6 +51,13 @@ def test_sbq_keeps_the_variance_in_fifty_dimensions():
     assert np.abs(z).max() < 6
 
 
+def test_a_search_stays_out_of_the_gaps_of_a_mixture(wide):
+    target = checked_target(None, hj.GaussianMixture([9, 1, 0], [[0, 0], [1e3, 0], [300, 0]], 1.0))
+    projected = jax.jit(jax.vmap(lambda x, target: target.project(x), (0, None)))
+    points = np.array([[300.0, 1], [900, -9], [-2, 3]])
+    np.testing.assert_allclose(projected(points, target), [[5, 1], [995, -5], [-2, 3]])
+
+
 def test_the_kernel_of_a_traced_measure_has_no_gradient():
     points, fixed = RNG.normal(size=(5, 1)), checked_target(None, hj.Gaussian(0.0, 2.0)).kernel
     given, chosen = (
