@@ -105,7 +105,7 @@ def _placed(measure: Measure, x: Array, shuffled: Any) -> Array:
 
 @in_float64
 def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any) -> Array:
-    """The same for a covariance matrix. Its eigenvalues would double the cost of a filter, so only a doubt asks them."""
+    """The same for a covariance matrix, whose eigenvalues would double a filter step: only a doubt asks for them."""
     held = lax.stop_gradient(cov)
     pivots, x = jnp.diagonal(jnp.linalg.cholesky(held)), turned(x, shuffled)
     deviations = jnp.sqrt(jnp.diagonal(held))
