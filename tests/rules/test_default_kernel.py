@@ -58,6 +58,12 @@ def test_a_search_stays_out_of_the_gaps_of_a_mixture(wide):
     np.testing.assert_allclose(projected(points, target), [[5, 1], [995, -5], [-2, 3]])
 
 
+def test_none_gives_a_mixture_the_mmd_of_the_same_kernel_passed_explicitly(wide):
+    mixture, points = hj.GaussianMixture([1, 3], [[0.0, 1], [20, -1]], 1.0), RNG.normal(size=(5, 2))
+    explicit = hj.mmd(checked_target(None, mixture).kernel, mixture, points)
+    np.testing.assert_allclose(hj.mmd(None, mixture, points), explicit)
+
+
 def test_the_kernel_of_a_traced_measure_has_no_gradient():
     points, fixed = RNG.normal(size=(5, 1)), checked_target(None, hj.Gaussian(0.0, 2.0)).kernel
     given, chosen = (
