@@ -2,7 +2,7 @@
 
 from herdjax.compression import Summary, compress
 from herdjax.embeddings import register_embedding
-from herdjax.integration import EvaluationError, Integrator, integrate
+from herdjax.integration import Copula, EvaluationError, Integrator, integrate
 from herdjax.kernels import (
     IMQ,
     RBF,
@@ -28,6 +28,7 @@ from herdjax.measures import (
 )
 from herdjax.numerics.memory import set_memory_limit
 from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
+from herdjax.rules import cubature
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "RBF",
     "Ascent",
     "Brownian",
+    "Copula",
     "Density",
     "Dirac",
     "Empirical",
@@ -60,6 +62,7 @@ __all__ = [
     "bq",
     "bq_weights",
     "compress",
+    "cubature",
     "fit",
     "herd",
     "integrate",

@@ -19,6 +19,7 @@ LAYERS = [
     {"selection"},
     {"runs"},
     {"compression", "integration"},
+    {"rules"},
     {"plot"},
 ]
 

@@ -31,7 +31,7 @@ class Ascent(Search):
     """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
 
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. Unless given, `starts` is 8 on a CPU and 64 elsewhere; `steps` is 5, or 25 for another optimiser or
+    fixed cost. Unless given, `starts` is 8 on a CPU and 63 elsewhere; `steps` is 5, or 25 for another optimiser or
     a `Density`; and `pool` grows with the number of points. A block has one start for each of its points, and they
     climb together, for 8 steps, or 16 with equal weights.
     """
@@ -57,7 +57,7 @@ class Ascent(Search):
         self.pool = None if pool is None else as_count(pool, "pool")
 
     def start_count(self) -> int:
-        return self.starts or (8 if on_cpu() else 64)
+        return self.starts or (8 if on_cpu() else 63)
 
     def pool_size(self, measure: Measure, n: int) -> int:
         size = self.pool or min(max(_LEAST_POOL, _POOL_PER_POINT * n), _MOST_POOL)

@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import ArrayLike
 
 from herdjax.embeddings import checked_target
+from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Empirical, Measure, Scored
@@ -24,7 +25,7 @@ from herdjax.selection.selecting import Settings, select_anywhere, select_from_r
 
 
 def herd(
-    kernel: Kernel,
+    kernel: Kernel | None,
     measure: Measure,
     n: int,
     *,
@@ -46,7 +47,7 @@ def herd(
 
 
 def sbq(
-    kernel: Kernel,
+    kernel: Kernel | None,
     measure: Measure,
     n: int,
     *,
@@ -82,6 +83,7 @@ def sbq(
     rule, repeats = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(repeats) and repeats:
         raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
+    warn_if_misscaled(kernel, measure, rule.points, rule.weights)
     return rule
 
 

@@ -30,7 +30,9 @@ _SWEEPS = 3
 _DRAWS = 512  # enough to tell the measure's spread to 3%
 
 
-def refine(kernel: Kernel, measure: Measure, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0) -> Rule:
+def refine(
+    kernel: Kernel | None, measure: Measure, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0
+) -> Rule:
     """A rule of the same size and weighting whose MMD is no higher, and usually far lower.
 
     All the points move together inside the support, for at most `steps` iterations. A rule made of the measure's

@@ -73,4 +73,4 @@ def loop_floats(stages: list[Stage], pool: int, width: int, weighting: Weighting
         return floats
     # While the buffers are enlarged, both exist. Afterwards the weights may be solved for afresh.
     columns = sum(stage.capacity for stage in stages[-2:]) * pool
-    return floats + columns + (6 if weighting == "simplex" else 3) * capacity**2
+    return floats + columns + (6 if weighting == "simplex" else 3.5) * capacity**2

@@ -23,10 +23,23 @@ _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for on
 class VarianceState(NamedTuple):
     picks: Picks
     active: ActiveSet
+    inverse: Array | None  # L⁻¹, while no point may leave
     columns: Array  # k(chosen, pool), by slot
     unexplained: Array  # (3, pool): what the active points leave unexplained of μ, of the constant 1, and of k(x, x)
     kept: Array  # for simplex weights: slots that stay held even at weight zero
     tries: Array  # for simplex weights: how many points have been offered
+
+    # A product is several times faster than a triangular solve on a GPU. Each row of L⁻¹ comes from a solve, and the
+    # factor never grows from L⁻¹, so errors do not build up.
+    def forward(self, rows: Array) -> Array:
+        """L⁻¹ times each row of kernel values with the slots."""
+        if self.inverse is None:
+            return self.active.factor.forward(self.active.in_order(rows, 1))
+        return rows @ self.inverse.T
+
+    def backward(self, rows: Array) -> Array:
+        """L⁻ᵀ times each row, by slot."""
+        return self.active.by_slot(self.active.factor.backward(rows)) if self.inverse is None else rows @ self.inverse
 
 
 class VarianceShortlist(NamedTuple):
@@ -67,6 +80,7 @@ class VarianceReduction(Criterion):
         return VarianceState(
             Picks.empty(self.pool, capacity),
             ActiveSet.empty(capacity),
+            jnp.zeros((capacity, capacity)),
             jnp.zeros((capacity, len(means))),
             jnp.stack([means, jnp.ones_like(means), self.diagonal]),
             jnp.zeros(capacity, bool),
@@ -77,7 +91,7 @@ class VarianceReduction(Criterion):
         return super().cost(points, capacity) + points * capacity * (capacity + len(self.diagonal)) / _FLOPS_PER_VALUE
 
     def droppable(self, state: VarianceState) -> VarianceState:
-        return state._replace(active=state.active.reorderable())
+        return state._replace(active=state.active.reorderable(), inverse=None)
 
     def weights(self, state: VarianceState) -> Array:
         return state.active.by_slot(state.active.weights)
@@ -109,9 +123,9 @@ class VarianceReduction(Criterion):
         mean, one, variance = state.unexplained
         return self._gains(state.active, mean, one, variance, self.diagonal)[0]
 
-    def _posterior(self, active: ActiveSet, cross: Array, own: Array, means: Array) -> tuple[Array, ...]:
+    def _posterior(self, state: VarianceState, cross: Array, own: Array, means: Array) -> tuple[Array, ...]:
         """L⁻¹ times `cross`, and for its points what is unexplained of 1, their residuals and their covariance."""
-        rows = active.factor.forward(active.in_order(cross, 1))
+        active, rows = state.active, state.forward(cross)
         mean, one = jnp.stack([means, jnp.ones_like(means)]) - active.factor.whitened @ rows.T
         level, level_variance = self._constant(active)
         return rows, one, mean + level * one, own - rows @ rows.T + level_variance * jnp.outer(one, one)
@@ -120,15 +134,14 @@ class VarianceReduction(Criterion):
         sites, means, _ = self.pool.at(positions)
         both = self.kernel.pairwise(sites, jnp.vstack([sites, state.picks.chosen.sites]))
         own, cross = jnp.split(both, [len(sites)], axis=1)
-        *_, residuals, covariance = self._posterior(state.active, cross, own, means)
+        *_, residuals, covariance = self._posterior(state, cross, own, means)
         moments = jnp.stack([residuals, jnp.diagonal(covariance), self._ridge(self.kernel.diagonal(sites))])
-        return self.shortlist_type(
-            jnp.zeros((block, len(sites))), moments, _SHORTLIST_CAP / state.active.factor.count
-        ), covariance
+        cap = _SHORTLIST_CAP / state.active.factor.count
+        return self.shortlist_type(jnp.zeros((block, len(sites))), moments, cap), covariance
 
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
-        rows = factor.forward(self.kernel.pairwise(sites, state.active.in_order(state.picks.chosen.sites)))
+        rows = state.forward(self.kernel.pairwise(sites, state.picks.chosen.sites))
         mean, one = jnp.unstack(rows @ factor.whitened.T, axis=1)
         variance = (rows * rows).sum(1)
         gains, weights = self._gains(state.active, means - mean, 1 - one, diagonal - variance, diagonal)
@@ -141,7 +154,7 @@ class VarianceReduction(Criterion):
     def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size, typical: Array) -> Array:
         active, live = state.active, is_live(sites, size)
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
-        rows, one, residuals, covariance = self._posterior(active, *lax.stop_gradient((cross, own, means)))
+        rows, one, residuals, covariance = self._posterior(state, *lax.stop_gradient((cross, own, means)))
         # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
         price = typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
         covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
@@ -150,7 +163,7 @@ class VarianceReduction(Criterion):
         level, level_variance = self._constant(active)
         means_then, ones_then = active.factor.whitened
         coordinates = means_then + (level - level_variance * (one @ new)) * ones_then - new @ rows
-        old = active.by_slot(active.factor.backward(coordinates[None])[0])
+        old = state.backward(coordinates[None])[0]
         # The weights are optimal, so holding them fixed gives the exact gradient, with no solve to differentiate.
         moving = new @ (2 * means - 2 * (cross * old[None]).sum(1) - (own * new[None]).sum(1))
         return jnp.log(jnp.maximum((new @ residuals + tangent_only(moving)) / self.scale, 1e-150))
@@ -166,17 +179,20 @@ class VarianceReduction(Criterion):
         active = state.active.add(slots, cross, own, self._ridge(jnp.diagonal(own)), block.means, size)
         columns = put_rows(state.columns, slots, self.columns(block.sites), size)
         directions = jnp.where(is_live(positions, size)[:, None], active.factor.unit_rows(positions), 0)
-        unexplained = state.unexplained - _explained(active, columns, directions)
-        return state._replace(picks=picks, active=active, columns=columns, unexplained=unexplained)
+        combinations = active.factor.backward(directions)
+        unexplained = state.unexplained - _explained(active, columns, directions, combinations)
+        inverse = None if state.inverse is None else put_rows(state.inverse, positions, combinations, size)
+        return state._replace(picks=picks, active=active, inverse=inverse, columns=columns, unexplained=unexplained)
 
     def add(self, state: VarianceState, block: Block, size: Size, *, keep: bool = False) -> VarianceState:
         grown = self._extended(state, block, size)
         factor, steps = grown.active.factor, jnp.arange(len(block.means))
-        # The leading rows of a factor are a factor too, so one solve gives the weights after each point of the block.
+        # The leading rows of a factor are a factor too, so one product gives the weights after each point of the block.
         counts = jnp.minimum(state.active.factor.count + steps + 1, factor.count)
         whitened = jnp.where((jnp.arange(len(factor.upper))[None] < counts[:, None])[None], factor.whitened[:, None], 0)
         products = jnp.einsum("ibn,jn->ijb", whitened, factor.whitened)
-        weights = factor.backward(whitened[0] + jnp.reshape(level(products, self.weighting), (-1, 1)) * whitened[1])
+        coordinates = whitened[0] + jnp.reshape(level(products, self.weighting), (-1, 1)) * whitened[1]
+        weights = factor.backward(coordinates) if grown.inverse is None else coordinates @ grown.inverse
         records = self._records(grown, products, weights)
         history = write_block(state.picks.history, records, state.picks.count, size, axis=1)
         return grown._replace(
@@ -192,7 +208,10 @@ class VarianceReduction(Criterion):
     def _without(self, state: VarianceState, positions: Array, size: Size) -> VarianceState:
         """With these positions out of the factor. Their slots are still held."""
         active, chosen = state.active, state.picks.chosen
-        unexplained = state.unexplained + _explained(active, state.columns, active.factor.duals(positions, size))
+        directions = active.factor.duals(positions, size)
+        unexplained = state.unexplained + _explained(
+            active, state.columns, directions, active.factor.backward(directions)
+        )
         if len(positions) == 1 and len(chosen.means) > _LARGEST_REFACTORED:
             smaller = lax.cond(size > 0, lambda: active.remove(positions[0]), lambda: active)
             return state._replace(active=smaller, unexplained=unexplained)
@@ -212,12 +231,12 @@ class VarianceReduction(Criterion):
         return smaller._replace(picks=state.picks.release(freed), kept=state.kept & ~freed)
 
 
-def _explained(active: ActiveSet, columns: Array, directions: Array) -> Array:
-    """What some orthonormal directions in the active points' span explain, on the pool, of μ, 1 and k(x, x)."""
-    combinations, coordinates = (
-        active.by_slot(active.factor.backward(directions)),
-        active.factor.whitened @ directions.T,
-    )
+def _explained(active: ActiveSet, columns: Array, directions: Array, combinations: Array) -> Array:
+    """What orthonormal directions in the active points' span explain, on the pool, of μ, 1 and k(x, x).
+
+    `combinations` are the same directions as sums of the points: L⁻ᵀ times each.
+    """
+    combinations, coordinates = active.by_slot(combinations), active.factor.whitened @ directions.T
     if len(directions) > 1:
         along = combinations @ columns
         return jnp.vstack([coordinates @ along, (along**2).sum(0)])
