@@ -19,27 +19,28 @@ _DRAWS_PER_COLUMN = 8  # fewer cannot tell the correlations from noise
 
 
 class Region(NamedTuple):
-    """A box in whitened coordinates."""
+    """A box in the standardised coordinates and, after them, the whitened ones."""
 
     centre: Array
-    whitener: Array  # a matrix, or its diagonal
+    scales: Array
+    root: Array  # from standardised to whitened coordinates; it has no columns if there are too few draws
     bounds: Array
 
     @classmethod
     def around(cls, target: Target, draws: Array) -> Self:
-        centre, varies = draws.mean(0), (draws != draws[:1]).any(0)
+        (count, dim), centre = draws.shape, draws.mean(0)
         # A Density's seeds need not show where its mass is.
-        whitener = jnp.where(varies & (not isinstance(target.measure, Density)), 1 / draws.std(0), 0)
-        whitened = (draws - centre[None]) * whitener[None]
-        if 1 < draws.shape[1] <= len(draws) / _DRAWS_PER_COLUMN:
-            variances, axes = jnp.linalg.eigh(whitened.T @ whitened / len(draws))
+        varies = (draws != draws[:1]).any(0) & (not isinstance(target.measure, Density))
+        scales, root = jnp.where(varies, 1 / draws.std(0), 0), jnp.zeros((dim, 0))
+        standard = (draws - centre[None]) * scales[None]
+        if 1 < dim <= count / _DRAWS_PER_COLUMN:
+            variances, axes = jnp.linalg.eigh(standard.T @ standard / count)
             root = (axes * jnp.where(variances > _THINNEST, variances**-0.5, 0)[None]) @ axes.T
-            whitener, whitened = root * whitener[None], whitened @ root
-        return cls(centre, whitener, jnp.maximum(jnp.abs(whitened).max(0) + _MARGIN, _DEVIATIONS))
+        farthest = jnp.abs(jnp.hstack([standard, standard @ root])).max(0)
+        return cls(centre, scales, root, jnp.maximum(farthest + _MARGIN, _DEVIATIONS))
 
     def confine(self, point: Array) -> Array:
         """The point, pulled straight towards the centre until it is inside."""
-        offset = point - self.centre
-        whitened = self.whitener @ offset if self.whitener.ndim == 2 else self.whitener * offset
-        excess = (jnp.abs(whitened) / self.bounds).max()
-        return jnp.where(excess > 1, self.centre + offset / excess, point)
+        standard = (point - self.centre) * self.scales
+        excess = (jnp.abs(jnp.hstack([standard, standard @ self.root])) / self.bounds).max()
+        return jnp.where(excess > 1, self.centre + (point - self.centre) / excess, point)
