@@ -25,7 +25,8 @@ Follow = Callable[..., tuple[Array, Array]]
 
 # A derivative may be off by this share of itself, and by this share of the error of a single draw.
 _RELATIVE_ERROR, _SHARE_OF_A_DRAW = 0.03, 0.2
-_NEGLIGIBLE = 0.01  # of a point's worth of mass. A heavier group draws a point, or has a rule's ordinary error.
+# Above this share of a point's worth of mass, only a gross error counts: ordinary mixtures have such components.
+_NEGLIGIBLE, _GROSS_ERROR = 0.01, 0.5
 _STRATA = 256  # for the moments of a measure that has no formula here
 
 # Weights are sorted into bins, each a factor of four lower. The last holds all the rest, and zero.
@@ -93,7 +94,10 @@ def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) ->
         # A few rows differ from the rest by chance. The variances of a coordinate and its square add up to about 3.
         draws = _SHARE_OF_A_DRAW + is_rows * 2 / jnp.sqrt(size)
         allowed = _RELATIVE_ERROR * jnp.linalg.norm(truth) + draws * (3 * dim) ** 0.5
-        return group & (n * (group * normalised(weights)).sum() < _NEGLIGIBLE) & ~(jnp.linalg.norm(error) <= allowed)
+        # A group with a point's worth of the mass gets its points, and is estimated as well as the rest.
+        worth = n * (group * normalised(weights)).sum()
+        gross = _GROSS_ERROR * jnp.linalg.norm(truth) + (1 + draws) * (3 * dim) ** 0.5
+        return group & (worth < 1) & ~(jnp.linalg.norm(error) <= jnp.where(worth < _NEGLIGIBLE, allowed, gross))
 
     if is_rows or len(weights) > len(points):
         return fails(_below_a_gap(weights))

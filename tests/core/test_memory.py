@@ -39,6 +39,8 @@ BUFFERS = {
     "sample": (lambda x: hj.GaussianMixture(x[:, 0], x, 1.0).sample(10**7), (100, 4)),
     "bq": (lambda x: hj.bq(hj.RBF() + hj.Matern(2.5) + hj.IMQ(), box(x), x, x[:, 0]), (8000, 20)),
     "simplex weights": (lambda x: hj.bq_weights(hj.RBF(), box(x), x, weighting="simplex"), (6000, 2)),
+    "sbq": (lambda x: hj.sbq(hj.RBF(), box(x), 4000, weighting="free", noise=x[0, 0]), (1, 4)),
+    "sbq on rows": (lambda x: hj.sbq(hj.RBF(), hj.Empirical(x), 2000, weighting="simplex"), (20_000, 4)),
     "fit": (lambda x: hj.fit(hj.Matern(1.7), x, x[:, 0]), (4000, 2)),
 }
 

@@ -26,9 +26,11 @@ def test_incremental_factor_equals_the_batch_one(wide):
         np.testing.assert_allclose(factor.products, whitened @ whitened.T, rtol=1e-9)
 
     factor, kept = Cholesky.empty(9, 2), []
-    for i in range(9):
-        factor = jax.jit(Cholesky.append)(factor, gram[i], gram[i, i], 0.0, columns[:, i])
-        kept.append(i)
+    for start, size in ((0, 4), (4, 1), (5, 2), (7, 2)):
+        block = np.arange(start, start + (1 if size == 1 else 4)) % 9
+        own, ridge = gram[np.ix_(block, block)], np.zeros(len(block))
+        factor = jax.jit(Cholesky.append)(factor, gram[block], own, ridge, columns[:, block], np.int32(size))
+        kept += range(start, start + size)
         assert_factors(factor, kept)
     for position in (3, 0, 6, 2):
         factor = jax.jit(Cholesky.remove)(factor, position)

@@ -9,7 +9,7 @@ import references
 import scipy.io
 
 import herdjax as hj
-from herdjax.selection import greedy
+from herdjax.selection import greedy, schedule
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
 
@@ -24,8 +24,8 @@ def test_criterion_is_the_brute_force_change_in_squared_mmd(weighting, wide):
     def gains(rows, means):
         pool = Candidates(rows, means, jnp.ones(len(rows), bool))
         criterion = criterion_for(KERNEL, pool, weighting, 0.0, 8)
-        state = greedy.load(criterion, criterion.init(8), pool.at(jnp.arange(6)), keep=False)
-        state = criterion.drop(criterion.droppable(state), 2)
+        state = greedy.load(criterion, criterion.init(8), pool.at(jnp.arange(6)), 1, keep=False)
+        state = criterion.drop(criterion.droppable(state), jnp.array([2]), 1)
         return criterion.pool_gains(state)[6:], criterion.heights(state, rows[6:], means[6:])
 
     on_pool, heights = gains(ROWS, references.normal_means(ROWS))
@@ -119,7 +119,7 @@ def test_ascent_does_not_pair_points_up_with_huge_weights():
 
 def test_stages_change_nothing(monkeypatch, wide):
     whole = hj.sbq(KERNEL, hj.Empirical(ROWS), 21)
-    monkeypatch.setattr(greedy, "_SMALLEST_STAGE", 5)
+    monkeypatch.setattr(schedule, "_SMALLEST_STAGE", 5)
     np.testing.assert_array_equal(hj.sbq(KERNEL, hj.Empirical(ROWS), 20).indices, whole.indices[:20])
 
 

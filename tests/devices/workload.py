@@ -24,6 +24,7 @@ CALLS = {
     "mmd": (SAMPLE, lambda measure: hj.mmd(KERNEL, measure, ROWS[:5])),
     "herd": (SAMPLE, lambda measure: chosen(hj.herd(KERNEL, measure, 12))),
     "sbq": (SAMPLE, lambda measure: chosen(hj.sbq(KERNEL, measure, 12, search=hj.Pool(100)))),
+    "blocks": (SAMPLE, lambda measure: chosen(hj.sbq(KERNEL, measure, 12, search=hj.Pool(unique=True), block=4))),
     "stein": (SCORED, lambda measure: chosen(hj.sbq(hj.IMQ(), measure, 12, weighting="simplex"))),
     "compress": (SAMPLE, lambda measure: chosen(hj.compress(measure.points, 12, weights=measure.weights))),
 }
