@@ -1,10 +1,11 @@
 """OpenTURNS' sparse polynomial chaos and Smolyak grids."""
 
 import itertools
+import math
 
 import numpy as np
 import openturns as ot
-from scipy import stats
+from scipy import interpolate, special, stats
 
 ot.Log.Show(ot.Log.NONE)
 MOST_TERMS = 3000  # of the basis that LARS chooses from
@@ -59,6 +60,41 @@ def chaos(problem, n, seed):
 
 def chaos_mean(problem, n, seed):
     return ot.FunctionalChaosRandomVector(chaos(problem, n, seed)).getMean()[0]
+
+
+def chaos_draws(problem, result, seed):
+    """The expansion at 2²⁰ scrambled Sobol' points. Its own metamodel gives the same values, far more slowly."""
+    d, basis, size = len(problem.inputs), result.getOrthogonalBasis().getImplementation(), 2**20
+    # In each input the points are a permutation of one grid, so its map to the polynomials' variable is tabulated.
+    knots = np.linspace(-5, 5, 401)
+    variables = np.array(result.getTransformation()(problem.from_cube(np.tile(special.ndtr(knots), (d, 1)).T).T))
+    scores = special.ndtri((np.arange(size) + 0.5) / size)
+    tables = [interpolate.CubicSpline(knots, column)(scores) for column in variables.T]
+    degrees = np.array([list(basis.getEnumerateFunction()(index)) for index in result.getIndices()])
+    polynomials = {
+        (i, degree): np.polynomial.Polynomial(family.build(degree).getCoefficients())
+        for i, family in enumerate(basis.getPolynomialFamilyCollection())
+        for degree in set(degrees[:, i].tolist()) - {0}
+    }
+    net, draws = stats.qmc.Sobol(d, rng=seed, bits=20), []
+    for _ in range(64):
+        x = [table[column] for table, column in zip(tables, (size * net.random(size // 64)).astype(int).T, strict=True)]
+        factors = {(i, degree): polynomial(x[i]) for (i, degree), polynomial in polynomials.items()}
+        terms = (math.prod(factors[i, row[i]] for i in np.flatnonzero(row)) for row in degrees)
+        draws.append(sum(map(np.multiply, np.ravel(result.getCoefficients()), terms), np.zeros(size // 64)))
+    return np.concatenate(draws)
+
+
+def chaos_study(problem, n, seed, threshold):
+    """The standard deviation and the total indices from the coefficients, and the rest from `chaos_draws`."""
+    result = chaos(problem, n, seed)
+    draws, indices = chaos_draws(problem, result, seed), ot.FunctionalChaosSobolIndices(result)
+    return {
+        "standard deviation": ot.FunctionalChaosRandomVector(result).getCovariance()[0, 0] ** 0.5,
+        "quantile": np.quantile(draws, 0.95),
+        "probability": np.mean(draws < threshold),
+        "total indices": [indices.getSobolTotalIndex(i) for i in range(len(problem.inputs))],
+    }
 
 
 def smolyak_mean(problem, n):

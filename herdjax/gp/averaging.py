@@ -34,24 +34,29 @@ class Ensemble:
     """Models of values of shape (n, outputs), each output having mean 0 and variance 1. Needs x64 on.
 
     `ladders` are lists of candidates from the smoothest to the roughest. The first is fitted at once, and is enough to
-    place points. The others wait until `models` is read.
+    place points. The others wait until `models` is read. `like` is an ensemble on the same ladders, for a like
+    problem, that says which candidates are worth fitting.
     """
 
     def __init__(
-        self, ladders: Sequence[Sequence[Candidate]], coordinates: np.ndarray, values: np.ndarray, noise: Noise
+        self,
+        ladders: Sequence[Sequence[Candidate]],
+        coordinates: np.ndarray,
+        values: np.ndarray,
+        noise: Noise,
+        like: "Ensemble | None" = None,
     ) -> None:
-        self.ladders, self.coordinates, self.values, self.noise = ladders, coordinates, values, noise
+        self.ladders, self.coordinates, self.values, self.noise, self.like = ladders, coordinates, values, noise, like
         self.leaders = list(range(values.shape[1]))
         if len(self.leaders) > LEADING_OUTPUTS:
             self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS].tolist()
         # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
         self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, len(values) / 8)
-        self.first = [model for leader in self.leaders for model in self._descend(ladders[0], leader)]
+        self.first = self._fitted(0)
 
     @cached_property
     def models(self) -> list[Model]:
-        later = (self._descend(ladder, leader) for ladder in self.ladders[1:] for leader in self.leaders)
-        return self.first + [model for models in later for model in models]
+        return self.first + [model for index in range(1, len(self.ladders)) for model in self._fitted(index)]
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
@@ -68,22 +73,24 @@ class Ensemble:
         best = self.log_evidence(models).argmax(0)
         return np.array([model.loo_errors for model in models])[best, np.arange(len(best))]
 
-    def promising(self) -> list[list[Candidate]]:
-        """For a like problem: each ladder as far as its last model that came near its best, started at their modes."""
+    def promising(self, index: int) -> list[Candidate]:
+        """For a like problem: a ladder as far as its last model that came near its best, started at their modes."""
+        ladder = self.ladders[index]
         if (self.loo_errors(self.first) > _GOOD_ERROR).any():
-            return list(map(list, self.ladders))
-        models, ladders = self.models, []
-        for ladder in self.ladders:
-            own = [model for model in models if any(model.family is each.family for each in ladder)]
-            if own:
-                evidence = self.log_evidence(own)
-                is_near = (evidence >= evidence.max(0) - _CLEAR_LEAD).any(1)
-                roughest = min(model.family.nu for model, near in zip(own, is_near, strict=True) if near)
-                modes = {model.family.nu: model.log_params for model in own}
-                ladders.append(
-                    [each._replace(start=modes.get(each.family.nu)) for each in ladder if each.family.nu >= roughest]
-                )
-        return ladders
+            return list(ladder)
+        models = self.models if index else self.first
+        own = [model for model in models if any(model.family is each.family for each in ladder)]
+        if not own:
+            return []
+        evidence = self.log_evidence(own)
+        is_near = (evidence >= evidence.max(0) - _CLEAR_LEAD).any(1)
+        roughest = min(model.family.nu for model, near in zip(own, is_near, strict=True) if near)
+        modes = {model.family.nu: model.log_params for model in own}
+        return [each._replace(start=modes.get(each.family.nu)) for each in ladder if each.family.nu >= roughest]
+
+    def _fitted(self, index: int) -> list[Model]:
+        ladder = self.ladders[index] if self.like is None else self.like.promising(index)
+        return [model for leader in self.leaders for model in self._descend(ladder, leader)]
 
     def _unless_flat(self, models: Sequence[Model]) -> np.ndarray:
         ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)

@@ -111,8 +111,8 @@ class Model:
 
     def prediction_weights(self, coordinates: np.ndarray) -> np.ndarray:
         """In shape (n, points)."""
-        at = partial(_joint, self.family, self.log_params, self._padded, self.sites)
-        return in_chunks(lambda some: at(some)[0].T, self.candidate.sites(coordinates)).T[: len(self.values)]
+        at = partial(kernel_matrix, self.family, self.log_params, self.sites)
+        return self.conditioned.weights(in_chunks(at, self.candidate.sites(coordinates)).T[: len(self.values)])
 
     def joint(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The prediction weights for a few points, and their posterior covariance at amplitude 1."""
@@ -135,7 +135,8 @@ class Model:
 
     def mean_prediction(self, output: int) -> tuple[float, float]:
         """The integral of `predict`, and how far rounding may put the two apart. `rule` rounds differently."""
-        arguments = self.candidate.measure, self.sites, self.padding, self.is_noisy, True
+        # Without a sketch the variance is cheap, and asking for it shares the program that `integral` compiled.
+        arguments = self.candidate.measure, self.sites, self.padding, self.is_noisy, self.candidate.sketch is None
         means, values = np.asarray(_rule(self.family, self.log_params, *arguments)[2]), self.values[:, [output]]
         means, duals = means[: len(values), None], self.conditioned.root @ self.conditioned.whitened(values)
         return self.conditioned.predict(means, values).item(), EPSILON * np.abs(means * duals).sum()
@@ -173,6 +174,12 @@ def _fit(
     return fit_log_params(
         covariance_row, values[:, None], freedom, known == 0, prior, starts, _NEWTON_STEPS, _NEWTON_TOLERANCE
     )
+
+
+@in_float64
+def kernel_matrix(family: Family, log_params: Array, sites: Array, others: Array) -> Array:
+    """In shape (others, sites). It runs on many points, so it is worth the compiler's costlier passes."""
+    return family.kernel(log_params[:-1]).pairwise(others, sites)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Scales on which values may be easier to model than on their own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,14 @@ class Log:
     def forward(self, values: np.ndarray) -> np.ndarray:
         return np.log(values / self.unit)
 
-    def inverse(self, warped: np.ndarray) -> np.ndarray:
-        """In multiples of `unit` from `origin`, as is the slope."""
-        return np.exp(np.minimum(warped, _LARGEST_EXPONENT))
+    @staticmethod
+    def inverse(warped: Any) -> Any:
+        """In multiples of `unit` from `origin`, as is the slope. Both take NumPy and JAX arrays."""
+        return warped.__array_namespace__().exp(Log.log_slope(warped))
 
-    def log_slope(self, warped: np.ndarray) -> np.ndarray:
-        return np.minimum(warped, _LARGEST_EXPONENT)
+    @staticmethod
+    def log_slope(warped: Any) -> Any:
+        return warped.clip(max=_LARGEST_EXPONENT)
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,22 @@ class Asinh:
     def forward(self, values: np.ndarray) -> np.ndarray:
         return np.arcsinh((values - self.origin) / self.unit)
 
-    def inverse(self, warped: np.ndarray) -> np.ndarray:
-        return np.sinh(warped.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    @staticmethod
+    def inverse(warped: Any) -> Any:
+        return warped.__array_namespace__().sinh(warped.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
 
-    def log_slope(self, warped: np.ndarray) -> np.ndarray:
-        return np.log(np.hypot(1, self.inverse(warped)))
+    @staticmethod
+    def log_slope(warped: Any) -> Any:
+        xp = warped.__array_namespace__()
+        return xp.log(xp.hypot(1.0, Asinh.inverse(warped)))
 
 
 Warp = Log | Asinh
+
+
+def tempered(mean: Any, variance: Any, low: Any, high: Any) -> Any:
+    """A prediction on a warped scale, but past the range of the values only as far as the model is sure of it."""
+    return mean + (mean.clip(low, high) - mean) * variance.clip(max=1)
 
 
 def has_underflowed(values: np.ndarray) -> np.ndarray:

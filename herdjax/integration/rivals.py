@@ -42,7 +42,7 @@ class Rivals:
         for (_, mask), members in members_by_kind.items():
             usable = np.array(mask)
             standard = standardised(np.transpose([warp.forward(values[usable, output]) for output, warp in members]))
-            ensemble = Ensemble(plain.promising(), plain.coordinates[usable], standard.values, None)
+            ensemble = Ensemble(plain.ladders, plain.coordinates[usable], standard.values, None, like=plain)
             self.groups.append(_Group(members, usable, standard, ensemble))
 
     def each(self, *, first_only: bool) -> Iterator[Rival]:

@@ -34,6 +34,11 @@ class Unseen:
         """Of the levels never tried, and beyond the outermost points as far as a design may go."""
         return float(self._beyond.sum()) + self._untried
 
+    @cached_property
+    def doubtful_mass(self) -> float:
+        """The standard deviation of the mass that a model may put on the wrong side of any threshold unawares."""
+        return float(np.hypot(self._untried, _REGION_DEVIATIONS * self._region_mass))
+
     def constant_std(self, values: np.ndarray) -> np.ndarray:
         """For outputs that have had one value: the mass where they may differ, times their size or else 1.
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from herdjax.gp.model import IntegralMoments, Model
-from herdjax.gp.warps import Warp
+from herdjax.gp.warps import Warp, tempered
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import Sample, normal_net, widening
 
@@ -46,7 +46,7 @@ class WarpedModel:
         mean, variance = self.model.predict(coordinates, self.column)
         mean, variance = self.centre + self.scale * mean, self.scale**2 * variance
         deviation, low, high = np.sqrt(variance), self.values.min(), self.values.max()
-        level = mean + (mean.clip(low, high) - mean) * np.minimum(variance, 1)
+        level = tempered(mean, variance, low, high)
         return Surface(level, deviation, np.minimum(level + deviation, np.maximum(level, high)), np.abs(mean - level))
 
     def nodes(self, count: int, seed: int, *, hopeful: bool = False) -> Sample:

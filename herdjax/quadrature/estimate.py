@@ -1,10 +1,12 @@
 """An integral's estimate with its uncertainty."""
 
+import pickle
 from statistics import NormalDist
 from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from herdjax.numerics.display import brief
 
@@ -15,13 +17,37 @@ class Estimate(eqx.Module):
     mean: Any
     std: Any
 
+    @property
+    def integrator(self) -> Any:
+        """The `Integrator` that made it, with all its runs, or None.
+
+        It is no part of the pytree, so `jit` and `jax.tree.map` neither see it nor pass it on.
+        """
+        return vars(self).get("_integrator")
+
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ends of the central interval that holds this share of the posterior."""
+        """The ends of the central interval that holds this share of the posterior: corners, for a complex mean."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
         width = NormalDist().inv_cdf((1 + level) / 2)
-        low = jax.tree.map(lambda mean, std: mean - width * std, self.mean, self.std)
-        return low, jax.tree.map(lambda mean, std: mean + width * std, self.mean, self.std)
+        half = jax.tree.map(
+            lambda mean, std: width * std * (1 + 1j if np.iscomplexobj(mean) else 1), self.mean, self.std
+        )
+        low = jax.tree.map(lambda mean, half: mean - half, self.mean, half)
+        return low, jax.tree.map(lambda mean, half: mean + half, self.mean, half)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            pickle.dumps(self.integrator)
+        except (pickle.PicklingError, AttributeError, TypeError):  # its measure holds a lambda, or the like
+            return Estimate, (self.mean, self.std)
+        return estimate_by, (self.integrator, self.mean, self.std)
 
     def __repr__(self) -> str:
         return f"Estimate(mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)})"
+
+
+def estimate_by(integrator: Any, mean: Any, std: Any) -> Estimate:
+    estimate = Estimate(mean, std)
+    object.__setattr__(estimate, "_integrator", integrator)
+    return estimate

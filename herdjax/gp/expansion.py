@@ -1,0 +1,91 @@
+"""Sums of kernels, which a model's posterior mean and its sample paths both are. Needs x64 on."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import linalg
+
+from herdjax.gp.families import Family
+from herdjax.gp.interactions import Halves
+from herdjax.gp.model import Model, in_chunks, kernel_matrix
+from herdjax.numerics.cholesky import nugget
+from herdjax.numerics.float64 import in_float64
+
+PATHS = 64  # so many leave an error bar unsure by 9%
+_GRID_CHUNK = 512  # rows, and so the side of the largest block
+
+
+class Expansion(NamedTuple):
+    """Functions Σⱼ coefficientsⱼ k(·, sitesⱼ) + constants of the coordinates, for one model's kernel k."""
+
+    model: Model
+    sites: np.ndarray
+    coefficients: np.ndarray  # (functions, sites)
+    constants: np.ndarray  # (functions, 1)
+
+    def __call__(self, coordinates: np.ndarray) -> np.ndarray:
+        """In shape (functions, points)."""
+        at = partial(kernel_matrix, self.model.family, self.model.log_params, self.sites)
+        sums = in_chunks(lambda some: np.asarray(at(some)) @ self.coefficients.T, self.model.candidate.sites(coordinates))
+        return np.add(sums.T, self.constants, order="C")
+
+    def on_grids(self, coordinates: np.ndarray, left: np.ndarray, right: np.ndarray, side: int) -> np.ndarray:
+        """At each mix of one row's `left` factors with another's `right` ones, within each block of `side` rows.
+
+        The kernel is computed for the rows alone, so each of the `side` times as many values costs one dot product.
+        """
+        functions, blocks = len(self.coefficients), _GRID_CHUNK // side
+        sites = self.model.candidate.sites(coordinates).reshape(len(coordinates) // _GRID_CHUNK, _GRID_CHUNK, -1)
+        grids = np.empty((functions, len(sites), blocks, side, side))
+        for index, some in enumerate(sites):
+            halves = jax.device_get(_halves(self.model.family, self.model.log_params, self.sites, some, left, right))
+            for grid, coefficients in zip(grids[:, index], self.coefficients, strict=True):
+                rows, columns = (each.reshape(blocks, side, -1) for each in (halves.left * coefficients, halves.right))
+                np.matmul(rows, columns.mT, out=grid)
+                if halves.left_alone is not None:
+                    grid += (halves.left_alone @ coefficients).reshape(blocks, side, 1)
+                    grid += (halves.right_alone @ coefficients).reshape(blocks, 1, side)
+        grids = grids.reshape(functions, -1)
+        return np.add(grids, self.constants, out=grids)
+
+
+def posterior_mean(model: Model, columns: np.ndarray) -> Expansion:
+    values, conditioned = model.values[:, columns], model.conditioned
+    duals = np.pad(conditioned.root @ conditioned.whitened(values), ((0, len(model.sites) - len(values)), (0, 0)))
+    return Expansion(model, model.sites, duals.T, (conditioned.level @ values)[:, None])
+
+
+def posterior_variance(model: Model, coordinates: np.ndarray) -> np.ndarray:
+    """At amplitude 1."""
+    return model.predict(coordinates, 0)[1] / model.amplitude[0]
+
+
+def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> Expansion:
+    """`PATHS` draws of f less the posterior mean, at amplitude 1.
+
+    Each is drawn at the `anchors` and interpolated between them, which loses some of its variance. So all are scaled
+    to the posterior's size at the `checks`. Models that share the anchors get like draws.
+    """
+    count, sites = len(model.values), np.vstack([model.sites, model.candidate.sites(anchors)])
+    prior = in_chunks(partial(kernel_matrix, model.family, model.log_params, sites), sites[len(model.sites) :]).T
+    cross, prior = prior[:count], prior[len(model.sites) :]
+    variances, directions = linalg.eigh(model.conditioned.covariance(cross, prior), driver="evd")
+    rounding = nugget(prior.diagonal().mean(), count) + 4 * max(-variances[0], 0)
+    normals = directions.T @ np.random.default_rng(0).normal(size=(len(anchors), PATHS))
+    loads = directions @ (normals / np.sqrt(variances + rounding)[:, None])
+    coefficients = np.zeros((PATHS, len(sites)))
+    coefficients[:, :count], coefficients[:, len(model.sites) :] = -(model.conditioned.weights(cross) @ loads).T, loads.T
+    constants = (model.conditioned.level_variance - model.conditioned.level @ cross) @ loads
+    draws = Expansion(model, sites, coefficients, constants[:, None])
+    size = np.sqrt(posterior_variance(model, checks)).mean()
+    factor = size / np.sqrt((draws(checks) ** 2).mean(0) + 1e-300).mean()
+    return Expansion(model, sites, factor * coefficients, factor * draws.constants)
+
+
+@in_float64
+def _halves(family: Family, log_params: Array, sites: Array, others: Array, left: Array, right: Array) -> Halves:
+    kernel: Any = family.kernel(log_params[:-1])
+    return kernel.halves(others, sites, left, right)
