@@ -41,7 +41,9 @@ class _Terms(NamedTuple):
     higher: float = 1.0  # and what multiplies those in three coordinates or more
 
 
-def variances(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray, groups: Sequence[Sequence[int]]) -> Variances:
+def variances(
+    expansion: Expansion, nodes: np.ndarray, masses: np.ndarray, groups: Sequence[Sequence[int]]
+) -> Variances:
     """`nodes` and `masses` have a rule for each coordinate in their columns. `groups` number the kernel's factors."""
     terms = _terms(expansion, nodes, masses)
     coefficients = (expansion.coefficients * terms.level).T
@@ -57,7 +59,9 @@ def variances(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray, group
     def form(gram: Any) -> Any:
         return terms.higher**2 * ((gram @ coefficients) * coefficients).sum(0) if np.ndim(gram) else 0.0
 
-    owns = [functools.reduce(Orders.times, [Orders(terms.factors[i].T @ terms.factors[i]) for i in each]) for each in groups]
+    owns = [
+        functools.reduce(Orders.times, [Orders(terms.factors[i].T @ terms.factors[i]) for i in each]) for each in groups
+    ]
     before, afters = Orders(0.0), list(itertools.accumulate(owns[:0:-1], Orders.times, initial=Orders(0.0)))
     for index, own in enumerate(owns):
         first[index] += form(own.others)

@@ -29,7 +29,9 @@ class Expansion(NamedTuple):
     def __call__(self, coordinates: np.ndarray) -> np.ndarray:
         """In shape (functions, points)."""
         at = partial(kernel_matrix, self.model.family, self.model.log_params, self.sites)
-        sums = in_chunks(lambda some: np.asarray(at(some)) @ self.coefficients.T, self.model.candidate.sites(coordinates))
+        sums = in_chunks(
+            lambda some: np.asarray(at(some)) @ self.coefficients.T, self.model.candidate.sites(coordinates)
+        )
         return np.add(sums.T, self.constants, order="C")
 
     def on_grids(self, coordinates: np.ndarray, left: np.ndarray, right: np.ndarray, side: int) -> np.ndarray:
@@ -77,7 +79,10 @@ def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> E
     normals = directions.T @ np.random.default_rng(0).normal(size=(len(anchors), PATHS))
     loads = directions @ (normals / np.sqrt(variances + rounding)[:, None])
     coefficients = np.zeros((PATHS, len(sites)))
-    coefficients[:, :count], coefficients[:, len(model.sites) :] = -(model.conditioned.weights(cross) @ loads).T, loads.T
+    coefficients[:, :count], coefficients[:, len(model.sites) :] = (
+        -(model.conditioned.weights(cross) @ loads).T,
+        loads.T,
+    )
     constants = (model.conditioned.level_variance - model.conditioned.level @ cross) @ loads
     draws = Expansion(model, sites, coefficients, constants[:, None])
     size = np.sqrt(posterior_variance(model, checks)).mean()

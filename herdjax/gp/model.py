@@ -99,8 +99,8 @@ class Model:
         scale = known / self.noise if known else 1.0
         root, level, level_variance, log_volume = fit.conditioned
         log_volume = log_volume - np.log(self.padding[count:]).sum() - (count - 1) * np.log(scale)
-        self._padded = Conditioned(root * scale**0.5, level, level_variance / scale, log_volume)
-        self.conditioned = self._padded._replace(root=self._padded.root[:count, :count], level=level[:count])
+        self.padded = Conditioned(root * scale**0.5, level, level_variance / scale, log_volume)
+        self.conditioned = self.padded._replace(root=self.padded.root[:count, :count], level=level[:count])
         squares = (self.conditioned.whitened(values) ** 2).sum(0)
         self.amplitude = noise / self.noise if isinstance(noise, np.ndarray) else squares / (count - 1)
         misfit = (count - 1) * np.log(self.amplitude) + squares / self.amplitude + log_volume
@@ -117,13 +117,13 @@ class Model:
     def joint(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The prediction weights for a few points, and their posterior covariance at amplitude 1."""
         sites = self.candidate.sites(coordinates)
-        weights, covariance = jax.device_get(_joint(self.family, self.log_params, self._padded, self.sites, sites))
+        weights, covariance = jax.device_get(_joint(self.family, self.log_params, self.padded, self.sites, sites))
         return weights[: len(self.values)], covariance
 
     def predict(self, coordinates: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and variance of one output."""
         values = np.resize(self.values[:, output], len(self.sites))
-        at = partial(_predict, self.family, self.log_params, self._padded, self.sites, values)
+        at = partial(_predict, self.family, self.log_params, self.padded, self.sites, values)
         mean, variance = in_chunks(at, self.candidate.sites(coordinates)).T
         return mean, variance.clip(0) * self.amplitude[output]
 

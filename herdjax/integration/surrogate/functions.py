@@ -1,0 +1,45 @@
+"""The user's function of one value of f, as a compiled function of many. Needs x64 on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.runs.complex import Parts
+from herdjax.runs.formats import ValueFormat
+
+
+class OfColumns:
+    """Takes and returns real arrays with a column for each point. `layout` and `parts` shape its rows as g does."""
+
+    def __init__(self, g: Callable[[Array], Any], runs: np.ndarray, name: str) -> None:
+        try:
+            shapes = jax.eval_shape(g, runs[:, 0])
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"{name} must be a JAX function: use jax.numpy, and &, | and jnp.where for and, or and if."
+            ) from error
+        leaves = jax.tree.leaves(shapes)
+        if not sum(leaf.size for leaf in leaves):
+            raise ValueError(f"{name} returned {shapes!r}, which holds no numbers.")
+        self.layout = ValueFormat(jax.tree.map(lambda x: np.zeros(x.shape, np.result_type(x.dtype, float)), shapes))
+        is_complex = np.concatenate([np.full(leaf.size, leaf.dtype.kind == "c") for leaf in leaves])
+        self.parts = Parts(np.zeros_like(is_complex), np.flatnonzero(is_complex), bool(is_complex.any()))
+        low, high = runs.min(1), runs.max(1)
+
+        def flat(column: Array) -> Array:
+            values = jnp.concatenate([jnp.ravel(leaf).astype(self.layout.dtype) for leaf in jax.tree.leaves(g(column))])
+            return jnp.concatenate([values.real, values.imag[self.parts.has_both]])
+
+        def finite(column: Array) -> Array:
+            # A path may stray to where g is undefined, as below zero for a logarithm.
+            values = flat(column)
+            return jnp.where(jnp.isfinite(values), values, flat(column.clip(low, high)))
+
+        self._compiled = jax.jit(jax.vmap(finite, 1, 1))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(self._compiled(values))

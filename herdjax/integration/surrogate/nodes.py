@@ -1,0 +1,67 @@
+"""Points of equal mass at which to evaluate a surrogate. They come in sections, whose spread shows a sample's error."""
+
+import numpy as np
+
+from herdjax.gp.families import PolynomialFamily
+from herdjax.gp.model import Model
+from herdjax.integration.spaces import IndependentSpace, Space
+from herdjax.integration.spaces.base import normal_net
+from herdjax.integration.surrogate.mixture import Mixture
+from herdjax.integration.warped import resampled
+
+SECTIONS = 8
+_MOST_VALUES = 2**23  # of all outputs together, for each large sample
+_FEWEST_NODES, _MOST_NODES, _MOST_REPEATS = 2**13, 2**16, 2**20
+_NARROWEST, _WIDEST = 16, 256  # sides of a grid: a narrower one is slower than new nodes
+_GRID_ROWS = 2**14
+_ROUGH_ERROR, _ROUGH_SAVING = 0.03, 4  # a model whose relative error is larger gains nothing from a fine grid
+
+
+def nodes(space: Space, count: int, seed: int) -> np.ndarray:
+    return space.draws(count, seed) if space.support is None else space.support.coordinates[_picks(space, count)]
+
+
+def large_sample(mixture: Mixture, relative_error: float) -> np.ndarray:
+    """The mixture's mean at as many nodes as are worth their time, in shape (outputs, nodes)."""
+    space, seed = mixture.space, mixture.seed + 3
+    room = max(_FEWEST_NODES, 1 << (_MOST_VALUES // len(mixture.runs) | 1).bit_length() - 1)
+    if space.support is not None:
+        count = min(room, _MOST_REPEATS if len(space.support.masses) <= _MOST_NODES else _MOST_NODES)
+        rows, copies = np.unique(_picks(space, count), return_inverse=True)
+        return mixture.mean(lambda mean: mean(space.support.coordinates[rows]), len(rows))[:, copies]  # type: ignore[union-attr]
+    saving = _ROUGH_SAVING if relative_error > _ROUGH_ERROR else 1
+    count, side = _GRID_ROWS // saving, min(_WIDEST // saving, room // _GRID_ROWS)
+    if not (isinstance(space, IndependentSpace) and space.dim > 1 and mixture.members and side >= _NARROWEST):
+        coordinates = space.draws(min(room, _MOST_NODES // saving), seed)
+        return mixture.mean(lambda mean: mean(coordinates), len(coordinates))
+    # Each half of the inputs has a net of its own. They share the important ones, which get the best of its columns.
+    best = mixture.posterior.plain.best(mixture.posterior.plain.first)[0]
+    ranking = space.order[np.argsort(best.log_params[: space.dim] - np.log(best.family.spread))]
+    halves, normals = (ranking[::2], ranking[1::2]), np.empty((count, space.dim))
+    for index, half in enumerate(halves):
+        normals[:, half] = normal_net(count, len(half), seed + index)
+    coordinates = space.from_normal(normals)
+    return mixture.mean(
+        lambda mean: mean.on_grids(coordinates, *(factors_of(space, mean.model)[half] for half in halves), side),  # type: ignore[call-arg]
+        count * side,
+    )
+
+
+def factors_of(space: IndependentSpace, model: Model) -> np.ndarray:
+    """Which of the kernel's factors each coordinate is."""
+    return np.arange(space.dim) if isinstance(model.family, PolynomialFamily) else space.order.argsort()
+
+
+def in_sections(values: np.ndarray) -> np.ndarray:
+    """With the last axis split in two, and the sections first."""
+    return np.moveaxis(values.reshape(*values.shape[:-1], SECTIONS, -1), -2, 0)
+
+
+def sampling_error(by_section: np.ndarray) -> np.ndarray:
+    """It errs on the safe side, since the sections of a net make up for each other."""
+    return by_section.std(0, ddof=1) / SECTIONS**0.5
+
+
+def _picks(space: Space, count: int) -> np.ndarray:
+    assert space.support is not None
+    return resampled(space.support.masses, count).reshape(-1, SECTIONS).T.ravel()

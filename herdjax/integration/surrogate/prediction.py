@@ -1,0 +1,133 @@
+"""The mixture's mean and standard deviation at the user's points, under `jit`, `vmap` and `grad` or without."""
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.gp.conditioning import Conditioned
+from herdjax.gp.families import Family
+from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
+from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
+from herdjax.integration.surrogate.paths import WIDENING
+from herdjax.numerics.checks import as_floats
+from herdjax.numerics.cholesky import nugget
+from herdjax.numerics.float64 import in_float64
+from herdjax.runs.points import PointFormat
+
+_CONSTANT_ROUNDING = 1e-6  # a constant that has passed through float32 is no further than this from itself
+
+
+class _Member(NamedTuple):
+    """A `Member`'s arrays."""
+
+    family: Family
+    log_params: Any
+    to_sites: Any
+    sites: Any
+    conditioned: Conditioned
+    coefficients: Any
+    constants: Any
+    amplitude: Any
+    range: Any
+    scale: Scale
+    outputs: Any
+    shares: Any
+
+    @classmethod
+    def of(cls, member: Member, mixture: Mixture) -> Self:
+        model, mean = member.model, member.mean
+        kernel = model.family, model.log_params[:-1], to_sites(mixture.space, model.candidate), model.sites
+        fitted = model.padded, mean.coefficients, mean.constants, member.amplitude, member.range
+        return cls(*kernel, *fitted, member.scale, member.outputs, member.shares)
+
+    def __call__(self, coordinates: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation, in shape (outputs, points)."""
+        kernel, sites = self.family.kernel(self.log_params), self.to_sites(coordinates)
+        cross, prior = kernel.pairwise(self.sites, sites), kernel.diagonal(sites)
+        variance = (prior - self.conditioned.explained(cross)).clip(0) + nugget(prior, len(self.sites))
+        variances = self.amplitude * variance[None]
+        levels = self.scale.believed(self.coefficients @ cross + self.constants, variances, *self.range)
+        if self.scale.warp is None:
+            return self.scale.values(levels), self.scale.spread * jnp.sqrt(variances)
+        mean, deviations = self.scale.values(levels), jnp.sqrt(variances)
+        return mean, jnp.maximum(*(abs(self.scale.values(levels + side * deviations) - mean) for side in (-1, 1)))
+
+
+class Predictor(NamedTuple):
+    to_coordinates: ToCoordinates
+    members: list[_Member]
+    base: Any
+    sizes: Any
+    least: Any  # of each output's standard deviation, over its size
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> Self:
+        # An output that has had one value may differ by its size on the mass that all the runs missed.
+        least = np.where(mixture.posterior.varies, 1e-15, (2 * mixture.runs.shape[1]) ** -0.5)[:, None]
+        members = [_Member.of(member, mixture) for member in mixture.members]
+        return cls(ToCoordinates.of(mixture.space), members, mixture.base, mixture.sizes[:, None], least)
+
+
+@in_float64
+def predicted(predictor: Predictor, rows: Array) -> Array:
+    """In shape (points, 2, outputs): the means, and then the standard deviations."""
+    coordinates = predictor.to_coordinates(rows)
+    parts = [(member, *member(coordinates)) for member in predictor.members]
+    mean, variance = (jnp.repeat(each, len(rows), axis=1) for each in (predictor.base, predictor.least**2))
+    for member, own, _ in parts:
+        mean = mean.at[member.outputs].add(member.shares * own)
+    for member, own, std in parts:
+        sizes = predictor.sizes[member.outputs]
+        squares = (WIDENING * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
+        variance = variance.at[member.outputs].add(member.shares * squares)
+    return jnp.stack([mean.T, (predictor.sizes * jnp.sqrt(variance)).T], axis=1)
+
+
+def predicted_under_trace(predictor: Predictor, layout: PointFormat, points: Any) -> Array:
+    """`predicted`, without its first axis for one point on its own."""
+    if layout.inputs:
+        parts = list(map(functools.partial(_named, layout, points), layout.inputs))
+    else:
+        table = as_floats(points, "points")
+        is_alone = table.ndim < 2 and table.size == layout.width
+        if not is_alone and not (table.shape[1:] == (layout.width,) or table.ndim == layout.width == 1):
+            raise ValueError(
+                f"points must have shape (n, {layout.width}), or ({layout.width},) for one, not {table.shape}."
+            )
+        parts = [table.reshape(-1) if is_alone else table.reshape(-1, layout.width)]
+    if len(shapes := {part.shape[:-1] for part in parts} - {()}) > 1 or any(len(shape) > 1 for shape in shapes):
+        raise ValueError(f"points must have one row for each point in every input, not {sorted(shapes)}.")
+    return _at_parts(predictor, parts, layout.columns, np.nan_to_num(layout.fixed), ~np.isnan(layout.fixed))
+
+
+def _named(layout: PointFormat, points: Any, wanted: Any) -> Any:
+    """One input, in shape (..., its columns). A constant may be left out."""
+    try:
+        values = as_floats(functools.reduce(operator.getitem, wanted.path, points), "points")
+    except (KeyError, IndexError, TypeError):
+        start = layout.column_names.index(wanted.column_names[0])
+        if np.isnan(fixed := layout.fixed[start : start + math.prod(wanted.shape)]).any():
+            raise ValueError(f"The inputs have names, so points must be a dict with {layout.labels}.") from None
+        return fixed
+    if wanted.shape and values.shape[-1:] != wanted.shape:
+        raise ValueError(f"Input {wanted.label!r} has {wanted.shape[0]} columns, not shape {values.shape}.")
+    return values if wanted.shape else values[..., None]
+
+
+@in_float64
+def _at_parts(predictor: Predictor, parts: list[Array], columns: Array, fixed: Array, is_fixed: Array) -> Array:
+    shape = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    table = jnp.concatenate([jnp.broadcast_to(part, shape + part.shape[-1:]) for part in parts], -1)
+    table = table.reshape(-1, len(fixed))
+    # The runs say nothing of f at another value of a constant.
+    is_moved = (is_fixed[None] & (abs(table - fixed[None]) > _CONSTANT_ROUNDING * abs(fixed[None]))).any(1)
+    moments = (
+        predicted(predictor, table[:, columns]) * jnp.where(jax.lax.stop_gradient(is_moved), jnp.nan, 1)[:, None, None]
+    )
+    return moments.reshape(shape + moments.shape[1:])
