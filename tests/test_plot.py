@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import herdjax as hj
 from herdjax import plot
@@ -64,3 +65,25 @@ def test_estimates_end_at_the_current_one():
     integrator.tell(points, np.exp(points[:, 0]))
     line = plot.estimates(integrator, truth=np.e - 1).lines[0]
     np.testing.assert_allclose(line.get_xydata()[-1], [8, integrator.estimate().mean])
+
+
+def test_a_study_is_drawn_in_the_users_names_and_units():
+    integrator = hj.Integrator({r"$\a$": stats.uniform(10, 1), "b": stats.uniform(0, 2), "c": stats.uniform()})
+    points = integrator.ask(32)
+    integrator.tell(points, {r"$\y$": np.column_stack([points[r"$\a$"], points[r"$\a$"] + points["b"]])})
+    surrogate = integrator.surrogate()
+
+    ax = plot.distribution(surrogate, lambda value: value[r"$\y$"][0])
+    quantiles, levels = ax.lines[0].get_data()
+    np.testing.assert_allclose(quantiles, 10 + levels, atol=1e-3)
+    assert ax.get_xlabel() == r"\$\y\$[0]"
+
+    ax = plot.indices(surrogate, lambda value: value[r"$\y$"][1])
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", r"\$\a\$", "c"]
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.8, 0.2, 0] * 2, abs=1e-3)
+
+    runs, predictions = plot.leave_one_out(surrogate, lambda value: value[r"$\y$"][1]).lines[0].get_data()
+    np.testing.assert_allclose(np.array([runs, predictions], float), [points[r"$\a$"] + points["b"]] * 2, atol=1e-3)
+    with pytest.raises(ValueError, match="must pick one number"):
+        plot.distribution(surrogate)

@@ -10,8 +10,12 @@ REPLICATES, CHUNK = 8, 2**14
 CHUNKS, SWAPPED_CHUNKS = 64, 16  # so 2²³ points in all, and 2²¹ pairs for the indices
 
 
-def brute_force(problem):
-    """Each quantity's value and standard error, and the 5% quantile as `threshold`."""
+def with_errors(replicates):
+    return {name: [np.mean(each, axis=0).tolist(), stats.sem(each).tolist()] for name, each in replicates.items()}
+
+
+def spreads(problem):
+    """The standard deviation and the total indices, and about the 5% quantile as `threshold`."""
     d, samples, totals = len(problem.inputs), [], []
     for seed in range(REPLICATES):
         net, values, squares = stats.qmc.Sobol(2 * d, rng=1000 + seed, bits=52), [], np.zeros(d)
@@ -26,16 +30,29 @@ def brute_force(problem):
                     x[i] = own
         samples.append(np.concatenate(values))
         totals.append(squares / samples[-1].var())
-    threshold = np.quantile(samples, 0.05)
-    replicates = {
-        "standard deviation": np.std(samples, axis=1),
-        "quantile": np.quantile(samples, 0.95, axis=1),
-        "probability": np.mean(np.array(samples) < threshold, axis=1),
-        "total indices": np.array(totals),
-    }
-    moments = {name: [each.mean(0).tolist(), stats.sem(each).tolist()] for name, each in replicates.items()}
-    return moments | {"threshold": threshold}
+    moments = with_errors({"standard deviation": np.std(samples, axis=1), "total indices": totals})
+    return moments | {"threshold": np.quantile(samples, 0.05)}
+
+
+def tails(problem, threshold, totals):
+    """The 95% quantile and the probability below the threshold. Each point of a net takes many values of the top input."""
+    d, ranking = len(problem.inputs), np.argsort(totals)[::-1]
+    top, repeats, replicates = ranking[0], 128 if d <= 10 else 16, {"quantile": [], "probability": []}
+    for seed in range(REPLICATES):
+        u = stats.qmc.Sobol(d, rng=2000 + seed, bits=52).random(4 * CHUNK)
+        x = problem.from_cube(u[:, np.roll(ranking, -1).argsort()])
+        tops, values = x[top].copy().reshape(-1, repeats), []
+        for shift in range(repeats):
+            x[top] = np.roll(tops, shift, axis=1).ravel()
+            values += map(problem.f, np.split(x, 8, axis=1))
+        values = np.concatenate(values)
+        replicates["quantile"].append(np.quantile(values, 0.95))
+        replicates["probability"].append(np.mean(values < threshold))
+    return with_errors(replicates)
 
 
 def truth(name):
-    return kept_runs("study-runs", "truths", [(name,)], lambda name: brute_force(published(name)))[name,]
+    """Each quantity's value and standard error, and the `threshold` of the probability."""
+    (known,) = kept_runs("study-runs", "truths", [(name,)], lambda name: spreads(published(name))).values()
+    arguments = known["threshold"], known["total indices"][0]
+    return known | kept_runs("study-runs", "tails", [(name,)], lambda name: tails(published(name), *arguments))[name,]

@@ -1,7 +1,7 @@
 """The variance of a sum of kernels on independent coordinates, split among groups of them, in closed form.
 
-A smooth model's coefficients are huge and nearly cancel, so a quadratic form in them would be mostly rounding. The terms
-in one and two coordinates are therefore summed before they are squared. Only the far smaller rest is such a form.
+A smooth model's coefficients are huge and nearly cancel, so a quadratic form in them would be mostly rounding. The
+terms in one and two coordinates are therefore summed before they are squared. Only the far smaller rest is such a form.
 """
 
 import functools

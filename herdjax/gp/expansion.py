@@ -1,7 +1,7 @@
 """Sums of kernels, which a model's posterior mean and its sample paths both are. Needs x64 on."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import linalg
 
 from herdjax.gp.families import Family
 from herdjax.gp.interactions import Halves
-from herdjax.gp.model import Model, in_chunks, kernel_matrix
+from herdjax.gp.model import Model, in_chunks, in_tiles, kernel_matrix
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
 
@@ -33,6 +33,13 @@ class Expansion(NamedTuple):
             lambda some: np.asarray(at(some)) @ self.coefficients.T, self.model.candidate.sites(coordinates)
         )
         return np.add(sums.T, self.constants, order="C")
+
+    def followed_by(self, other: Self) -> Self:
+        """These functions and then some others, whose sites are the first of these."""
+        others = np.pad(other.coefficients, ((0, 0), (0, len(self.sites) - len(other.sites))))
+        return self._replace(
+            coefficients=np.vstack([self.coefficients, others]), constants=np.vstack([self.constants, other.constants])
+        )
 
     def on_grids(self, coordinates: np.ndarray, left: np.ndarray, right: np.ndarray, side: int) -> np.ndarray:
         """At each mix of one row's `left` factors with another's `right` ones, within each block of `side` rows.
@@ -93,4 +100,4 @@ def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> E
 @in_float64
 def _halves(family: Family, log_params: Array, sites: Array, others: Array, left: Array, right: Array) -> Halves:
     kernel: Any = family.kernel(log_params[:-1])
-    return kernel.halves(others, sites, left, right)
+    return in_tiles(lambda some: kernel.halves(some, sites, left, right), others)

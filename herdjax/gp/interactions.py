@@ -14,6 +14,7 @@ from herdjax.kernels import RBF, Kernel, ProductMatern
 from herdjax.measures import Dirac, Empirical, Gaussian, Measure, Uniform
 
 _SHARED = 0.5  # the variance that the coordinates' terms of an even degree have in common, over each one's own
+TILE = 32  # rows whose factors stay in the processor's cache: one fused pass over those is worth its compiling
 
 
 def product_kernel(nu: float, lengthscale: Array) -> Kernel:
@@ -135,7 +136,7 @@ class Polynomial(Kernel):
             singles, pairs, others = sums
             return Orders(singles + factor, pairs + factor * singles, others + factor * (pairs + others)), None
 
-        return jax.lax.scan(join, Orders(*(jnp.zeros_like(factors[0]),) * 3), factors)[0]
+        return jax.lax.scan(join, Orders(*(jnp.zeros_like(factors[0]),) * 3), factors, unroll=len(xs) == TILE)[0]
 
 
 @jax.custom_jvp

@@ -14,6 +14,7 @@ from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
 from herdjax.gp.fitting import Fit, Prior, fit_log_params
+from herdjax.gp.interactions import TILE
 from herdjax.gp.system import GramSystem
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, nugget
@@ -48,6 +49,12 @@ def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.nda
     """`function` of the rows, a fixed number at a time, so that their number causes no compilation."""
     chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, rows.shape[1]))
     return np.concatenate(jax.device_get([function(chunk) for chunk in chunks]))[: len(rows)]
+
+
+def in_tiles(function: Callable[[Array], Any], chunk: Array) -> Any:
+    """The same within a compiled program, for a function whose buffers would otherwise be slow to allot."""
+    tiles = jax.lax.map(function, chunk.reshape(-1, TILE, chunk.shape[1]))
+    return jax.tree.map(lambda each: each.reshape(len(chunk), *each.shape[2:]), tiles)
 
 
 class Candidate(NamedTuple):
@@ -179,7 +186,7 @@ def _fit(
 @in_float64
 def kernel_matrix(family: Family, log_params: Array, sites: Array, others: Array) -> Array:
     """In shape (others, sites). It runs on many points, so it is worth the compiler's costlier passes."""
-    return family.kernel(log_params[:-1]).pairwise(others, sites)
+    return in_tiles(lambda some: family.kernel(log_params[:-1]).pairwise(some, sites), others)
 
 
 @compiled

@@ -14,6 +14,8 @@ from herdjax.numerics.display import brief
 class Estimate(eqx.Module):
     """A posterior mean and standard deviation. Both have the structure and shape of one value of the integrand."""
 
+    __slots__ = ("_integrator",)  # in the instance's dict, it would change the pytree's structure
+
     mean: Any
     std: Any
 
@@ -23,7 +25,7 @@ class Estimate(eqx.Module):
 
         It is no part of the pytree, so `jit` and `jax.tree.map` neither see it nor pass it on.
         """
-        return vars(self).get("_integrator")
+        return getattr(self, "_integrator", None)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The ends of the central interval that holds this share of the posterior: corners, for a complex mean."""

@@ -15,12 +15,13 @@ from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.surrogate.nodes import in_sections, large_sample, nodes, sampling_error
 from herdjax.integration.surrogate.paths import Errors, Paths
-from herdjax.integration.surrogate.plain import Answer, PlainSample, blended
+from herdjax.integration.surrogate.plain import Answer, PlainSample
 from herdjax.numerics.cholesky import EPSILON
 
 _NODES, _FEWER_NODES, _MANY_OUTPUTS = 8192, 2048, 64  # for the paths
 _VISIBLE_ERROR = 0.1  # of an output's spread: it moves dozens of nodes across a threshold, and still acts linearly
 _MOST_MAGNIFICATION = 1e6
+_TAIL_FACTOR = 20.0  # a tail is followed over this ratio of masses, to extrapolate it
 OUT_OF_REACH = 5.0  # standard errors: a control whose formula the nodes miss by more has mass beyond them
 ROUNDING = 1e-8  # of an output's standard deviation
 
@@ -49,7 +50,8 @@ class Distribution:
     def mean_of(self, g: Callable[[np.ndarray], np.ndarray], *, is_event: bool) -> Answer:
         """`g` takes and returns arrays with a column for each of `len(self.nodes)` points."""
         plain, count, width = self.plain, self.runs.shape[1], len(self.nodes)
-        at_runs, at_mirrored = (g(each[:, np.arange(width) % count])[:, :count] for each in (self.runs, plain.mirrored))
+        tables = self.runs, plain.mirrored, self.mixture.left_out[0]
+        at_runs, at_mirrored, foreseen = (g(each[:, np.arange(width) % count])[:, :count] for each in tables)
         if not np.isfinite(at_runs).all():
             raise ValueError("The function is NaN or infinite at one of the values of f.")
         if is_event and not np.isin(at_runs, (0, 1)).all():
@@ -70,22 +72,29 @@ class Distribution:
 
         effect = self.paths.effect(lambda path: g(plain.snapped(path)).mean(1), self._magnifications.min())
         shared = np.hypot(unseen_mass * size, self.measure_error * spread)
-        model_std = _in_quadrature(effect.std, sampling_error(sections), plain.bias(at_runs, at_mirrored), shared)
+        surprise = self._surprise(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(
+            1
+        )  # the paths see an event's edge
+        bias = plain.bias(at_runs, at_mirrored)
+        model_std = _in_quadrature(effect.std, sampling_error(sections), bias, surprise, shared)
         plain_std = _in_quadrature(
             spread * np.hypot(plain.count**-0.5, self.mixture.noise_shares.max()), self.missed_mass * size, shared
         )
-        return blended(Answer(sections.mean(0) + effect.shift, model_std), Answer(plain_mean, plain_std))
+        return plain.blended(Answer(sections.mean(0) + effect.shift, model_std), Answer(plain_mean, plain_std))
 
+    @cached_property
     def variance(self) -> Answer:
         """In multiples of the square of each output's size."""
         plain, standard = self.plain, self._standard
         centre = (standard(self.runs) @ plain.weights)[:, None]
-        squares, mirrored = ((standard(each) - centre) ** 2 for each in (self.runs, plain.mirrored))
+        tables = self.runs, plain.mirrored, self.mixture.left_out[0]
+        squares, mirrored, foreseen = ((standard(each) - centre) ** 2 for each in tables)
         plain_mean = squares @ plain.weights / max(1 - 1 / plain.count, EPSILON)
         if plain.is_exact:
             return Answer(plain_mean, np.zeros_like(plain_mean))
         at_nodes = _squares(standard(plain.snapped(self.paths.mean)))
-        sections = in_sections(_squares(standard(self._sample))).mean(2)
+        parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self._sample))])
+        sections = parts[:, 1] + (parts[:, 0] - parts[:, 0].mean(0)) ** 2
         mean, error = sections.mean(0), sampling_error(sections)
         for outputs, values, exact in self.controls:
             control = _squares(values(self.nodes))
@@ -102,13 +111,18 @@ class Distribution:
         spread = np.maximum(at_nodes.std(1), plain.deviation(squares))
         shared = np.hypot(np.hypot(self.doubtful_mass, self.measure_error) * spread, ROUNDING * mean)
         shared = np.where(self.varies, shared, np.hypot(self.missed_mass, self.doubtful_mass))
-        model_std = _in_quadrature(effect.std, error, plain.bias(squares, mirrored), shared)
+        # What lies past all the values is extrapolated, and no surer than the outermost runs were foreseen.
+        ends = self.runs.min(1, keepdims=True), self.runs.max(1, keepdims=True)
+        within = standard(self.paths.mean.clip(*ends)).var(1)
+        extrapolated = (mean - within).clip(0) * self.mixture.loo_errors.clip(max=1)
+        bias, surprise = plain.bias(squares, mirrored), self._surprise(squares - foreseen)
+        model_std = _in_quadrature(effect.std, error, bias, surprise, extrapolated, shared)
         edge = self.missed_mass * np.ptp(squares, axis=1) * plain.has_atoms
         plain_std = _in_quadrature(spread / plain.count**0.5, self.mixture.noise_shares * plain_mean, edge, shared)
-        return blended(Answer((mean + effect.shift).clip(0), model_std), Answer(plain_mean, plain_std))
+        return plain.blended(Answer((mean + effect.shift).clip(0), model_std), Answer(plain_mean, plain_std))
 
     def quantile(self, q: np.ndarray) -> Answer:
-        """In shape (levels, outputs). An error in a mass becomes one in the quantile through the distribution itself."""
+        """In shape (levels, outputs). The distribution itself turns an error in a mass into one in a quantile."""
         plain, levels = self.plain, np.outer(q, np.ones(len(self.runs)))
         plain_mean = plain.quantiles(levels)
         if plain.is_exact:
@@ -124,23 +138,28 @@ class Distribution:
 
         effect = self.paths.effect(statistic, self._magnifications)
         span = np.maximum(*(np.abs(_quantiles(self._sorted, levels + 2 * side * mass) - mean) / 2 for side in (-1, 1)))
-        model = Answer(mean + self.sizes * effect.shift, np.hypot(self.sizes * effect.std, span))
+        # Nothing is known past the edge of the design, where a tail may go on as it has, and then some.
+        outer, inner = (np.abs((levels > 0.5) - EDGE * factor) for factor in (1, _TAIL_FACTOR))
+        steps = np.log(EDGE / np.minimum(levels, 1 - levels)).clip(0) / np.log(_TAIL_FACTOR)
+        beyond = 2 * steps * (_quantiles(self._sorted, outer) - _quantiles(self._sorted, inner))
+        model = Answer(mean + self.sizes * effect.shift, _in_quadrature(self.sizes * effect.std, span, beyond))
 
-        # Between order statistics. Past the outermost runs, only the model can say how far the tail goes.
-        reach, ends = 2 * np.hypot(binomial / plain.count**0.5, shared), []
-        for side in (-1, 1):
-            wanted = (levels + side * reach).clip(levels / 20, 1 - (1 - levels) / 20)
-            known = wanted.clip(0.5 / plain.count, 1 - 0.5 / plain.count)
-            beyond = _quantiles(self._sorted, wanted) - _quantiles(self._sorted, known)
-            ends.append(np.abs(plain.quantiles(wanted) + beyond - plain_mean) / 2)
-        plain_std = np.hypot(np.maximum(*ends), self.mixture.noise_shares * self.sizes)
-        mean, std = blended(model, Answer(plain_mean, plain_std))
+        reach = 2 * np.hypot(binomial / plain.count**0.5, shared)
+        ends = (levels + np.array([-reach, reach])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
+        plain_std = np.max([np.abs(plain.quantiles(each) - plain_mean) / 2 for each in ends], axis=0)
+        plain_std = np.hypot(plain_std, self.mixture.noise_shares * self.sizes)
+        mean, std = plain.blended(model, Answer(plain_mean, plain_std))
         least = self.sizes * np.where(self.varies, ROUNDING, np.hypot(self.missed_mass, self.doubtful_mass))
         return Answer(plain.snapped(mean.T).T, np.maximum(std, np.maximum(least, EPSILON * np.abs(mean))))
 
     @cached_property
     def _sample(self) -> np.ndarray:
-        return self.plain.snapped(large_sample(self.mixture, self.paths.relative_errors[self.varies].min(initial=1)))
+        importance = np.zeros(self.space.dim)
+        for *_, exact in self.controls:
+            shares = np.nan_to_num(exact.total / (exact.whole + 1e-300)).sum(1)
+            importance[np.concatenate(self.groups)] += np.repeat(shares, list(map(len, self.groups)))
+        error = self.paths.relative_errors[self.varies].min(initial=1)
+        return self.plain.snapped(large_sample(self.mixture, error, importance))
 
     @cached_property
     def _sorted(self) -> np.ndarray:
@@ -150,6 +169,13 @@ class Distribution:
     def _magnifications(self) -> np.ndarray:
         errors = self.paths.relative_errors.clip(_VISIBLE_ERROR / _MOST_MAGNIFICATION, _VISIBLE_ERROR)
         return np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
+
+    def _surprise(self, residuals: np.ndarray) -> np.ndarray:
+        """The error in a mean that is owed to what single runs found, from the leave-one-out residuals of its terms."""
+        if not self.mixture.members:
+            return np.zeros(len(residuals))
+        units = np.abs(residuals).max(1) + 1e-300
+        return units * np.sqrt(self.mixture.posterior.unseen.surprise_variance(residuals.T / units))
 
     def _standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.runs[:, :1]) / self.sizes[:, None]

@@ -1,6 +1,6 @@
 """Sobol' indices of independent groups of inputs. Needs x64 on.
 
-A plain model's have formulas. What a warp or a second model adds to that, and the paths, are sampled by pick and freeze.
+A plain model's have formulas. What a warp or a second model adds, and the paths, are sampled by pick and freeze.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from herdjax.integration.surrogate.paths import Paths
 from herdjax.integration.surrogate.plain import Answer
 
 _FEWEST_ROWS, _PATH_ROWS, _MOST_ROWS = 256, 1024, 2**14
-_PATH_WORK, _MEAN_WORK = 2**25, 2**26  # kernel factors for each model: about 50 and 100 ms
+_PATH_WORK, _MEAN_WORK = 2**25, 2**26  # kernel factors: about 50 and 100 ms
 _MOST_VALUES = 2**22  # of all outputs together
 _UNKNOWN = 0.5  # the standard deviation of an index of which nothing is known: its interval holds all of [0, 1]
 
@@ -29,7 +29,11 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
     squared_sizes = (mixture.sizes / mixture.sizes.max()) ** 2 if len(joined(mixture.sizes)) < outputs else 1.0
 
     def nodes(work: int, most: int) -> np.ndarray:
-        rows = min(most, work // (blocks * space.dim * max(count, 64)), _MOST_VALUES // (blocks * outputs))
+        rows = min(
+            most,
+            work // (blocks * space.dim * max(count, 64) * max(len(mixture.members), 1)),
+            _MOST_VALUES // (blocks * outputs),
+        )
         normals = normal_net(1 << max(rows, _FEWEST_ROWS).bit_length() - 1, 2 * space.dim, mixture.seed + 5)
         kept, fresh = map(space.from_normal, np.split(normals, 2, axis=1))
         return np.vstack(
@@ -53,6 +57,9 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
     # What the model cannot predict may be any input's doing, and so may what it has not seen.
     unexplained = (distribution.plain.unexplained**2 - mixture.noise_shares).clip(0) * variances[0] * squared_sizes
     unseen = np.hypot(_UNKNOWN * joined(unexplained) / (whole + 1e-300), distribution.doubtful_mass)
+    # The paths have few rows, and miss the tails. An error in the variance that arises there may be any one input's.
+    value, doubt = (joined(each * squared_sizes) for each in distribution.variance)
+    unseen = np.hypot(unseen, _UNKNOWN * (doubt / (value + 1e-300)).clip(max=1) * np.sqrt(mean * (1 - mean)))
     std = np.sqrt(effect.std**2 + shares(np.vstack([variances[:1], error])) ** 2 + unseen**2 + ROUNDING**2)
     std = np.where(whole > 0, np.hypot(std, distribution.measure_error).clip(max=_UNKNOWN), _UNKNOWN)
     first, total = np.split(mean, 2)
@@ -70,7 +77,7 @@ def _terms(values: np.ndarray, blocks: int) -> np.ndarray:
 def _controlled(
     distribution: Distribution, coordinates: np.ndarray, terms: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The means of the terms, by the control that helps each output most, and the errors that leaves in their shares."""
+    """The means of the terms, by the control that helps each output most, and the errors in their shares."""
 
     def errors(sections: np.ndarray, means: np.ndarray) -> np.ndarray:
         return sampling_error(sections[:, 1:] - sections[:, :1] * means[1:] / (means[0] + 1e-300))

@@ -19,8 +19,8 @@ from herdjax.integration.spaces.base import normal_net
 from herdjax.integration.warped import WarpedModel
 
 _MOST_MODELS = 2  # for one output: each costs as much as the first
-_LEAST_SHARE = 0.1
-_TEMPERATURE = 1.0
+_LEAST_SHARE = 0.1  # of the likeliest model's
+_CACHED_VALUES = 2**15  # so many stay in the processor's cache through the passes of a warp
 _FAR, _FAR_POINTS = 2.0, 512  # draws this many times as wide as the measure show how far a warped model may be believed
 
 
@@ -100,7 +100,12 @@ class Mixture:
         return values
 
     def mean(self, evaluate: Callable[[Expansion], np.ndarray], count: int) -> np.ndarray:
-        return self.averaged((member.values(evaluate(member.mean)) for member in self.members), count)
+        levels, values = [evaluate(member.mean) for member in self.members], np.empty((len(self.runs), count))
+        for start in range(0, count, step := max(_CACHED_VALUES // len(values), 1024)):
+            some = values[:, start : start + step]
+            parts = (each.values(own[:, start : start + step]) for each, own in zip(self.members, levels, strict=True))
+            some[:] = self.averaged(parts, some.shape[1])
+        return values
 
     @cached_property
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -121,6 +126,11 @@ class Mixture:
         return mean, self.sizes[:, None] * np.sqrt(variance)
 
     @cached_property
+    def loo_errors(self) -> np.ndarray:
+        """The root mean square of the leave-one-out residuals, over each output's size."""
+        return np.sqrt((((self.runs - self.left_out[0]) / self.sizes[:, None]) ** 2).mean(1))
+
+    @cached_property
     def noise_shares(self) -> np.ndarray:
         """Of the variance of each output's values."""
         shares = np.zeros(len(self.runs))
@@ -131,7 +141,7 @@ class Mixture:
     def _chosen(self) -> Iterator[Member]:
         posterior, options = self.posterior, self._options()
         evidence = np.nan_to_num([option.log_evidence for option in options], nan=-np.inf, neginf=-1e300)
-        shares = special.softmax(evidence / _TEMPERATURE, axis=0)
+        shares = special.softmax(evidence, axis=0)
         ranks = np.argsort(np.argsort(-evidence, axis=0, kind="stable"), axis=0)
         shares *= (ranks < _MOST_MODELS) & (shares >= _LEAST_SHARE * shares.max(0))
         shares /= shares.sum(0)

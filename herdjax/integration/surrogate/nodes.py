@@ -10,10 +10,11 @@ from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.warped import resampled
 
 SECTIONS = 8
-_MOST_VALUES = 2**23  # of all outputs together, for each large sample
+_MOST_VALUES = 2**22  # of all outputs together, for each large sample
 _FEWEST_NODES, _MOST_NODES, _MOST_REPEATS = 2**13, 2**16, 2**20
 _NARROWEST, _WIDEST = 16, 256  # sides of a grid: a narrower one is slower than new nodes
 _GRID_ROWS = 2**14
+_LEFT_SHARE = 1 / 3  # of the variance: a grid's left half is the fewest inputs that hold this much
 _ROUGH_ERROR, _ROUGH_SAVING = 0.03, 4  # a model whose relative error is larger gains nothing from a fine grid
 
 
@@ -21,8 +22,11 @@ def nodes(space: Space, count: int, seed: int) -> np.ndarray:
     return space.draws(count, seed) if space.support is None else space.support.coordinates[_picks(space, count)]
 
 
-def large_sample(mixture: Mixture, relative_error: float) -> np.ndarray:
-    """The mixture's mean at as many nodes as are worth their time, in shape (outputs, nodes)."""
+def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray) -> np.ndarray:
+    """The mixture's mean at as many nodes as are worth their time, in shape (outputs, nodes).
+
+    `importance` is roughly each coordinate's share of the variance.
+    """
     space, seed = mixture.space, mixture.seed + 3
     room = max(_FEWEST_NODES, 1 << (_MOST_VALUES // len(mixture.runs) | 1).bit_length() - 1)
     if space.support is not None:
@@ -30,16 +34,19 @@ def large_sample(mixture: Mixture, relative_error: float) -> np.ndarray:
         rows, copies = np.unique(_picks(space, count), return_inverse=True)
         return mixture.mean(lambda mean: mean(space.support.coordinates[rows]), len(rows))[:, copies]  # type: ignore[union-attr]
     saving = _ROUGH_SAVING if relative_error > _ROUGH_ERROR else 1
-    count, side = _GRID_ROWS // saving, min(_WIDEST // saving, room // _GRID_ROWS)
+    count, side = _GRID_ROWS // saving, min(_WIDEST // saving // (1 + (len(mixture.members) > 1)), room // _GRID_ROWS)
     if not (isinstance(space, IndependentSpace) and space.dim > 1 and mixture.members and side >= _NARROWEST):
         coordinates = space.draws(min(room, _MOST_NODES // saving), seed)
         return mixture.mean(lambda mean: mean(coordinates), len(coordinates))
-    # Each half of the inputs has a net of its own. They share the important ones, which get the best of its columns.
-    best = mixture.posterior.plain.best(mixture.posterior.plain.first)[0]
-    ranking = space.order[np.argsort(best.log_params[: space.dim] - np.log(best.family.spread))]
-    halves, normals = (ranking[::2], ranking[1::2]), np.empty((count, space.dim))
+    # Averaging over either half smooths an event's edge for the other's net, so both must matter.
+    ranking = np.argsort(-importance, kind="stable")
+    cut = min(np.searchsorted(importance[ranking].cumsum(), _LEFT_SHARE * importance.sum()) + 1, space.dim - 1)
+    halves, normals = np.split(ranking, [cut]), np.empty((count, space.dim))
     for index, half in enumerate(halves):
         normals[:, half] = normal_net(count, len(half), seed + index)
+    # Blocks paired in the nets' own order would err alike in every section, and so hide their error.
+    blocks = np.random.default_rng(seed).permuted(np.arange(count // side).reshape(SECTIONS, -1), axis=1).ravel()
+    normals[:, halves[0]] = normals[:, halves[0]].reshape(len(blocks), -1)[blocks].reshape(count, -1)
     coordinates = space.from_normal(normals)
     return mixture.mean(
         lambda mean: mean.on_grids(coordinates, *(factors_of(space, mean.model)[half] for half in halves), side),  # type: ignore[call-arg]

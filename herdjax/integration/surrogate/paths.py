@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from herdjax.gp.expansion import PATHS, Expansion, posterior_errors
+from herdjax.gp.expansion import PATHS, posterior_errors
 from herdjax.integration.spaces.base import normal_net, widening
 from herdjax.integration.surrogate.mixture import Mixture
 
@@ -15,7 +15,8 @@ _PAIRS, _FEWER_PAIRS, _MANY_OUTPUTS = 32, 12, 64
 _SLACK = 1.0  # a warped path may pass what can be believed of its mean by this much, on the warp's scale
 
 # Chosen so that 95% intervals hold on the tuning simulators: docs/study.md, "Error bars".
-WIDENING = 1.25
+_WIDENING = 1.75
+_OVERFIT = 2.0  # times the inputs per run, more again: lengthscales fitted to few runs flatter the model
 _DOUBTED_SHIFT = 0.5  # the shift rests on the model's errors being Gaussian, which at a jump they are not
 
 
@@ -34,7 +35,10 @@ class Errors:
         normals = normal_net(max(_ANCHORS, 1 << (count - 1).bit_length()), space.dim, mixture.seed + 1)
         normals[1::2] *= widening(space.dim)  # a model errs most in the tails
         anchors, checks = space.from_normal(normals), space.draws(_CHECKS, mixture.seed + 2)
-        self.draws: list[Expansion] = [posterior_errors(each.model, anchors, checks) for each in mixture.members]
+        self.expansions = [
+            posterior_errors(each.model, anchors, checks).followed_by(each.mean) for each in mixture.members
+        ]
+        self.widening = _WIDENING * (1 + _OVERFIT * min(space.dim / count, 1))
         rng, pairs = np.random.default_rng(0), _PAIRS if outputs <= _MANY_OUTPUTS else _FEWER_PAIRS
         normals = rng.normal(size=(count, pairs * PATHS))
         self.loads = []  # for each member, in shape (pairs, its outputs, PATHS)
@@ -48,7 +52,8 @@ class Errors:
 class Paths:
     def __init__(self, errors: Errors, nodes: np.ndarray) -> None:
         self.errors, self.mixture, members = errors, errors.mixture, errors.mixture.members
-        self.levels, self.draws = [each.mean(nodes) for each in members], [each(nodes) for each in errors.draws]
+        sums = [each(nodes) for each in errors.expansions]
+        self.draws, self.levels = [each[:PATHS] for each in sums], [each[PATHS:] for each in sums]
         self.parts = [member.values(levels) for member, levels in zip(members, self.levels, strict=True)]
         self.mean = self.mixture.averaged(self.parts, len(nodes))
 
@@ -67,7 +72,7 @@ class Paths:
         # About the shift, so that a statistic with no first-order error, such as an index of zero, still has a spread.
         second = np.std((ups + downs) / 2, axis=0) / magnification**2
         first = np.sqrt(np.mean(((ups - downs) / 2) ** 2, axis=0)) / magnification
-        return Effect(shift, np.hypot(WIDENING * np.hypot(first, second), _DOUBTED_SHIFT * shift))
+        return Effect(shift, np.hypot(self.errors.widening * np.hypot(first, second), _DOUBTED_SHIFT * shift))
 
     def _pairs(self, magnification: np.ndarray, most: int | None = None) -> Iterator[list[np.ndarray]]:
         """Paths with opposite errors."""

@@ -1,32 +1,28 @@
 """The runs as a plain sample: what an answer falls back on, and what the model is checked against."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from herdjax.integration.exact import covering_weights
 from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.unseen import is_event
 
+_EVEN_RATIO = 0.8  # of their errors, for a model to tie with the plain sample, which beats random draws on a net
+_SKEW = 3.0  # over √n, added to the plain sample's error: one that has missed a tail also seems surer
 _RAKES = 8
 _BINS = 1 / 8, 1 / 2, 7 / 8  # their edges, as shares of an input's mass: a Sobol' net fills these exactly
-_PROBE_DISTANCE = 0.75  # standard deviations past the last 1/n of an input, where only a probe is likely to be
+# Only a probe is likely to lie this many standard deviations past the last 1/n of an input, and in this share of it.
+_PROBE_DISTANCE, _PROBE_MASS = 0.75, 0.02
 _SIGNIFICANT = 2.5  # standard errors
-_ATOM_REACH = 2.0  # times the typical error in predicting the runs that have a repeated value
+_TAIL_SPAN = 2.0  # in log odds: about the last four runs
 
 
 class Answer(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
-
-
-def blended(model: Answer, plain: Answer) -> Answer:
-    """By their precisions. They come from the same runs, so neither makes the other surer."""
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        trust = np.where(plain.std == 0, 0, np.nan_to_num(1 / (1 + (model.std / plain.std) ** 2)))
-        moved = [plain_part + trust * (own - plain_part) for own, plain_part in zip(model, plain, strict=True)]
-    return Answer(*np.where(trust == 0, plain, np.where(trust == 1, model, moved)))
 
 
 class PlainSample:
@@ -41,7 +37,7 @@ class PlainSample:
         self.count = np.inf if self.is_exact else 1 / (self.weights @ self.weights)  # of independent draws as good
         residuals = self.runs - mixture.left_out[0]
         self._atoms = {
-            output: _Atoms.of(self.runs[output], residuals[output])
+            output: _Atoms.of(self.runs[output], mixture.left_out[0][output])
             for output in np.flatnonzero(posterior.varies & (np.diff(np.sort(self.runs)) == 0).any(1)).tolist()
         }
         self.has_atoms = np.isin(np.arange(len(self.runs)), list(self._atoms))
@@ -49,6 +45,14 @@ class PlainSample:
         standard = (self.runs - self.runs[:, :1]) / mixture.sizes[:, None]
         squares = (residuals / mixture.sizes[:, None]) ** 2 @ self.weights
         self.unexplained = np.sqrt(squares / (self.deviation(standard) ** 2 + 1e-300)).clip(max=1)
+
+    def blended(self, model: Answer, plain: Answer) -> Answer:
+        """The surer one, or a mix where they are close. They share their runs, so neither makes the other surer."""
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            trust = np.where(plain.std == 0, 0, np.nan_to_num(1 / (1 + (model.std / plain.std / _EVEN_RATIO) ** 4)))
+            plain = Answer(plain.mean, plain.std * (1 + _SKEW / self.count**0.5))
+            mixed = [own + (1 - trust) * (other - own) for own, other in zip(model, plain, strict=True)]
+        return Answer(*np.where(trust == 0, plain, np.where(trust == 1, model, mixed)))
 
     def deviation(self, terms: np.ndarray) -> np.ndarray:
         return np.sqrt((terms - (terms @ self.weights)[..., None]) ** 2 @ self.weights)
@@ -60,7 +64,7 @@ class PlainSample:
         rows = zip(levels.T, masses.cumsum(1), masses, values, strict=True)
         if self.is_exact:
             return np.transpose([each[np.searchsorted(tops[:-1], own - 1e-12)] for own, tops, _, each in rows])
-        return np.transpose([np.interp(own, tops - mass / 2, each) for own, tops, mass, each in rows])
+        return np.transpose([_interpolated(own, tops - mass / 2, each) for own, tops, mass, each in rows])
 
     def bias(self, at_runs: np.ndarray, at_mirrored: np.ndarray) -> np.ndarray:
         """The model's error in the mean of some function of f, where the runs show one. Otherwise 0.
@@ -71,7 +75,7 @@ class PlainSample:
         return np.where(terms.sum(-1) ** 2 > _SIGNIFICANT**2 * (terms**2).sum(-1), np.abs(terms.sum(-1)), 0)
 
     def snapped(self, values: np.ndarray) -> np.ndarray:
-        """A smooth model never quite hits a value that f repeats, such as 0 or True. So those near it are moved to it."""
+        """A smooth model never quite hits a value that f repeats, such as 0 or True, so those near are moved to it."""
         values = values.copy() if self._atoms else values
         for output, atoms in self._atoms.items():
             values[output] = atoms.snapped(values[output])
@@ -79,32 +83,48 @@ class PlainSample:
 
 
 class _Atoms(NamedTuple):
+    """The values that an output repeats."""
+
     places: np.ndarray
-    reach: float
+    reaches: np.ndarray
     low: float
     high: float
 
     @classmethod
-    def of(cls, values: np.ndarray, residuals: np.ndarray) -> "_Atoms":
+    def of(cls, values: np.ndarray, predictions: np.ndarray) -> Self:
         places, counts = np.unique(values, return_counts=True)
         if is_event(values[:, None])[0]:
-            return cls(places, np.inf, places[0], places[-1])
+            return cls(places, np.full(len(places), np.inf), places[0], places[-1])
         # An end that three runs share is a floor or a ceiling.
         low, high = np.where(counts[[0, -1]] > 2, places[[0, -1]], [-np.inf, np.inf])
-        reach = _ATOM_REACH * np.abs(residuals[np.isin(values, places[counts > 1])]).mean()
-        return cls(places[counts > 1], reach, low, high)
+        places, counts = places[counts > 1], counts[counts > 1]
+        # Each takes in as many of the leave-one-out predictions as it has runs.
+        distances = np.sort(np.abs(predictions.clip(low, high) - places[:, None]))
+        return cls(places, distances[np.arange(len(places)), counts - 1], low, high)
 
     def snapped(self, values: np.ndarray) -> np.ndarray:
-        nearest = self.places[np.searchsorted((self.places[1:] + self.places[:-1]) / 2, values)]
-        return np.where(np.abs(values - nearest) <= self.reach, nearest, values.clip(self.low, self.high))
+        nearest = np.searchsorted((self.places[1:] + self.places[:-1]) / 2, values)
+        is_near = np.abs(values - self.places[nearest]) <= self.reaches[nearest]
+        return np.where(is_near, self.places[nearest], values.clip(self.low, self.high))
+
+
+def _interpolated(levels: np.ndarray, below: np.ndarray, rising: np.ndarray) -> np.ndarray:
+    """Between order statistics, with exponential tails past the outermost that fall off as the last few runs do."""
+    logits, known = special.logit(levels), special.logit(below.clip(1e-15, 1 - 1e-15))
+    ends, inner = known[[0, -1]], known[[0, -1]] + [_TAIL_SPAN, -_TAIL_SPAN]
+    low, high = np.abs(np.interp(inner, known, rising) - rising[[0, -1]]) / _TAIL_SPAN
+    beyond = logits - logits.clip(*ends)
+    return np.interp(logits, known, rising) + beyond * np.where(beyond < 0, low, high)
 
 
 def _raked(coordinates: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Weights that give a few bins of each coordinate their mass, by iterative proportional fitting."""
     count, margins = len(coordinates), []
     for column, reference in zip(coordinates.T, nodes.T, strict=True):
-        edges = np.quantile(reference, [min(1 / count, _BINS[0]), *_BINS, max(1 - 1 / count, _BINS[-1])])
-        edges[[0, -1]] += _PROBE_DISTANCE * reference.std() * np.array([-1, 1])
+        bins, tails = np.quantile(reference, _BINS), np.array([min(1 / count, _BINS[0]), _PROBE_MASS / count])
+        margin = _PROBE_DISTANCE * reference.std() * np.array([1, 0])
+        low, high = (np.quantile(reference, tails) - margin).min(), (np.quantile(reference, 1 - tails) + margin).max()
+        edges = np.concatenate([[low], bins, [high]])
         masses = np.bincount(np.searchsorted(edges, reference), minlength=len(edges) + 1) / len(nodes) + EDGE
         margins.append((np.searchsorted(edges, column), masses))
     weights = np.ones(count)

@@ -14,12 +14,12 @@ from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
 from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
 from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
-from herdjax.integration.surrogate.paths import WIDENING
 from herdjax.numerics.checks import as_floats
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
 from herdjax.runs.points import PointFormat
 
+_WIDENING = 1.75  # so that 95% intervals hold at about 95% of the draws for the tuning simulators
 _CONSTANT_ROUNDING = 1e-6  # a constant that has passed through float32 is no further than this from itself
 
 
@@ -84,7 +84,7 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
         mean = mean.at[member.outputs].add(member.shares * own)
     for member, own, std in parts:
         sizes = predictor.sizes[member.outputs]
-        squares = (WIDENING * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
+        squares = (_WIDENING * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
         variance = variance.at[member.outputs].add(member.shares * squares)
     return jnp.stack([mean.T, (predictor.sizes * jnp.sqrt(variance)).T], axis=1)
 

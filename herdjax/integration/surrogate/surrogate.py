@@ -55,12 +55,15 @@ class Surrogate:
         return [", ".join(map(str, name)) if self._is_joined(name) else name for name in names]
 
     @property
+    def has_names(self) -> bool:
+        """Whether the inputs have names, and so whether `sobol` gives dicts."""
+        return self._space.layout.names is not None
+
+    @property
     def loo_error(self) -> Any:
         """The root mean square error in predicting each run from the others, over the runs' standard deviation."""
-        mixture = self._mixture
-        errors = ((mixture.runs - mixture.left_out[0]) / mixture.sizes[:, None]) ** 2
-        sizes = mixture.sizes * self._posterior.varies
-        errors, sizes = self._parts.std(sizes * np.sqrt(errors.mean(1))), self._parts.std(sizes)
+        sizes = self._mixture.sizes * self._posterior.varies
+        errors, sizes = self._parts.std(sizes * self._mixture.loo_errors), self._parts.std(sizes)
         return self._layout.unflatten(self._unless_few(errors / np.where(sizes > 0, sizes, 1)))
 
     def leave_one_out(self) -> Estimate:
@@ -90,7 +93,7 @@ class Surrogate:
     def variance(self) -> Estimate:
         """Var f(X), or for a complex output E |f − E f|²."""
         with eager_float64():
-            mean, std = np.array(self._distribution.variance()) * self._mixture.sizes**2
+            mean, std = np.array(self._distribution.variance) * self._mixture.sizes**2
         return Estimate(*map(self._layout.unflatten, (self._summed(mean), self._unless_few(self._summed(std)))))
 
     def quantile(self, q: Any) -> Estimate:
@@ -175,7 +178,7 @@ class Surrogate:
         return isinstance(name, tuple) and names is not None and name not in names
 
     def _by_group(self, rows: np.ndarray) -> Any:
-        if self._space.layout.names is None:
+        if not self.has_names:
             return self._layout.unflatten(rows)
         kind = dict if len(set(map(type, self.groups))) == 1 else OrderedDict  # JAX sorts a plain dict's keys
         return kind(zip(self.groups, map(self._layout.unflatten, rows), strict=True))

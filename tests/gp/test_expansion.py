@@ -1,0 +1,60 @@
+"""Sums of kernels: their grids, their paths and their variances, against brute force."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.polynomial import legendre
+
+import herdjax as hj
+from herdjax.gp.anova import variances
+from herdjax.gp.averaging import Ensemble, standardised
+from herdjax.gp.expansion import posterior_errors, posterior_mean
+from herdjax.gp.model import Model
+from herdjax.integration.spaces import space_for
+
+pytestmark = pytest.mark.usefixtures("wide")
+
+POINTS = np.random.default_rng(0).uniform(size=(512, 3))
+VALUES = standardised(np.sin(4 * POINTS[:40].prod(1) + POINTS[:40, 0])[:, None]).values
+LADDERS = space_for(hj.Uniform([0, 0, 0], 1)).ladders
+
+
+@pytest.fixture(params=[0, 1], ids=["RBF", "polynomials"])
+def model(request, wide):
+    return Model(LADDERS[request.param][0], POINTS[:40], VALUES, 0, None)
+
+
+def test_a_grid_holds_the_predictions_at_mixed_rows(model):
+    grids = posterior_mean(model, [0]).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
+    mixed = np.where([False, True, False], POINTS[48:64, None], POINTS[None, 48:64]).reshape(-1, 3)
+    np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, 0)[0], atol=1e-8)
+
+
+def test_the_variances_are_those_of_a_product_rule(model):
+    nodes, masses = legendre.leggauss(16)
+    nodes, masses = (nodes + 1) / 2, masses / 2
+    table = model.predict(np.array(list(itertools.product(nodes, repeat=3))), 0)[0].reshape(16, 16, 16)
+    table -= table @ masses @ masses @ masses
+    whole, pair = table**2 @ masses @ masses @ masses, (table @ masses) ** 2 @ masses @ masses
+    last = (masses @ (masses @ table)) ** 2 @ masses
+    found = variances(posterior_mean(model, [0]), *(np.tile(each, (3, 1)).T for each in (nodes, masses)), [[0, 1], [2]])
+    np.testing.assert_allclose(found.whole, whole, rtol=1e-7)
+    np.testing.assert_allclose(found.first[:, 0], [pair, last], rtol=1e-7)
+    np.testing.assert_allclose(found.total[:, 0], [whole - last, whole - pair], rtol=1e-7)
+
+
+def test_paths_vanish_at_the_runs_and_have_the_posteriors_covariance(model):
+    errors = posterior_errors(model, POINTS[256:], POINTS[40:256])
+    covariance, draws = model.joint(POINTS[40:168])[1], errors(POINTS[40:168])
+    assert np.abs(errors(POINTS[:40])).max() < 1e-3 * draws.std()
+    assert np.linalg.norm(draws.T @ draws / len(draws) - covariance) < 0.4 * np.linalg.norm(covariance)
+
+
+def test_a_like_problem_fits_no_polynomials_until_they_are_asked_for():
+    values = standardised(np.exp(POINTS[:40].sum(1, keepdims=True))).values
+    plain = Ensemble(LADDERS, POINTS[:40], values, None)
+    like = Ensemble(LADDERS, POINTS[:40], VALUES, None, like=plain)
+    assert like.first
+    assert "models" not in vars(plain)
+    assert len(like.models) > len(like.first)
