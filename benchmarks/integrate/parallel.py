@@ -37,12 +37,12 @@ def started(kind):
     if kind == "Dask":
         from distributed import Client
 
-        options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+        options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
         with Client(n_workers=2, threads_per_worker=WORKERS // 2, **options) as client:
             yield client.get_executor()
         return
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__spec__.name])
+    context.set_forkserver_preload(["herdjax", "scipy.stats"])
     with ThreadPoolExecutor(WORKERS) if kind == "threads" else ProcessPoolExecutor(WORKERS, context) as executor:
         list(executor.map(time.sleep, [0.5] * 2 * WORKERS))
         yield executor
@@ -89,7 +89,7 @@ def main():
     if options.executors:
         report("parallel-time", times(options.n, options.executors))
     if options.seeds:
-        # The 100 inputs of the last would leave 64 runs no stage to plan.
+        # The 50 inputs of the last would leave 64 runs no stage to plan.
         names = [name for name in (TUNING if options.half == "tuning" else UNTUNED) if name != "high-dimensional"]
         rows = [errors(name, options.n, options.seeds, options.workers) for name in names]
         mean = np.exp(np.mean(np.log([row["ratio"] for row in rows])))
