@@ -142,6 +142,13 @@ def test_a_copula_of_log_normals():
     assert (estimate.std < [1e-3, 1e-12]).all()
 
 
+def test_a_copula_of_uniform_inputs_is_modelled_in_their_own_units():
+    """E uv follows from Spearman's correlation."""
+    estimate = hj.integrate(lambda x: 5 * x[0] * x[1] + np.exp(x[0]), hj.Copula([UNIT, UNIT], 0.7), 32)
+    truth = 5 * (0.25 + np.arcsin(0.35) / (2 * np.pi)) + np.e - 1
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 1e-4
+
+
 def test_correlated_levels_have_their_joint_probabilities():
     points = drawn(hj.Copula([stats.bernoulli(0.5), stats.bernoulli(0.5), stats.norm()], 0.6), 2**14)
     assert np.mean(points[:, 0] * points[:, 1]) == pytest.approx(0.25 + np.arcsin(0.6) / (2 * np.pi), abs=0.01)

@@ -47,6 +47,7 @@ class Space(abc.ABC):
     is_exact = True  # False if draws stand in for the measure
     is_listed_whole = True  # False if `support` leaves out levels that are too rare to list
     precision = 0.0  # the error, in standard deviations of f, of any bins that stand in for the measure
+    is_product = False  # whether every model's sites have one independent factor for each coordinate
     has_sample = True  # whether `from_normal` or `support` follows the measure
 
     @property

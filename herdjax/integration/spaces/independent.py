@@ -9,22 +9,15 @@ from scipy import special
 from herdjax.gp.families import InteractingFamily
 from herdjax.gp.interactions import Marginals
 from herdjax.gp.model import Candidate
+from herdjax.integration.spaces.axes import bases_for
 from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
-from herdjax.integration.spaces.coordinates import Block
+from herdjax.integration.spaces.dependent import Correlated
 from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.marginal import Marginal
-from herdjax.integration.spaces.polynomials import Axis, Polynomials
 
 _MOST_CATEGORIES = 16  # an input with more levels is a count or a measurement, whose neighbouring levels are alike
 _HEAVY_LEVEL = 0.02  # more than a run's share of 64
 _BINNING_ERROR = 3e-4  # of f's standard deviation: that of a midpoint rule on 256 bins
-_LAST_KNOT = 5.25  # a quantile function that integrates a density numerically is good to about 1e-8
-
-# The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
-# it is from that for others: it has every second node, and stops short in the tails.
-_SCORES = np.linspace(-8, 8, 513)
-_MASSES = special.softmax(-(_SCORES**2) / 2)
-_COARSE_MASSES = special.softmax(np.where((np.arange(513) % 2 == 0) & (abs(_SCORES) < 7.5), np.log(_MASSES), -np.inf))
 
 
 class IndependentSpace(Space):
@@ -49,6 +42,7 @@ class IndependentSpace(Space):
                 fixed = range(stop - block.dim + block.rank, stop)
                 self.levels |= dict.fromkeys(fixed, Sample(np.zeros((1, 1)), np.ones(1)))
         self.levels = dict(sorted(self.levels.items()))
+        self.is_product = not any(isinstance(block, Correlated) for block in blocks)
         self.is_discrete = np.isin(np.arange(self.dim), list(self.levels))
         self.is_listed_whole = all(block.is_listed_whole for block in blocks if isinstance(block, Marginal))
         self.categories = {index: found for index in self.levels if (found := self._categories(index)) is not None}
@@ -62,11 +56,8 @@ class IndependentSpace(Space):
         places = np.reshape([np.resize(at, most) for at, _ in self.levels.values()], (-1, most))
         measure = Marginals(self.dim - normal - len(masses), normal, places, masses)
         families = [InteractingFamily(self.spread[self.order], nu) for nu in (math.inf, 1.5, 0.5)]
-        axes = [self._axis(index) for index in range(self.dim)]
-        bent = [self._in_user_units(axis, block) for axis, block in zip(axes, self.owners, strict=True)]
-        bases = [axes] if all(axis.variable is np.positive for axis in bent) else [axes, bent]
         kernels = [Candidate(family, self.sites, measure) for family in families]
-        return [kernels, *([Polynomials(basis).candidate()] for basis in bases)]
+        return [kernels, *([basis.candidate()] for basis in bases_for(self.blocks, self.levels))]
 
     @cached_property
     def support(self) -> Sample | None:
@@ -138,34 +129,6 @@ class IndependentSpace(Space):
             if not 0 < len(levels) <= _MOST_CATEGORIES / 4:
                 return None
         return levels[np.argsort(-masses[levels], kind="stable")]
-
-    def _axis(self, index: int) -> Axis:
-        if index in self.levels:
-            levels, masses = self.levels[index]
-            return Axis(levels[:, 0], masses, masses)
-        return Axis(_SCORES if self.is_normal[index] else special.ndtr(_SCORES), _MASSES, _COARSE_MASSES)
-
-    @staticmethod
-    def _in_user_units(axis: Axis, block: Block) -> Axis:
-        """The axis with the user's input as its variable, unless that is only a change of scale."""
-        from scipy.interpolate import CubicSpline  # slow to import
-
-        if not isinstance(block, Marginal) or len(axis.nodes) < 3:
-            return axis
-        # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
-        is_table = axis.masses is not _MASSES
-        knots = axis.nodes if is_table else axis.nodes[::4][abs(_SCORES[::4]) <= (_LAST_KNOT if block.is_normal else 4)]
-        with np.errstate(all="ignore"):
-            points = block.to_user(knots)
-        knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
-        if not np.ptp(points):
-            return axis
-        scaled = (points - np.median(points)) / np.ptp(points)
-        is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
-        if is_straight:
-            return axis
-        coarse = axis.coarse_masses * (is_table or abs(_SCORES) < _LAST_KNOT)
-        return Axis(axis.nodes, axis.masses, coarse / coarse.sum(), CubicSpline(knots, scaled))
 
 
 def _deviation(levels: Sample) -> float:

@@ -1,13 +1,17 @@
-"""Orthonormal polynomials of independent inputs."""
+"""Orthonormal polynomials of each input."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from herdjax.gp.families import DEGREES, PolynomialFamily
 from herdjax.gp.model import Candidate
-from herdjax.measures import Dirac
+from herdjax.integration.spaces.base import normal_net, widening
+from herdjax.measures import Dirac, Empirical
+
+_DRAWS, _SKETCH = 2**14, 2**8  # for the means of products of correlated inputs' polynomials, and for a variance
 
 
 class Axis(NamedTuple):
@@ -20,22 +24,45 @@ class Axis(NamedTuple):
 
 
 class Polynomials:
-    """Maps coordinates to each one's polynomials of degrees 1 to `DEGREES`, by Stieltjes' recurrence."""
+    """Maps coordinates to polynomials of degrees 1 to `DEGREES` on each axis, by Stieltjes' recurrence.
 
-    def __init__(self, axes: Sequence[Axis]) -> None:
+    The axes are the coordinates times `mixing`, which may turn some normal coordinates into correlated ones.
+    """
+
+    def __init__(self, axes: Sequence[Axis], mixing: np.ndarray | None = None) -> None:
         self.axes, self.recurrences = axes, [_recurrence(axis.variable(axis.nodes), axis.masses) for axis in axes]
+        self.mixing = np.eye(len(axes)) if mixing is None else mixing
+        is_mixed = self.mixing != np.eye(len(axes))
+        self.correlated = np.flatnonzero(is_mixed.any(0) | is_mixed.any(1))
 
     def __call__(self, coordinates: np.ndarray) -> np.ndarray:
-        return np.hstack([self._along(index, column) for index, column in enumerate(coordinates.T)])
+        places = coordinates @ self.mixing if len(self.correlated) else coordinates
+        return np.hstack([self._along(index, column) for index, column in enumerate(places.T)])
 
     def candidate(self) -> Candidate:
         # A product of independent factors has the product of their means: the measure acts as one site that holds them.
         coarse = [axis.coarse_masses @ self._along(index, axis.nodes) for index, axis in enumerate(self.axes)]
         is_tame = all(axis.variable is np.positive for axis in self.axes)
         means: Any = np.concatenate(coarse)
-        return Candidate(
-            PolynomialFamily(np.ones(len(self.axes))), self, Dirac(0 * means), coarse=Dirac(means), is_tame=is_tame
-        )
+        family = PolynomialFamily(np.ones(len(self.axes)))
+        if not len(self.correlated):
+            return Candidate(family, self, Dirac(0 * means), coarse=Dirac(means), is_tame=is_tame)
+        measure, sketch = self._sampled(_DRAWS, 0, 0 * means), self._sampled(_SKETCH, 0, 0 * means)
+        return Candidate(family, self, measure, sketch, coarse=self._sampled(_DRAWS, 1, means), is_tame=False)
+
+    def _sampled(self, count: int, seed: int, means: np.ndarray) -> Empirical:
+        """Sites that have these means exactly, and in which only the correlated axes vary.
+
+        So only the products of their polynomials have a sampling error. The draws are wide, to reach the tails.
+        """
+        own, wide = self.correlated, widening(len(self.correlated)) ** 0.5
+        normals = wide * normal_net(count, len(own), seed)
+        masses = special.softmax((normals**2).sum(1) * (wide**-2 - 1) / 2)
+        sites = np.tile(means.reshape(-1, DEGREES), (count, 1, 1))
+        for index, scores in zip(own.tolist(), self.mixing[np.ix_(own, own)].T @ normals.T, strict=True):
+            columns = self._along(index, scores)
+            sites[:, index] += columns - masses @ columns
+        return Empirical(sites.reshape(count, -1), masses)
 
     def _along(self, index: int, coordinates: np.ndarray) -> np.ndarray:
         x = self.axes[index].variable(coordinates)
