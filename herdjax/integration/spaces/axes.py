@@ -20,7 +20,7 @@ _COARSE_MASSES = special.softmax(np.where((np.arange(513) % 2 == 0) & (abs(_SCOR
 
 
 def bases_for(blocks: list[Block], levels: dict[int, Sample]) -> list[Polynomials]:
-    """`levels` are those of the discrete coordinates."""
+    """`levels` are the rules of the coordinates that are neither uniform nor normal."""
     owners = [block for block in blocks for _ in range(block.dim)]
     axes = [_standard_axis(block, levels.get(index)) for index, block in enumerate(owners)]
     bent = [_in_user_units(axis, block) for axis, block in zip(axes, owners, strict=True)]

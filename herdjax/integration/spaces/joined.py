@@ -8,15 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from herdjax.embeddings import expect, register_embedding
-from herdjax.gp.families import InteractingFamily
+from herdjax.gp.families import DEGREES, InteractingFamily
 from herdjax.gp.interactions import Interacting, product_kernel
+from herdjax.gp.model import Candidate
+from herdjax.integration.spaces.axes import bases_for
+from herdjax.integration.spaces.base import Sample
 from herdjax.integration.spaces.dependent import Smoothed
 from herdjax.integration.spaces.independent import IndependentSpace
 from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.native import NativeSpace
-from herdjax.integration.spaces.summaries import is_large, is_separable, thinned
+from herdjax.integration.spaces.summaries import is_large, is_separable, masses_of, support_of, thinned
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Uniform
 
 _MOST_KERNELS = 128  # of a density estimate, in a sketch: a pair costs far more than a pair of rows does
@@ -62,6 +66,19 @@ class JoinedSpace(NativeSpace):
         has_formulas = all(type(factor) in kinds and is_separable(factor) for factor in self.factors)
         return InteractingFamily if has_formulas else super().family
 
+    @cached_property
+    def ladders(self) -> list[list[Candidate]]:
+        """With polynomials too, if every block that has a measure of its own is one input."""
+        kernels, rules = super().ladders, {}
+        if self.standard is not None:
+            rules = {np.flatnonzero(self.is_standard)[index]: rule for index, rule in self.standard.levels.items()}
+        owners = [block for block in self.blocks for _ in range(block.dim)]
+        for index in np.flatnonzero(~self.is_standard):
+            if (rule := _exact_rule(owners[index].measure)) is None:
+                return kernels
+            rules[index] = rule
+        return [*kernels, *([basis.candidate()] for basis in bases_for(self.blocks, rules))]
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.inputs.moments()
 
@@ -82,6 +99,15 @@ def _standard_measures(space: IndependentSpace) -> list[Measure]:
     """One for each coordinate."""
     continuous = [Gaussian(0.0, 1.0) if is_normal else Uniform(0.0, 1.0) for is_normal in space.is_normal]
     return [Empirical(*space.levels[index]) if index in space.levels else each for index, each in enumerate(continuous)]
+
+
+def _exact_rule(measure: Measure) -> Sample | None:
+    """For the product of any two polynomials, under rows or a mixture of Gaussians in one dimension."""
+    if measure.dim > 1 or not isinstance(measure, GaussianMixture):
+        return support_of(measure) if measure.dim == 1 else None
+    scores, weights = special.roots_hermitenorm(DEGREES + 1)
+    nodes = np.asarray(measure.means + np.sqrt(measure.covs) * scores)
+    return Sample(nodes.reshape(-1, 1), np.outer(masses_of(measure), weights / weights.sum()).ravel())
 
 
 def _merged(factors: list[Measure]) -> list[Measure]:
