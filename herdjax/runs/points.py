@@ -129,9 +129,10 @@ def _columns_of(wanted: Input, points: Any) -> np.ndarray | None:
         is_there = all(name in points for name in names)
         return as_floats([np.asarray(points[name]) for name in names], "points").T if is_there else None
     try:
-        values = np.asarray(as_floats(functools.reduce(operator.getitem, wanted.path, points), "points"), float)
+        found = np.asarray(functools.reduce(operator.getitem, wanted.path, points))
     except (KeyError, IndexError):
         return None
+    values = as_floats(found.tolist() if found.dtype == object else found, "points")  # a table's cells may be arrays
     if wanted.shape and values.shape[-1:] == wanted.shape:
         return values
     if math.prod(wanted.shape) > 1:

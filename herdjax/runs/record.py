@@ -3,47 +3,18 @@
 import abc
 import copy
 import threading
-from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-import jax
 import numpy as np
 from jax import Array
 
 from herdjax.numerics.checks import as_count, as_key
 from herdjax.runs.formats import ValueFormat, split_values
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
-from herdjax.runs.points import PointFormat
-from herdjax.runs.rounding import originals
-
-_LEAST_ERROR = 0.01  # of the inputs' slack: what arithmetic, such as a change of units, may do to a point
-_FARTHEST_OUTSIDE = 4.0  # standard deviations: a run further from the support says little of it, and distorts a model
+from herdjax.runs.placing import Inputs, Placing
 
 
-class Inputs(Protocol):
-    """A measure's map to standard coordinates. Its methods are called with x64 on."""
-
-    spread: np.ndarray  # the standard deviation of each coordinate
-
-    @property
-    def dim(self) -> int: ...
-
-    @property
-    def layout(self) -> PointFormat: ...
-
-    @property
-    def slack(self) -> np.ndarray: ...
-
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
-
-    def from_user(self, points: np.ndarray) -> np.ndarray: ...
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray: ...
-
-    def fingerprint(self) -> np.ndarray: ...
-
-
-class Record(abc.ABC):
+class Record(Placing, abc.ABC):
     """Points handed out and their results. A subclass chooses the points, and makes something of the values.
 
     Public methods take `_lock`. The others expect it to be held.
@@ -184,85 +155,13 @@ class Record(abc.ABC):
     def _reset_transients(self) -> None:
         self._lock = threading.Condition()
         self._running: dict[object, list[Entry]] = {}  # by whoever is evaluating them
-        self._mapped: dict[bytes, np.ndarray] = {}
-
-    # Points
-
-    def _coordinates(self, points: np.ndarray) -> np.ndarray:
-        """`from_user`, once for each point: it can be slow, and every match needs them all."""
-        keys = list(map(key_of, points))
-        if new := [index for index, key in enumerate(keys) if key not in self._mapped]:
-            with jax.enable_x64(True):
-                self._mapped.update(
-                    zip([keys[index] for index in new], self._space.from_user(points[new]), strict=True)
-                )
-        return np.reshape([self._mapped[key] for key in keys], (-1, len(self._space.spread)))
-
-    def _originals(self, told: np.ndarray, exact: np.ndarray) -> list[np.ndarray]:
-        with jax.enable_x64(True):
-            spread, least_error = self._space.spread, _LEAST_ERROR * self._space.slack
-        return originals(told, self._coordinates(told) / spread, exact, self._coordinates(exact) / spread, least_error)
-
-    def _entries_for(self, rows: np.ndarray) -> list[list[Entry]]:
-        """The entries that each row may stand for: the nearest first, and among equals the pending."""
-        entries = sorted(self._ledger.entries, key=lambda entry: entry.status != Status.PENDING)
-        return [[entries[index] for index in found] for found in self._originals(rows, self._ledger.points(entries))]
-
-    def _require_usable(self, row: np.ndarray, *, must_be_inside: bool) -> None:
-        """Raise for a point that cannot have a result. One that was asked for may be rounded out of the support."""
-        if must_be_inside:
-            with jax.enable_x64(True):
-                nearest = self._space.to_user(self._space.project(self._coordinates(row[None])))[0]
-                if (np.abs(nearest - row) > self._space.slack).any():
-                    raise ValueError(
-                        f"It is outside the measure's support, which has {self._points.describe(nearest)}. To keep it "
-                        "as evidence about f, use tell(points, values, allow_outside=True)."
-                    )
-
-    def _placed(self, entries: list[Entry]) -> list[Entry]:
-        """Less any from outside the support that no coordinates can stand for, or that lie far from it."""
-        if not (own := [entry for entry in entries if entry.is_own]):
-            return entries
-        space, points = self._space, self._ledger.points(own)
-        coordinates = self._coordinates(points)
-        with jax.enable_x64(True):
-            is_lost = np.abs(space.to_user(coordinates) - points) > space.slack
-            is_lost |= np.abs(space.project(coordinates) - coordinates) > _FARTHEST_OUTSIDE * space.spread
-        lost = {entry for entry, flags in zip(own, is_lost, strict=True) if flags.any()}
-        return [entry for entry in entries if entry not in lost]
+        self._mapped = {}
 
     def _planned(self, count: int) -> list[Entry]:
         missing = count - self._ledger.count(Status.PLANNED)
         if missing > 0:
             self._ledger.entries += map(Entry, self._plan(missing))
         return self._ledger.where(Status.PLANNED)[:count]
-
-    def _new_points(self, propose: Callable[[np.ndarray, int, int], np.ndarray], count: int) -> np.ndarray:
-        """`count` points from `propose(taken, drawn, count)` that repeat no entry, unless the support has run out.
-
-        It proposes the best first, and may add spares that make up for repeats.
-        """
-        taken = self._ledger.points(self._placed(self._ledger.entries))
-        new, repeats, drawn, size = taken[:0], taken[:0], self._ledger.drawn, count
-        # A sequence without repeats meets each entry once at most, so more repeats than that mean a finite support.
-        while len(new) < count and len(repeats) <= len(taken) + count:
-            known = np.vstack([taken, new])
-            proposed = propose(known, drawn, size)
-            is_new = np.isin(np.arange(len(proposed)), np.unique(proposed, axis=0, return_index=True)[1])
-            for found in self._originals(known, proposed):
-                is_new[found] = False
-            new, repeats = (
-                np.vstack([new, proposed[is_new]]),
-                np.vstack([repeats, proposed[~is_new][: max(size - is_new.sum(), 0)]]),
-            )
-            drawn += size
-            size = max(count - len(new), len(repeats))  # growing, so that a long run of repeats takes few turns
-        failed = {key_of(entry.point) for entry in self._ledger.where(Status.FAILED)}
-        repeats = repeats[[key_of(point) not in failed for point in repeats]] if len(repeats) else repeats
-        points = np.vstack([new, repeats, self._ledger.points(self._ledger.where(Status.DONE, Status.PENDING))])
-        if not len(points):
-            raise ValueError("Every point of the measure has failed, so there is none left to try.")
-        return np.resize(points, (count, points.shape[1]))
 
     def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The points and values of the first `count` results to arrive that a model can use, in the order planned."""

@@ -1,6 +1,7 @@
 """Inputs and values as people have them. Most cases have two uniform coordinates, and so share compiled programs."""
 
 import itertools
+import pickle
 
 import jax
 import numpy as np
@@ -91,7 +92,8 @@ def test_vectors_and_nested_inputs_come_back_in_any_form(tmp_path):
     assert (asked["k"].dtype, asked["wind"].shape) == (np.int64, (6, 3))
     table = {name: asked[name][:2] for name in ("k", "g")} | {f"soil.{k}": v[:2] for k, v in asked["soil"].items()}
     table |= {f"{name}[{i}]": column[:2] for name in ("wind", "box") for i, column in enumerate(asked[name].T)}
-    integrator.tell(pd.DataFrame(table), [0, 1])
+    integrator.tell(pd.DataFrame(table)[:1], [0])
+    integrator.tell(pd.DataFrame(table).assign(box=list(asked["box"][:2]))[1:], [1])
     integrator.tell(jax.tree.map(lambda x: x[2], asked), 2)
     integrator.tell([jax.tree.map(lambda x: x[3], asked)], [3])
     integrator.tell(jax.tree.map(lambda x: x[4:], asked), [4, 5])
@@ -195,7 +197,7 @@ def test_bad_inputs_are_refused(measure, message):
 
 @pytest.mark.parametrize("each", [stats.zipf(2), stats.zipf(1.3), stats.skellam(900, 400), stats.geom(1e-3, loc=0.5)])
 def test_unbounded_discrete_inputs_have_their_quantiles(each):
-    (block,), levels = space_for(each).blocks, np.array([0.01, 0.3, 0.7, 0.9])
+    (block,), levels = pickle.loads(pickle.dumps(space_for(each))).blocks, np.array([0.01, 0.3, 0.7, 0.9])
     found = block.quantile(levels)
     assert ((each.cdf(found - 1) < levels) & (levels <= each.cdf(found))).all()
     np.testing.assert_array_equal(block.upper_quantile(1 - levels), found)

@@ -38,7 +38,7 @@ class Marginal:
         if np.ndim(median):
             raise ValueError(f"{label} has array parameters. Give one distribution for each input.")
         if not np.isfinite(median):
-            raise ValueError(f"{label} has invalid parameters: its median is {median}.")
+            raise ValueError(f"{label} has invalid parameters: its median is {median}. For a constant, give a number.")
         # All the newer distributions have a pmf, but a continuous one's may never return.
         self.is_discrete = hasattr(distribution, "pmf") and not (is_newer and np.isfinite(distribution.pdf(median)))
         self.mass = distribution.pmf if self.is_discrete else np.zeros_like

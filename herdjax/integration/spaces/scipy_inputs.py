@@ -24,21 +24,34 @@ def functions_of(distribution: Any) -> Functions | None:
     functions, given = Functions(*(getattr(distribution, name) for name in names)), _parameters(distribution)
     if not (given and hasattr(distribution, "pmf") and np.isposinf(distribution.support()[1])):
         return functions
-    # SciPy's own search for a quantile of an unbounded discrete distribution can fall between two integers, and raise.
-    below, above, origin, low = *functions[:2], given["loc"], distribution.support()[0]
-    if distribution.dist.name == "zipf":  # SciPy would add up every level, and there can be 10²⁰
+    levels = _UnboundedLevels(distribution, given)
+    return Functions(levels.below, levels.above, levels.quantile, levels.upper_quantile)
 
-        def above(x: Any) -> Any:
-            return special.zeta(given["a"], np.floor(x - origin).clip(0) + 1) / special.zeta(given["a"])
 
-        def below(x: Any) -> Any:
-            return 1 - above(x)
+class _UnboundedLevels(NamedTuple):
+    """SciPy's own search for a quantile of such a distribution can fall between two integers, and raise."""
 
-    def quantile(q: Any) -> Any:
-        found = _first_level(lambda x: (below(x) >= q) & (q > 0) | (q % 1 == 0) & (x >= origin), origin, np.shape(q))
-        return np.where(q == 0, low - 1, np.where(q == 1, np.inf, found))[()]
+    distribution: Any
+    given: dict[str, float]
 
-    return Functions(below, above, quantile, lambda q: _first_level(lambda x: above(x) <= q, origin, np.shape(q)))
+    def below(self, x: Any) -> Any:
+        return 1 - self.above(x) if self.distribution.dist.name == "zipf" else self.distribution.cdf(x)
+
+    def above(self, x: Any) -> Any:
+        if self.distribution.dist.name != "zipf":
+            return self.distribution.sf(x)
+        # SciPy would add up every level, and there can be 10²⁰.
+        return special.zeta(self.given["a"], np.floor(x - self.given["loc"]).clip(0) + 1) / special.zeta(
+            self.given["a"]
+        )
+
+    def quantile(self, q: Any) -> Any:
+        inner = np.where(q % 1 == 0, 0.5, q)  # 0 and 1 need no search
+        found = _first_level(lambda x: self.below(x) >= inner, self.given["loc"], np.shape(q))
+        return np.where(q == 0, self.distribution.support()[0] - 1, np.where(q == 1, np.inf, found))[()]
+
+    def upper_quantile(self, q: Any) -> Any:
+        return _first_level(lambda x: self.above(x) <= q, self.given["loc"], np.shape(q))
 
 
 def constant_of(distribution: Any) -> float | None:
