@@ -1,6 +1,7 @@
 """Inputs and values as people have them. Most cases have two uniform coordinates, and so share compiled programs."""
 
 import itertools
+import pickle
 
 import jax
 import numpy as np
@@ -91,7 +92,8 @@ def test_vectors_and_nested_inputs_come_back_in_any_form(tmp_path):
     assert (asked["k"].dtype, asked["wind"].shape) == (np.int64, (6, 3))
     table = {name: asked[name][:2] for name in ("k", "g")} | {f"soil.{k}": v[:2] for k, v in asked["soil"].items()}
     table |= {f"{name}[{i}]": column[:2] for name in ("wind", "box") for i, column in enumerate(asked[name].T)}
-    integrator.tell(pd.DataFrame(table), [0, 1])
+    integrator.tell(pd.DataFrame(table)[:1], [0])
+    integrator.tell(pd.DataFrame(table).assign(box=list(asked["box"][:2]))[1:], [1])
     integrator.tell(jax.tree.map(lambda x: x[2], asked), 2)
     integrator.tell([jax.tree.map(lambda x: x[3], asked)], [3])
     integrator.tell(jax.tree.map(lambda x: x[4:], asked), [4, 5])
@@ -111,11 +113,18 @@ def test_every_kind_of_input_is_saved_and_told_from_another(tmp_path):
             hj.Integrator.load(tmp_path / "run", inputs | change)
 
 
-def test_a_density_estimate_beside_other_inputs():
-    wave = np.array([0.7, 0.4])
-    estimate = hj.integrate(lambda x: np.cos(x["flaw"] @ wave) * x["k"], {"flaw": KDE, "k": stats.randint(1, 4)}, 15)
-    truth = 2 * KDE.weights @ np.cos(wave @ DATA) * np.exp(-wave @ KDE.covariance @ wave / 2)
-    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.7
+def test_a_density_estimate_beside_another_input():
+    kde = stats.gaussian_kde(DATA[0], weights=KDE.weights)
+    estimate = hj.integrate(lambda x: np.cos(x["flaw"][0] / 2) * (1 + x["u"]), {"flaw": kde, "u": UNIT}, 14)
+    truth = 1.5 * kde.weights @ np.cos(DATA[0] / 2) * np.exp(-kde.covariance.item() / 8)
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.05
+
+
+def test_a_density_estimate_keeps_its_moments():
+    points, covariance = drawn(KDE), np.cov(DATA, aweights=KDE.weights, ddof=0) + KDE.covariance
+    np.testing.assert_allclose(points.mean(0), DATA @ KDE.weights, atol=0.02)
+    np.testing.assert_allclose(np.cov(points.T), covariance, atol=0.03)
+    np.testing.assert_allclose(space_for(KDE).moments()[1], covariance)
 
 
 @given(st.floats(-1, 1), st.floats(-0.9, 0.9))
@@ -133,6 +142,13 @@ def test_a_copula_of_log_normals():
     truth = np.exp((0.09 + 0.25) / 2 + 0.6 * 0.15), np.exp(0.045) + np.exp(0.125)
     assert (np.abs(estimate.mean - truth) < 3 * estimate.std).all()
     assert (estimate.std < [1e-3, 1e-12]).all()
+
+
+def test_a_copula_of_uniform_inputs_is_modelled_in_their_own_units():
+    """E uv follows from Spearman's correlation."""
+    estimate = hj.integrate(lambda x: 5 * x[0] * x[1] + np.exp(x[0]), hj.Copula([UNIT, UNIT], 0.7), 32)
+    truth = 5 * (0.25 + np.arcsin(0.35) / (2 * np.pi)) + np.e - 1
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 1e-4
 
 
 def test_correlated_levels_have_their_joint_probabilities():
@@ -181,7 +197,7 @@ def test_bad_inputs_are_refused(measure, message):
 
 @pytest.mark.parametrize("each", [stats.zipf(2), stats.zipf(1.3), stats.skellam(900, 400), stats.geom(1e-3, loc=0.5)])
 def test_unbounded_discrete_inputs_have_their_quantiles(each):
-    (block,), levels = space_for(each).blocks, np.array([0.01, 0.3, 0.7, 0.9])
+    (block,), levels = pickle.loads(pickle.dumps(space_for(each))).blocks, np.array([0.01, 0.3, 0.7, 0.9])
     found = block.quantile(levels)
     assert ((each.cdf(found - 1) < levels) & (levels <= each.cdf(found))).all()
     np.testing.assert_array_equal(block.upper_quantile(1 - levels), found)
