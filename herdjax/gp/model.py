@@ -160,7 +160,9 @@ class Model:
         variances = variance * self.amplitude * (count - 1) / (count - 3) + np.median(shifts**2, axis=0) / _CHI2_MEDIAN
         if sketch is not None:
             weights, _ = self.rule(measure, self.log_params, with_variance=False)
-        slip = 0 * weights if coarse is None else self.rule(coarse, self.log_params)[0] - weights
+        slip = 0 * weights
+        if coarse is not None:
+            slip = self.rule(coarse, self.log_params, with_variance=sketch is None)[0] - weights
         residuals = self.conditioned.loo_residuals(self.values)
         jackknife = weights**2 @ residuals**2
         return IntegralMoments(weights @ self.values, variances, jackknife, residuals, (slip @ self.values) ** 2)

@@ -79,7 +79,8 @@ class Posterior:
         if may_be_exact and (weights := covering_weights(self.space, self.coordinates)) is not None:
             # Levels that were too rare to list may hold as much again as the rarest that were.
             rarest = weights * (weights < 1e3 * weights.min()) * (not self.space.is_listed_whole)
-            return np.where(varies, weights @ values, values[0]), rarest @ np.abs(values)
+            spread = self.space.precision * np.ptp(values, axis=0)  # where the masses come from draws
+            return np.where(varies, weights @ values, values[0]), np.hypot(rarest @ np.abs(values), spread)
         mean = values[0].copy()
         mean[varies] = self.standard.centre
         if count < FEWEST_VALUES:

@@ -33,8 +33,9 @@ def controls_for(mixture: Mixture, groups: list[tuple[int, ...]]) -> Iterator[Co
         return
     nodes, masses = _rules(space)
     plain, own = posterior.plain, [member.model for member in mixture.members]
-    # A polynomial in a heavy-tailed input has mass beyond any sample, so it may only stand for itself.
-    best = plain.best([model for model in plain.models if model.candidate.is_tame or model in own])
+    # A polynomial in a heavy-tailed input has mass beyond any sample, so it may only stand for itself. One in
+    # correlated inputs has no formula.
+    best = plain.best([each for each in plain.models if each.candidate.is_tame or (each in own and space.is_product)])
     for model in dict.fromkeys(best):
         columns = np.flatnonzero([each is model for each in best])
         mean, factors = posterior_mean(model, columns), factors_of(space, model)

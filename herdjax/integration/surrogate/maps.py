@@ -98,11 +98,12 @@ class _Scored(NamedTuple):
 
 
 class _Polynomials(NamedTuple):
+    mixing: Any
     variables: Splines
     recurrences: Any  # (degrees, 3, 1, coordinates)
 
     def __call__(self, coordinates: Array) -> Array:
-        x = self.variables(coordinates)
+        x = self.variables(coordinates @ self.mixing)
         columns = [jnp.zeros_like(x), jnp.ones_like(x)]
         for shift, carry, factor in self.recurrences:
             columns.append(((x - shift) * columns[-1] - carry * columns[-2]) * factor)
@@ -113,7 +114,7 @@ def to_sites(space: Space, candidate: Candidate) -> Any:
     """`candidate.sites`, for JAX."""
     if isinstance(sites := candidate.sites, Polynomials):
         variables = [_line(0.0, 1.0) if axis.variable is np.positive else axis.variable for axis in sites.axes]
-        return _Polynomials(Splines.of(variables), np.transpose(sites.recurrences, (1, 2, 0))[:, :, None])
+        return _Polynomials(sites.mixing, Splines.of(variables), np.transpose(sites.recurrences, (1, 2, 0))[:, :, None])
     if isinstance(space, DensitySpace):
         return _Scored(space.given)
     if isinstance(space, RowSpace) and sites == space.tamed:

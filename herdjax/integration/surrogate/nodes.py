@@ -25,7 +25,7 @@ def nodes(space: Space, count: int, seed: int) -> np.ndarray:
 def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray) -> np.ndarray:
     """The mixture's mean at as many nodes as are worth their time, in shape (outputs, nodes).
 
-    `importance` is roughly each coordinate's share of the variance.
+    `importance` is roughly the share of the variance that each coordinate's group has.
     """
     space, seed = mixture.space, mixture.seed + 3
     room = max(_FEWEST_NODES, 1 << (_MOST_VALUES // len(mixture.runs) | 1).bit_length() - 1)
@@ -35,13 +35,15 @@ def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray
         return mixture.mean(lambda mean: mean(space.support.coordinates[rows]), len(rows))[:, copies]  # type: ignore[union-attr]
     saving = _ROUGH_SAVING if relative_error > _ROUGH_ERROR else 1
     count, side = _GRID_ROWS // saving, min(_WIDEST // saving // (1 + (len(mixture.members) > 1)), room // _GRID_ROWS)
-    if not (isinstance(space, IndependentSpace) and space.dim > 1 and mixture.members and side >= _NARROWEST):
+    groups = [[index] for index in range(space.dim)] if space.is_product else [g.coordinates for g in space.groups]
+    groups = sorted(map(list, filter(None, groups)), key=lambda group: -importance[group].mean())
+    if not (isinstance(space, IndependentSpace) and len(groups) > 1 and mixture.members and side >= _NARROWEST):
         coordinates = space.draws(min(room, _MOST_NODES // saving), seed)
         return mixture.mean(lambda mean: mean(coordinates), len(coordinates))
     # Averaging over either half smooths an event's edge for the other's net, so both must matter.
-    ranking = np.argsort(-importance, kind="stable")
-    cut = min(np.searchsorted(importance[ranking].cumsum(), _LEFT_SHARE * importance.sum()) + 1, space.dim - 1)
-    halves, normals = np.split(ranking, [cut]), np.empty((count, space.dim))
+    shares = np.cumsum([importance[group].mean() for group in groups])
+    cut = min(int(np.searchsorted(shares, _LEFT_SHARE * shares[-1])) + 1, len(groups) - 1)
+    halves, normals = (np.concatenate(groups[:cut]), np.concatenate(groups[cut:])), np.empty((count, space.dim))
     for index, half in enumerate(halves):
         normals[:, half] = normal_net(count, len(half), seed + index)
     # Blocks paired in the nets' own order would err alike in every section, and so hide their error.

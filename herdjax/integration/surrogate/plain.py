@@ -30,7 +30,7 @@ class PlainSample:
 
     def __init__(self, mixture: Mixture, nodes: np.ndarray) -> None:
         posterior, space, self.runs = mixture.posterior, mixture.space, mixture.runs
-        may_be_exact = posterior.noise == 0 and space.is_exact and space.is_listed_whole
+        may_be_exact = posterior.noise == 0 and space.is_exact and space.is_listed_whole and not space.precision
         exact = covering_weights(space, posterior.coordinates) if may_be_exact else None
         self.is_exact = exact is not None
         self.weights = _raked(posterior.coordinates, nodes) if exact is None else exact
