@@ -35,7 +35,7 @@ def spreads(problem):
 
 
 def tails(problem, threshold, totals):
-    """The 95% quantile and the probability below the threshold. Each point of a net takes many values of the top input."""
+    """The 95% quantile and the probability below the threshold. Each point takes many values of the top input."""
     d, ranking = len(problem.inputs), np.argsort(totals)[::-1]
     top, repeats, replicates = ranking[0], 128 if d <= 10 else 16, {"quantile": [], "probability": []}
     for seed in range(REPLICATES):

@@ -76,7 +76,7 @@ def _terms(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray) -> _Term
     if isinstance(model.family, PolynomialFamily):  # its sites are orthonormal already
         kernel = jax.device_get(_kernel(model.family, model.log_params))
         singles, factors = kernel.single_terms(sites), sites.reshape(len(sites), *kernel.alone.shape) * kernel.variances
-        return _Terms(*(list(each.transpose(1, 2, 0)) for each in (singles, factors)), 1 / kernel.unit, kernel.higher)
+        return _Terms(singles.transpose(1, 2, 0), factors.transpose(1, 2, 0), 1 / kernel.unit, kernel.higher)
     factors = np.asarray(_factors(model.family, model.log_params, sites, model.candidate.sites(nodes)))
     masses = model.candidate.sites(masses).T[:, :, None]
     means = (masses * factors).sum(1, keepdims=True)

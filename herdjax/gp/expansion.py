@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jax import Array
 from scipy import linalg
 
 from herdjax.gp.families import Family
@@ -57,8 +56,8 @@ class Expansion(NamedTuple):
                 if halves.left_alone is not None:
                     grid += (halves.left_alone @ coefficients).reshape(blocks, side, 1)
                     grid += (halves.right_alone @ coefficients).reshape(blocks, 1, side)
-        grids = grids.reshape(functions, -1)
-        return np.add(grids, self.constants, out=grids)
+        values = grids.reshape(functions, -1)
+        return np.add(values, self.constants, out=values)
 
 
 def posterior_mean(model: Model, columns: np.ndarray) -> Expansion:
@@ -98,6 +97,6 @@ def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> E
 
 
 @in_float64
-def _halves(family: Family, log_params: Array, sites: Array, others: Array, left: Array, right: Array) -> Halves:
+def _halves(family: Family, log_params: Any, sites: Any, others: Any, left: Any, right: Any) -> Halves:
     kernel: Any = family.kernel(log_params[:-1])
     return in_tiles(lambda some: kernel.halves(some, sites, left, right), others)

@@ -186,7 +186,7 @@ def _fit(
 
 
 @in_float64
-def kernel_matrix(family: Family, log_params: Array, sites: Array, others: Array) -> Array:
+def kernel_matrix(family: Family, log_params: Any, sites: Any, others: Any) -> Array:
     """In shape (others, sites). It runs on many points, so it is worth the compiler's costlier passes."""
     return in_tiles(lambda some: family.kernel(log_params[:-1]).pairwise(some, sites), others)
 

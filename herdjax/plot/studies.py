@@ -115,7 +115,7 @@ class _Output(NamedTuple):
     """One number in a value of f. Calling it picks that number from a value, or from each of several rows."""
 
     leaf: int
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     name: str
 
     @classmethod
@@ -136,7 +136,8 @@ class _Output(NamedTuple):
         raise ValueError('output must pick one number of a value as it is, as lambda value: value["flow"][0] does.')
 
     def __call__(self, tree: Any) -> np.ndarray:
-        return np.asarray(jax.tree.leaves(tree)[self.leaf])[..., *self.index]
+        rows: Any = np.asarray(jax.tree.leaves(tree)[self.leaf])
+        return rows[..., *self.place]
 
     def with_interval(self, estimate: Estimate) -> np.ndarray:
         return np.array([self(each) for each in (estimate.mean, *estimate.interval())])

@@ -71,7 +71,7 @@ def test_what_was_never_seen_is_not_certain(study):
     for answer, value in [
         (study.variance(), 0),
         (study.quantile(0.9), 3),
-        (study.predict(dict(load=2, angle=1, gap=1)), 3),
+        (study.predict({"load": 2, "angle": 1, "gap": 1}), 3),
     ]:
         assert answer.mean["sway"][1] == value
         assert 0 < answer.std["sway"][1] < 0.5
@@ -152,6 +152,7 @@ def test_a_covered_support_is_exact_and_too_few_runs_say_nothing():
     assert coins.variance().mean == pytest.approx(3 / 16 + 4 * 15 / 256)
     assert (coins.quantile(0.95).mean, coins.quantile(0.95).std) == (2, 0)
     assert coins.probability(lambda y: y == 3).mean == pytest.approx(1 / 64)
+    assert_holds(part(coins.sobol().first, lambda rows: rows[0]), 4 / 9, 1e-3)
     few = told(lambda x: x.sum(0), CUBE, 3)
     answers = few.variance(), few.quantile(0.5), few.expect(jnp.sin), few.sobol().first, few.predict([0.5] * 3)
     assert all(np.isfinite(each.mean).all() and np.isinf(each.std).all() for each in answers)

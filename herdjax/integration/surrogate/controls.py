@@ -39,8 +39,8 @@ def controls_for(mixture: Mixture, groups: list[tuple[int, ...]]) -> Iterator[Co
     for model in dict.fromkeys(best):
         columns = np.flatnonzero([each is model for each in best])
         mean, factors = posterior_mean(model, columns), factors_of(space, model)
-        exact = variances(mean, nodes, masses, [factors[list(group)] for group in groups])
-        yield Control(np.flatnonzero(posterior.varies)[columns], mean, exact)
+        exact = variances(mean, nodes, masses, [factors[list(group)].tolist() for group in groups])
+        yield Control(np.flatnonzero(posterior.varies)[columns], mean.__call__, exact)
     for member in mixture.members:
         if member.scale.warp is Log and (member.shares >= 0.5).any():
             yield _product(member, mixture.sizes[member.outputs, None], nodes, masses, groups)

@@ -56,6 +56,7 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
     whole = joined(variances[0] * squared_sizes)
     # What the model cannot predict may be any input's doing, and so may what it has not seen.
     unexplained = (distribution.plain.unexplained**2 - mixture.noise_shares).clip(0) * variances[0] * squared_sizes
+    unexplained *= not distribution.plain.is_exact
     unseen = np.hypot(_UNKNOWN * joined(unexplained) / (whole + 1e-300), distribution.doubtful_mass)
     # The paths have few rows, and miss the tails. An error in the variance that arises there may be any one input's.
     value, doubt = (joined(each * squared_sizes) for each in distribution.variance)

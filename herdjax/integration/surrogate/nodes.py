@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from herdjax.gp.expansion import Expansion
 from herdjax.gp.families import PolynomialFamily
 from herdjax.gp.model import Model
 from herdjax.integration.spaces import IndependentSpace, Space
@@ -32,7 +33,8 @@ def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray
     if space.support is not None:
         count = min(room, _MOST_REPEATS if len(space.support.masses) <= _MOST_NODES else _MOST_NODES)
         rows, copies = np.unique(_picks(space, count), return_inverse=True)
-        return mixture.mean(lambda mean: mean(space.support.coordinates[rows]), len(rows))[:, copies]  # type: ignore[union-attr]
+        coordinates = space.support.coordinates[rows]
+        return mixture.mean(lambda mean: mean(coordinates), len(rows))[:, copies]
     saving = _ROUGH_SAVING if relative_error > _ROUGH_ERROR else 1
     count, side = _GRID_ROWS // saving, min(_WIDEST // saving // (1 + (len(mixture.members) > 1)), room // _GRID_ROWS)
     groups = [[index] for index in range(space.dim)] if space.is_product else [g.coordinates for g in space.groups]
@@ -50,10 +52,12 @@ def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray
     blocks = np.random.default_rng(seed).permuted(np.arange(count // side).reshape(SECTIONS, -1), axis=1).ravel()
     normals[:, halves[0]] = normals[:, halves[0]].reshape(len(blocks), -1)[blocks].reshape(count, -1)
     coordinates = space.from_normal(normals)
-    return mixture.mean(
-        lambda mean: mean.on_grids(coordinates, *(factors_of(space, mean.model)[half] for half in halves), side),  # type: ignore[call-arg]
-        count * side,
-    )
+
+    def on_grids(mean: Expansion) -> np.ndarray:
+        factors = factors_of(space, mean.model)
+        return mean.on_grids(coordinates, factors[halves[0]], factors[halves[1]], side)
+
+    return mixture.mean(on_grids, count * side)
 
 
 def factors_of(space: IndependentSpace, model: Model) -> np.ndarray:

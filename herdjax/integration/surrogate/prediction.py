@@ -42,9 +42,20 @@ class _Member(NamedTuple):
     @classmethod
     def of(cls, member: Member, mixture: Mixture) -> Self:
         model, mean = member.model, member.mean
-        kernel = model.family, model.log_params[:-1], to_sites(mixture.space, model.candidate), model.sites
-        fitted = model.padded, mean.coefficients, mean.constants, member.amplitude, member.range
-        return cls(*kernel, *fitted, member.scale, member.outputs, member.shares)
+        return cls(
+            model.family,
+            model.log_params[:-1],
+            to_sites(mixture.space, model.candidate),
+            model.sites,
+            model.padded,
+            mean.coefficients,
+            mean.constants,
+            member.amplitude,
+            member.range,
+            member.scale,
+            member.outputs,
+            member.shares,
+        )
 
     def __call__(self, coordinates: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, in shape (outputs, points)."""
@@ -121,7 +132,7 @@ def _named(layout: PointFormat, points: Any, wanted: Any) -> Any:
 
 
 @in_float64
-def _at_parts(predictor: Predictor, parts: list[Array], columns: Array, fixed: Array, is_fixed: Array) -> Array:
+def _at_parts(predictor: Predictor, parts: list[Array], columns: Any, fixed: Any, is_fixed: Any) -> Array:
     shape = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
     table = jnp.concatenate([jnp.broadcast_to(part, shape + part.shape[-1:]) for part in parts], -1)
     table = table.reshape(-1, len(fixed))
