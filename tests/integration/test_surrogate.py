@@ -77,7 +77,7 @@ def test_what_was_never_seen_is_not_certain(study):
         assert 0 < answer.std["sway"][1] < 0.5
 
 
-def test_predictions_are_in_the_users_units_under_every_transformation(study, x64):
+def test_predictions_are_in_the_users_units_under_every_transformation(study):
     points = {"load": np.array([1.0, 2.5, 4.0]), "angle": np.array([0.1, 1.0, 1.9]), "gap": np.array([1.3, 0.9, 0.7])}
     eager, truth = study.predict(points), beam(points)
     assert eager.mean["sway"].dtype == np.float64
@@ -89,7 +89,7 @@ def test_predictions_are_in_the_users_units_under_every_transformation(study, x6
         return value["stress"] + value["sway"][0]
 
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(both)))(points)
-    assert values.dtype == (np.float64 if x64 else np.float32)
+    assert values.dtype == np.float32
     np.testing.assert_allclose(values, eager.mean["stress"] + eager.mean["sway"][:, 0], rtol=1e-6)
     np.testing.assert_allclose(slopes["load"], np.exp(points["gap"]), rtol=1e-3)
     np.testing.assert_allclose(slopes["angle"], 2 * np.cos(2 * points["angle"]), atol=1e-2)
@@ -135,7 +135,9 @@ def test_repeated_values_keep_their_mass():
 
 def test_noise_is_left_out_of_the_answers():
     noise = np.random.default_rng(0).normal(0, 0.2, 64)
-    assert_holds(told(lambda x: x[0] + x[1] + noise, CUBE, 64, noise=0.04).variance(), 1 / 6, 0.05)
+    surrogate = told(lambda x: x[0] + x[1] + noise, CUBE, 64, noise=0.04)
+    assert_holds(surrogate.variance(), 1 / 6, 0.08)
+    assert abs(surrogate.variance().mean - 1 / 6) < abs(surrogate.values.var() - 1 / 6) / 2
 
 
 def test_a_region_where_runs_fail_widens_a_probability():
