@@ -25,9 +25,9 @@ from herdjax.selection.shortlist import best_block
 
 _STEPS, _BLOCK_STEPS, _SLOW_STEPS = 5, 8, 25
 _SHORTLIST = 3, 3
-_POOL = 4
-_EVERY = 2
-_REACH = 3.0
+_POOL=4
+_EVERY=2
+_REACH=3.
 
 
 class Ascent(Search):
@@ -61,7 +61,7 @@ class Ascent(Search):
         return self.starts or (8 if on_cpu() else 64)
 
     def pool_size(self, measure: Measure, n: int) -> int:
-        size = self.pool or min(max(1024, (8 if n <= 128 else _POOL) * n), 16_384)
+        size = self.pool or min(max(1024, (8 if n<=128 else _POOL) * n), 16_384)
         return size + -size % self.start_count()
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
@@ -73,19 +73,15 @@ class Ascent(Search):
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), scatter)
         elif not isinstance(target.measure, Rows):
             # Accurate rules reach further into the tails than draws do, so every eighth is pushed out.
-            centre, some = points.mean(0, keepdims=True), points[len(points) // 2 :]
+            centre, some = points.mean(0, keepdims=True), points[len(points)//2:]
             factors = 1 + jnp.arange(1, len(some) + 1) * 0.6180339887 % 1 * _REACH / points.shape[1] ** 0.5
-            points = points.at[len(points) // 2 :].set(
-                target.each(target.project, centre + (some - centre) * factors[:, None])
-            )
+            points = points.at[len(points)//2:].set(target.each(target.project, centre + (some - centre) * factors[:, None]))
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
         pool, points = criterion.pool, target.points(criterion.pool.sites)
         is_slow = self.optimizer or isinstance(target.measure, Density)
-        steps = self.steps or (
-            _SLOW_STEPS if is_slow else _STEPS if block == 1 else _BLOCK_STEPS * (1 + isinstance(criterion, Herding))
-        )
+        steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else _BLOCK_STEPS*(1+isinstance(criterion,Herding)))
         climbs = self.start_count() + 1 if block == 1 else 1
         climb = _climber(target, points, (climbs, block), self.optimizer or SECANT, steps, float32_out)
 
@@ -93,12 +89,7 @@ class Ascent(Search):
             if block > 1:
                 positions, gains = best_block(criterion, state, block, _SHORTLIST)
                 origins = points[positions]
-                return climb(
-                    origins,
-                    lambda sites, means: criterion.block_height(state, sites, means, size, jnp.abs(gains[size // 2]))[
-                        None
-                    ],
-                )
+                return climb(origins, lambda sites, means: criterion.block_height(state, sites, means, size, jnp.abs(gains[size//2]))[None])
             gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(climbs - 1, -1)
             origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(climbs - 1)]
             first, last = target.points(state.picks.chosen.sites[jnp.array([0, 1]) * (state.picks.count - 1)])
@@ -112,10 +103,7 @@ def _climber(
 ) -> Callable[..., Block]:
     """`climb(origins, heights)`: the highest block seen. `shape` is the number of climbs, and the points in each."""
     (climbs, block), dim = shape, pool.shape[1]
-    units, region = (
-        length_units(target, pool)[None],
-        Region.around(target, pool[: len(pool) // 2]),
-    )  # the draws not pushed out
+    units, region = length_units(target, pool)[None], Region.around(target, pool[:len(pool)//2])  # the draws not pushed out
     optimizer = optax.with_extra_args_support(optimizer)
 
     def allowed(point: Array) -> Array:

@@ -90,9 +90,7 @@ class Herding(Criterion):
         block = Block(*(part[slots] for part in state.picks.chosen))
         picks = state.picks.release(among(slots, size, len(state.picks.held)))
         pair_sum = state.pair_sum - self._pair_terms(picks, block, size).sum()
-        return HerdingState(
-            picks, state.sums - is_live(slots, size).astype(float) @ self.columns(block.sites), pair_sum
-        )
+        return HerdingState(picks, state.sums - is_live(slots, size).astype(float) @ self.columns(block.sites), pair_sum)
 
     def replacement_gains(self, state: HerdingState, slots: Array) -> Array:
         """`pool_gains` if each of these slots alone were dropped."""

@@ -31,9 +31,7 @@ def best_block(
     if block == 1:
         return first_largest(gains)[None], None
     winners = best_of_parts(gains, parts[0] * block)
-    positions = jnp.concatenate(
-        [winners, _spread(room, parts[1] * block, state.picks.count), *([] if also is None else [also])]
-    )
+    positions = jnp.concatenate([winners, _spread(room, parts[1] * block, state.picks.count), *([] if also is None else [also])])
     shortlist, pairs = criterion.shortlist(state, positions, block)
     bonuses = 0 if bonus is None else take_rows(bonus, positions)
     return greedy_steps(shortlist, pairs, positions, take_rows(room, positions), block, lambda step: bonuses)
@@ -63,10 +61,7 @@ def greedy_steps(
             shortlist, room = shortlist.drop(pairs, step), room + (positions == positions[step])
         gains = shortlist.gains(step)
         member = first_largest(allowed(gains + bonus(step), room))
-        return (shortlist.add(pairs, member, step), room - ((positions == positions[member]) & (room > 0))), (
-            member,
-            gains[member],
-        )
+        return (shortlist.add(pairs, member, step), room - ((positions == positions[member]) & (room > 0))), (member, gains[member])
 
     m, g = lax.scan(advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32))[1]
     return positions[m], g

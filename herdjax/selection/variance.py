@@ -18,7 +18,7 @@ _VAGUE_LEVEL = 1e4  # before any point, the constant mean's variance over the ke
 _LARGEST_REFACTORED = 256  # up to here, factorising afresh is quicker than rotating one row out, and quicker to compile
 _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for one vector, in the time of an RBF value
 _PRICE = 1.0
-_CAP = 3.0
+_CAP=3.
 
 
 class VarianceState(NamedTuple):
@@ -121,9 +121,7 @@ class VarianceReduction(Criterion):
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
         *_, residuals, covariance = self._posterior(state.active, cross, own, means)
         moments = jnp.stack([residuals, jnp.diagonal(covariance), self._ridge(self.kernel.diagonal(sites))])
-        return self.shortlist_type(
-            jnp.zeros((block, len(sites))), moments, _CAP / state.active.factor.count
-        ), covariance
+        return self.shortlist_type(jnp.zeros((block, len(sites))), moments, _CAP/state.active.factor.count), covariance
 
     def heights(self, state: VarianceState, sites: Array, means: Array) -> Array:
         factor, diagonal = state.active.factor, self.kernel.diagonal(sites)
