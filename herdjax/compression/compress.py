@@ -14,6 +14,7 @@ from jax import Array
 from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
+from herdjax.compression.isolation import warn_isolated
 from herdjax.compression.plan import plan_for
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
@@ -26,7 +27,8 @@ from herdjax.numerics.checks import as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
-from herdjax.selection.methods import pool_floats, warn_isolated
+from herdjax.selection.schedule import loop_floats
+from herdjax.selection.sweeps import pool_stages
 from herdjax.tables import Tree
 
 LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
@@ -88,7 +90,7 @@ def compress(
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
     width = site_width(dim) if kernel is None else dim
-    search_floats = pool_floats(plan.capacity, plan.pool, width, weighting) + plan.floats(width)
+    search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
     require_memory(
         table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
         f"A summary of {n} rows",
@@ -96,7 +98,7 @@ def compress(
     )
 
     size = np.int32(n if weighting == "equal" else min(n, rows))
-    job = Job(size, weighting, plan, bool(progress))
+    job = Job(int(size) if traced else size, weighting, plan, bool(progress))
     if traced:
         chosen = choose_rows(*frozen((table, kernel)), key, job)
         indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)

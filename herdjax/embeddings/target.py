@@ -8,16 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.embeddings.default_kernel import default_kernel
 from herdjax.embeddings.dispatch import expect, means
+from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Empirical, Measure, Rows, Scored
+from herdjax.kernels.base import Combination
+from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Rows, Scored
 from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
 from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
+
+_COMPONENT_REACH = 5.0  # standard deviations, in each coordinate
 
 
 def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
@@ -95,6 +100,36 @@ class Target:
 
 @jax.tree_util.register_dataclass
 @dataclass(eq=False)
+class MixtureTarget(Target):
+    """A mixture under the default kernel, whose longest scale would draw light points into the gaps between parts."""
+
+    measure: GaussianMixture | Mixture
+
+    def squared_norm(self) -> Array:
+        # Each term waits for the last: two large batches of Cholesky factors at once can deadlock XLA's CPU threads.
+        total = jnp.zeros(())
+
+        def add(term: Kernel) -> Array:
+            nonlocal total
+            if isinstance(term, Combination):
+                return term.combine(add)
+            after = jax.tree.map(lambda leaf: tied_to(leaf, lax.stop_gradient(total)), term)
+            total += (value := expect(after, self.measure, self.measure))
+            return value
+
+        return add(self.kernel)
+
+    def project(self, point: Array) -> Array:
+        parts = self.measure.over_components(moments)
+        reach, live = _COMPONENT_REACH * jnp.sqrt(parts.spread), self.measure.weights > 0
+        nearest = jnp.clip(point[None], parts.mean - reach, parts.mean + reach)
+        units = jnp.where(reach.any(0), reach.max(0), 1)
+        distances = jnp.where(live, (((nearest - point[None]) / units[None]) ** 2).sum(1), jnp.inf)
+        return self.measure.project(nearest[jnp.argmin(distances)])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(eq=False)
 class SteinTarget(Target):
     """Stein observations: a site is a point followed by its score, and the `Stein` kernel's means are all zero."""
 
@@ -141,17 +176,30 @@ def target_for(kernel: Kernel, measure: Measure) -> Target:
 
 
 def checked_target(kernel: Any, measure: Any) -> Target:
-    """`target_for` a user's arguments, with the measure in its simplest form. Raises unless the two go together."""
-    if isinstance(kernel, Measure) and isinstance(measure, Kernel):
+    """`target_for` a user's arguments, with the measure in its simplest form. Raises unless the two go together.
+
+    A kernel of None is the one scaled to the measure.
+    """
+    if isinstance(kernel, Measure) and isinstance(measure, Kernel | None):
         raise TypeError("The kernel and the measure are swapped: pass the kernel first.")
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"The first argument must be a kernel, such as hj.RBF(1.0), not {type(kernel)}.")
+    if not isinstance(kernel, Kernel | None):
+        raise TypeError(
+            "The first argument must be a kernel, such as hj.RBF(1.0), or None for one scaled to the measure; not "
+            f"{type(kernel)}."
+        )
     if not isinstance(measure, Measure):
         raise TypeError(
             f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
             "Wrap an array of draws as hj.Empirical(draws)."
         )
-    require_valid(kernel)
     require_valid(measure)
-    kernel.check_dimension(measure.dim)
-    return target_for(kernel, measure.simplified())
+    if kernel is not None:
+        require_valid(kernel)
+        kernel.check_dimension(measure.dim)
+    measure = measure.simplified()
+    if kernel is not None:
+        return target_for(kernel, measure)
+    # Rows may lie any number of deviations out, and other types do not say how far they reach.
+    has_gaps = is_built_in(measure) and not any(isinstance(part, Rows) for part in measure.parts())
+    kind: Any = MixtureTarget if has_gaps and isinstance(measure, GaussianMixture | Mixture) else Target
+    return (SteinTarget if measure.has_scores else kind)(default_kernel(measure), measure)

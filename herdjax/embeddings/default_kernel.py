@@ -1,0 +1,110 @@
+"""The kernel that stands for `None`. It depends on the measure alone, and follows its units and correlations."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import block_diag
+
+from herdjax.embeddings.moments import Moments, components, is_built_in, moments
+from herdjax.embeddings.scale_free import Growing, Multiscale, Spread, Whitened
+from herdjax.embeddings.stein import Stein
+from herdjax.kernels import IMQ, RBF, Kernel
+from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixture, Measure, Mixture, Scored
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.transforms import frozen
+
+# Lengthscales are in standard deviations times √d, which is about the distance from a draw to the centre. These were
+# set on the tuning functions of benchmarks/core/cubature.py.
+_LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
+_MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
+_WITHIN = 0.1  # the variance of an RBF on the scale of a mixture's components
+_FASTEST_GROWTH, _GROWTH, _GROWING = 0.4, 1.5, 0.015  # its rate is at most the first, and the second over √d
+_STEIN = 1.0  # the lengthscale of the IMQ
+_CAN_TURN = Dirac, Empirical, Gaussian, GaussianMixture, Mixture  # a rotated box has no embedding
+_ROWS_PER_COLUMN = 4  # with fewer, the rows' correlations are mostly chance
+_THINNEST = 1e-6  # the variance below which a direction of the correlations is not stretched further
+_MOST_WHITENED = 256  # dimensions
+_MOST_SEEDS = 32  # at which a density's curvature is taken
+
+
+def default_kernel(measure: Measure) -> Kernel:
+    """It acts on sites, so with scores it is the whole Stein kernel. Under a trace it is a constant."""
+    measure = frozen(measure)
+    return frozen(_stein_kernel(measure) if isinstance(measure, Density | Scored) else _plain_kernel(measure))
+
+
+class _Scaling(NamedTuple):
+    mean: Array
+    units: Array  # standard deviations, or a harmless length for a constant
+    matrix: Array  # that whitens; a vector stands for a diagonal one
+    rank: Array
+
+
+def _scaling(found: Moments) -> _Scaling:
+    deviations = found.deviations()
+    units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
+    if found.spread.ndim == 1:
+        return _Scaling(found.mean, units, 1 / units, jnp.maximum((deviations > 0).astype(float).sum(), 1))
+    variances, axes = jnp.linalg.eigh(found.spread / jnp.outer(units, units))
+    stretches = 1 / (jnp.abs(variances) + _THINNEST)
+    # The symmetric root keeps each whitened coordinate nearest to its own.
+    matrix = (axes * jnp.sqrt(stretches)[None]) @ axes.T / units[None]
+    return _Scaling(found.mean, units, matrix, jnp.maximum(jnp.abs(variances) @ stretches, 1))
+
+
+@in_float64
+def _plain_kernel(measure: Measure) -> Kernel:
+    mean, units, matrix, rank = _scaling(moments(measure, full=_may_be_correlated(measure)))
+    reach, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
+    kernel: Kernel = Multiscale(reach * units, variances)
+    if matrix.ndim == 2 and all(type(part) in _CAN_TURN for part in measure.parts()):
+        kernel = Whitened(Multiscale(reach, variances), matrix, reach * units)
+    if type(measure) in (GaussianMixture, Mixture):
+        within = Moments(mean, components(measure)[1]).deviations()
+        kernel += RBF(rank**0.5 * jnp.where(within > 0, within, units), _WITHIN)
+    if type(measure) is Gaussian:
+        rate = jnp.minimum(_FASTEST_GROWTH, _GROWTH / rank**0.5)
+        kernel += Growing(mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)
+    costs = jnp.array([_MEANS, _SQUARES, _RADIUS]) / rank
+    return kernel + Spread(mean, matrix, costs) if is_built_in(measure) else kernel
+
+
+@in_float64
+def _stein_kernel(measure: Density | Scored) -> Kernel:
+    """That of an IMQ in whitened coordinates, where a score is multiplied by the inverse of the transposed matrix."""
+    found = moments(measure, full=_may_be_correlated(measure))
+    _, units, matrix, rank = _scaling(_laplace(measure, found) if isinstance(measure, Density) else found)
+    if matrix.ndim == 1:
+        on_sites = jnp.concatenate([matrix, units])
+    else:
+        on_sites = block_diag(matrix, jnp.linalg.inv(matrix * units[None]).T * units[None])
+    return Whitened(Stein(IMQ(_STEIN * rank**0.5)), on_sites, _STEIN * rank**0.5 * units)
+
+
+def _may_be_correlated(measure: Measure) -> bool:
+    if isinstance(measure, Empirical | Scored) and len(measure.points) < _ROWS_PER_COLUMN * measure.dim:
+        return False
+    is_product = measure.cuts() == set(range(1, measure.dim))
+    return not is_product and measure.dim <= _MOST_WHITENED
+
+
+def _laplace(density: Density, seeds: Moments) -> Moments:
+    """The seeds may be few or far out, so the spread comes from −∇² log p, wherever it curves down."""
+    rows = density.points[:: -(-len(density.points) // _MOST_SEEDS)]
+
+    def curvatures(x: Array) -> tuple[Array, Array | None]:
+        hessian = -jax.jacfwd(density.score)(x)
+        roots = jnp.sqrt(jnp.where(jnp.diagonal(hessian) > 0, jnp.diagonal(hessian), jnp.nan))
+        return roots, jnp.clip(hessian / jnp.outer(roots, roots), -1, 1) if seeds.spread.ndim == 2 else None
+
+    roots, ties = jax.lax.map(curvatures, rows)
+    scales = 1 / jnp.nanmedian(roots, axis=0)
+    scales = jnp.where(jnp.isfinite(scales), scales, seeds.deviations())
+    if ties is None:
+        return Moments(seeds.mean, scales**2)
+    values, axes = jnp.linalg.eigh(jnp.where(jnp.eye(density.dim, dtype=bool), 1, jnp.nan_to_num(ties).mean(0)))
+    # Along a direction that does not curve down, nothing suggests a wider spread than that of one coordinate.
+    values = jnp.where(values > _THINNEST, values, 1)
+    return Moments(seeds.mean, (axes / values[None]) @ axes.T * jnp.outer(scales, scales))

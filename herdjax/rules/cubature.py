@@ -1,0 +1,80 @@
+"""The public call, which picks the kind of rule that a measure allows."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from herdjax.integration.spaces import space_for
+from herdjax.integration.spaces.dependent import Native, on_host
+from herdjax.integration.spaces.summaries import support_of
+from herdjax.kernels import Kernel
+from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Scored
+from herdjax.numerics.checks import as_count, as_key, is_traced, require_valid
+from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.rule import Rule
+from herdjax.rules.affine import affine_rule, is_affine
+from herdjax.rules.mapped import mapped_rule, space_rule
+from herdjax.rules.mixtures import allocation, distributed, gaussian_mixture_rule, mixture_rule
+from herdjax.rules.selected import chosen_rows, selected_points
+from herdjax.selection import sbq
+
+_MOST_SELECTED = 512  # points, since selecting them costs O(n³)
+
+
+def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
+    """n points inside the support, with non-negative weights, and the exact mean and covariance where n allows.
+
+    For a Gaussian or a box that is from d + 1 points on, and from 2d on every odd function about the centre is exact
+    too. Their parameters may be traced: the standard rule is built once, and each call then costs one affine map.
+    A measure with no more than n distinct points gives just those.
+
+    Args:
+        measure: A herdjax measure, or anything else that `integrate` takes: SciPy distributions alone or in a list or
+            dict, with constants and herdjax measures among them, or a `Copula`. The points are in the user's units,
+            and for a dict their columns are in its order.
+        n: How many points.
+        key: Shuffles and reflects the rule's axes, which gives another rule as good. Without one, every call gives
+            the same rule.
+    """
+    if isinstance(measure, Kernel):
+        raise TypeError("cubature takes no kernel: call hj.cubature(measure, n), or hj.sbq(kernel, measure, n).")
+    n, key = as_count(n), None if key is None else as_key(key)
+    if isinstance(measure, Measure):
+        require_valid(measure)
+        return _rule(measure.simplified(), n, key)
+    if is_traced((measure, key)):
+        raise TypeError(
+            "A list or dict of inputs, or a SciPy distribution, is read on the host, so neither it nor the key can be "
+            "traced. Join traced herdjax measures with hj.Independent."
+        )
+    with eager_float64():
+        space = space_for(measure)
+        block, *others = space.inputs.blocks
+        if isinstance(block, Native) and not others:
+            rule = _rule(block.measure.simplified(), n, key)
+            rows, weights = block.to_user(np.array(rule.points)), np.array(rule.weights)
+        elif (support := space.support) is not None and len(support.masses) <= n:
+            rows, weights = space.to_user(support.coordinates), support.masses
+        else:
+            rows, weights = space_rule(space, n, key)
+    return Rule(space.layout.filled(rows), weights, "simplex")
+
+
+def _rule(measure: Measure, n: int, key: Any) -> Rule:
+    if is_affine(measure):
+        return affine_rule(measure, n, key)
+    if isinstance(measure, Empirical | Scored):
+        return chosen_rows(measure, n, key)
+    if isinstance(measure, Density):
+        return sbq(None, measure, n, key=key, weighting="simplex")
+    mixture = distributed(measure)
+    if isinstance(mixture, GaussianMixture | Mixture) and (sizes := allocation(mixture, n)) is not None:
+        if isinstance(mixture, GaussianMixture):
+            return gaussian_mixture_rule(mixture, sizes, key)
+        return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
+    if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
+        return selected_points(measure, n, key)
+    if not is_traced((measure, key)) and (support := support_of(on_host(measure))) and len(support.masses) <= n:
+        return Rule(*support, "simplex")
+    return mapped_rule(measure, n, key)
