@@ -3,6 +3,7 @@
 from herdjax.compression import Summary, compress
 from herdjax.embeddings import register_embedding
 from herdjax.integration import Copula, EvaluationError, Integrator, integrate
+from herdjax.integration.surrogate import Surrogate
 from herdjax.kernels import (
     IMQ,
     RBF,
@@ -58,6 +59,7 @@ __all__ = [
     "Rule",
     "Scored",
     "Summary",
+    "Surrogate",
     "Uniform",
     "bq",
     "bq_weights",

@@ -9,6 +9,9 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from herdjax.gp.conditioning import Conditioned
+from herdjax.numerics.interrupt import poll
+from herdjax.numerics.memory import scratch_floats
+from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tree_where
 
 _LONGEST_STEP = 2.0  # in any one log parameter: the curvature says little of what lies further off
@@ -55,10 +58,14 @@ def fit_log_params(
     # One mix of the outputs estimates the information, at the cost of one. Its signs keep them from cancelling.
     mix = jnp.where(values[:, jnp.argmax((values**2).sum(0))] @ values < 0, -1.0, 1.0)
 
+    def rows(copies: Array) -> Array:
+        room = scratch_floats() // 2  # they are pulled back twice at once
+        return map_within(room, lambda row: covariance_row(*row), (copies, jnp.arange(size)))
+
     def evaluate(log_params: Array) -> Fit:
         # With its own copy of the parameters for each row, one reverse pass gives K′v for all of them at once.
         copies = jnp.broadcast_to(log_params, (size, len(log_params)))
-        covariance, pull_back = jax.vjp(lambda copies: jax.vmap(covariance_row)(copies, jnp.arange(size)), copies)
+        covariance, pull_back = jax.vjp(rows, copies)
         conditioned = Conditioned.on(covariance)
         root, whitened = conditioned.root, conditioned.whitened(values)
         squares = (whitened**2).sum() / outputs
@@ -94,7 +101,8 @@ def fit_log_params(
 
     def unfinished(state: tuple[Fit, Array, Array, Array, Array]) -> Array:
         *_, promise, turn = state
-        return (turn < start_count) | ((promise > tolerance) & (turn < start_count + steps))
+        goes_on = poll(steps * size**2 * (size / 8 + 5 * starts.shape[1]), turn, steps)
+        return goes_on & ((turn < start_count) | ((promise > tolerance) & (turn < start_count + steps)))
 
     nothing, count = jnp.zeros(()), starts.shape[1]
     unfitted = Conditioned(jnp.eye(size), jnp.zeros(size), nothing, nothing)

@@ -13,10 +13,12 @@ from herdjax.gp.averaging import LEADING_OUTPUTS
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
+from herdjax.integration.surrogate import Surrogate
 from herdjax.numerics.checks import as_scalar, is_traced, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise
+from herdjax.quadrature.estimate import estimate_by
 from herdjax.runs import Study
 from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
@@ -87,6 +89,13 @@ class Integrator(Study):
         """The posterior of the integral. Its `std` is infinite until there are four results."""
         with self._lock:
             return self._estimate(self.n)
+
+    def surrogate(self) -> Surrogate:
+        """The models of the results so far, for predictions, variances, quantiles, probabilities and Sobol' indices."""
+        with self._lock:
+            if self._values is None or not self._placed(self._ledger.results):
+                raise ValueError("There are no results yet: ask for points, and tell their values.")
+            return Surrogate(self._posterior(self.n), self._values, self._parts(self.n))
 
     def converged(self, *, atol: float = 0.0, rtol: float = 0.0) -> bool:
         """Whether each output's 95% interval lies within atol + rtol·|mean| of its mean.
@@ -215,7 +224,7 @@ class Integrator(Study):
     def _estimate(self, count: int) -> Estimate:
         if self._values is None or not count:
             raise ValueError("There are no results yet: ask for points, and tell their values.")
-        return Estimate(*map(self._values.unflatten, self._moments_of(count)))
+        return estimate_by(self, *map(self._values.unflatten, self._moments_of(count)))
 
     def _summary(self) -> str:
         with self._lock:

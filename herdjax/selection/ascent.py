@@ -24,6 +24,7 @@ from herdjax.selection.shortlist import GOLDEN, best_block
 _STEPS = 5  # from the best of a pool, twenty gain only another 1%
 _SLOW_STEPS = 25  # for an optimiser that must learn its step, or a Density, whose pool may be far from its mass
 _LEAST_POOL, _POOL_PER_POINT, _MOST_POOL = 1024, 4, 16_384  # keeping the pool up to date is the largest cost
+_FEW_DIMENSIONS = 3  # here the error soon lies in small gaps in the tails, and twice the pool lowers the MMD by 10%
 _PUSH = 3.0  # how many standard deviations further out a draw may go: at the MMD's floor, points lie five or six out
 
 
@@ -60,7 +61,8 @@ class Ascent(Search):
         return self.starts or (8 if on_cpu() else 63)
 
     def pool_size(self, measure: Measure, n: int) -> int:
-        size = self.pool or min(max(_LEAST_POOL, _POOL_PER_POINT * n), _MOST_POOL)
+        per_point = _POOL_PER_POINT * (2 if measure.dim <= _FEW_DIMENSIONS else 1)
+        size = self.pool or min(max(_LEAST_POOL, per_point * n), _MOST_POOL)
         return size + -size % self.start_count()
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
