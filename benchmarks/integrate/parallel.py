@@ -63,12 +63,12 @@ def times(n, kinds):
     return rows
 
 
-def errors(name, n, seeds, workers):
+def errors(name, n, seeds):
     task = published(name)
 
     def on_threads(key):
         with ThreadPoolExecutor(WORKERS) as executor:
-            return hj.integrate(partial(slowly, task.f), task.inputs, n, key=key, executor=executor, workers=workers)
+            return hj.integrate(partial(slowly, task.f), task.inputs, n, key=key, executor=executor)
 
     keys = [jax.random.key(seed) for seed in range(seeds)]
     serial = rms([hj.integrate(task.f, task.inputs, n, key=key).mean - task.mean for key in keys])
@@ -84,14 +84,13 @@ def main():
     parser.add_argument("--seeds", type=int, default=20, help="0 leaves out the errors")
     parser.add_argument("--half", choices=["tuning", "untuned"], default="untuned")
     parser.add_argument("--executors", nargs="*", default=["threads", "processes", "Dask"], help="to time, if any")
-    parser.add_argument("--workers", type=int, help="for the errors: 17 plans as a pool of 8 processes does unaided")
     options = parser.parse_args()
     if options.executors:
         report("parallel-time", times(options.n, options.executors))
     if options.seeds:
         # The 50 inputs of the last would leave 64 runs no stage to plan.
         names = [name for name in (TUNING if options.half == "tuning" else UNTUNED) if name != "high-dimensional"]
-        rows = [errors(name, options.n, options.seeds, options.workers) for name in names]
+        rows = [errors(name, options.n, options.seeds) for name in names]
         mean = np.exp(np.mean(np.log([row["ratio"] for row in rows])))
         report("parallel-error", [*rows, {"case": "geometric mean", "ratio": mean}])
 

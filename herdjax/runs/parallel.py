@@ -101,7 +101,11 @@ class Planner:
         if count <= 0:
             return
         entries = list(map(Entry, snapshot._plan(count)))
-        self._plan_seconds = max(_COMPILE_SECONDS, time.monotonic() - began)
+        self._plan_seconds = time.monotonic() - began
+        with study._lock:
+            if self._shortfall(study) <= 0:  # it was quick, so it can be made again from more results
+                return
+        self._plan_seconds = max(_COMPILE_SECONDS, self._plan_seconds)
         with study._lock, study._synced(self.feeder.path):
             if study._ledger.drawn == snapshot._ledger.drawn:  # or another thread or process has planned meanwhile
                 study._ledger.entries += entries

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Feeder:
         self.errors: list[BaseException] = []  # after one, the runs under way finish and no others start
         self.is_paused = self.is_closed = False
         self.wake = threading.Event()
-        self._given_workers, self._most_running = workers, 0
+        self._given_workers, self._most_running, self._most_sent = workers, 0, 0
         self._first_sent = math.inf
         self._futures: dict[Future[Any], _Run] = {}
         self._unsent: list[_Run] = []
@@ -53,6 +53,12 @@ class Feeder:
 
     @property
     def workers(self) -> int:
+        # A full pool of processes calls the futures in its queue running too, and has one there for each worker.
+        is_doubled = isinstance(self.executor, ProcessPoolExecutor) and 1 < self._most_running < self._most_sent
+        return self._given_workers or (self._most_running // 2 if is_doubled else self._capacity)
+
+    @property
+    def _capacity(self) -> int:
         return self._given_workers or self._most_running or max(_USUAL_WORKERS, len(self.record._ledger.entries) // 4)
 
     @property
@@ -81,6 +87,7 @@ class Feeder:
         """Record what has landed and claim the next points, with one write for both."""
         record = self.record
         self._most_running = max(self._most_running, sum(future.running() for future in list(self._futures)))
+        self._most_sent = max(self._most_sent, len(self._futures))
         landed = [future for future in self._futures if future.done()]
         for future in landed:
             self._land(future, self._futures.pop(future))
@@ -98,7 +105,7 @@ class Feeder:
         record._running[self] = [run.entry for run in (*self._futures.values(), *self._unsent)]
 
     def _wanted(self) -> list[Entry]:
-        room = self.workers + -(-self.workers // _SPARE_SHARE) - self.under_way
+        room = self._capacity + math.ceil(self._capacity / _SPARE_SHARE) - self.under_way
         if room <= 0 or self.errors or self.is_paused:
             return []
         self.record._running[self] = [run.entry for run in self._futures.values()]
