@@ -12,6 +12,7 @@ from jax.scipy.special import erfinv
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure
+from herdjax.measures.independent import Independent
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
 from herdjax.numerics.transforms import tangent_only
 
@@ -135,7 +136,7 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
 
 
 class Uniform(Measure):
-    """The uniform measure on the box from `low` to `high`."""
+    """The uniform measure on the box from `low` to `high`. Where they are equal, that coordinate is fixed."""
 
     ranks = {"low": 1}
     low: Array
@@ -149,7 +150,7 @@ class Uniform(Measure):
         return self.low.shape[-1]
 
     def faults(self) -> Iterator[Fault]:
-        yield self.low >= self.high, "low must be below high"
+        yield self.low > self.high, "low must not be above high"
 
     def from_uniform(self, u: Array) -> Array:
         return self.low + u * (self.high - self.low)
@@ -170,3 +171,12 @@ class Uniform(Measure):
 
     def marginal(self, start: int, stop: int) -> "Uniform":
         return Uniform(self.low[start:stop], self.high[start:stop])
+
+    def simplified(self) -> Measure:
+        if is_traced(self) or not (np.asarray(self.low) == np.asarray(self.high)).any():
+            return self
+        # A box's formulas divide by its width, and a Gaussian's take a variance of zero.
+        ends = zip(np.asarray(self.low), np.asarray(self.high), strict=True)
+        return Independent(
+            *(Gaussian(low, 0.0) if low == high else Uniform(low, high) for low, high in ends)
+        ).simplified()

@@ -66,7 +66,7 @@ def test_every_entry_point_names_the_cause(name):
         (lambda: hj.GaussianMixture([1, 1], POINTS[:2], np.eye(2)), "one matrix per component"),
         (lambda: jax.vmap(hj.Rule)(jnp.eye(3)).integrate(jnp.sum), "is a batch"),
         (lambda: hj.Density(lambda x: np.sin(x).sum(), POINTS), "able to trace"),
-        (lambda: hj.Uniform([0, 1], [1, 1]), "low must be below high"),
+        (lambda: hj.Uniform([0, 1], [1, 0]), "low must not be above high"),
         (lambda: hj.Uniform([0, 0], [1, 1, 1]), "one length"),
         (lambda: hj.Empirical(SPOILED), WHERE),
         (lambda: hj.Empirical([]), "empty"),

@@ -70,6 +70,14 @@ def test_a_constant_is_held_fixed_and_changes_nothing(constant):
     assert estimate.mean == hj.integrate(smooth, [UNIT, UNIT], 16).mean
 
 
+def test_a_box_of_zero_width_is_held_fixed():
+    box = hj.Uniform([0, 3, 0], [1, 3, 1])
+    estimate = hj.integrate(lambda x: smooth(x[::2]) * (x[1] == 3), box, 16)
+    assert estimate.mean == hj.integrate(smooth, hj.Uniform([0, 0], 1), 16).mean
+    flat = hj.kernel_mean(hj.RBF(), hj.Uniform([0, 0], 1), np.zeros((1, 2)))
+    np.testing.assert_allclose(hj.kernel_mean(hj.RBF(), box, np.array([[0.0, 4, 0]])), flat * np.exp(-0.5), rtol=1e-6)
+
+
 def test_where_nothing_varies_the_answer_is_exact():
     estimate = hj.integrate(lambda x: x["a"] * x["b"], {"a": stats.norm(2.5, 0), "b": 3}, 5)
     assert (estimate.mean, estimate.std) == (7.5, 0)
@@ -155,6 +163,11 @@ def test_correlated_levels_have_their_joint_probabilities():
     points = drawn(hj.Copula([stats.bernoulli(0.5), stats.bernoulli(0.5), stats.norm()], 0.6), 2**14)
     assert np.mean(points[:, 0] * points[:, 1]) == pytest.approx(0.25 + np.arcsin(0.6) / (2 * np.pi), abs=0.01)
     assert np.mean(points[:, 0] * points[:, 2]) == pytest.approx(0.6 / np.sqrt(2 * np.pi), abs=0.015)
+
+
+def test_correlated_levels_that_are_all_tried_are_summed():
+    estimate = hj.integrate(np.prod, hj.Copula([stats.bernoulli(0.5)] * 2, 0.6), 4)
+    assert abs(estimate.mean - 0.25 - np.arcsin(0.6) / (2 * np.pi)) < estimate.std <= 1e-3
 
 
 def test_a_table_of_correlations_is_read_by_its_labels():

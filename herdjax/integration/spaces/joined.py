@@ -42,7 +42,6 @@ class JoinedSpace(NativeSpace):
         self.factors: list[Any] = _merged(factors)
         super().__init__(inputs, Independent(*self.factors).simplified())
         self.precision = max(getattr(each, "precision", 0.0) for each in [self.standard, *self.blocks])
-        self.is_exact = not self.precision
         if self.standard is not None:
             self.spread[self.is_standard], self.is_listed_whole = self.standard.spread, self.standard.is_listed_whole
 
