@@ -12,7 +12,6 @@ from jax import Array
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
-from herdjax.numerics.device import on_cpu
 from herdjax.selection.climbing import climber
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
@@ -21,6 +20,7 @@ from herdjax.selection.search import Search, candidates_at, length_units
 from herdjax.selection.secant import SECANT
 from herdjax.selection.shortlist import GOLDEN, best_block
 
+_STARTS = 8  # on a GPU 64 cost no more, but find nothing better
 _STEPS = 5  # from the best of a pool, twenty gain only another 1%
 _SLOW_STEPS = 25  # for an optimiser that must learn its step, or a Density, whose pool may be far from its mass
 _LEAST_POOL, _POOL_PER_POINT, _MOST_POOL = 1024, 4, 16_384  # keeping the pool up to date is the largest cost
@@ -32,14 +32,14 @@ class Ascent(Search):
     """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
 
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. Unless given, `starts` is 8 on a CPU and 63 elsewhere; `steps` is 5, or 25 for another optimiser or
+    fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or
     a `Density`; and `pool` grows with the number of points. A block has one start for each of its points, and they
     climb together, for 8 steps, or 16 with equal weights.
     """
 
     pace: ClassVar[Pace] = MOVED
     optimizer: Any = eqx.field(static=True)
-    starts: int | None = eqx.field(static=True)
+    starts: int = eqx.field(static=True)
     steps: int | None = eqx.field(static=True)
     pool: int | None = eqx.field(static=True)
 
@@ -53,17 +53,14 @@ class Ascent(Search):
         if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
             raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.1), not {optimizer!r}.")
         self.optimizer = optimizer
-        self.starts = None if starts is None else as_count(starts, "starts")
+        self.starts = _STARTS if starts is None else as_count(starts, "starts")
         self.steps = None if steps is None else as_count(steps, "steps")
         self.pool = None if pool is None else as_count(pool, "pool")
-
-    def start_count(self) -> int:
-        return self.starts or (8 if on_cpu() else 63)
 
     def pool_size(self, measure: Measure, n: int) -> int:
         per_point = _POOL_PER_POINT * (2 if measure.dim <= _FEW_DIMENSIONS else 1)
         size = self.pool or min(max(_LEAST_POOL, per_point * n), _MOST_POOL)
-        return size + -size % self.start_count()
+        return size + -size % self.starts
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
         points = target.measure.draw(key, self.pool_size(target.measure, n))
@@ -80,7 +77,7 @@ class Ascent(Search):
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
-        pool, points, starts = criterion.pool, target.points(criterion.pool.sites), self.start_count()
+        pool, points, starts = criterion.pool, target.points(criterion.pool.sites), self.starts
         is_slow = self.optimizer or isinstance(target.measure, Density)
         steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else criterion.block_steps)
         shape, draws = (starts + 1, 1) if block == 1 else (1, block), points[: _plain_count(points)]

@@ -33,16 +33,6 @@ def test_cuda_program_stays_on_the_device_and_at_full_precision():
     assert all("HIGHEST" in line for line in single_products)
 
 
-def test_tiles_and_starts_grow_on_an_accelerator(monkeypatch):
-    def sizes():
-        return tiles.tile_side(), hj.Ascent().start_count()
-
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    small = sizes()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert all(large >= 4 * size for large, size in zip(sizes(), small, strict=True))
-
-
 def test_programs_follow_the_device_in_use(monkeypatch):
     side = in_float64(tiles.tile_side)
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
