@@ -39,6 +39,13 @@ def wide():
 
 
 @pytest.fixture
+def cpu():
+    """For tests of what only a CPU does, such as keeping to its small tiles."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture
 def reference_data():
     """The folder of published data that some checks compare against. It is not part of this repository."""
     folder = Path(os.environ.get("HERDJAX_REFERENCE_DATA", ""))

@@ -1,4 +1,5 @@
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -84,5 +85,8 @@ for request in (
     except ValueError as error:
         print(error)
 """
-    output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}  # a GPU's driver alone passes the cap
+    output = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True, env=on_cpu
+    ).stdout
     assert output.count("GiB, over the memory limit") == 9, output

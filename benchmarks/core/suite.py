@@ -54,7 +54,7 @@ def functions(size):
     n, rows, dim = size
     box = hj.Uniform(np.zeros(dim), 1.0)
     pool = hj.Ascent().pool_size(box, n)
-    climbs = 6 * hj.Ascent().start_count()
+    climbs = 6 * (hj.Ascent().starts + 1)
     some = min(rows, 16_384)
 
     def box_that_follows(kernel):  # herded points have no gradient in the kernel alone

@@ -26,6 +26,7 @@ def test_nearby_sizes_share_a_program(compilations):
     assert len(compilations) <= 3
 
 
+@pytest.mark.usefixtures("cpu")
 def test_small_tables_of_any_width_and_length_share_a_program(compilations):
     hj.compress(ROWS, 20)
     compilations.clear()
@@ -61,6 +62,7 @@ def stated_bytes(call):
 
 
 @pytest.mark.parametrize("shape", [(2_000_001, 2), (3000, 1500)], ids=["long", "wide"])
+@pytest.mark.usefixtures("cpu")
 def test_the_guard_covers_the_compiled_peak(shape):
     def traced():
         return jax.jit(lambda rows: hj.compress(rows, 250).weights).trace(jax.ShapeDtypeStruct(shape, jnp.float32))
@@ -69,6 +71,7 @@ def test_the_guard_covers_the_compiled_peak(shape):
     assert 1 < stated_bytes(traced) / (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) < 2
 
 
+@pytest.mark.usefixtures("cpu")
 def test_the_guard_covers_the_peak_in_numpy():
     rows = np.random.default_rng(0).normal(size=(50_000, 4))
     hj.compress(rows, 20)

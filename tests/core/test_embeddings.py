@@ -147,6 +147,7 @@ def test_table_of_pairs_in_the_plane(kernel_name):
         assert norm == pytest.approx(weights @ gram[2:][start:stop, start:stop] @ weights, abs=tolerance), name
 
 
+@pytest.mark.usefixtures("cpu")
 def test_a_large_mixture_needs_little_memory():
     centres = np.random.default_rng(0).normal(size=(300, 6))
     mixture = hj.GaussianMixture(np.ones(300), centres, [0.1 * np.eye(6) + 0.1] * 300)

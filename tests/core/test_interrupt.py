@@ -84,6 +84,7 @@ def test_a_pass_over_all_pairs_stops(keyboard, devices):
     assert keyboard.polls <= 2 * devices**2  # at most one for each loop that is left
 
 
+@pytest.mark.usefixtures("cpu")
 def test_polled_sums_and_their_inner_gradients_are_right(keyboard, monkeypatch, wide):
     monkeypatch.setattr(interrupt, "_LONG_WORK", 1e3)
     rows = np.random.default_rng(0).normal(size=(20_011, 1))

@@ -77,6 +77,7 @@ def test_columns_in_many_dimensions(outlier, wide):
     np.testing.assert_allclose(column, np.exp(-np.linalg.norm(rows - rows[1], axis=1) / 4), atol=1e-13)
 
 
+@pytest.mark.usefixtures("cpu")
 def test_gradient_of_a_large_sum_stores_no_matrix():
     rows = jnp.zeros((20_000, 3))
     gradient = jax.grad(lambda rows, scale: hj.mmd(hj.RBF(scale), hj.Empirical(rows), rows[:2000]), argnums=(0, 1))
