@@ -15,6 +15,7 @@ from herdjax.numerics.checks import as_count
 from herdjax.selection.climbing import climber
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
+from herdjax.selection.region import scouting_draws
 from herdjax.selection.schedule import MOVED, Pace
 from herdjax.selection.search import Search, candidates_at, length_units
 from herdjax.selection.secant import SECANT
@@ -63,24 +64,25 @@ class Ascent(Search):
         return size + -size % self.starts
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
-        points = target.measure.draw(key, self.pool_size(target.measure, n))
+        points = scouting_draws(target.measure, key, self.pool_size(target.measure, n))
         dim = points.shape[1]
         if isinstance(target.measure, Density):
             # The seeds may be few, so the pool scatters around them, from not at all to two lengthscales.
             offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), length_units(target, points) / dim**0.5)
         elif not isinstance(target.measure, Rows) and len(points) > 1:
-            # Accurate rules reach further into the tails than draws do, so the second half is pushed out.
-            (plain, rest), centre = jnp.split(points, [_plain_count(points)]), points.mean(0, keepdims=True)
-            factors = 1 + jnp.arange(1, len(rest) + 1) * GOLDEN % 1 * (_PUSH / dim**0.5)
-            points = jnp.vstack([plain, target.each(target.project, centre + (rest - centre) * factors[:, None])])
+            # Accurate rules reach further into the tails than draws do, so half are pushed out.
+            (pushed, plain), centre = jnp.split(points, [len(points) // 2]), points.mean(0, keepdims=True)
+            factors = 1 + jnp.arange(1, len(pushed) + 1) * GOLDEN % 1 * (_PUSH / dim**0.5)
+            points = jnp.vstack([target.each(target.project, centre + (pushed - centre) * factors[:, None]), plain])
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
         pool, points, starts = criterion.pool, target.points(criterion.pool.sites), self.starts
         is_slow = self.optimizer or isinstance(target.measure, Density)
         steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else criterion.block_steps)
-        shape, draws = (starts + 1, 1) if block == 1 else (1, block), points[: _plain_count(points)]
+        draws = points if isinstance(target.measure, Rows) else points[len(points) // 2 :]  # those not pushed out
+        shape = (starts + 1, 1) if block == 1 else (1, block)
         climb = climber(target, draws, shape, self.optimizer or SECANT, steps, float32_out)
 
         def find_one(state: Any, size: Size) -> Block:
@@ -98,7 +100,3 @@ class Ascent(Search):
             )
 
         return find_one if block == 1 else find_block
-
-
-def _plain_count(pool: Array) -> int:
-    return (len(pool) + 1) // 2

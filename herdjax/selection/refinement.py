@@ -21,7 +21,7 @@ from herdjax.selection.finishing import Selected, search_and_finish, selected
 from herdjax.selection.greedy import criterion_for, fill, load
 from herdjax.selection.methods import require_loop_memory
 from herdjax.selection.moving import move_points
-from herdjax.selection.region import Region
+from herdjax.selection.region import Region, scouting_draws
 from herdjax.selection.schedule import Stage
 from herdjax.selection.search import Pool, length_units, pool_finder
 from herdjax.selection.sweeps import anneal
@@ -65,7 +65,7 @@ def _refine(
     steps: int | None,
     float32_out: bool,
 ) -> Selected:
-    draws = target.measure.draw(jnp.zeros(2, jnp.uint32), _DRAWS)
+    draws = scouting_draws(target.measure, jnp.zeros(2, jnp.uint32), _DRAWS)
     units = length_units(target, draws)
     old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:

@@ -6,16 +6,30 @@ no harm in them, but a user's function may overflow there.
 
 from typing import NamedTuple, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from herdjax.embeddings import Target
-from herdjax.measures import Density
+from herdjax.measures import Blend, Density, Measure
 
 _DEVIATIONS = 5.6  # along any standardised coordinate: a Gaussian has 2e-8 of its mass beyond, below the MMD's floor
 _MARGIN = 1.0  # in standard deviations, past the farthest draw of a measure with longer tails
 _THINNEST = 1e-10  # the variance of standardised draws below which a direction is rounding, and is left to the support
 _DRAWS_PER_COLUMN = 8  # fewer cannot tell the correlations from noise
+
+
+def scouting_draws(measure: Measure, key: Array, count: int) -> Array:
+    """Draws, the last fifth of which give a mixture's light components as many chances as its heavy ones."""
+
+    def weights(measure: Measure) -> list[Array]:
+        return [part.weights for part in measure.parts() if isinstance(part, Blend)]
+
+    extra = count // 5
+    if not (weights(measure) and extra):
+        return measure.draw(key, count)
+    levelled = eqx.tree_at(weights, measure, replace_fn=jnp.sign)
+    return jnp.vstack([measure.draw(key, count - extra), levelled.draw(key + 1, extra)])
 
 
 class Region(NamedTuple):

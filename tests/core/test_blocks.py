@@ -170,6 +170,11 @@ def test_a_long_kernel_sends_no_point_far_out(dim):
     assert np.abs(offsets @ (axes / variances[None] ** 0.5) @ axes.T).max() < 7
 
 
+def test_a_rare_far_component_gets_its_points():
+    rule = hj.sbq(KERNEL, hj.GaussianMixture([1 - 1e-4, 1e-4], [0.0, 50.0], 1.0), 30)
+    assert rule.integrate(lambda x: x[0] ** 2) == pytest.approx(1.25, rel=0.01)
+
+
 def test_many_rows_start_no_pass_over_all_pairs():
     def history(rows, **options):
         sample = jax.ShapeDtypeStruct((rows, 2), jnp.float32)
