@@ -55,6 +55,7 @@ def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
     # A singular Gaussian needs a rule only for its own subspace.
     varies = frame.scale > 0
     used = varies if frame.root is None else np.linalg.norm(frame.root[varies], axis=0) > _NULL
+    n = n if used.any() else 1
     x = np.zeros((n, measure.dim))
     x[:, used], weights = host_columns(is_normal[used], n, key)
     return Rule(frame.place(x), weights, "simplex")

@@ -39,7 +39,7 @@ def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
     """
     if isinstance(measure, Kernel):
         raise TypeError("cubature takes no kernel: call hj.cubature(measure, n), or hj.sbq(kernel, measure, n).")
-    n, key = as_count(n), None if key is None else as_key(key)
+    n, key = as_count(n), _key_data(key)
     if isinstance(measure, Measure):
         require_valid(measure)
         return _rule(measure.simplified(), n, key)
@@ -59,6 +59,14 @@ def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
         else:
             rows, weights = space_rule(space, n, key)
     return Rule(space.layout.filled(rows), weights, "simplex")
+
+
+def _key_data(key: Any) -> Any:
+    """A concrete key stays concrete inside someone's jit, since only concrete rules have their moments matched."""
+    if is_traced(key):
+        return as_key(key)
+    with eager_float64():
+        return None if key is None else np.asarray(as_key(key))
 
 
 def _rule(measure: Measure, n: int, key: Any) -> Rule:

@@ -1,6 +1,7 @@
 """Rules for mixtures: one for each component, so that every share and every derivative by a share is exact."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ from herdjax.rules.affine import frame_of, shuffle, turned
 from herdjax.rules.standard import standard_columns
 
 _MOST_DISTRIBUTED = 32  # components, since each is placed by a call of its own
+_GATHERED_FLOATS = 2**22  # each point gathers its component's Cholesky factor, so they are placed in batches
 
 
 def distributed(measure: Measure) -> Measure:
@@ -36,15 +38,28 @@ def distributed(measure: Measure) -> Measure:
 
 def allocation(mixture: GaussianMixture | Mixture, n: int) -> np.ndarray | None:
     """How many points each component gets, or None if n is too few. Traced weights count as equal."""
-    count, dim = len(mixture.weights), mixture.dim
+    dim, shares = mixture.dim, _shares(mixture)
     require_memory(4 * n * dim, f"A rule of {n} points", "Ask for fewer points")
-    shares = np.ones(count) if is_traced(mixture.weights) else np.asarray(mixture.weights, float)
     caps = np.array([_capacity(each, n) for each in mixture.components] if isinstance(mixture, Mixture) else n)
     caps = np.where(shares > 0, caps, 0)
-    for least in (2 * dim, dim + 1):  # pairs, or else a simplex, give each its covariance
-        if (sizes := np.minimum(least, caps)).sum() <= n:
+    # Pairs, or else a simplex, give each its covariance. One that is itself a mixture needs them for all its parts.
+    for parts, least in itertools.product((_part_counts(mixture), 1), (2 * dim, dim + 1)):
+        if (sizes := np.minimum(least * parts, caps)).sum() <= n:
             return _grown(sizes, shares / shares.max(), caps, n)
     return None
+
+
+def _shares(mixture: GaussianMixture | Mixture) -> np.ndarray:
+    return np.ones(len(mixture.weights)) if is_traced(mixture.weights) else np.asarray(mixture.weights, float)
+
+
+def _part_counts(measure: Measure) -> np.ndarray:
+    """For each component, how many rules it takes once every mixture inside it is taken apart."""
+    mixture = distributed(measure)
+    if not isinstance(mixture, GaussianMixture | Mixture):
+        return np.ones(1, int)
+    counts = [_part_counts(each).sum() for each in mixture.components] if isinstance(mixture, Mixture) else 1
+    return np.where(_shares(mixture) > 0, counts, 0)
 
 
 def _capacity(component: Measure, n: int) -> int:
@@ -107,5 +122,5 @@ def _placed(mixture: GaussianMixture, x: Array, weights: Array, owners: Array, k
     def place(each: tuple[Array, Array]) -> Array:
         return jax.tree.map(lambda leaf: leaf[each[1]], frames).place(each[0][None])[0]
 
-    points = jax.lax.map(place, (x, owners), batch_size=max(1, 2**22 // mixture.dim**2))
+    points = jax.lax.map(place, (x, owners), batch_size=max(1, _GATHERED_FLOATS // mixture.dim**2))
     return points, weights * mixture.weights[owners] / mixture.weights.sum()

@@ -150,6 +150,23 @@ def test_a_product_with_a_mixture():
     assert_moments(rule, np.array([3, *MIXED[0]]), linalg.block_diag(3, MIXED[1]))
 
 
+def test_a_light_component_that_is_itself_a_mixture_gets_points_for_all_its_parts():
+    first, second = hj.GaussianMixture([0.99, 0.01], [0.0, 30.0], 1.0), hj.GaussianMixture(SHARES, [0.0, 6, -20], 1.0)
+    mean = np.array([0.3, 1.54])
+    assert_moments(hj.cubature(hj.Independent(first, second), 24), mean, np.diag([10, 15.44] - mean**2))
+
+
+@pytest.mark.parametrize("measure", [hj.Dirac(MEAN), hj.Gaussian(MEAN, 0.0)])
+def test_a_point_mass_gets_one_point(measure):
+    np.testing.assert_array_equal(hj.cubature(measure, 5).points, MEAN[None])
+
+
+def test_a_concrete_key_stays_concrete_inside_jit():
+    key = jax.random.key(1)
+    inside = jax.jit(lambda: hj.cubature([stats.gamma(4), stats.expon()], 8, key=key).points)()
+    np.testing.assert_allclose(inside, hj.cubature([stats.gamma(4), stats.expon()], 8, key=key).points, rtol=1e-6)
+
+
 def test_rows_are_reweighted_to_their_exact_moments():
     rows = np.random.default_rng(0).gamma(2, size=(500, 2)) @ [[1, 0.9], [0, 0.1]]
     rule = hj.cubature(hj.Empirical(rows), 20)
