@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.hashing import exponentials, scramble, seed_of
-from herdjax.compression.isolation import is_isolated
 from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
 from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
@@ -31,11 +30,19 @@ _SMALL_TABLE = 2**20  # values; on more, fused passes on all cores are faster th
 _SMALL_SEARCH = 256  # rows kept with optimal weights: too few to win back the time of the compiler's costlier passes
 
 
+class Seen(NamedTuple):
+    """Enough of the table to judge a kernel's lengthscale on the host, without gathering the rest."""
+
+    chosen: Array
+    pool: Array
+    pool_weights: Array
+
+
 class Chosen(NamedTuple):
     indices: Array  # ascending over the first `filled`; the rest are padding, of weight zero
     weights: Array
     filled: Array
-    isolated: Array
+    seen: Seen | None  # with the user's kernel
 
 
 class Job(NamedTuple):
@@ -57,18 +64,14 @@ class _Terms(NamedTuple):
     progress: bool
 
 
-def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _Terms) -> tuple[Array, Array, Array]:
-    """Slots in the pool, their weights, and whether they see no other candidate.
+def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _Terms) -> tuple[Array, Array]:
+    """Slots in the pool, and their weights.
 
     The default kernel comes as a finished problem. The user's is JAX code, so its means are found here.
     """
     kernel, sites, means = problem if isinstance(problem, Problem) else problem()
-    pool = Candidates(sites, means, eligible)
-    slots, weights = choose_from_pool(kernel, pool, *terms)
-    slots = jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0])
-    if isinstance(problem, Problem):
-        return slots, weights, jnp.array(False)
-    return slots, weights, is_isolated(kernel, pool, sites[slots])
+    slots, weights = choose_from_pool(kernel, Candidates(sites, means, eligible), *terms)
+    return jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0]), weights
 
 
 def _choose(
@@ -91,7 +94,7 @@ def _choose(
     pool = Sample(*sort_by(radii, *pool)[1:])
     distinct, places = xp.sum(pool.mass > 0).astype(np.int32), xp.arange(plan.capacity, dtype=np.int32)
 
-    def searched() -> tuple[Array, Array, Array, Array]:
+    def searched() -> tuple[Array, Array, Array]:
         problem = (
             table_problem(rows, standardized, masses, importance, pool, plan, n.astype(float), equal)
             if kernel is None
@@ -100,22 +103,25 @@ def _choose(
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
         terms = _Terms(job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress)
-        slots, weights, isolated = map(xp.asarray, search(problem, pool.mass > 0, terms))
-        return slots, weights, n, isolated
+        slots, weights = map(xp.asarray, search(problem, pool.mass > 0, terms))
+        return slots, weights, n
 
-    def every_row() -> tuple[Array, Array, Array, Array]:
+    def every_row() -> tuple[Array, Array, Array]:
         slots = xp.minimum(places, distinct - 1)
-        return slots, xp.where(places < distinct, pool.mass[slots], 0.0), distinct, xp.asarray(False)
+        return slots, xp.where(places < distinct, pool.mass[slots], 0.0), distinct
 
     keeps_all = distinct <= n
     if equal:
         # Where copies must make up the number, the search picks which rows get one more, unless each has many.
         extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (xp.sum(masses > 0) > n)
         keeps_all &= (pool.mass.max() * distinct < 1 + _MARGIN) & ~extras_matter
-    slots, weights, filled, isolated = cond(keeps_all, every_row, searched) if plan.searches else every_row()
+    slots, weights, filled = cond(keeps_all, every_row, searched) if plan.searches else every_row()
     indices = pool.indices[slots]
     _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
-    return Chosen(indices, weights, filled, isolated)
+    if kernel is None:
+        return Chosen(indices, weights, filled, None)
+    pooled = take_rows(rows, pool.indices), xp.where(pool.mass > 0, pool.weights, 0.0)
+    return Chosen(indices, weights, filled, Seen(take_rows(rows, indices), *pooled))
 
 
 @in_float64

@@ -14,12 +14,12 @@ from jax import Array
 from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
-from herdjax.compression.isolation import warn_isolated
 from herdjax.compression.plan import plan_for
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read, table_floats
 from herdjax.embeddings import checked_target
+from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Empirical, Rows
@@ -111,6 +111,7 @@ def compress(
         with eager_float64():
             padded = table.padded()
             chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
+            _check_lengthscale(kernel, chosen)
             indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
             chosen_rows = source.take(indices)
             if isinstance(source, Tree):
@@ -146,6 +147,15 @@ def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
         checked_target(kernel, like_the_data)
 
 
+def _check_lengthscale(kernel: Kernel | None, chosen: Chosen) -> None:
+    if chosen.seen is None:
+        return
+    (points, pool, shares), weights, filled = jax.device_get((chosen.seen, chosen.weights, chosen.filled))
+    if filled < np.count_nonzero(shares):  # or else the kernel had no say
+        sample = Empirical(pool[shares > 0], shares[shares > 0])
+        warn_if_misscaled(kernel, sample, points[:filled], weights[:filled], stacklevel=4)
+
+
 def _narrowed(leaf: Any, precision: Any) -> Any:
     """A sharded measure holds float64 rows even with x64 off, and the caller could not compute with those."""
     return leaf.astype(precision) if isinstance(leaf, Array) and leaf.dtype == np.float64 else leaf
@@ -157,7 +167,5 @@ def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:
 
 
 def _trimmed(chosen: Chosen) -> tuple[Any, Any]:
-    indices, weights, filled, isolated = jax.device_get(chosen)
-    if isolated:
-        warn_isolated(stacklevel=4)
+    indices, weights, filled = jax.device_get((chosen.indices, chosen.weights, chosen.filled))
     return indices[:filled].copy(), weights[:filled].copy()
