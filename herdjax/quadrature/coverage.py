@@ -6,18 +6,17 @@ tried on each coordinate and its square, whose true derivatives are known, and i
 """
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from herdjax.embeddings import Target
-from herdjax.measures import Blend, Empirical, Gaussian, Independent, Measure
+from herdjax.embeddings.moments import moments
+from herdjax.measures import Blend, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.transforms import frozen
 
@@ -27,7 +26,6 @@ Follow = Callable[..., tuple[Array, Array]]
 _RELATIVE_ERROR, _SHARE_OF_A_DRAW = 0.03, 0.2
 # Above this share of a point's worth of mass, only a gross error counts: ordinary mixtures have such components.
 _NEGLIGIBLE, _GROSS_ERROR = 0.01, 0.5
-_STRATA = 256  # for the moments of a measure that has no formula here
 
 # Weights are sorted into bins, each a factor of four lower. The last holds all the rest, and zero.
 _BINS = 48
@@ -79,10 +77,10 @@ def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) ->
         return _with_weights(target, [*every[:which], weights, *every[which + 1 :]])
 
     (points, rule), slope = jax.linearize(lambda weights: follow(varied(weights), *arguments), weights)
-    n, dim = jnp.count_nonzero(rule), points.shape[1]  # not counting any padding
-    centre = normalised(jnp.abs(rule)) @ points
-    moments, true_slope = jax.linearize(lambda weights: _moments(varied(weights).measure, centre), weights)
-    variances = moments[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
+    n, dim = jnp.count_nonzero(rule), points.shape[1]  # not counting points of weight zero
+    centre = moments(target.measure).mean
+    true_sums, true_slope = jax.linearize(lambda weights: _true_sums(varied(weights).measure, centre), weights)
+    variances = true_sums[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
     units = jnp.stack([jnp.sqrt(variances), variances])
     is_rows = isinstance(target.measure, Empirical)
 
@@ -117,21 +115,10 @@ def _below_a_gap(weights: Array) -> Array:
     return is_gap.any() & (bins > jnp.argmax(is_gap))
 
 
-def _moments(measure: Measure, centre: Array) -> Array:
+def _true_sums(measure: Measure, centre: Array) -> Array:
     """E (X − centre) and E (X − centre)², for each coordinate."""
-    if isinstance(measure, Blend):
-        each = measure.over_components(lambda component: _moments(component, centre))
-        return jnp.tensordot(normalised(measure.weights), each, 1)
-    if isinstance(measure, Independent):
-        stops = list(itertools.accumulate(factor.dim for factor in measure.factors))
-        return jnp.hstack(list(map(_moments, measure.factors, jnp.split(centre, stops[:-1]))))
-    if isinstance(measure, Empirical):
-        return _sums(measure.points, measure.masses(), centre)
-    if isinstance(measure, Gaussian):
-        offset = measure.mean - centre
-        return jnp.stack([offset, offset**2 + (measure.cov if measure.cov.ndim == 1 else jnp.diagonal(measure.cov))])
-    strata = np.random.default_rng(0).permuted(np.tile(np.arange(_STRATA) + 0.5, (measure.dim, 1)), axis=1).T
-    return _sums(jax.vmap(measure.from_uniform)(strata / _STRATA), jnp.full(_STRATA, 1 / _STRATA), centre)
+    mean, variances = moments(measure)
+    return jnp.stack([mean - centre, (mean - centre) ** 2 + variances])
 
 
 def _sums(points: Array, weights: Array, centre: Array) -> Array:
