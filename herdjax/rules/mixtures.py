@@ -43,7 +43,7 @@ def allocation(mixture: GaussianMixture | Mixture, n: int) -> np.ndarray | None:
     caps = np.array([_capacity(each, n) for each in mixture.components] if isinstance(mixture, Mixture) else n)
     caps = np.where(shares > 0, caps, 0)
     # Pairs, or else a simplex, give each its covariance. One that is itself a mixture needs them for all its parts.
-    for parts, least in itertools.product((_part_counts(mixture), 1), (2 * dim, dim + 1)):
+    for parts, least in itertools.product((_part_counts(mixture), np.ones(1, int)), (2 * dim, dim + 1)):
         if (sizes := np.minimum(least * parts, caps)).sum() <= n:
             return _grown(sizes, shares / shares.max(), caps, n)
     return None
