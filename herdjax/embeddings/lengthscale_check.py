@@ -59,7 +59,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
 
 def _is_on_host(measure: Measure) -> bool:
     """Whether its moments can be had without compiling or gathering."""
-    is_here = all(getattr(leaf, "is_fully_addressable", True) for leaf in jax.tree.leaves(measure))
+    is_here = all(getattr(leaf, "is_fully_replicated", True) for leaf in jax.tree.leaves(measure))
     return is_here and (isinstance(measure, Rows) or is_built_in(measure))
 
 

@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from herdjax.numerics.cholesky import Cholesky
+from herdjax.numerics.cholesky import EPSILON, Cholesky
 from herdjax.numerics.padding import write_block
 
 Weighting = Literal["free", "sum_to_one", "simplex", "equal"]
+LEAST_PULL = 64 * EPSILON  # of the terms that cancel in it: a smaller gain from a new point may be rounding
 
 
 class ActiveSet(NamedTuple):

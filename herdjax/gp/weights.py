@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from herdjax.gp.active_set import ActiveSet, Weighting
+from herdjax.gp.active_set import LEAST_PULL, ActiveSet, Weighting
 from herdjax.measures import Measure
-from herdjax.numerics.cholesky import EPSILON, Cholesky, nugget
+from herdjax.numerics.cholesky import Cholesky, nugget
 from herdjax.numerics.interrupt import poll
 from herdjax.numerics.transforms import tree_where, with_derivatives_of
 
@@ -44,7 +44,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
         active, _ = state[0].settle(lambda active, positions, _, __: (active.remove(positions[0]), None))
         weights = active.by_slot(active.weights)
         fitted = gram @ weights
-        pull = means + active.level(weighting) - fitted - 64 * EPSILON * (jnp.abs(means) + jnp.abs(fitted))
+        pull = means + active.level(weighting) - fitted - LEAST_PULL * (jnp.abs(means) + jnp.abs(fitted))
         slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
         unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 10 * n)
         new = slot[None]

@@ -122,7 +122,6 @@ def with_polling(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def call_interruptibly(jitted: Any, static: tuple[Any, ...], arrays: list[Any]) -> Any:
     """Call a jitted function that `with_polling` made."""
-    global _stop
     if not is_eager():
         results = jitted(_polling.get(), *static, *arrays)
         if not results:
@@ -138,9 +137,10 @@ def call_interruptibly(jitted: Any, static: tuple[Any, ...], arrays: list[Any]) 
         with jax.enable_x64(x64):
             return jax.block_until_ready(program(*arrays))[0]
 
-    _stop = threading.Event()
     with concurrent.futures.ThreadPoolExecutor(1) as worker:
+        running = worker.submit(run)
         try:
-            return worker.submit(run).result()
+            return running.result()
         finally:
             _stop.set()
+            running.add_done_callback(lambda _: _stop.clear())

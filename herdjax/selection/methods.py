@@ -41,9 +41,7 @@ def herd(
     a `Pool` for `Empirical` and `Scored`. `start` gives the first of the n points. `block` is how many points are added
     at a time: 1 is the exact greedy order, and the default on a pool and up to 128 points. Costs O(n²).
     """
-    return sbq(
-        kernel, measure, n, key=key, search=search, start=start, block=block, weighting="equal", progress=progress
-    )
+    return _greedy_rule(kernel, measure, n, key, search, start, block, "equal", 0.0, progress)
 
 
 def sbq(
@@ -64,6 +62,21 @@ def sbq(
     `noise` is the variance of the error that the function's values will have. The rest is as for `herd`, except
     that a pool too is searched in blocks beyond 128 points. Costs O(n³).
     """
+    return _greedy_rule(kernel, measure, n, key, search, start, block, weighting, noise, progress)
+
+
+def _greedy_rule(
+    kernel: Any,
+    measure: Any,
+    n: Any,
+    key: Any,
+    search: Any,
+    start: Any,
+    block: Any,
+    weighting: Any,
+    noise: Any,
+    progress: Any,
+) -> Rule:
     target = checked_target(kernel, measure)
     measure = target.measure
     n = as_count(n)
@@ -83,7 +96,7 @@ def sbq(
     rule, repeats = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(repeats) and repeats:
         raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
-    warn_if_misscaled(kernel, measure, rule.points, rule.weights)
+    warn_if_misscaled(kernel, measure, rule.points, rule.weights, stacklevel=4)
     return rule
 
 

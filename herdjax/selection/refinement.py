@@ -70,7 +70,14 @@ def _refine(
     old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:
         moved = move_points(
-            target, points, units, weighting, noise, target.squared_norm(), steps, region=Region.around(target, draws)
+            target,
+            points,
+            units,
+            weighting,
+            noise,
+            target.squared_norm(),
+            steps,
+            region=Region.around(target, draws, also=points),
         )
         new = selected(target, moved, units, float32_out, None)
     else:

@@ -7,6 +7,7 @@ no harm in them, but a user's function may overflow there.
 from typing import NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -41,7 +42,8 @@ class Region(NamedTuple):
     bounds: Array
 
     @classmethod
-    def around(cls, target: Target, draws: Array) -> Self:
+    def around(cls, target: Target, draws: Array, also: Array | None = None) -> Self:
+        """The region of these draws of the measure, widened to hold `also`."""
         (count, dim), centre = draws.shape, draws.mean(0)
         # A Density's seeds need not show where its mass is.
         varies = (draws != draws[:1]).any(0) & (not isinstance(target.measure, Density))
@@ -50,11 +52,17 @@ class Region(NamedTuple):
         if 1 < dim <= count / _DRAWS_PER_COLUMN:
             variances, axes = jnp.linalg.eigh(standard.T @ standard / count)
             root = (axes * jnp.where(variances > _THINNEST, variances**-0.5, 0)[None]) @ axes.T
-        farthest = jnp.abs(jnp.hstack([standard, standard @ root])).max(0)
-        return cls(centre, scales, root, jnp.maximum(farthest + _MARGIN, _DEVIATIONS))
+        region = cls(centre, scales, root, jnp.full(dim + root.shape[1], _DEVIATIONS))
+        bounds = jax.vmap(region._distances)(draws).max(0) + _MARGIN
+        if also is not None:
+            bounds = jnp.maximum(bounds, jax.vmap(region._distances)(also).max(0))
+        return region._replace(bounds=jnp.maximum(bounds, region.bounds))
+
+    def _distances(self, point: Array) -> Array:
+        standard = (point - self.centre) * self.scales
+        return jnp.abs(jnp.hstack([standard, standard @ self.root]))
 
     def confine(self, point: Array) -> Array:
         """The point, pulled straight towards the centre until it is inside."""
-        standard = (point - self.centre) * self.scales
-        excess = (jnp.abs(jnp.hstack([standard, standard @ self.root])) / self.bounds).max()
+        excess = (self._distances(point) / self.bounds).max()
         return jnp.where(excess > 1, self.centre + (point - self.centre) / excess, point)

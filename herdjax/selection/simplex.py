@@ -3,8 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.gp.active_set import ActiveSet
-from herdjax.numerics.cholesky import EPSILON
+from herdjax.gp.active_set import LEAST_PULL, ActiveSet
 from herdjax.selection.criterion import Block, Picks, Size, is_live
 from herdjax.selection.variance import VarianceReduction, VarianceShortlist, VarianceState
 
@@ -33,7 +32,7 @@ class SimplexReduction(VarianceReduction):
         # Once rounding hides any gain, or the tries run out, points stay with weight zero so that the loop ends.
         fitted = self.kernel.pairwise(block.sites, grown.picks.chosen.sites) @ self.weights(state)
         pulls = block.means + state.active.level("simplex") - fitted
-        gaining = (pulls > 64 * EPSILON * self.kernel.diagonal(block.sites)) | (state.active.factor.count == 0)
+        gaining = (pulls > LEAST_PULL * self.kernel.diagonal(block.sites)) | (state.active.factor.count == 0)
         gaining &= is_live(pulls, size) & (weights[old.free_slots(width)] > 0)
         idle = grown.picks.held & ~kept & (weights <= 0)
         replaceable = gaining.any() & (state.tries < _TRIES_PER_SLOT * self.n)

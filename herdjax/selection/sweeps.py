@@ -23,6 +23,9 @@ _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
 # The share of swaps that should change a point, at the start and at the end of the annealing.
 _HOT, _COLD = 0.7, 0.02
 _STEERING = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
+# With over this many swaps to cool in, start so hot that points cross between clusters: local swaps cannot mend the
+# greedy shares. Past the second figure, times the best candidate's lead, the draws are uniform already.
+_MELTING_SWAPS, _HOTTEST = 400, 1e4
 _QUENCHES = 2  # last sweeps, which run at temperature zero
 _RIVALS = 8  # replacements on the shortlist for each point of a block
 _LARGEST_EXACT = 256  # rows: up to here the exact order costs less than preparing the table
@@ -78,8 +81,7 @@ def anneal(
     capacity, block = stage.capacity, stage.block
     is_warm = noise is not None and sweeps > _QUENCHES
     warm_steps = is_warm * (sweeps - _QUENCHES) * jnp.asarray(n, float)
-    # With time to cool, start so hot that points cross between clusters: local swaps cannot mend the greedy shares.
-    melt = jnp.minimum(1 + (warm_steps / 400) ** 2, 1e4)
+    melt = jnp.minimum(1 + (warm_steps / _MELTING_SWAPS) ** 2, _HOTTEST)
     work = 2 * sweeps * criterion.cost(capacity, capacity)
 
     def one_sweep(done: Array, loop: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:

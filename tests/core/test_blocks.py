@@ -175,6 +175,13 @@ def test_a_rare_far_component_gets_its_points():
     assert rule.integrate(lambda x: x[0] ** 2) == pytest.approx(1.25, rel=0.01)
 
 
+def test_refine_keeps_points_that_are_given_far_out():
+    measure = hj.Empirical(np.append(np.linspace(-1, 1, 20_000), 100))
+    refined = hj.refine(KERNEL, measure, hj.Rule([-0.9, 0.1, 0.5, 100], np.ones(4) / 4, "sum_to_one"), steps=5)
+    assert refined.points.max() == pytest.approx(100, abs=0.1)
+    assert np.sort(refined.points[:3, 0])[0] > -0.85
+
+
 def test_many_rows_start_no_pass_over_all_pairs():
     def history(rows, **options):
         sample = jax.ShapeDtypeStruct((rows, 2), jnp.float32)

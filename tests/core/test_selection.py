@@ -193,8 +193,9 @@ def test_vmap_matches_a_loop():
 
 
 def test_too_short_a_lengthscale_warns():
-    with pytest.warns(UserWarning, match="no two candidates see each other"):
+    with pytest.warns(UserWarning, match="no two candidates see each other") as caught:
         hj.sbq(hj.RBF(1e-5), PLANE, 30)
+    assert caught[0].filename == __file__
 
 
 def test_progress_bar(capsys):
