@@ -12,6 +12,7 @@ from herdjax.embeddings.scale_free import Growing, Multiscale, Spread, Whitened
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ, RBF, Kernel
 from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixture, Measure, Mixture, Scored
+from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import frozen
 
@@ -47,7 +48,7 @@ def _scaling(found: Moments) -> _Scaling:
     units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
     if found.spread.ndim == 1:
         return _Scaling(found.mean, units, 1 / units, jnp.maximum((deviations > 0).astype(float).sum(), 1))
-    variances, axes = jnp.linalg.eigh(found.spread / jnp.outer(units, units))
+    variances, axes = linalg.eigh(found.spread / jnp.outer(units, units))
     stretches = 1 / (jnp.abs(variances) + _THINNEST)
     # The symmetric root keeps each whitened coordinate nearest to its own.
     matrix = (axes * jnp.sqrt(stretches)[None]) @ axes.T / units[None]
@@ -79,7 +80,7 @@ def _stein_kernel(measure: Density | Scored) -> Kernel:
     if matrix.ndim == 1:
         on_sites = jnp.concatenate([matrix, units])
     else:
-        on_sites = block_diag(matrix, jnp.linalg.inv(matrix * units[None]).T * units[None])
+        on_sites = block_diag(matrix, linalg.inv(matrix * units[None]).T * units[None])
     return Whitened(Stein(IMQ(_STEIN * rank**0.5)), on_sites, _STEIN * rank**0.5 * units)
 
 
@@ -104,7 +105,7 @@ def _laplace(density: Density, seeds: Moments) -> Moments:
     scales = jnp.where(jnp.isfinite(scales), scales, seeds.deviations())
     if ties is None:
         return Moments(seeds.mean, scales**2)
-    values, axes = jnp.linalg.eigh(jnp.where(jnp.eye(density.dim, dtype=bool), 1, jnp.nan_to_num(ties).mean(0)))
+    values, axes = linalg.eigh(jnp.where(jnp.eye(density.dim, dtype=bool), 1, jnp.nan_to_num(ties).mean(0)))
     # Along a direction that does not curve down, nothing suggests a wider spread than that of one coordinate.
     values = jnp.where(values > _THINNEST, values, 1)
     return Moments(seeds.mean, (axes / values[None]) @ axes.T * jnp.outer(scales, scales))

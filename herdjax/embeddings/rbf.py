@@ -5,13 +5,13 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import erf
 
 from herdjax.embeddings.boxes import over_interval, over_intervals
 from herdjax.embeddings.dispatch import register_embedding
 from herdjax.kernels import RBF
 from herdjax.measures import Dirac, Gaussian, Uniform
+from herdjax.numerics import linalg
 
 
 def _smoothed(kernel: RBF, offset: Array, cov: Array) -> Array:
@@ -23,8 +23,8 @@ def _smoothed(kernel: RBF, offset: Array, cov: Array) -> Array:
         return kernel.variance * jnp.exp(log_height - (offset**2 * (0.5 / widened)).sum())
     # The relative jitter is one rounding error; it keeps a singular covariance definite at tiny lengthscales.
     scaled = cov / jnp.outer(lengthscale, lengthscale)
-    root = jnp.linalg.cholesky(scaled + jnp.diag(1 + 4e-16 * len(cov) * jnp.diagonal(scaled)))
-    whitener = solve_triangular(root, jnp.diag(1 / lengthscale), lower=True)
+    root = linalg.cholesky(scaled + jnp.diag(1 + 4e-16 * len(cov) * jnp.diagonal(scaled)))
+    whitener = linalg.triangular_solve(root, jnp.diag(1 / lengthscale))
     log_height = -jnp.log(jnp.diagonal(root)).sum()
     return kernel.variance * jnp.exp(log_height - 0.5 * ((whitener @ offset) ** 2).sum())
 

@@ -12,6 +12,7 @@ from herdjax.embeddings.dispatch import expect, register_embedding
 from herdjax.embeddings.moments import BUILT_IN, moments
 from herdjax.kernels import Kernel, Radial
 from herdjax.measures import Dirac, Gaussian, Measure
+from herdjax.numerics import linalg
 
 
 def _times(matrix: Array, xs: Array) -> Array:
@@ -149,5 +150,5 @@ def growing_gaussian(kernel: Growing, p: Gaussian, q: Gaussian) -> Array:
         logs = n * (m + slope) + b * slope**2 / (1 - a * b) - jnp.log1p(-a * b)
         return jnp.exp(logs.sum() / 2 + kernel.log_variance)
     slope, shrink = m + a @ n, jnp.eye(len(m)) - b @ a
-    logs = n @ (m + slope) + slope @ jnp.linalg.solve(shrink, b @ slope) - jnp.linalg.slogdet(shrink)[1]
+    logs = n @ (m + slope) + slope @ linalg.solve(shrink, b @ slope) - linalg.log_abs_det(shrink)
     return jnp.exp(logs / 2 + kernel.log_variance)

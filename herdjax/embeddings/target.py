@@ -13,7 +13,6 @@ from herdjax.embeddings.dispatch import expect, means
 from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
-from herdjax.kernels.base import Combination
 from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Rows, Scored
 from herdjax.measures.base import log_ratio
 from herdjax.numerics.checks import require_valid
@@ -104,20 +103,6 @@ class MixtureTarget(Target):
     """A mixture under the default kernel, whose longest scale would draw light points into the gaps between parts."""
 
     measure: GaussianMixture | Mixture
-
-    def squared_norm(self) -> Array:
-        # Each term waits for the last: two large batches of Cholesky factors at once can deadlock XLA's CPU threads.
-        total = jnp.zeros(())
-
-        def add(term: Kernel) -> Array:
-            nonlocal total
-            if isinstance(term, Combination):
-                return term.combine(add)
-            after = jax.tree.map(lambda leaf: tied_to(leaf, lax.stop_gradient(total)), term)
-            total += (value := expect(after, self.measure, self.measure))
-            return value
-
-        return add(self.kernel)
 
     def project(self, point: Array) -> Array:
         parts = self.measure.over_components(moments)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import erfinv
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure
+from herdjax.numerics import linalg
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
 from herdjax.numerics.transforms import tangent_only
 
@@ -51,8 +51,8 @@ class Gaussian(Measure):
             return deviations, None
         correlations = _correlations(self.cov, jnp)
         # Rounding can leave a singular matrix slightly indefinite.
-        lowest = jnp.linalg.eigvalsh(stop_gradient(correlations))[0]
-        return deviations, jnp.linalg.cholesky(correlations + jnp.maximum(_SINGULAR - lowest, 0) * jnp.eye(self.dim))
+        lowest = linalg.eigvalsh(stop_gradient(correlations))[0]
+        return deviations, linalg.cholesky(correlations + jnp.maximum(_SINGULAR - lowest, 0) * jnp.eye(self.dim))
 
     def _colour(self, standard: Array) -> Array:
         deviations, root = self.standardised()
@@ -61,20 +61,18 @@ class Gaussian(Measure):
     def _whiten(self, x: Array) -> Array:
         deviations, root = self.standardised()
         scaled = (x - self.mean) / jnp.where(deviations > 0, deviations, 1)
-        return scaled if root is None else solve_triangular(root, scaled, lower=True)
+        return scaled if root is None else linalg.triangular_solve(root, scaled)
 
     def from_uniform(self, u: Array) -> Array:
         return self._colour(standard_normal(u))
 
     def is_regular(self) -> Array:
-        return (
-            self.cov if self.cov.ndim == 1 else jnp.linalg.eigvalsh(_correlations(self.cov, jnp)) - _SINGULAR
-        ).min() > 0
+        return (self.cov if self.cov.ndim == 1 else linalg.eigvalsh(_correlations(self.cov, jnp)) - _SINGULAR).min() > 0
 
     def project(self, x: Array) -> Array:
         deviations, root = self.standardised()
         if root is not None:
-            values, vectors = jnp.linalg.eigh(_correlations(self.cov, jnp))
+            values, vectors = linalg.eigh(_correlations(self.cov, jnp))
             units = jnp.where(deviations > 0, deviations, 1)
             off_support = (units[:, None] * vectors * (values < _SINGULAR)[None]) @ (vectors / units[:, None]).T
             x = x - off_support @ (x - self.mean)
@@ -131,7 +129,8 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
     if is_matrix:
         correlations = _correlations(cov, xp)
         yield abs(correlations - correlations.swapaxes(-1, -2)) > _ROUNDING, "the covariance must be symmetric"
-        yield xp.linalg.eigvalsh(correlations)[..., 0] < -_ROUNDING, "the covariance must be positive semidefinite"
+        lowest = (linalg if is_traced(cov) else np.linalg).eigvalsh(correlations)[..., 0]
+        yield lowest < -_ROUNDING, "the covariance must be positive semidefinite"
 
 
 class Uniform(Measure):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.numerics import linalg
 from herdjax.numerics.padding import write_block
 
 EPSILON = 2.0**-52
@@ -39,8 +40,8 @@ class Cholesky(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Array, columns: Array) -> Self:
-        lower = lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-        whitened = lax.linalg.triangular_solve(lower, columns.T, left_side=True, lower=True).T
+        lower = linalg.cholesky(matrix.T, symmetrize_input=False)
+        whitened = linalg.triangular_solve(lower, columns.T).T
         return cls(lower.T, whitened, whitened @ whitened.T, jnp.int32(len(matrix)))
 
     @property
@@ -50,11 +51,11 @@ class Cholesky(NamedTuple):
     def forward(self, rows: Array) -> Array:
         """L⁻¹ times each row, whose entries beyond `count` are ignored."""
         rows = jnp.where(self.live[None], rows, 0)
-        return lax.linalg.triangular_solve(self.upper.T, rows.T, left_side=True, lower=True).T
+        return linalg.triangular_solve(self.upper.T, rows.T).T
 
     def backward(self, rows: Array) -> Array:
         """L⁻ᵀ times each row."""
-        return lax.linalg.triangular_solve(self.upper.T, rows.T, left_side=True, lower=True, transpose_a=True).T
+        return linalg.triangular_solve(self.upper.T, rows.T, transpose_a=True).T
 
     def append(self, cross: Array, own: Array, ridge: Array, entries: Array, size: Array | int) -> Self:
         """Add the first `size` of a block of points. K gains `cross` beside `own + diag(ridge)`, and B `entries`."""
@@ -78,7 +79,7 @@ class Cholesky(NamedTuple):
         if len(positions) == 1:
             basis = directions / (jnp.linalg.norm(directions) + 1e-300)
         else:
-            basis = jnp.linalg.qr(directions.T)[0].T
+            basis = linalg.qr(directions.T)[0].T
         return jnp.where(jnp.arange(len(positions))[:, None] < size, basis, 0)
 
     def remove(self, position: Array) -> Self:
@@ -111,9 +112,9 @@ def block_root(matrix: Array, ridge: Array, columns: Array, size: Array | int) -
         return root, columns / root
     ridges = jnp.array(_RIDGE_LADDER)[:, None, None] * jnp.diag(ridge)[None]
     tries = jnp.where((live[:, None] & live[None])[None], matrix[None] + ridges, jnp.eye(len(matrix))[None])
-    roots = lax.linalg.cholesky(tries, symmetrize_input=False)
+    roots = linalg.cholesky(tries, symmetrize_input=False)
     root = roots[jnp.argmax(jnp.isfinite(roots[:, -1, -1]))]
-    return root, lax.linalg.triangular_solve(root, columns.T, left_side=True, lower=True).T
+    return root, linalg.triangular_solve(root, columns.T).T
 
 
 def _running_sums(rows: Array) -> Array:

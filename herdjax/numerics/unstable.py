@@ -1,15 +1,17 @@
 """Every use of the interfaces that JAX does not promise to keep, so that a new release breaks one file at most."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import Tracer
-from jax.extend.core import Literal, Primitive, get_opaque_trace_state, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal, Primitive, get_opaque_trace_state, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 
 FlatFunction = Callable[..., Sequence[Any]]
@@ -127,6 +129,48 @@ def _equation_footprint(equation: Any) -> Footprint:
         turns, recomputed = equation.params["length"], any("prevent_cse" in step.params for step in bodies[0].eqns)
         floats, work = floats + sum(sizes_out) if recomputed else turns * floats, turns * work
     return Footprint(floats, work)
+
+
+def with_cpu_rules(rules: dict[Primitive, Callable[..., Any]]) -> Callable[..., Any]:
+    """A caller, `call(function, *args)`, under which a CPU runs each of these primitives as `rule(plain, *operands)`.
+
+    Each is swapped for a twin that borrows its rules, so the swap lasts through `vmap` and derivatives of any order.
+    """
+    twins = {primitive: Primitive(primitive.name) for primitive in rules}
+
+    def swapped(node: Any) -> Any:
+        if not isinstance(node, ClosedJaxpr):
+            return node
+        equations = [
+            step.replace(primitive=twins.get(step.primitive, step.primitive), params=jax.tree.map(swapped, step.params))
+            for step in node.jaxpr.eqns
+        ]
+        return node.replace(jaxpr=node.jaxpr.replace(eqns=equations))
+
+    def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        traced, shapes, others = eqx.filter_make_jaxpr(lambda: function(*args, **options))()
+        arrays = jax.core.eval_jaxpr(swapped(traced).jaxpr, traced.consts)
+        return eqx.combine(jax.tree.unflatten(jax.tree.structure(shapes), arrays), others)
+
+    for primitive, twin in twins.items():
+        twin.multiple_results = primitive.multiple_results
+        twin.def_impl(primitive.bind)
+        twin.def_effectful_abstract_eval(primitive.abstract_eval)
+        mlir.register_lowering(twin, mlir.lower_fun(primitive.bind, primitive.multiple_results))
+        mlir.register_lowering(twin, functools.partial(_lower_by_rule, primitive, rules[primitive]), platform="cpu")
+        tables: Any = batching.fancy_primitive_batchers, ad.primitive_jvps, ad.primitive_transposes
+        for table in tables:
+            if primitive in table:
+                table[twin] = functools.partial(call, table[primitive])
+    return call
+
+
+def _lower_by_rule(primitive: Primitive, rule: Callable[..., Any], context: Any, *args: Any, **params: Any) -> Any:
+    def plain(*operands: Array) -> Sequence[Array]:
+        results = primitive.bind(*operands, **params)
+        return results if primitive.multiple_results else [results]
+
+    return mlir.lower_fun(functools.partial(rule, plain), multiple_results=True)(context, *args)
 
 
 # JAX differentiates, batches and lowers a function after any `with enable_x64` block in it has ended. So the function
