@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from herdjax.embeddings import Target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import ActiveSet, Weighting, ridge_for, solve
+from herdjax.numerics import linalg
 from herdjax.numerics.cholesky import EPSILON, factor_cost
 from herdjax.numerics.descent import minimise, unblocked
 from herdjax.numerics.interrupt import poll
@@ -139,8 +139,8 @@ def _levenberg_marquardt(
         free = unblocked(best.position, best.gradient, confine).T.ravel()
         weights, gradient = jnp.tile(best.weights, dim) * free, best.gradient.T.ravel() * free
         brake = damping * diagonal * (weights**2 + (best.weights**2).mean())
-        root = lax.linalg.cholesky((jnp.outer(weights, weights) * matrix + jnp.diag(brake)).T, symmetrize_input=False)
-        move = cho_solve((root, True), -gradient / 2)
+        root = linalg.cholesky((jnp.outer(weights, weights) * matrix + jnp.diag(brake)).T, symmetrize_input=False)
+        move = linalg.cho_solve(root, -gradient / 2)
         extra_ridge = jnp.minimum(best.extra_ridge, _RIDGE_SHARE * best.value)
         trial = evaluate(confine(best.position + move.reshape(dim, n).T), extra_ridge)
         gain = best.value + (extra_ridge - best.extra_ridge) * (best.weights**2).sum() - trial.value

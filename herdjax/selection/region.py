@@ -11,6 +11,7 @@ from jax import Array
 
 from herdjax.embeddings import Target
 from herdjax.measures import Density
+from herdjax.numerics import linalg
 
 _DEVIATIONS = 5.6  # along any standardised coordinate: a Gaussian has 2e-8 of its mass beyond, below the MMD's floor
 _MARGIN = 1.0  # in standard deviations, past the farthest draw of a measure with longer tails
@@ -34,7 +35,7 @@ class Region(NamedTuple):
         scales, root = jnp.where(varies, 1 / draws.std(0), 0), jnp.zeros((dim, 0))
         standard = (draws - centre[None]) * scales[None]
         if 1 < dim <= count / _DRAWS_PER_COLUMN:
-            variances, axes = jnp.linalg.eigh(standard.T @ standard / count)
+            variances, axes = linalg.eigh(standard.T @ standard / count)
             root = (axes * jnp.where(variances > _THINNEST, variances**-0.5, 0)[None]) @ axes.T
         farthest = jnp.abs(jnp.hstack([standard, standard @ root])).max(0)
         return cls(centre, scales, root, jnp.maximum(farthest + _MARGIN, _DEVIATIONS))

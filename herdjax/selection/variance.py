@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from herdjax.gp.active_set import ActiveSet, Weighting, level, objective
 from herdjax.kernels import Kernel
+from herdjax.numerics import linalg
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.padding import write_block
 from herdjax.numerics.transforms import tangent_only
@@ -158,8 +158,8 @@ class VarianceReduction(Criterion):
         # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
         price = typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
         covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
-        root = jnp.linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
-        new = cho_solve((root, True), jnp.where(live, residuals, 0))
+        root = linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
+        new = linalg.cho_solve(root, jnp.where(live, residuals, 0))
         level, level_variance = self._constant(active)
         means_then, ones_then = active.factor.whitened
         coordinates = means_then + (level - level_variance * (one @ new)) * ones_then - new @ rows
