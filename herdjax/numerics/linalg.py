@@ -49,25 +49,29 @@ def _looped(function: FlatFunction, most: int, stacks: Sequence[Array]) -> list[
     count = math.prod(batch)
     turns = -(-count // most)
     size = -(-count // turns)
-    flat = [_flipped(stack.reshape(count, *stack.shape[-2:])) for stack in stacks]
+    # In the loop each matrix is one row, in LAPACK's order, which saves copies.
+    flat = [stack.mT.reshape(count, -1) for stack in stacks]
+    shapes = [result.shape[len(batch) :] for result in jax.eval_shape(function, *stacks)]
 
-    def chunk(start: Array) -> list[Array]:
-        results = function(*(_flipped(lax.dynamic_slice_in_dim(stack, start, size)) for stack in flat))
-        return [_flipped(result) for result in results]
+    def chunk(turn: Array | int) -> list[Array]:
+        rows = [lax.dynamic_slice_in_dim(each, turn * size, size) for each in flat]
+        results = function(
+            *(_from_rows(row, (size,), stack.shape[-2:]) for row, stack in zip(rows, stacks, strict=True))
+        )
+        return [(result.mT if result.ndim == 3 else result).reshape(size, -1) for result in results]
 
-    def joined(chunks: Array) -> Array:
-        whole = lax.collapse(chunks, 0, 2)
-        if overlap := turns * size - count:  # a slice stops at the end, so the last chunk repeats some members
-            whole = jnp.concatenate([whole[:-size], whole[overlap - size :]])
-        whole = _flipped(whole)
-        return whole.reshape(*batch, *whole.shape[1:])
+    def write(turn: Array, wholes: list[Array]) -> list[Array]:
+        # Slices stop at the end, so the last chunk may repeat some members.
+        return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, turn * size, 0), wholes, chunk(turn))
 
-    return [joined(chunks) for chunks in lax.map(chunk, size * jnp.arange(turns))]
+    empty = [lax.full_like(part, 0, shape=(count, part.shape[1])) for part in chunk(0)]
+    wholes = lax.fori_loop(0, turns, write, empty)
+    return [_from_rows(whole, batch, shape) for whole, shape in zip(wholes, shapes, strict=True)]
 
 
-def _flipped(stack: Array) -> Array:
-    """A loop keeps its matrices by rows and LAPACK by columns, so they pass through it transposed to save copying."""
-    return stack.mT if stack.ndim == 3 else stack
+def _from_rows(rows: Array, batch: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    stack = rows.reshape(*batch, *shape[::-1])
+    return stack.mT if len(shape) == 2 else stack
 
 
 _chunked = with_cpu_rules({primitive: partial(_in_chunks, work) for primitive, work in _WORK.items()})
