@@ -14,6 +14,7 @@ from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
 from herdjax.gp.fitting import Fit, Prior, fit_log_params
+from herdjax.gp.interactions import TILE
 from herdjax.gp.system import GramSystem
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, nugget
@@ -48,6 +49,12 @@ def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.nda
     """`function` of the rows, a fixed number at a time, so that their number causes no compilation."""
     chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, rows.shape[1]))
     return np.concatenate(jax.device_get([function(chunk) for chunk in chunks]))[: len(rows)]
+
+
+def in_tiles(function: Callable[[Array], Any], chunk: Array) -> Any:
+    """The same within a compiled program, for a function whose buffers would otherwise be slow to allot."""
+    tiles = jax.lax.map(function, chunk.reshape(-1, TILE, chunk.shape[1]))
+    return jax.tree.map(lambda each: each.reshape(len(chunk), *each.shape[2:]), tiles)
 
 
 class Candidate(NamedTuple):
@@ -99,8 +106,8 @@ class Model:
         scale = known / self.noise if known else 1.0
         root, level, level_variance, log_volume = fit.conditioned
         log_volume = log_volume - np.log(self.padding[count:]).sum() - (count - 1) * np.log(scale)
-        self._padded = Conditioned(root * scale**0.5, level, level_variance / scale, log_volume)
-        self.conditioned = self._padded._replace(root=self._padded.root[:count, :count], level=level[:count])
+        self.padded = Conditioned(root * scale**0.5, level, level_variance / scale, log_volume)
+        self.conditioned = self.padded._replace(root=self.padded.root[:count, :count], level=level[:count])
         squares = (self.conditioned.whitened(values) ** 2).sum(0)
         self.amplitude = noise / self.noise if isinstance(noise, np.ndarray) else squares / (count - 1)
         misfit = (count - 1) * np.log(self.amplitude) + squares / self.amplitude + log_volume
@@ -111,19 +118,19 @@ class Model:
 
     def prediction_weights(self, coordinates: np.ndarray) -> np.ndarray:
         """In shape (n, points)."""
-        at = partial(_joint, self.family, self.log_params, self._padded, self.sites)
-        return in_chunks(lambda some: at(some)[0].T, self.candidate.sites(coordinates)).T[: len(self.values)]
+        at = partial(kernel_matrix, self.family, self.log_params, self.sites)
+        return self.conditioned.weights(in_chunks(at, self.candidate.sites(coordinates)).T[: len(self.values)])
 
     def joint(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The prediction weights for a few points, and their posterior covariance at amplitude 1."""
         sites = self.candidate.sites(coordinates)
-        weights, covariance = jax.device_get(_joint(self.family, self.log_params, self._padded, self.sites, sites))
+        weights, covariance = jax.device_get(_joint(self.family, self.log_params, self.padded, self.sites, sites))
         return weights[: len(self.values)], covariance
 
     def predict(self, coordinates: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and variance of one output."""
         values = np.resize(self.values[:, output], len(self.sites))
-        at = partial(_predict, self.family, self.log_params, self._padded, self.sites, values)
+        at = partial(_predict, self.family, self.log_params, self.padded, self.sites, values)
         mean, variance = in_chunks(at, self.candidate.sites(coordinates)).T
         return mean, variance.clip(0) * self.amplitude[output]
 
@@ -135,7 +142,8 @@ class Model:
 
     def mean_prediction(self, output: int) -> tuple[float, float]:
         """The integral of `predict`, and how far rounding may put the two apart. `rule` rounds differently."""
-        arguments = self.candidate.measure, self.sites, self.padding, self.is_noisy, True
+        # Without a sketch the variance is cheap, and asking for it shares the program that `integral` compiled.
+        arguments = self.candidate.measure, self.sites, self.padding, self.is_noisy, self.candidate.sketch is None
         means, values = np.asarray(_rule(self.family, self.log_params, *arguments)[2]), self.values[:, [output]]
         means, duals = means[: len(values), None], self.conditioned.root @ self.conditioned.whitened(values)
         return self.conditioned.predict(means, values).item(), EPSILON * np.abs(means * duals).sum()
@@ -152,7 +160,9 @@ class Model:
         variances = variance * self.amplitude * (count - 1) / (count - 3) + np.median(shifts**2, axis=0) / _CHI2_MEDIAN
         if sketch is not None:
             weights, _ = self.rule(measure, self.log_params, with_variance=False)
-        slip = 0 * weights if coarse is None else self.rule(coarse, self.log_params)[0] - weights
+        slip = 0 * weights
+        if coarse is not None:
+            slip = self.rule(coarse, self.log_params, with_variance=sketch is None)[0] - weights
         residuals = self.conditioned.loo_residuals(self.values)
         jackknife = weights**2 @ residuals**2
         return IntegralMoments(weights @ self.values, variances, jackknife, residuals, (slip @ self.values) ** 2)
@@ -173,6 +183,12 @@ def _fit(
     return fit_log_params(
         covariance_row, values[:, None], freedom, known == 0, prior, starts, _NEWTON_STEPS, _NEWTON_TOLERANCE
     )
+
+
+@in_float64
+def kernel_matrix(family: Family, log_params: Any, sites: Any, others: Any) -> Array:
+    """In shape (others, sites). It runs on many points, so it is worth the compiler's costlier passes."""
+    return in_tiles(lambda some: family.kernel(log_params[:-1]).pairwise(some, sites), others)
 
 
 @compiled

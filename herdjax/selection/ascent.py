@@ -12,18 +12,20 @@ from jax import Array
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.checks import as_count
-from herdjax.numerics.device import on_cpu
 from herdjax.selection.climbing import climber
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
+from herdjax.selection.region import scouting_draws
 from herdjax.selection.schedule import MOVED, Pace
 from herdjax.selection.search import Search, candidates_at, length_units
 from herdjax.selection.secant import SECANT
 from herdjax.selection.shortlist import GOLDEN, best_block
 
+_STARTS = 8  # on a GPU 64 cost no more, but find nothing better
 _STEPS = 5  # from the best of a pool, twenty gain only another 1%
 _SLOW_STEPS = 25  # for an optimiser that must learn its step, or a Density, whose pool may be far from its mass
 _LEAST_POOL, _POOL_PER_POINT, _MOST_POOL = 1024, 4, 16_384  # keeping the pool up to date is the largest cost
+_FEW_DIMENSIONS = 3  # here the error soon lies in small gaps in the tails, and twice the pool lowers the MMD by 10%
 _PUSH = 3.0  # how many standard deviations further out a draw may go: at the MMD's floor, points lie five or six out
 
 
@@ -31,14 +33,14 @@ class Ascent(Search):
     """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
 
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. Unless given, `starts` is 8 on a CPU and 63 elsewhere; `steps` is 5, or 25 for another optimiser or
+    fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or
     a `Density`; and `pool` grows with the number of points. A block has one start for each of its points, and they
     climb together, for 8 steps, or 16 with equal weights.
     """
 
     pace: ClassVar[Pace] = MOVED
     optimizer: Any = eqx.field(static=True)
-    starts: int | None = eqx.field(static=True)
+    starts: int = eqx.field(static=True)
     steps: int | None = eqx.field(static=True)
     pool: int | None = eqx.field(static=True)
 
@@ -52,36 +54,35 @@ class Ascent(Search):
         if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
             raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.1), not {optimizer!r}.")
         self.optimizer = optimizer
-        self.starts = None if starts is None else as_count(starts, "starts")
+        self.starts = _STARTS if starts is None else as_count(starts, "starts")
         self.steps = None if steps is None else as_count(steps, "steps")
         self.pool = None if pool is None else as_count(pool, "pool")
 
-    def start_count(self) -> int:
-        return self.starts or (8 if on_cpu() else 63)
-
     def pool_size(self, measure: Measure, n: int) -> int:
-        size = self.pool or min(max(_LEAST_POOL, _POOL_PER_POINT * n), _MOST_POOL)
-        return size + -size % self.start_count()
+        per_point = _POOL_PER_POINT * (2 if measure.dim <= _FEW_DIMENSIONS else 1)
+        size = self.pool or min(max(_LEAST_POOL, per_point * n), _MOST_POOL)
+        return size + -size % self.starts
 
     def candidates(self, target: Target, n: int, key: Array) -> Candidates:
-        points = target.measure.draw(key, self.pool_size(target.measure, n))
+        points = scouting_draws(target.measure, key, self.pool_size(target.measure, n))
         dim = points.shape[1]
         if isinstance(target.measure, Density):
             # The seeds may be few, so the pool scatters around them, from not at all to two lengthscales.
             offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), length_units(target, points) / dim**0.5)
         elif not isinstance(target.measure, Rows) and len(points) > 1:
-            # Accurate rules reach further into the tails than draws do, so the second half is pushed out.
-            (plain, rest), centre = jnp.split(points, [_plain_count(points)]), points.mean(0, keepdims=True)
-            factors = 1 + jnp.arange(1, len(rest) + 1) * GOLDEN % 1 * (_PUSH / dim**0.5)
-            points = jnp.vstack([plain, target.each(target.project, centre + (rest - centre) * factors[:, None])])
+            # Accurate rules reach further into the tails than draws do, so half are pushed out.
+            (pushed, plain), centre = jnp.split(points, [len(points) // 2]), points.mean(0, keepdims=True)
+            factors = 1 + jnp.arange(1, len(pushed) + 1) * GOLDEN % 1 * (_PUSH / dim**0.5)
+            points = jnp.vstack([target.each(target.project, centre + (pushed - centre) * factors[:, None]), plain])
         return candidates_at(target, points)
 
     def finder(self, target: Target, criterion: Criterion, block: int, float32_out: bool) -> Finder:
-        pool, points, starts = criterion.pool, target.points(criterion.pool.sites), self.start_count()
+        pool, points, starts = criterion.pool, target.points(criterion.pool.sites), self.starts
         is_slow = self.optimizer or isinstance(target.measure, Density)
         steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else criterion.block_steps)
-        shape, draws = (starts + 1, 1) if block == 1 else (1, block), points[: _plain_count(points)]
+        draws = points if isinstance(target.measure, Rows) else points[len(points) // 2 :]  # those not pushed out
+        shape = (starts + 1, 1) if block == 1 else (1, block)
         climb = climber(target, draws, shape, self.optimizer or SECANT, steps, float32_out)
 
         def find_one(state: Any, size: Size) -> Block:
@@ -99,7 +100,3 @@ class Ascent(Search):
             )
 
         return find_one if block == 1 else find_block
-
-
-def _plain_count(pool: Array) -> int:
-    return (len(pool) + 1) // 2

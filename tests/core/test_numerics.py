@@ -26,9 +26,11 @@ def test_incremental_factor_equals_the_batch_one(wide):
         np.testing.assert_allclose(factor.products, whitened @ whitened.T, rtol=1e-9)
 
     factor, kept = Cholesky.empty(9, 2), []
-    for i in range(9):
-        factor = jax.jit(Cholesky.append)(factor, gram[i], gram[i, i], 0.0, columns[:, i])
-        kept.append(i)
+    for start, size in ((0, 4), (4, 1), (5, 2), (7, 2)):
+        block = np.arange(start, start + (1 if size == 1 else 4)) % 9
+        own, ridge = gram[np.ix_(block, block)], np.zeros(len(block))
+        factor = jax.jit(Cholesky.append)(factor, gram[block], own, ridge, columns[:, block], np.int32(size))
+        kept += range(start, start + size)
         assert_factors(factor, kept)
     for position in (3, 0, 6, 2):
         factor = jax.jit(Cholesky.remove)(factor, position)
@@ -75,6 +77,7 @@ def test_columns_in_many_dimensions(outlier, wide):
     np.testing.assert_allclose(column, np.exp(-np.linalg.norm(rows - rows[1], axis=1) / 4), atol=1e-13)
 
 
+@pytest.mark.usefixtures("cpu")
 def test_gradient_of_a_large_sum_stores_no_matrix():
     rows = jnp.zeros((20_000, 3))
     gradient = jax.grad(lambda rows, scale: hj.mmd(hj.RBF(scale), hj.Empirical(rows), rows[:2000]), argnums=(0, 1))

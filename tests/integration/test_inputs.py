@@ -1,6 +1,7 @@
 """Inputs and values as people have them. Most cases have two uniform coordinates, and so share compiled programs."""
 
 import itertools
+import pickle
 
 import jax
 import numpy as np
@@ -69,6 +70,14 @@ def test_a_constant_is_held_fixed_and_changes_nothing(constant):
     assert estimate.mean == hj.integrate(smooth, [UNIT, UNIT], 16).mean
 
 
+def test_a_box_of_zero_width_is_held_fixed():
+    box = hj.Uniform([0, 3, 0], [1, 3, 1])
+    estimate = hj.integrate(lambda x: smooth(x[::2]) * (x[1] == 3), box, 16)
+    assert estimate.mean == hj.integrate(smooth, hj.Uniform([0, 0], 1), 16).mean
+    flat = hj.kernel_mean(hj.RBF(), hj.Uniform([0, 0], 1), np.zeros((1, 2)))
+    np.testing.assert_allclose(hj.kernel_mean(hj.RBF(), box, np.array([[0.0, 4, 0]])), flat * np.exp(-0.5), rtol=1e-6)
+
+
 def test_where_nothing_varies_the_answer_is_exact():
     estimate = hj.integrate(lambda x: x["a"] * x["b"], {"a": stats.norm(2.5, 0), "b": 3}, 5)
     assert (estimate.mean, estimate.std) == (7.5, 0)
@@ -91,7 +100,8 @@ def test_vectors_and_nested_inputs_come_back_in_any_form(tmp_path):
     assert (asked["k"].dtype, asked["wind"].shape) == (np.int64, (6, 3))
     table = {name: asked[name][:2] for name in ("k", "g")} | {f"soil.{k}": v[:2] for k, v in asked["soil"].items()}
     table |= {f"{name}[{i}]": column[:2] for name in ("wind", "box") for i, column in enumerate(asked[name].T)}
-    integrator.tell(pd.DataFrame(table), [0, 1])
+    integrator.tell(pd.DataFrame(table)[:1], [0])
+    integrator.tell(pd.DataFrame(table).assign(box=list(asked["box"][:2]))[1:], [1])
     integrator.tell(jax.tree.map(lambda x: x[2], asked), 2)
     integrator.tell([jax.tree.map(lambda x: x[3], asked)], [3])
     integrator.tell(jax.tree.map(lambda x: x[4:], asked), [4, 5])
@@ -142,10 +152,22 @@ def test_a_copula_of_log_normals():
     assert (estimate.std < [1e-3, 1e-12]).all()
 
 
+def test_a_copula_of_uniform_inputs_is_modelled_in_their_own_units():
+    """E uv follows from Spearman's correlation."""
+    estimate = hj.integrate(lambda x: 5 * x[0] * x[1] + np.exp(x[0]), hj.Copula([UNIT, UNIT], 0.7), 32)
+    truth = 5 * (0.25 + np.arcsin(0.35) / (2 * np.pi)) + np.e - 1
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 1e-4
+
+
 def test_correlated_levels_have_their_joint_probabilities():
     points = drawn(hj.Copula([stats.bernoulli(0.5), stats.bernoulli(0.5), stats.norm()], 0.6), 2**14)
     assert np.mean(points[:, 0] * points[:, 1]) == pytest.approx(0.25 + np.arcsin(0.6) / (2 * np.pi), abs=0.01)
     assert np.mean(points[:, 0] * points[:, 2]) == pytest.approx(0.6 / np.sqrt(2 * np.pi), abs=0.015)
+
+
+def test_correlated_levels_that_are_all_tried_are_summed():
+    estimate = hj.integrate(np.prod, hj.Copula([stats.bernoulli(0.5)] * 2, 0.6), 4)
+    assert abs(estimate.mean - 0.25 - np.arcsin(0.6) / (2 * np.pi)) < estimate.std <= 1e-3
 
 
 def test_a_table_of_correlations_is_read_by_its_labels():
@@ -188,7 +210,7 @@ def test_bad_inputs_are_refused(measure, message):
 
 @pytest.mark.parametrize("each", [stats.zipf(2), stats.zipf(1.3), stats.skellam(900, 400), stats.geom(1e-3, loc=0.5)])
 def test_unbounded_discrete_inputs_have_their_quantiles(each):
-    (block,), levels = space_for(each).blocks, np.array([0.01, 0.3, 0.7, 0.9])
+    (block,), levels = pickle.loads(pickle.dumps(space_for(each))).blocks, np.array([0.01, 0.3, 0.7, 0.9])
     found = block.quantile(levels)
     assert ((each.cdf(found - 1) < levels) & (levels <= each.cdf(found))).all()
     np.testing.assert_array_equal(block.upper_quantile(1 - levels), found)
