@@ -76,7 +76,7 @@ for request in (
     lambda: hj.fit(kernel, rows, rows),
     lambda: hj.refine(kernel, normal, hj.Rule(rows)),
     lambda: hj.herd(kernel, normal, 10, search=hj.Pool(10**10)),
-    lambda: hj.sbq(kernel, hj.Empirical(rows), 5000),
+    lambda: hj.sbq(kernel, hj.Empirical(rows), 5000, search=hj.Pool()),
     lambda: hj.compress(rows, 10**5),
     lambda: hj.integrate(np.sum, normal, 10**6),
 ):

@@ -82,21 +82,21 @@ class Ascent(Search):
         is_slow = self.optimizer or isinstance(target.measure, Density)
         steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else criterion.block_steps)
         draws = points if isinstance(target.measure, Rows) else points[len(points) // 2 :]  # those not pushed out
-        shape = (starts + 1, 1) if block == 1 else (1, block)
+        mirrors = not isinstance(target.measure, Density)  # with no region to hold them, they would leapfrog away
+        shape = (starts + mirrors, 1) if block == 1 else (1, block)
         climb = climber(target, draws, shape, self.optimizer or SECANT, steps, float32_out)
 
         def find_one(state: Any, size: Size) -> Block:
             gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(starts, -1)
             origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(starts)]
-            # On a symmetric measure the best point is often opposite the last, on a ridge too flat to climb along.
-            first, last = target.points(state.picks.chosen.sites[jnp.array([0, 1]) * (state.picks.count - 1)])
-            return climb(jnp.vstack([origins, 2 * first - last]), functools.partial(criterion.heights, state))
+            if mirrors:
+                # On a symmetric measure the best point is often opposite the last, on a ridge too flat to climb along.
+                first, last = target.points(state.picks.chosen.sites[jnp.array([0, 1]) * (state.picks.count - 1)])
+                origins = jnp.vstack([origins, 2 * first - last])
+            return climb(origins, functools.partial(criterion.heights, state))
 
         def find_block(state: Any, size: Size) -> Block:
-            positions, gains = best_block(criterion, state, block, MOVED)
-            typical = jnp.abs(gains[size // 2])
-            return climb(
-                points[positions], lambda sites, means: criterion.block_height(state, sites, means, size, typical)[None]
-            )
+            origins = points[best_block(criterion, state, block, MOVED)]
+            return climb(origins, lambda sites, means: criterion.block_height(state, sites, means, size)[None])
 
         return find_one if block == 1 else find_block

@@ -139,8 +139,8 @@ class Criterion(abc.ABC):
         """What an ascent climbs, at each site alone: its gain without units, which SBQ discounts for huge weights."""
 
     @abc.abstractmethod
-    def block_height(self, state: Any, sites: Array, means: Array, size: Size, typical: Array) -> Array:
-        """The same for the sites added together, each of which gains about `typical`. Only its gradient is right."""
+    def block_height(self, state: Any, sites: Array, means: Array, size: Size) -> Array:
+        """The same for the sites added together. Its second derivatives are not right."""
 
     @abc.abstractmethod
     def add(self, state: Any, block: Block, size: Size, *, keep: bool = False) -> Any:

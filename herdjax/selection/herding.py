@@ -59,7 +59,7 @@ class Herding(Criterion):
         sums = self._sums(state.picks, sites) + self.kernel.diagonal(sites) / 2
         return (means * (state.picks.count.astype(float) + 1) - sums) * (2 / self.scale)
 
-    def block_height(self, state: HerdingState, sites: Array, means: Array, size: Size, typical: Array) -> Array:
+    def block_height(self, state: HerdingState, sites: Array, means: Array, size: Size) -> Array:
         live = is_live(sites, size).astype(float)
         sums = self._sums(state.picks, sites) + (self.kernel.pairwise(sites, sites) * live[None]).sum(1) / 2
         return live @ (means * (state.picks.count + size).astype(float) - sums) * (2 / self.scale)

@@ -91,7 +91,7 @@ def pool_finder(
     """The best candidates by gain plus bonus. One that is held `limit` times already is a last resort."""
 
     def find(state: Any, size: Size) -> Block:
-        return criterion.pool.at(best_block(criterion, state, block, PICKED, limit, bonus, also)[0])
+        return criterion.pool.at(best_block(criterion, state, block, PICKED, limit, bonus, also))
 
     return find
 

@@ -26,12 +26,12 @@ def best_block(
     limit: int | Array | None = None,
     bonus: Array | None = None,
     also: Array | None = None,
-) -> tuple[Array, Array]:
-    """Positions in the pool, in greedy order by gain plus bonus, and their gains. The shortlist includes `also`."""
+) -> Array:
+    """Positions in the pool, in greedy order by gain plus bonus. The shortlist includes `also`."""
     room = room_in(criterion, state, limit)
     gains = allowed(criterion.pool_gains(state) + (0 if bonus is None else bonus), room)
     if block == 1:
-        return first_largest(gains)[None], gains.max(keepdims=True)
+        return first_largest(gains)[None]
     count = pace.spread * block
     quantiles = (jnp.arange(count) + (state.picks.count + 1) * GOLDEN % 1) / count  # other ones for each block
     if limit is None:
@@ -56,23 +56,20 @@ def greedy_steps(
     *,
     is_limited: bool = True,
     swaps: bool = False,
-) -> tuple[Array, Array]:
-    """The positions that `block` steps choose, and their gains. With `swaps`, step i first drops member i."""
+) -> Array:
+    """The positions that `block` steps choose. With `swaps`, step i first drops member i."""
 
     def advance(loop: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Array]:
         shortlist, room = loop
         if swaps:
             shortlist, room = shortlist.drop(pairs, step), room + (positions == positions[step])
-        gains = shortlist.gains(step)
-        member = first_largest(allowed(gains + bonus(step), room))
+        member = first_largest(allowed(shortlist.gains(step) + bonus(step), room))
         if is_limited:
             room -= (positions == positions[member]) & (room > 0)  # a candidate may be on the list twice
-        return (shortlist.add(pairs, member, step), room), jnp.stack([member.astype(float), gains[member]])
+        return (shortlist.add(pairs, member, step), room), member
 
-    members, gains = lax.scan(
-        advance, (shortlist, room), jnp.arange(block, dtype=jnp.int32), unroll=1 if on_cpu() else _UNROLL
-    )[1].T
-    return positions[members.astype(jnp.int32)], gains
+    steps = jnp.arange(block, dtype=jnp.int32)
+    return positions[lax.scan(advance, (shortlist, room), steps, unroll=1 if on_cpu() else _UNROLL)[1]]
 
 
 def room_in(criterion: Criterion, state: Any, limit: int | Array | None) -> Array:

@@ -5,7 +5,8 @@ from jax import Array
 
 from herdjax.gp.active_set import LEAST_PULL, ActiveSet
 from herdjax.selection.criterion import Block, Picks, Size, is_live
-from herdjax.selection.variance import VarianceReduction, VarianceShortlist, VarianceState
+from herdjax.selection.variance import VarianceReduction
+from herdjax.selection.variance_state import VarianceShortlist, VarianceState
 
 _TRIES_PER_SLOT = 30  # near the rounding floor a point only ever replaces another, and the loop must end
 

@@ -146,7 +146,7 @@ def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, size: Size, l
     positions = jnp.concatenate([state.picks.chosen.positions[slots], rivals.ravel()])
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
     bonuses = (lambda step: bonus(step, len(positions))) if bonus else (lambda step: 0.0)
-    chosen, _ = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
+    chosen = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
     return criterion.add(dropped, criterion.pool.at(chosen), size)
 
 

@@ -1,7 +1,5 @@
 """SBQ's criterion, for weights of any sign."""
 
-from typing import NamedTuple, Self
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,57 +10,13 @@ from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.padding import write_block
 from herdjax.numerics.transforms import tangent_only
 from herdjax.selection.criterion import Block, Candidates, Criterion, Picks, Size, among, first_true, is_live, put_rows
+from herdjax.selection.variance_state import VarianceShortlist, VarianceState
 
 _WEIGHT_CAP = 5.0  # an ascent discounts points whose weight would be over this many times the average
 _SHORTLIST_CAP = 3.0  # a shortlist's is tighter, since the rest of the block may yet raise a weight
 _VAGUE_LEVEL = 1e4  # before any point, the constant mean's variance over the kernel's: flat, yet it costs few digits
 _LARGEST_REFACTORED = 256  # up to here, factorising afresh is quicker than rotating one row out, and quicker to compile
 _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for one vector, in the time of an RBF value
-
-
-class VarianceState(NamedTuple):
-    picks: Picks
-    active: ActiveSet
-    inverse: Array | None  # L⁻¹, while no point may leave
-    columns: Array  # k(chosen, pool), by slot
-    unexplained: Array  # (3, pool): what the active points leave unexplained of μ, of the constant 1, and of k(x, x)
-    kept: Array  # for simplex weights: slots that stay held even at weight zero
-    tries: Array  # for simplex weights: how many points have been offered
-
-    # A product is several times faster than a triangular solve on a GPU. Each row of L⁻¹ comes from a solve, and the
-    # factor never grows from L⁻¹, so errors do not build up.
-    def forward(self, rows: Array) -> Array:
-        """L⁻¹ times each row of kernel values with the slots."""
-        if self.inverse is None:
-            return self.active.factor.forward(self.active.in_order(rows, 1))
-        return rows @ self.inverse.T
-
-    def backward(self, rows: Array) -> Array:
-        """L⁻ᵀ times each row, by slot."""
-        return self.active.by_slot(self.active.factor.backward(rows)) if self.inverse is None else rows @ self.inverse
-
-
-class VarianceShortlist(NamedTuple):
-    """A pivoted Cholesky factorisation of the posterior covariance."""
-
-    rows: Array
-    moments: Array  # (3, shortlist): the residual mean, the variance and the ridge
-    cap: Array  # a point's gain is discounted if its weight would be over this
-
-    def gains(self, step: Array) -> Array:
-        residual, variance, ridge = self.moments
-        variance = jnp.maximum(variance, 0) + ridge
-        return jnp.minimum(self._signed(residual) * residual / variance, variance * self.cap**2)
-
-    def _signed(self, residual: Array) -> Array:
-        return residual
-
-    def add(self, pairs: Array, member: Array, step: Array) -> Self:
-        residual, variance, ridge = self.moments[:, member]
-        inverse_pivot = lax.rsqrt(jnp.maximum(variance, 0) + ridge)
-        row = (pairs[member] - self.rows[:, member] @ self.rows) * inverse_pivot
-        explained = jnp.stack([residual * inverse_pivot * row, row**2, jnp.zeros_like(row)])
-        return type(self)(lax.dynamic_update_index_in_dim(self.rows, row, step, 0), self.moments - explained, self.cap)
 
 
 class VarianceReduction(Criterion):
@@ -151,22 +105,26 @@ class VarianceReduction(Criterion):
         logs = jnp.log(jnp.maximum(gains / (1 if self.weighting == "simplex" else excess), 1e-150))
         return logs if self.weighting == "free" else jnp.where(factor.count == 0, gains, logs)
 
-    def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size, typical: Array) -> Array:
+    def block_height(self, state: VarianceState, sites: Array, means: Array, size: Size) -> Array:
         active, live = state.active, is_live(sites, size)
         cross, own = self.kernel.pairwise(sites, state.picks.chosen.sites), self.kernel.pairwise(sites, sites)
         rows, one, residuals, covariance = self._posterior(state, *lax.stop_gradient((cross, own, means)))
-        # What a typical point gains is also the price of a weight at the cap, so that points do not pair up.
-        price = typical * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
-        covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))) + price)
+        covariance += jnp.diag(lax.stop_gradient(self._ridge(self.kernel.diagonal(sites))))
         root = linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
         new = linalg.cho_solve(root, jnp.where(live, residuals, 0))
-        level, level_variance = self._constant(active)
-        means_then, ones_then = active.factor.whitened
-        coordinates = means_then + (level - level_variance * (one @ new)) * ones_then - new @ rows
-        old = state.backward(coordinates[None])[0]
-        # The weights are optimal, so holding them fixed gives the exact gradient, with no solve to differentiate.
-        moving = new @ (2 * means - 2 * (cross * old[None]).sum(1) - (own * new[None]).sum(1))
-        return jnp.log(jnp.maximum((new @ residuals + tangent_only(moving)) / self.scale, 1e-150))
+        adjoint = linalg.cho_solve(root, new)
+        # How the old points' weights answer to each of those two.
+        (level, level_variance), (means_then, ones_then) = self._constant(active), active.factor.whitened
+        both = jnp.stack([new, adjoint])
+        answers = -jnp.outer(level_variance * (both @ one), ones_then) - both @ rows
+        old, old_adjoint = state.backward(answers.at[0].add(means_then + level * ones_then))
+        # With these held fixed, the optimality conditions give exact gradients, and no solve is differentiated.
+        fitted, with_adjoint = jnp.stack([old, old_adjoint]) @ cross.T
+        gain = new @ residuals + tangent_only(new @ (2 * means - 2 * fitted - own @ new))
+        squares = new @ new + tangent_only(2 * (adjoint @ (means - fitted - own @ new) - new @ with_adjoint))
+        # As in `heights`, or points would pair up.
+        excess = squares / size * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
+        return jnp.log(jnp.maximum(gain / self.scale, 1e-150)) - jnp.log1p(excess)
 
     def _extended(self, state: VarianceState, block: Block, size: Size) -> VarianceState:
         """With the block in the factor, at weight zero."""

@@ -75,13 +75,15 @@ def test_a_block_climbs_the_true_gradient(weighting, wide):
         state = criterion.add(criterion.init(9), criterion.pool.at(jnp.arange(5)), 5)
 
         def height(points):
-            return criterion.block_height(state, points, jnp.exp(-(points**2).sum(1) / 4) / 2, 3, 0.0)
+            return criterion.block_height(state, points, jnp.exp(-(points**2).sum(1) / 4) / 2, 3)
 
         return jax.grad(height)(points)
 
     def expected(points):
-        after = references.squared_mmd(np.vstack([ROWS[:5], points[:3]]), weighting=weighting)
-        return -64 * after if weighting == "equal" else np.log(before - after)
+        joined = np.vstack([ROWS[:5], points[:3]])
+        after = references.squared_mmd(joined, weighting=weighting)
+        weights = references.best_weights(references.rbf(joined, joined), references.normal_means(joined), weighting)
+        return -64 * after if weighting == "equal" else np.log((before - after) / (1 + np.mean(weights[5:] ** 2)))
 
     before, direction = references.squared_mmd(ROWS[:5], weighting=weighting), ROWS[20:24]
     difference = references.directional_difference(expected, ROWS[10:14], direction)
@@ -105,6 +107,17 @@ def test_default_blocks_match_the_exact_order(weighting):
     assert np.abs(rule.weights).sum() < 1.5
     assert weighting != "simplex" or rule.weights.min() > 0
     np.testing.assert_allclose(rule.mmd_history[:30], exact.mmd_history[:30], rtol=0.1)
+
+
+def test_blocks_do_not_pair_points_up_with_huge_weights():
+    mixture = hj.GaussianMixture([0.99, 0.01], np.zeros((2, 2)), [1.0, 1e4])
+    rules = [hj.sbq(KERNEL, mixture, 200, key=jax.random.key(seed)) for seed in range(4)]
+    assert max(np.abs(rule.weights).sum() for rule in rules) < 5
+
+
+def test_points_do_not_run_off_down_heavy_tails():
+    student = hj.Density(lambda x: -3 * jnp.log1p(x**2 / 5).sum(), np.random.default_rng(0).standard_t(5, (2000, 2)))
+    assert hj.sbq(hj.IMQ(2.0), student, 40).integrate(lambda x: x[0] ** 2) == pytest.approx(5 / 3, rel=0.3)
 
 
 def test_blocks_reach_the_rounding_floor_with_sane_weights():
