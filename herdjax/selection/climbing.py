@@ -21,7 +21,7 @@ def climber(
     """`climb(origins, heights)`: the highest block seen. `shape` is the number of climbs, and the points in each."""
     (climbs, block), dim = shape, draws.shape[1]
     units, region = length_units(target, draws)[None], Region.around(target, draws)
-    update_of: Any = optax.with_extra_args_support(optimizer).update
+    optimizer = optax.with_extra_args_support(optimizer)
 
     def allowed(point: Array) -> Array:
         return target.as_returned(target.project(region.confine(point)), float32_out)
@@ -41,18 +41,18 @@ def climber(
             values = -heights(sites, mean)
             return values.sum(), jnp.column_stack([values, by_climb(mean), by_climb(sites)])
 
-        def update(origin: Array, gradient: Array, offset: Array, memory: Any, value: Array) -> Any:
+        def move(origin: Array, gradient: Array, offset: Array, memory: Any, value: Array) -> Any:
             def value_fn(offset: Array) -> Array:  # only optimisers with a line search call this
                 sites = target.sites(target.each(allowed, origin.reshape(-1, dim) + offset.reshape(-1, dim) * units))
                 return -heights(sites, target.means(sites))[0]
 
-            return update_of(gradient, memory, offset, value=value, grad=gradient, value_fn=value_fn)
+            return optimizer.update(gradient, memory, offset, value=value, grad=gradient, value_fn=value_fn)
 
         def step(loop: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
             here, memory = loop
             gradients, seen = jax.grad(losses, has_aux=True)(here)
-            parts = map(by_climb, (origins, gradients * units, (here - origins) * (1 / units)))
-            moves, memory = jax.vmap(update)(*parts, memory, seen[:, 0])
+            origin, gradient, offset = map(by_climb, (origins, gradients * units, (here - origins) * (1 / units)))
+            moves, memory = jax.vmap(move)(origin, gradient, offset, memory, seen[:, 0])
             return (project(here + moves.reshape(-1, dim) * units), memory), seen
 
         first = origins, jax.vmap(optimizer.init)(by_climb(jnp.zeros_like(origins)))

@@ -95,13 +95,13 @@ def fill(
     return lax.while_loop(is_short, lambda loop: (loop[0] + 1, add(*loop)), (jnp.int32(0), state))[1]
 
 
-def repeat(step: Callable[[Array, Any], Any], state: Any, turns: Any, most: int, work: float, first: Any = 0) -> Any:
+def repeat(step: Callable[[Array, Any], Any], state: Any, turns: Any, most: int, work: float) -> Any:
     """`lax.fori_loop` that Ctrl-C can end. `work` is its cost at `most` turns. A static length stays known to XLA."""
 
     def is_unfinished(loop: tuple[Array, Any]) -> Array:
         return (loop[0] < turns) & poll(work, loop[0], most)
 
-    return lax.while_loop(is_unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(first), state))[1]
+    return lax.while_loop(is_unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), state))[1]
 
 
 def _enlarged(state: Any, empty: Any) -> Any:

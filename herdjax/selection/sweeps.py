@@ -136,7 +136,7 @@ def _swapped(
 
 
 def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, size: Size, limit: int | Array, bonus: Any) -> Any:
-    """Positions for these slots, swapped one by one on a shortlist of each one's best replacements.
+    """The same for equal weights: the slots are swapped one by one, on a shortlist of their best replacements.
 
     Equal weights cannot make up for a whole block's absence, so dropping it at once would mislead the choice.
     """

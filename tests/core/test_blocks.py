@@ -109,6 +109,7 @@ def test_default_blocks_match_the_exact_order(weighting):
     np.testing.assert_allclose(rule.mmd_history[:30], exact.mmd_history[:30], rtol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The lengthscale is too short")
 def test_blocks_do_not_pair_points_up_with_huge_weights():
     mixture = hj.GaussianMixture([0.99, 0.01], np.zeros((2, 2)), [1.0, 1e4])
     rules = [hj.sbq(KERNEL, mixture, 200, key=jax.random.key(seed)) for seed in range(4)]
