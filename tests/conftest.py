@@ -1,10 +1,19 @@
 import itertools
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 # Compiling is most of the suite's time, so the CPU backend skips its optimiser. Four devices are for the mesh tests.
+# JAX 0.10 still has its older emitters, which compile in two thirds of the time.
 os.environ["XLA_FLAGS"] = " ".join(
-    ["--xla_backend_optimization_level=0", "--xla_force_host_platform_device_count=4", os.environ.get("XLA_FLAGS", "")]
+    [
+        "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        "--xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else "",
+        "--xla_force_host_platform_device_count=4",
+        os.environ.get("XLA_FLAGS", ""),
+    ]
 )
 
 import hypothesis
