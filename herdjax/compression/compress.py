@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import jax
@@ -81,7 +81,7 @@ def compress(
     if n >= table.shape[0] and looks_transposed(source, *table.shape):
         message = f"data has only {table.shape[0]} rows, of {table.shape[1]} columns, so all are kept. {AXES_ADVICE}."
         warnings.warn(message, stacklevel=2)
-    key, effort = _as_key(key), max(effort, LEAST_EFFORT)
+    key, effort = as_key(key), max(effort, LEAST_EFFORT)
 
     table = without_scores(table)
     rows, dim = table.shape
@@ -120,13 +120,6 @@ def compress(
             indices, row_weights = jax.device_put((indices, row_weights))
     from_weights = (data.weights if isinstance(data, Rows) else weights) is not None
     return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, from_weights, n)
-
-
-def _as_key(key: Any) -> Any:
-    """An integer gives the bits of `jax.random.key`, made on the host so that they stay concrete inside jit."""
-    if isinstance(key, Integral) and not isinstance(key, bool):
-        return np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
-    return as_key(key)
 
 
 def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:

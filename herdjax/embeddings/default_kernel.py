@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from herdjax.embeddings.moments import Moments, components, is_built_in, moments
+from herdjax.embeddings.moments import Moments, is_built_in, moments
 from herdjax.embeddings.scale_free import Growing, Multiscale, Spread, Whitened
 from herdjax.embeddings.stein import Stein
+from herdjax.embeddings.widths import widths
 from herdjax.kernels import IMQ, RBF, Kernel
 from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixture, Measure, Mixture, Scored
 from herdjax.numerics import linalg
@@ -20,7 +21,8 @@ from herdjax.numerics.transforms import frozen
 # set on the tuning functions of benchmarks/core/cubature.py.
 _LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
 _MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
-_WITHIN = 0.1  # the variance of an RBF on the scale of a mixture's components
+_WITHIN = 0.1  # the variance of the RBFs on the scales of a mixture's components, or of the core of some rows
+_ATOM = 0.01  # the width that stands for zero, as a share of the widest
 _FASTEST_GROWTH, _GROWTH, _GROWING = 0.4, 1.5, 0.015  # its rate is at most the first, and the second over √d
 _STEIN = 1.0  # the lengthscale of the IMQ
 _CAN_TURN = Dirac, Empirical, Gaussian, GaussianMixture, Mixture  # a rotated box has no embedding
@@ -57,14 +59,18 @@ def _scaling(found: Moments) -> _Scaling:
 
 @in_float64
 def _plain_kernel(measure: Measure) -> Kernel:
-    mean, units, matrix, rank = _scaling(moments(measure, full=_may_be_correlated(measure)))
+    pooled = moments(measure, full=_may_be_correlated(measure))
+    mean, units, matrix, rank = _scaling(pooled)
     reach, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
     kernel: Kernel = Multiscale(reach * units, variances)
     if matrix.ndim == 2 and all(type(part) in _CAN_TURN for part in measure.parts()):
         kernel = Whitened(Multiscale(reach, variances), matrix, reach * units)
-    if type(measure) in (GaussianMixture, Mixture):
-        within = Moments(mean, components(measure)[1]).deviations()
-        kernel += RBF(rank**0.5 * jnp.where(within > 0, within, units), _WITHIN)
+    if any(type(part) in (Empirical, GaussianMixture, Mixture) for part in measure.parts()):
+        found = widths(measure)
+        widest = jnp.where(found[-1] > 0, found[-1], units)
+        atom = jnp.where(pooled.deviations() > 0, _ATOM * widest, units)
+        for width in found:
+            kernel += RBF(rank**0.5 * jnp.where(width > 0, width, atom), _WITHIN / len(found))
     if type(measure) is Gaussian:
         rate = jnp.minimum(_FASTEST_GROWTH, _GROWTH / rank**0.5)
         kernel += Growing(mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)

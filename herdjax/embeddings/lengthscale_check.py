@@ -38,7 +38,8 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
     harm = None
     if (varies & (longest < _TINY * advised)).any() and _sees_nothing(measure, points, longest):
         harm = (
-            "too short for this measure: no two candidates see each other, so the points are little better than random"
+            "too short for this measure: no two candidates see each other, so the points may be much worse than "
+            "random ones"
         )
     elif (is_short | is_long).any() and not measure.has_scores:  # with scores, the rows need not follow the density
         shares = np.asarray(weights, float) @ (points - truth.mean) ** 2 / np.where(varies, truth.spread, 1)

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
-from herdjax.numerics.checks import Checked, as_count, as_key, require_valid
+from herdjax.numerics.checks import Checked, as_count, as_floats, as_key, require_valid
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import draw_floats, require_memory, tile_floats
 from herdjax.numerics.tiles import map_tiles
@@ -33,7 +33,7 @@ class Measure(Checked):
     def from_uniform(self, u: Float[Array, " d"]) -> Float[Array, " d"]:
         """Turn a uniform draw from the open unit cube into a draw from the measure."""
 
-    def sample(self, n: int, key: Array | None = None) -> Float[Array, "n d"]:
+    def sample(self, n: int, key: Array | int | None = None) -> Float[Array, "n d"]:
         """n independent draws."""
         require_valid(self)
         n = as_count(n)
@@ -98,6 +98,10 @@ class Dirac(Measure):
     """All the mass at `point`. This is how a point reaches an embedding."""
 
     point: Array  # (d,); inside the dispatch also (n, d), for n separate point masses
+
+    def __init__(self, point: ArrayLike) -> None:
+        place = as_floats(point, "point")
+        self.point = place if place.ndim else place[None]
 
     @property
     def dim(self) -> int:

@@ -5,6 +5,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.numerics.display import brief
-from herdjax.numerics.unstable import is_traced
+from herdjax.numerics.unstable import eager_float64, is_traced
 
 Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
 _ODD_MULTIPLIER = np.uint32(0x9E3779B9)  # 2³² over the golden ratio, which spreads small differences
@@ -137,12 +138,19 @@ def as_count(value: Any, name: str = "n", least: int = 1) -> int:
 
 
 def as_key(key: Any) -> Any:
-    """Raw data for a threefry key, from a key of any generator. No key means the same fixed one every time."""
-    if key is None:
-        return np.zeros(2, np.uint32)
+    """Raw data for a threefry key, from an integer seed or a key of any generator. None is the seed 0.
+
+    A concrete key gives NumPy data, so that it stays concrete inside someone's jit.
+    """
+    if key is None or (isinstance(key, Integral) and not isinstance(key, bool)):
+        return np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
     if not isinstance(key, Array | np.ndarray) or key.shape not in ([()] if _is_typed_key(key) else [(2,), (4,)]):
-        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), or None; not {key!r}.")
-    words = jax.random.key_data(key) if _is_typed_key(key) else key.astype(np.uint32)
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), an integer or None; not {key!r}.")
+    if is_traced(key):
+        words: Any = jax.random.key_data(key) if _is_typed_key(key) else key.astype(np.uint32)
+    else:
+        with eager_float64():
+            words = np.asarray(jax.random.key_data(key) if _is_typed_key(key) else key).astype(np.uint32)
     if len(words) == 2:
         return words
     # An rbg key made from a seed is threefry's key twice, so a plain xor of the halves would be zero.

@@ -9,8 +9,10 @@ from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
+from herdjax.numerics import linalg
 from herdjax.numerics.checks import is_sound, is_traced
-from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import all_in_batch
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
@@ -18,6 +20,7 @@ from herdjax.rules.axes import HALF_WIDTH
 from herdjax.rules.standard import standard_columns
 
 _NULL = 1e-5  # a column of a Cholesky factor of correlations that is shorter than this is only the jitter
+_FINEST_SPREAD = 2.0**-24 / 0.03  # of a point's size: float32 would move it by 3% of that
 
 
 class Frame(NamedTuple):
@@ -48,17 +51,31 @@ def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
         x, weights = standard_columns(is_normal, n)
         shuffled = None if key is None else shuffle(is_normal, key)
         if isinstance(measure, Gaussian) and measure.cov.ndim == 2:
-            return Rule(_coloured(measure.mean, measure.cov, x, shuffled), weights, "simplex")
-        return Rule(_placed(measure, x, shuffled), weights, "simplex")
+            return Rule(_coloured(measure.mean, measure.cov, x, shuffled, returns_float32()), weights, "simplex")
+        return Rule(_placed(measure, x, shuffled, returns_float32()), weights, "simplex")
     with eager_float64():
         frame = jax.device_get(_frame(measure))
     # A singular Gaussian needs a rule only for its own subspace.
     varies = frame.scale > 0
     used = varies if frame.root is None else np.linalg.norm(frame.root[varies], axis=0) > _NULL
     n = n if used.any() else 1
+    require_room(n, measure.dim)
     x = np.zeros((n, measure.dim))
     x[:, used], weights = host_columns(is_normal[used], n, key)
     return Rule(frame.place(x), weights, "simplex")
+
+
+def require_room(n: int, dim: int) -> None:
+    require_memory(4 * n * dim, f"A rule of {n} points", "Ask for fewer points")
+
+
+def nan_if_rounded(points: Array, float32_out: bool, deviations: Array | None = None) -> Array:
+    """The points, with NaN for any coordinate whose spread the caller's precision cannot hold."""
+    if not float32_out:
+        return points
+    held = lax.stop_gradient(points)
+    spread = (held - held[:1]).std(0) if deviations is None else deviations
+    return points * jnp.where((spread > 0) & (spread < _FINEST_SPREAD * jnp.abs(held[0])), jnp.nan, 1)[None]
 
 
 def host_columns(is_normal: np.ndarray, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -100,15 +117,16 @@ def turned(x: Array, shuffled: tuple[Array, Array] | None) -> Array:
 
 
 @in_float64
-def _placed(measure: Measure, x: Array, shuffled: Any) -> Array:
-    return frame_of(measure).place(turned(x, shuffled))
+def _placed(measure: Measure, x: Array, shuffled: Any, float32_out: bool) -> Array:
+    frame = frame_of(measure)
+    return nan_if_rounded(frame.place(turned(x, shuffled)), float32_out, frame.scale)
 
 
 @in_float64
-def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any) -> Array:
+def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any, float32_out: bool) -> Array:
     """The same for a covariance matrix, whose eigenvalues would double a filter step: only a doubt asks for them."""
     held = lax.stop_gradient(cov)
-    pivots, x = jnp.diagonal(jnp.linalg.cholesky(held)), turned(x, shuffled)
+    pivots, x = jnp.diagonal(linalg.cholesky(held)), turned(x, shuffled)
     deviations = jnp.sqrt(jnp.diagonal(held))
     scales = jnp.outer(deviations, deviations)
     is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * scales).all()
@@ -116,4 +134,5 @@ def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any) -> Array:
     def carefully() -> Array:
         return frame_of(gaussian := Gaussian(mean, cov)).place(x) * jnp.where(is_sound(gaussian), 1, jnp.nan)
 
-    return lax.cond(all_in_batch(is_plain), lambda: mean[None] + x @ jnp.linalg.cholesky(cov).T, carefully)
+    points = lax.cond(all_in_batch(is_plain), lambda: mean[None] + x @ linalg.cholesky(cov).T, carefully)
+    return nan_if_rounded(points, float32_out, deviations)

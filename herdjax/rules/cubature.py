@@ -14,15 +14,15 @@ from herdjax.numerics.checks import as_count, as_key, is_traced, require_valid
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import affine_rule, is_affine
+from herdjax.rules.allocation import allocation, distributed, heavy_and_light
 from herdjax.rules.mapped import mapped_rule, space_rule
-from herdjax.rules.mixtures import allocation, distributed, gaussian_mixture_rule, mixture_rule
-from herdjax.rules.selected import chosen_rows, selected_points
-from herdjax.selection import sbq
+from herdjax.rules.mixtures import gaussian_mixture_rule, mixture_rule
+from herdjax.rules.selected import chosen_rows, scored_draws, selected_points
 
 _MOST_SELECTED = 512  # points, since selecting them costs O(n³)
 
 
-def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
+def cubature(measure: Any, n: int, *, key: Array | int | None = None) -> Rule:
     """n points inside the support, with non-negative weights, and the exact mean and covariance where n allows.
 
     For a Gaussian or a box that is from d + 1 points on, and from 2d on every odd function about the centre is exact
@@ -39,7 +39,7 @@ def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
     """
     if isinstance(measure, Kernel):
         raise TypeError("cubature takes no kernel: call hj.cubature(measure, n), or hj.sbq(kernel, measure, n).")
-    n, key = as_count(n), _key_data(key)
+    n, key = as_count(n), None if key is None else as_key(key)
     if isinstance(measure, Measure):
         require_valid(measure)
         return _rule(measure.simplified(), n, key)
@@ -61,26 +61,21 @@ def cubature(measure: Any, n: int, *, key: Array | None = None) -> Rule:
     return Rule(space.layout.filled(rows), weights, "simplex")
 
 
-def _key_data(key: Any) -> Any:
-    """A concrete key stays concrete inside someone's jit, since only concrete rules have their moments matched."""
-    if is_traced(key):
-        return as_key(key)
-    with eager_float64():
-        return None if key is None else np.asarray(as_key(key))
-
-
 def _rule(measure: Measure, n: int, key: Any) -> Rule:
     if is_affine(measure):
         return affine_rule(measure, n, key)
     if isinstance(measure, Empirical | Scored):
         return chosen_rows(measure, n, key)
     if isinstance(measure, Density):
-        return sbq(None, measure, n, key=key, weighting="simplex")
+        return chosen_rows(scored_draws(measure, n), n, key)
     mixture = distributed(measure)
-    if isinstance(mixture, GaussianMixture | Mixture) and (sizes := allocation(mixture, n)) is not None:
-        if isinstance(mixture, GaussianMixture):
-            return gaussian_mixture_rule(mixture, sizes, key)
-        return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
+    if isinstance(mixture, GaussianMixture | Mixture):
+        sizes = allocation(mixture, n)
+        mixture, sizes = heavy_and_light(mixture, sizes, n) or (mixture, sizes)
+        if sizes is not None:
+            if isinstance(mixture, GaussianMixture):
+                return gaussian_mixture_rule(mixture, sizes, key)
+            return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
     if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
         return selected_points(measure, n, key)
     if not is_traced((measure, key)) and (support := support_of(on_host(measure))) and len(support.masses) <= n:

@@ -8,7 +8,8 @@ import numpy as np
 
 from herdjax.compression import compress
 from herdjax.embeddings.moments import moments
-from herdjax.measures import Empirical, Gaussian, GaussianMixture, Scored
+from herdjax.embeddings.tilting import stein_tilt
+from herdjax.measures import Density, Empirical, Gaussian, GaussianMixture, Scored
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.unstable import eager_float64
@@ -18,6 +19,8 @@ from herdjax.selection import sbq
 
 _LEAST_WEIGHT = 1e-3  # of 1/n: matching scales weights, so it could not revive one of zero
 _FIXED = Chart(np.positive, np.empty(0), [])  # only the weights change
+_FEWEST_DRAWS = 100  # with fewer distinct seeds, almost any would pass the test
+_SCORED_AT_ONCE = 256
 
 
 def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
@@ -30,6 +33,30 @@ def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
     if isinstance(measure, Empirical) and measure.dim < len(points) == n:
         weights = matched(_FIXED, points, _revived(weights), *moments(measure, full=True, xp=np))[1]
     return Rule(points, weights, "simplex", indices)
+
+
+def scored_draws(density: Density, n: int) -> Scored:
+    """The seeds with their scores, if they pass for draws. A search from others may miss most of the spread."""
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+        scores = _scores(density)
+    if is_traced(scores):
+        raise TypeError("A Density's points are tested on the host, so it cannot be traced here. Use hj.Scored.")
+    draws, needed = Scored(density.points, np.asarray(scores)), max(n, _FEWEST_DRAWS)
+    if (count := len(np.unique(np.asarray(draws.points), axis=0))) < needed:
+        fault = f"there are {count} distinct ones and it takes {needed}"
+    elif stein_tilt(draws.points, draws.scores).tilted:
+        fault = "these disagree with its scores. To have them reweighted, pass hj.Scored(points, scores)"
+    else:
+        return draws
+    raise ValueError(
+        f"cubature needs a Density's points to be draws from it, as from MCMC after burn-in, but {fault}. "
+        "hj.sbq(None, density, n) searches from any points, but may miss modes and tails."
+    )
+
+
+@in_float64
+def _scores(density: Density) -> jax.Array:
+    return jax.lax.map(density.score, density.points, batch_size=_SCORED_AT_ONCE)
 
 
 def selected_points(mixture: GaussianMixture, n: int, key: Any) -> Rule:

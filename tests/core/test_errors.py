@@ -90,7 +90,7 @@ def test_every_entry_point_names_the_cause(name):
         (lambda: hj.herd(KERNEL, PLANE, 2.0), "must be an integer"),
         (lambda: hj.herd(KERNEL, PLANE, True), "must be an integer"),
         (lambda: jax.jit(lambda n: hj.herd(KERNEL, PLANE, n))(3), "static"),
-        (lambda: hj.herd(KERNEL, PLANE, 3, key=0), "jax.random.key"),
+        (lambda: hj.herd(KERNEL, PLANE, 3, key=0.5), "jax.random.key"),
         (lambda: hj.herd(KERNEL, PLANE, 3, start=POINTS), "points of start"),
         (lambda: hj.herd(KERNEL, SCORED, 3, search=hj.Ascent()), "hj.Pool"),
         (lambda: hj.herd(KERNEL, SCORED, 5, search=hj.Pool(unique=True)), "cannot give 5 unique"),
