@@ -21,7 +21,8 @@ from herdjax.numerics.transforms import frozen
 # set on the tuning functions of benchmarks/core/cubature.py.
 _LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
 _MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
-_WITHIN = 0.1  # the variance of the RBFs on the scales of a mixture's components, or of the core of some rows
+_WITHIN = 0.1  # the variance of the RBFs on the scales of a mixture's components
+_CORE = (0.1, 0.05, 0.02)  # those from the width of the rows' core down, since one width may hide narrower mass
 _ATOM = 0.01  # the width that stands for zero, as a share of the widest
 _FASTEST_GROWTH, _GROWTH, _GROWING = 0.4, 1.5, 0.015  # its rate is at most the first, and the second over √d
 _STEIN = 1.0  # the lengthscale of the IMQ
@@ -70,7 +71,8 @@ def _plain_kernel(measure: Measure) -> Kernel:
         widest = jnp.where(found[-1] > 0, found[-1], units)
         atom = jnp.where(pooled.deviations() > 0, _ATOM * widest, units)
         for width in found:
-            kernel += RBF(rank**0.5 * jnp.where(width > 0, width, atom), _WITHIN / len(found))
+            length = rank**0.5 * jnp.where(width > 0, width, atom)
+            kernel += RBF(length, _WITHIN / len(found)) if len(found) > 1 else Multiscale(length, jnp.array(_CORE))
     if type(measure) is Gaussian:
         rate = jnp.minimum(_FASTEST_GROWTH, _GROWTH / rank**0.5)
         kernel += Growing(mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)

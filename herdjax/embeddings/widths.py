@@ -28,7 +28,7 @@ def widths(measure: Any) -> Array:
     if kind not in (GaussianMixture, Mixture):
         return moments(measure).deviations()[None]
     inner = measure.over_components(lambda part: jnp.broadcast_to(widths(part), (len(_LEVELS), measure.dim)))
-    inner, masses = inner.reshape(-1, measure.dim), jnp.outer(measure.weights, _STANDS_FOR).ravel()
+    inner, masses = inner.reshape(-1, measure.dim), jnp.outer(measure.weights, jnp.asarray(_STANDS_FOR)).ravel()
     order = jnp.argsort(inner, axis=0)
     ranks = (masses[order].cumsum(0)[None] < masses.sum() * _LEVELS[:, None, None]).sum(1)
     return jnp.take_along_axis(jnp.take_along_axis(inner, order, 0), ranks, 0)

@@ -49,12 +49,13 @@ def heavy_and_light(mixture: GaussianMixture | Mixture, sizes: np.ndarray | None
     floors = np.minimum((mixture.dim + 1) * _part_counts(mixture), caps)
     is_light = (ideal > 0) & (ideal < floors)
     is_heavy = (shares > 0) & ~is_light
-    pooled = max(int(ideal[is_light].sum()), min(_POOLED_PER_DIMENSION * mixture.dim, n // 4), mixture.dim + 1)
+    pooled = max(int(ideal[is_light].sum()), _POOLED_PER_DIMENSION * mixture.dim)
+    frees_pairs = pooled + 2 * mixture.dim <= floors @ is_light
     is_needed = 2 * shares @ is_heavy > shares.sum() if sizes is None else _is_starved(mixture, sizes, n)
-    if not (is_needed and is_heavy.any() and pooled < floors @ is_light and pooled + floors @ is_heavy <= n):
+    if not (is_needed and is_heavy.any() and frees_pairs and pooled + floors @ is_heavy <= n):
         return None
     halves = [_some(mixture, np.flatnonzero(kept)) for kept in (is_heavy, is_light)]
-    return Mixture([shares @ is_heavy, shares @ is_light], halves), np.array([n - pooled, pooled])
+    return Mixture(np.array([shares @ is_heavy, shares @ is_light]), halves), np.array([n - pooled, pooled])
 
 
 def _some(mixture: GaussianMixture | Mixture, kept: np.ndarray) -> Measure:

@@ -17,9 +17,11 @@ from herdjax.rules.affine import affine_rule, is_affine
 from herdjax.rules.allocation import allocation, distributed, heavy_and_light
 from herdjax.rules.mapped import mapped_rule, space_rule
 from herdjax.rules.mixtures import gaussian_mixture_rule, mixture_rule
-from herdjax.rules.selected import chosen_rows, scored_draws, selected_points
+from herdjax.rules.selected import chosen_rows, or_selected, scored_draws, selected_points
 
 _MOST_SELECTED = 512  # points, since selecting them costs O(n³)
+# With more components than this, in few dimensions and with few points each, selection may be tens of times better.
+_FEW_COMPONENTS, _FEW_DIMENSIONS, _FEW_PER_DIMENSION = 4, 10, 8
 
 
 def cubature(measure: Any, n: int, *, key: Array | int | None = None) -> Rule:
@@ -61,6 +63,12 @@ def cubature(measure: Any, n: int, *, key: Array | int | None = None) -> Rule:
     return Rule(space.layout.filled(rows), weights, "simplex")
 
 
+def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
+    used, dim = sizes[sizes > 0], mixture.dim
+    is_affordable = used.sum() <= _MOST_SELECTED and dim <= _FEW_DIMENSIONS and not is_traced((mixture, key))
+    return bool(is_affordable and len(used) > _FEW_COMPONENTS and np.median(used) < _FEW_PER_DIMENSION * dim)
+
+
 def _rule(measure: Measure, n: int, key: Any) -> Rule:
     if is_affine(measure):
         return affine_rule(measure, n, key)
@@ -74,7 +82,8 @@ def _rule(measure: Measure, n: int, key: Any) -> Rule:
         mixture, sizes = heavy_and_light(mixture, sizes, n) or (mixture, sizes)
         if sizes is not None:
             if isinstance(mixture, GaussianMixture):
-                return gaussian_mixture_rule(mixture, sizes, key)
+                rule = gaussian_mixture_rule(mixture, sizes, key)
+                return or_selected(rule, mixture, key) if _is_crowded(mixture, sizes, key) else rule
             return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
     if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
         return selected_points(measure, n, key)

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from herdjax.compression import compress
-from herdjax.embeddings.moments import moments
+from herdjax.embeddings.moments import moments, pooled
 from herdjax.embeddings.tilting import stein_tilt
 from herdjax.measures import Density, Empirical, Gaussian, GaussianMixture, Scored
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.discrepancy import mmd
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.matching import Chart, matched
 from herdjax.selection import sbq
@@ -21,6 +22,7 @@ _LEAST_WEIGHT = 1e-3  # of 1/n: matching scales weights, so it could not revive 
 _FIXED = Chart(np.positive, np.empty(0), [])  # only the weights change
 _FEWEST_DRAWS = 100  # with fewer distinct seeds, almost any would pass the test
 _SCORED_AT_ONCE = 256
+_EXACT = 1e-9  # in standard deviations
 
 
 def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
@@ -73,6 +75,17 @@ def selected_points(mixture: GaussianMixture, n: int, key: Any) -> Rule:
     root = np.linalg.cholesky(known.spread)
     anywhere = Chart(lambda x: known.mean + x @ root.T, np.full(mixture.dim, np.inf), [mixture.dim])
     return Rule(*matched(anywhere, np.linalg.solve(root, (rule.points - known.mean).T).T, weights, *known), "simplex")
+
+
+def or_selected(rule: Rule, mixture: GaussianMixture, key: Any) -> Rule:
+    """This rule, or as many selected points if they have the exact moments and a lower MMD."""
+    other, known = selected_points(mixture, len(rule.weights), key), moments(mixture, full=True, xp=np)
+    (mean, cov), units = pooled(other.points, other.weights, full=True, xp=np), known.deviations(np)
+    misfits = np.abs(np.vstack([(mean - known.mean) * units, cov - known.spread]))
+    if (misfits > _EXACT * np.vstack([units**2, np.outer(units, units)])).any():
+        return rule
+    with eager_float64():
+        return min(rule, other, key=lambda each: float(mmd(None, mixture, each)))
 
 
 def _revived(weights: np.ndarray) -> np.ndarray:

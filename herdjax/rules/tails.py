@@ -32,7 +32,7 @@ def missed(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray)
 
 
 def tails_of(chart: Chart, is_normal: np.ndarray, columns: np.ndarray, n: int) -> Tails:
-    """For these columns, the values beyond the quantiles 1/n and 1 − 1/n: the first level there, and all the rest."""
+    """For these columns, two points beyond each of the quantiles 1/n and 1 − 1/n: one each side of that tail's mean."""
     dim = len(columns)
     room = max(n // 2, n - 2 - 2 * int((~columns).sum()))
     low, high, found = np.full(dim, -np.inf), np.full(dim, np.inf), []
@@ -47,9 +47,9 @@ def tails_of(chart: Chart, is_normal: np.ndarray, columns: np.ndarray, n: int) -
         common = x[(values >= inner.min()) & (values <= inner.max()), column]
         low[column], high[column] = common.min(), common.max()
         for tail in (values < inner.min(), values > inner.max()):
-            first = tail & (values == values[np.argmax(tail * _MASSES)])
-            groups = [first, tail & ~first] if 2 * _MASSES @ first > _MASSES @ tail else [tail]
-            for cells in map(np.flatnonzero, groups):
+            reach = np.abs(values - inner.mean())
+            is_near = reach * (_MASSES @ tail) <= (1 + _NEGLIGIBLE) * (_MASSES * tail) @ reach
+            for cells in map(np.flatnonzero, (tail & is_near, tail & ~is_near)):
                 if shares[cells].sum() > _NEGLIGIBLE * shares.sum():
                     gaps = np.abs(values[cells] - np.average(values[cells], weights=_MASSES[cells]))
                     nearest = cells[gaps == gaps.min()]

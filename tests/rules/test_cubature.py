@@ -14,6 +14,12 @@ MEANS, COVS = np.array([[0.0, 0], [6, 1], [-3, 4]]), np.array([[[1, 0.5], [0.5, 
 SHARES = np.array([0.7, 0.29, 0.01])
 MIXTURE = hj.GaussianMixture(SHARES, MEANS, COVS)
 MIXED = SHARES @ MEANS, np.cov(MEANS.T, aweights=SHARES, ddof=0) + np.tensordot(SHARES, COVS, 1)
+Z = np.random.default_rng(0).normal(size=(500, 2))
+BANANA = np.column_stack([Z[:, 0], Z[:, 0] ** 2 - 1 + 0.3 * Z[:, 1]])
+
+
+def banana(x):
+    return -(x[0] ** 2) / 2 - (x[1] - x[0] ** 2 + 1) ** 2 / 0.18
 
 
 class Exponential(hj.Measure):
@@ -138,7 +144,7 @@ def test_the_derivative_by_a_share_of_zero_is_exact():
 
 
 def test_a_mixture_spends_one_point_on_a_point_mass_and_none_on_a_share_of_zero():
-    parts = [hj.Dirac(np.array([5.0])), hj.Uniform(0.0, 1.0), hj.Gaussian(-50.0, 1.0)]
+    parts = [hj.Dirac([5.0]), hj.Uniform(0.0, 1.0), hj.Gaussian(-50.0, 1.0)]
     rule = hj.cubature(hj.Mixture([0.5, 0.5, 0.0], parts), 9)
     assert_moments(rule, np.array([2.75]), np.array([[12.5 + 1 / 6 - 2.75**2]]))
     assert (rule.points == 5).sum() == 1
@@ -210,6 +216,42 @@ def test_an_input_without_moments_does_not_cost_the_others_theirs():
     assert rule.weights @ (1 / (1 + rule.points[:, 0] ** 2)) == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.parametrize("rare", [stats.bernoulli(1e-3), stats.bernoulli(1 - 1e-6), stats.poisson(0.01)])
+@pytest.mark.parametrize("n", [8, 33])
+def test_rare_levels_get_points(rare, n):
+    rule = hj.cubature([rare, stats.norm()], n)
+    assert len(rule.points) <= n
+    assert_moments(rule, np.array([rare.mean(), 0]), np.diag([rare.var(), 1]), tolerance=1e-8)
+
+
+@pytest.mark.parametrize("light", [1e-6, 1.0])
+def test_there_is_no_cliff_where_each_component_could_have_a_simplex(light):
+    shares, waves = np.r_[1, np.full(20, light)] / (1 + 20 * light), Z[-50:].T / 2**0.5
+    rule = hj.cubature(hj.GaussianMixture(shares, Z[:21], 1.0), 63)
+    truth = shares @ np.cos(Z[:21] @ waves + 1) * np.exp(-(waves**2).sum(0) / 2)
+    assert np.linalg.norm(rule.weights @ np.cos(rule.points @ waves + 1) - truth) / 50**0.5 < 3e-3
+    assert_moments(rule, shares @ Z[:21], np.cov(Z[:21].T, aweights=shares, ddof=0) + np.eye(2))
+
+
+def test_a_density_keeps_the_spread_of_its_draws():
+    rule = hj.cubature(hj.Density(banana, BANANA), 20)
+    np.testing.assert_allclose(np.cov(rule.points.T, aweights=rule.weights, ddof=0).diagonal(), BANANA.var(0), rtol=0.1)
+
+
+@pytest.mark.parametrize("cov", [np.ones(2), COVS[0]], ids=["diagonal", "correlated"])
+def test_a_traced_spread_that_float32_cannot_hold_gives_nan(cov):
+    with jax.enable_x64(False):
+        points = jax.jit(lambda mean: hj.cubature(hj.Gaussian(mean, cov), 4).points)(np.array([1e8, 1e4]))
+    assert np.isnan(points[:, 0]).all()
+    assert np.isfinite(points[:, 1]).all()
+
+
+def test_an_integer_key_is_a_seed():
+    by_seed, by_key, other = (hj.cubature(hj.Gaussian(MEAN, COV), 6, key=key) for key in (3, jax.random.key(3), 4))
+    np.testing.assert_array_equal(by_seed.points, by_key.points)
+    assert not np.allclose(by_seed.points, other.points)
+
+
 def test_a_small_support_is_listed():
     rule = hj.cubature([stats.bernoulli(0.01), stats.randint(1, 3)], 10)
     found = dict(zip(map(tuple, rule.points), rule.weights, strict=True))
@@ -223,6 +265,9 @@ def test_a_small_support_is_listed():
         (lambda: hj.cubature(MIXTURE, 0), "at least 1"),
         (lambda: hj.cubature(np.ones((5, 2)), 3), "hj.Empirical"),
         (lambda: hj.cubature(hj.Gaussian(MEAN, COV), 10**9), "memory limit"),
+        (lambda: hj.cubature(hj.Gaussian(MEAN, COV), 10**12), "memory limit"),
+        (lambda: hj.cubature(hj.Density(banana, BANANA[:50]), 8), "50 distinct"),
+        (lambda: hj.cubature(hj.Density(banana, BANANA * [0.8, 1]), 8), "scores"),
         (lambda: hj.cubature(MIXTURE, 10**12), "memory limit"),
         (lambda: jax.jit(lambda n: hj.cubature(MIXTURE, n))(8), "cannot be traced"),
         (lambda: jax.jit(lambda m: hj.cubature([hj.Gaussian(m, 1.0)], 8))(0.0), "hj.Independent"),

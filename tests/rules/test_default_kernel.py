@@ -8,6 +8,7 @@ import herdjax as hj
 from herdjax.embeddings import checked_target
 from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.embeddings.moments import moments
+from herdjax.embeddings.widths import widths
 
 COV = np.array([[1.0, 0.999], [0.999, 1.0]])
 RNG = np.random.default_rng(0)
@@ -49,6 +50,19 @@ def test_sbq_keeps_the_variance_in_fifty_dimensions():
     z = np.asarray(rule.points) / deviations
     assert (np.asarray(rule.weights) @ z**2).mean() == pytest.approx(1, abs=0.05)
     assert np.abs(z).max() < 6
+
+
+def test_sbq_resolves_the_narrow_component_that_holds_the_mass():
+    rule = hj.sbq(None, hj.GaussianMixture([0.99, 0.01], np.zeros((2, 2)), np.array([1, 1e4])), 64)
+    assert rule.integrate(lambda x: jnp.exp(-x @ x)) == pytest.approx(0.33, abs=0.03)  # random points: ±0.037
+
+
+def test_widths_follow_the_mass_and_not_the_tails(wide):
+    rows = np.random.default_rng(1).normal(size=(4000, 2))
+    rows[:4, 0], rows[:3000, 1] = 1e9, 7.0
+    mixture = hj.GaussianMixture([0.2, 0.79, 0.01, 0], np.zeros(4), np.array([1, 9, 1e6, 1e-6]))
+    found = jax.jit(widths)(hj.Independent(mixture, hj.Empirical(rows)))
+    np.testing.assert_allclose(found, [[1, 1, 0], [3, 1, 0], [3, 1, 0]], rtol=0.1)
 
 
 def test_a_search_stays_out_of_the_gaps_of_a_mixture(wide):
