@@ -19,6 +19,7 @@ from herdjax.numerics.unstable import bind_with_x64, is_eager, is_float, jit_fas
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
+COARSEST_ROUNDING = 0.03  # of a lengthscale or a spread: float32 points that move further are not returned
 _WIDE_BITS = object()  # marks a float64 leaf that travels as pairs of uint32
 _ARRAY = object()
 

@@ -11,7 +11,7 @@ from jax.scipy.linalg import block_diag
 from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import is_sound, is_traced
-from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import all_in_batch
 from herdjax.numerics.unstable import eager_float64
@@ -20,7 +20,6 @@ from herdjax.rules.axes import HALF_WIDTH
 from herdjax.rules.standard import standard_columns
 
 _NULL = 1e-5  # a column of a Cholesky factor of correlations that is shorter than this is only the jitter
-_FINEST_SPREAD = 2.0**-24 / 0.03  # of a point's size: float32 would move it by 3% of that
 
 
 class Frame(NamedTuple):
@@ -75,7 +74,9 @@ def nan_if_rounded(points: Array, float32_out: bool, deviations: Array | None = 
         return points
     held = lax.stop_gradient(points)
     spread = (held - held[:1]).std(0) if deviations is None else deviations
-    return points * jnp.where((spread > 0) & (spread < _FINEST_SPREAD * jnp.abs(held[0])), jnp.nan, 1)[None]
+    return (
+        points * jnp.where((spread > 0) & (COARSEST_ROUNDING * spread < 2.0**-24 * jnp.abs(held[0])), jnp.nan, 1)[None]
+    )
 
 
 def host_columns(is_normal: np.ndarray, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:

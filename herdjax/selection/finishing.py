@@ -15,13 +15,12 @@ from herdjax.embeddings import Target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting
 from herdjax.numerics.checks import is_traced
-from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to
 from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 
-_COARSEST_ROUNDING = 0.03  # in lengthscales
 _HIDING = 1e30  # noise this many times the kernel's variance gives a point no weight
 
 
@@ -44,7 +43,7 @@ def selected(
     points = target.each(lambda point: target.as_returned(point, float32_out), exact)
     rounding = jnp.abs(exact) * (float32_out * 2.0**-24) if indices is None else jnp.abs(points - exact)
     reach = target.kernel.reach()
-    too_coarse = (rounding > _COARSEST_ROUNDING * jnp.where(jnp.isfinite(reach), reach, units)[None]).any()
+    too_coarse = (rounding > COARSEST_ROUNDING * jnp.where(jnp.isfinite(reach), reach, units)[None]).any()
     return Selected(points, indices, history, too_coarse)
 
 
