@@ -26,7 +26,7 @@ AXES_ADVICE = (
     "first, as np.transpose or np.column_stack does"
 )
 _COPIES = 4  # of the rows: as given, standardised, whitened and in tiles. A short table is also padded.
-_SAMPLING_FLOATS = 12  # for each row: its distances from a round of anchors, its mass and its rates
+_SAMPLING_FLOATS = 13  # for each row: its distances from a round of anchors, its mass and its rates
 _SQUARE_MATRICES = 3  # the means of the columns' products: a tile's, the total, and that scaled
 
 
