@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from herdjax.runs.calls import first_of
+from herdjax.runs.capacity import POLL
 from herdjax.runs.ledger import Entry, Status
-from herdjax.runs.workers import POLL, Feeder
+from herdjax.runs.workers import Feeder
 
 _FEWEST_TO_PLAN = 8  # at a time: each plan costs a fit, and a few points have none to spare for probes
 _COMPILE_SECONDS = 3.0  # about what a plan takes if its model is of a new size
@@ -87,7 +88,7 @@ class Planner:
 
     def _shortfall(self, study: Any) -> int:
         """How many points to plan now. A plan waits for results as long as it can without idling a worker."""
-        workers, unplanned = self.feeder.workers if self.feeder.has_counted else 0, self._unplanned(study)
+        workers, unplanned = self.feeder.capacity.workers, self._unplanned(study)
         left = self.feeder.under_way + len(study._next_entries(self.n))
         # To outlast the fit, it starts sooner; but never so soon that it would be blind to most of the points so far.
         reserve = min(round(self._rate() * self._plan_seconds), workers) if study.n >= left else 0

@@ -1,23 +1,19 @@
 """Feeding an executor, and recording its results as they land."""
 
+import copy
 import functools
-import math
 import threading
-import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from herdjax.runs.calls import Caller
+from herdjax.runs.capacity import POLL, Capacity
 from herdjax.runs.ledger import Entry, Status
-
-POLL = 0.05  # seconds: nothing signals that a future has started
-_USUAL_WORKERS = 8  # until the executor shows how many it has. Some never do, and get a quarter of the points so far.
-_SPARE_SHARE = 4  # for so many workers, one more run waits in the executor's queue, so that none waits for us
 
 
 class _Run(NamedTuple):
@@ -44,27 +40,11 @@ class Feeder:
         self.errors: list[BaseException] = []  # after one, the runs under way finish and no others start
         self.is_paused = self.is_closed = False
         self.wake = threading.Event()
-        self._given_workers, self._most_running, self._most_sent = workers, 0, 0
-        self._first_sent = math.inf
+        self.capacity = Capacity(executor, workers)
         self._futures: dict[Future[Any], _Run] = {}
         self._unsent: list[_Run] = []
         self._lost: list[_Run] = []  # through no fault of f, so their points go back to the plan
         self._can_save = True
-
-    @property
-    def workers(self) -> int:
-        # A full pool of processes calls the futures in its queue running too, and has one there for each worker.
-        is_doubled = isinstance(self.executor, ProcessPoolExecutor) and 1 < self._most_running < self._most_sent
-        return self._given_workers or (self._most_running // 2 if is_doubled else self._capacity)
-
-    @property
-    def _capacity(self) -> int:
-        return self._given_workers or self._most_running or max(_USUAL_WORKERS, len(self.record._ledger.entries) // 4)
-
-    @property
-    def has_counted(self) -> bool:
-        """Whether the executor has had the time to show how many workers it has."""
-        return self._given_workers is not None or time.monotonic() > self._first_sent + 2 * POLL
 
     @property
     def under_way(self) -> int:
@@ -79,15 +59,16 @@ class Feeder:
                     self._collect()
                     self.record._lock.notify_all()
                 self._send()
+                self.capacity.probe()
                 self.wake.wait(POLL)
         finally:
             self._abandon()
+            self.capacity.close()
 
     def _collect(self) -> None:
         """Record what has landed and claim the next points, with one write for both."""
         record = self.record
-        self._most_running = max(self._most_running, sum(future.running() for future in list(self._futures)))
-        self._most_sent = max(self._most_sent, len(self._futures))
+        self.capacity.observe(self._futures)
         landed = [future for future in self._futures if future.done()]
         for future in landed:
             self._land(future, self._futures.pop(future))
@@ -102,29 +83,34 @@ class Feeder:
             except Exception as error:
                 self.errors.append(error)
                 self._can_save = False  # but results are still taken in, and saving is tried again at the end
-        record._running[self] = [run.entry for run in (*self._futures.values(), *self._unsent)]
+        self._mark_running()
+
+    def _mark_running(self) -> None:
+        self.record._running[self] = [run.entry for run in (*self._futures.values(), *self._unsent)]
 
     def _wanted(self) -> list[Entry]:
-        room = self._capacity + math.ceil(self._capacity / _SPARE_SHARE) - self.under_way
+        room = self.capacity.wanted - self.under_way
         if room <= 0 or self.errors or self.is_paused:
             return []
-        self.record._running[self] = [run.entry for run in self._futures.values()]
+        self._mark_running()
         return self.record._next_entries(self.n)[:room]
 
     def _send(self) -> None:
         while self._unsent and not (self.errors or self.is_closed):
             point = self.record._points.one(self._unsent[0].row)
-            # Dask gives equal calls one result, but each of a noisy f must be its own. The last argument sets it apart.
-            call: Any = (next, map(self.f, [point]), uuid.uuid4().hex) if self.record._noise else (self.f, point)
+            # f(point), in terms that a worker without herdjax knows. It is copied there, since f may reuse its array.
+            # The second item is never reached: it keeps Dask from giving equal calls one result, or one failure.
+            call = map(copy.deepcopy, map(self.f, [point, uuid.uuid4().hex]))
             try:
-                future = self.executor.submit(*call)
+                future = self.executor.submit(next, call)
             except Exception as error:
                 self.errors.append(error)
             else:
                 with self.record._lock:
                     self._futures[future] = self._unsent.pop(0)
-                    self._first_sent = min(self._first_sent, time.monotonic())
                 future.add_done_callback(lambda _: self.wake.set())
+                if future.done():  # `submit` may wait for the run itself, so save it before the next
+                    return
         with self.record._lock:
             self._lost, self._unsent = self._lost + self._unsent, []
 
