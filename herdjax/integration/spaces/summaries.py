@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import jax
 import numpy as np
-from scipy import linalg
 
+from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample, combinations
-from herdjax.integration.spaces.coordinates import Box, Normal
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
 
 
@@ -63,24 +61,4 @@ def support_of(measure: Measure) -> Sample | None:
 
 def moments_of(measure: Measure) -> tuple[np.ndarray, np.ndarray] | None:
     """Its mean and covariance matrix, if it is of a built-in kind."""
-    if isinstance(measure, Uniform | Gaussian):
-        return (Box if isinstance(measure, Uniform) else Normal)(*map(np.asarray, jax.tree.leaves(measure))).moments()
-    within: Any
-    if isinstance(measure, Empirical):
-        means, within = np.asarray(measure.points), 0.0
-    elif isinstance(measure, GaussianMixture):
-        means, within = np.asarray(measure.means), np.tensordot(masses_of(measure), measure.covs, 1)
-        within = np.diag(within) if np.ndim(within) == 1 else within
-    elif isinstance(measure, Independent | Mixture):
-        found = list(map(moments_of, measure.factors if isinstance(measure, Independent) else measure.components))
-        if any(each is None for each in found):
-            return None
-        centres, covariances = zip(*filter(None, found), strict=True)
-        if isinstance(measure, Independent):
-            return np.concatenate(centres), linalg.block_diag(*covariances)
-        means, within = np.array(centres), np.tensordot(masses_of(measure), covariances, 1)
-    else:
-        return None
-    masses = masses_of(measure)
-    offsets = means - masses @ means
-    return masses @ means, within + (offsets.T * masses) @ offsets
+    return moments(measure, full=True, xp=np) if is_built_in(measure) else None
