@@ -110,9 +110,8 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
 
     Some may be repeats, so spares follow them.
     """
-    points = np.vstack(
-        [taken[:0], *(_on_peak(peak, taken, count // len(guide.peaks), seed + drawn) for peak in guide.peaks)]
-    )
+    peaks = guide.peaks[:count]
+    points = np.vstack([taken[:0], *(_on_peak(peak, taken, count // len(peaks), seed + drawn) for peak in peaks)])
     known, rest = np.vstack([taken, points]), count - len(points)
     if isinstance(space, IndependentSpace):
         points = np.vstack([points, _on_net(space, guide, known, drawn, rest, seed)])
