@@ -145,7 +145,7 @@ class Integrator(Study):
         With `checkpoint`, the state is saved to that path after every call. Any exception, an interrupt included,
         carries this integrator as `integrator`. If f caused it, it is an `EvaluationError` with the `point`.
 
-        An `executor` runs the calls, and `workers` says how many it runs at once, if its futures do not show that.
+        An `executor` runs the calls, and `workers`, how many it runs at once, saves the time to find that out.
         With `vectorized`, f gets a batch of points as `ask` gives them, and returns their values as `tell` takes them.
         """
         has_tolerance = _as_tolerance(atol, "atol") + _as_tolerance(rtol, "rtol") > 0

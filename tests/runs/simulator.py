@@ -14,6 +14,10 @@ def random(x):
     return np.random.default_rng().normal()
 
 
+def needing(path, x):
+    return smooth(x) + len(path.read_bytes())
+
+
 def calls(folder):
     return len(list(folder.glob("call-*")))
 

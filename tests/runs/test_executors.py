@@ -6,7 +6,7 @@ import itertools
 import multiprocessing
 import threading
 import time
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -62,6 +62,58 @@ def test_more_workers_than_a_stage_has_points_are_all_used(workers):
     with ThreadPoolExecutor(24) as executor:
         estimate = hj.integrate(lambda x: 0 * together.wait() + f(x), SQUARE, 48, executor=executor, workers=workers)
     assert is_right(estimate)
+
+
+class Silent(ThreadPoolExecutor):
+    """Like Dask's, its futures never say that they are running."""
+
+    def submit(self, *call):
+        outer = Future()
+        super().submit(*call).add_done_callback(lambda done: outer.cancelled() or outer.set_result(done.result()))
+        return outer
+
+
+def test_workers_that_never_show_are_all_used():
+    together = threading.Barrier(24, timeout=PATIENCE)
+    with Silent(24) as executor:
+        assert is_right(hj.integrate(lambda x: 0 * together.wait() + f(x), SQUARE, 48, executor=executor))
+
+
+def test_a_full_executor_that_never_shows_it_is_not_flooded():
+    integrator, pending = hj.Integrator(SQUARE), []
+
+    def slow(x):
+        time.sleep(0.6 * (not pending))
+        pending.append(len(integrator.pending))
+        return f(x)
+
+    with Silent(2) as executor:
+        integrator.run(slow, 32, executor=executor)
+    assert max(pending) <= 10
+
+
+def test_an_executor_that_runs_in_submit_has_each_result_saved_before_the_next(tmp_path):
+    saved = []
+
+    class Inline(Executor):
+        def submit(self, function, *arguments):
+            saved.append(hj.Integrator.load(tmp_path / "run").n)
+            (future := Future()).set_result(function(*arguments))
+            return future
+
+    hj.integrate(f, SQUARE, 8, executor=Inline(), checkpoint=tmp_path / "run")
+    assert saved == list(range(8))
+
+
+def test_f_may_return_the_same_array_each_time():
+    shared = np.zeros(())
+
+    def reusing(x):
+        shared[...] = f(x)
+        return shared
+
+    with ThreadPoolExecutor(1) as executor:
+        assert is_whole(hj.integrate(reusing, SQUARE, 8, executor=executor).integrator, 8)
 
 
 def test_results_land_while_a_model_is_fitted(threads, tmp_path):
@@ -165,6 +217,11 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
         repeats = hj.Integrator({"only": 1}, noise=1.0)
         repeats.run(simulator.random, 3, executor=client.get_executor())
         assert len(set(repeats.values)) == 3
+        needy = functools.partial(simulator.needing, tmp_path / "licence")
+        with pytest.raises(hj.EvaluationError, match="FileNotFoundError") as caught:
+            hj.integrate(needy, SQUARE, 8, executor=client.get_executor())
+        (tmp_path / "licence").touch()
+        assert caught.value.integrator.run(needy, 8, executor=client.get_executor()).integrator.n == 8
         with pytest.raises(TypeError, match="get_executor"):
             hj.integrate(f, SQUARE, 8, executor=client)
 
