@@ -87,3 +87,14 @@ def test_a_study_is_drawn_in_the_users_names_and_units():
     np.testing.assert_allclose(np.array([runs, predictions], float), [points[r"$\a$"] + points["b"]] * 2, atol=1e-3)
     with pytest.raises(ValueError, match="must pick one number"):
         plot.distribution(surrogate)
+
+
+def test_the_distribution_of_an_event_has_steps_of_unsure_height():
+    integrator = hj.Integrator([stats.uniform()] * 3)
+    points = integrator.ask(32)
+    integrator.tell(points, points[:, 0] + points[:, 1] > 1)
+    ax = plot.distribution(integrator.surrogate())
+    np.testing.assert_allclose(ax.lines[0].get_data(), [[0, 0, 1], [0, 0.5, 1]], atol=0.1)
+    corners = ax.collections[0].get_paths()[0].vertices
+    low, high = corners[corners[:, 0] == 0, 1].min(), corners[corners[:, 0] == 0, 1].max()
+    assert 0.2 < low < 0.5 < high < 0.8

@@ -15,6 +15,7 @@ from herdjax.quadrature import Estimate
 
 _LEVELS = special.ndtr(np.linspace(-3, 3, 61))
 _MOST_GROUPS = 30
+_BAND: dict[str, Any] = {"alpha": 0.25, "linewidth": 0, "label": "95% interval"}
 
 
 def estimates(
@@ -39,7 +40,7 @@ def estimates(
     mean, low, high = table[:, 0], table[:, 1], table[:, 2]
     ax = axes(ax)
     (line,) = ax.plot(counts, mean, marker="o", label="estimate")
-    ax.fill_between(counts, low, high, color=line.get_color(), alpha=0.25, linewidth=0, label="95% interval")
+    ax.fill_between(counts, low, high, color=line.get_color(), **_BAND)
     if truth is not None:
         ax.axhline(truth, color="black", linestyle="--", linewidth=1, label="truth")
     # The first intervals are often a thousand times as wide as the last, and would flatten the rest.
@@ -58,18 +59,22 @@ def estimates(
 def distribution(
     surrogate: Surrogate, output: Callable[[Any], Any] = lambda value: value, *, ax: Axes | None = None
 ) -> Axes:
-    """An output's distribution function, with the 95% interval of each quantile and a tick for each run.
+    """An output's distribution function, with its 95% band and a tick for each run.
 
     `output` picks one of several, as in `estimates`.
     """
     picked = _Output.of(surrogate, output)
-    mean, low, high = picked.with_interval(surrogate.quantile(_LEVELS))
+    runs, (mean, low, high) = picked(surrogate.values), picked.with_interval(surrogate.quantile(_LEVELS))
     ax = axes(ax)
-    (line,) = ax.plot(mean, _LEVELS, label="estimate")
-    ax.fill_betweenx(_LEVELS, low, high, color=line.get_color(), alpha=0.25, linewidth=0, label="95% interval")
-    runs = picked(surrogate.values)
+    if len(places := np.unique(mean)) == len(mean):
+        (line,) = ax.plot(mean, _LEVELS, label="estimate")
+        ax.fill_betweenx(_LEVELS, low, high, color=line.get_color(), **_BAND)
+    else:  # the doubt is in the height of each step, which no quantile's interval shows
+        masses = surrogate.probability(lambda value: jax.tree.leaves(value)[picked.leaf][picked.place] <= places)
+        (line,) = ax.step(np.append(places[0], places), np.append(0, masses.mean), where="post", label="estimate")
+        ax.fill_between(places, *np.clip(masses.interval(), 0, 1), step="post", color=line.get_color(), **_BAND)
     ax.plot(runs, np.zeros_like(runs), "|", color="black", label="runs", scalex=False)
-    ax.set(xlabel=literal(picked.name), ylabel="probability of less")
+    ax.set(xlabel=literal(picked.name), ylabel="cumulative probability")
     ax.legend()
     return ax
 
@@ -93,7 +98,7 @@ def indices(
     names = [group if surrogate.has_names else f"x[{', '.join(map(str, np.ravel(group)))}]" for group in groups]
     ax.set_yticks(range(len(shown)), [literal(names[index]) for index in shown])
     ax.set(xlabel=f"share of the variance of {literal(picked.name)}", ylim=(len(shown) - 0.4, -0.6))
-    ax.legend()
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)  # inside, it would hide a wide interval
     return ax
 
 

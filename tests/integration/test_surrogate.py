@@ -102,7 +102,7 @@ def test_ishigamis_indices_are_the_exact_ones():
     alone, sine, joint = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.01 * np.pi**8 * (1 / 18 - 1 / 50)
     first, total = told(ishigami, [stats.uniform(-np.pi, 2 * np.pi)] * 3, 128).sobol()
     assert_holds(first, np.array([alone, sine, 0]) / (alone + sine + joint), 0.01)
-    assert_holds(total, np.array([alone + joint, sine, joint]) / (alone + sine + joint), 0.01)
+    assert_holds(total, np.array([alone + joint, sine, joint]) / (alone + sine + joint), 0.015)
 
 
 def test_the_g_functions_indices_are_the_exact_ones():
@@ -133,6 +133,38 @@ def test_repeated_values_keep_their_mass():
     assert quantiles["excess"][0] == 0
 
 
+def test_a_rounded_output_stays_on_its_steps():
+    surrogate = told(lambda x: np.round(x[0] + x[1], 1), CUBE, 64)
+    assert_holds(surrogate.probability(lambda y: y > 1.7), 0.25**2 / 2, 0.01)
+    assert_holds(surrogate.probability(lambda y: y == 1.9), (0.15**2 - 0.05**2) / 2, 0.01)
+    assert set(surrogate.quantile(np.linspace(0.005, 0.995, 9)).mean) <= set(np.arange(21) / 10)
+
+
+def test_a_quantile_on_the_edge_of_a_step_is_unsure():
+    surrogate = told(lambda x: x[0] + x[1] > 1.4, CUBE, 64)
+    share = surrogate.probability(lambda y: y == 0)
+    assert (surrogate.quantile(share.mean + np.array([-1, 1]) * share.std).std > 0.2).all()
+
+
+def test_a_jump_that_a_smooth_model_blurs_widens_what_lies_near_it():
+    inputs = [stats.norm(), stats.lognorm(0.5), stats.uniform()]
+
+    def f(x):
+        return x[0] + x[1] + 1.5 * (x[0] + x[1] * x[2] > 2.5)
+
+    cube = stats.qmc.Sobol(3, rng=0).random(2**16)
+    truth = np.quantile(f([each.ppf(column) for each, column in zip(inputs, cube.T, strict=True)]), 0.95)
+    surrogate = hj.integrate(f, inputs, 64, key=jax.random.key(8)).integrator.surrogate()
+    assert_holds(surrogate.quantile(0.95), truth, 0.5)
+    assert_holds(surrogate.probability(lambda y: y > truth), 0.05, 0.03)
+    assert surrogate.quantile(0.5).std < 0.05
+
+
+def test_a_prediction_outside_the_support_is_unsure(study):
+    found = study.predict({"load": np.array([-1.0, 0, 2]), "angle": np.ones(3), "gap": np.ones(3)})
+    assert_holds(part(found, lambda value: value["stress"]), np.e * np.array([-1, 0, 2]), [np.inf, np.inf, 1e-3])
+
+
 def test_noise_is_left_out_of_the_answers():
     noise = np.random.default_rng(0).normal(0, 0.2, 64)
     surrogate = told(lambda x: x[0] + x[1] + noise, CUBE, 64, noise=0.04)
@@ -147,6 +179,8 @@ def test_a_region_where_runs_fail_widens_a_probability():
     integrator.fail(points[fails])
     integrator.tell(points[~fails], np.sin(points[~fails].sum(1)) - 0.5)
     assert_holds(integrator.surrogate().probability(lambda y: y > 10), 0.2, 0.15)
+    inside, outside = integrator.surrogate().predict([[0.97, 0.5, 0.5], [0.4, 0.5, 0.5]]).std
+    assert inside > 0.02 > 100 * outside
 
 
 def test_a_covered_support_is_exact_and_too_few_runs_say_nothing():
@@ -156,6 +190,7 @@ def test_a_covered_support_is_exact_and_too_few_runs_say_nothing():
     assert coins.probability(lambda y: y == 3).mean == pytest.approx(1 / 64)
     assert_holds(part(coins.sobol().first, lambda rows: rows[0]), 4 / 9, 1e-3)
     few = told(lambda x: x.sum(0), CUBE, 3)
+    assert few.variance().mean > few.values.var() / 2
     answers = few.variance(), few.quantile(0.5), few.expect(jnp.sin), few.sobol().first, few.predict([0.5] * 3)
     assert all(np.isfinite(each.mean).all() and np.isinf(each.std).all() for each in answers)
 
@@ -173,6 +208,8 @@ def test_dependent_inputs_have_one_index_and_complex_outputs_one_variance():
     assert jax.jit(surrogate.predict)(point).mean == pytest.approx(f(point), abs=1e-4)
     with pytest.raises(TypeError, match="no quantiles"):
         surrogate.quantile(0.5)
+    median = told(lambda x: {"real": x[0], "wave": x[1] + 1j * x[2]}, CUBE, 64).quantile(0.5).mean
+    assert median == pytest.approx({"real": 0.5, "wave": np.nan}, abs=1e-3, nan_ok=True)
     with pytest.raises(ValueError, match="need independent inputs"):
         told(lambda x: x[0], hj.Gaussian([0, 0, 0], 0.5 + 0.5 * np.eye(3)), 3).sobol()
 

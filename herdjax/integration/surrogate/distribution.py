@@ -22,6 +22,7 @@ _NODES, _FEWER_NODES, _MANY_OUTPUTS = 8192, 2048, 64  # for the paths
 _VISIBLE_ERROR = 0.1  # of an output's spread: it moves dozens of nodes across a threshold, and still acts linearly
 _MOST_MAGNIFICATION = 1e6
 _TAIL_FACTOR = 20.0  # a tail is followed over this ratio of masses, to extrapolate it
+_ROUGH_ERROR = 0.05  # of an output's spread: a model that misses so much may have smoothed over a jump or a kink
 OUT_OF_REACH = 5.0  # standard errors: a control whose formula the nodes miss by more has mass beyond them
 ROUNDING = 1e-8  # of an output's standard deviation
 
@@ -70,13 +71,15 @@ class Distribution:
         unexplained = np.where(is_unseen & ~self.varies.all(), 1, plain.unexplained.max())
         unseen_mass = np.hypot(np.hypot(EDGE, self.doubtful_mass), is_steady * unexplained * self.missed_mass)
 
-        effect = self.paths.effect(lambda path: g(plain.snapped(path)).mean(1), self._magnifications.min())
+        def statistic(path: np.ndarray) -> np.ndarray:
+            return g(plain.snapped(path)).mean(1)
+
+        effect = self.paths.effect(statistic, self._magnifications.min(), is_joint=True)
         shared = np.hypot(unseen_mass * size, self.measure_error * spread)
-        surprise = self._surprise(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(
-            1
-        )  # the paths see an event's edge
-        bias = plain.bias(at_runs, at_mirrored)
-        model_std = _in_quadrature(effect.std, sampling_error(sections), bias, surprise, shared)
+        # The paths see an event's edge.
+        surprise = self._surprise(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(1)
+        bias, rough = plain.bias(at_runs, at_mirrored), self._roughness.max() * self.paths.jackknife(statistic)
+        model_std = _in_quadrature(effect.std, rough, sampling_error(sections), bias, surprise, shared)
         plain_std = _in_quadrature(
             spread * np.hypot(plain.count**-0.5, self.mixture.noise_shares.max()), self.missed_mass * size, shared
         )
@@ -131,7 +134,7 @@ class Distribution:
         sections = np.swapaxes([in_sections(self._sample <= each[:, None]).mean(2) for each in mean], 0, 1)
         bias = plain.bias(self.runs <= mean[..., None], 1.0 * (plain.mirrored <= mean[..., None]))
         shared = _in_quadrature(EDGE, self.doubtful_mass, self.measure_error * binomial)
-        mass = _in_quadrature(sampling_error(sections), bias, shared, 1 / self._sample.shape[1])
+        mass = _in_quadrature(sampling_error(sections), bias, shared, 1 / self._sample.shape[1], self._step_error(mean))
 
         def statistic(path: np.ndarray) -> np.ndarray:
             return self._standard(_quantiles(np.sort(plain.snapped(path)), levels).T).T
@@ -148,7 +151,9 @@ class Distribution:
         ends = (levels + np.array([-reach, reach])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
         plain_std = np.max([np.abs(plain.quantiles(each) - plain_mean) / 2 for each in ends], axis=0)
         plain_std = np.hypot(plain_std, self.mixture.noise_shares * self.sizes)
-        mean, std = plain.blended(model, Answer(plain_mean, plain_std))
+        # A few order statistics are so unsure that even a rough model was measured to beat them.
+        rough = self._roughness * self.sizes * self.paths.jackknife(statistic)
+        mean, std = plain.blended(model, Answer(plain_mean, plain_std), doubt=rough)
         least = self.sizes * np.where(self.varies, ROUNDING, np.hypot(self.missed_mass, self.doubtful_mass))
         return Answer(plain.snapped(mean.T).T, np.maximum(std, np.maximum(least, EPSILON * np.abs(mean))))
 
@@ -169,6 +174,21 @@ class Distribution:
     def _magnifications(self) -> np.ndarray:
         errors = self.paths.relative_errors.clip(_VISIBLE_ERROR / _MOST_MAGNIFICATION, _VISIBLE_ERROR)
         return np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
+
+    @cached_property
+    def _roughness(self) -> np.ndarray:
+        """How much of the jackknife counts. A close fit errs far less than it does without one of its runs."""
+        return (self.plain.unexplained / _ROUGH_ERROR).clip(max=1)
+
+    def _step_error(self, places: np.ndarray) -> np.ndarray | float:
+        """In the mass to either side of a repeated value. A quantile may stay there on all paths, yet be unsure."""
+
+        def masses(path: np.ndarray) -> np.ndarray:
+            return np.sign(self.plain.snapped(path) - places[..., None]).mean(2)
+
+        if not self.plain.has_atoms.any():
+            return 0.0
+        return self.plain.has_atoms * np.hypot(self.paths.effect(masses).std, self.paths.jackknife(masses))
 
     def _surprise(self, residuals: np.ndarray) -> np.ndarray:
         """The error in a mean that is owed to what single runs found, from the leave-one-out residuals of its terms."""

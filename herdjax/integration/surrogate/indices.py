@@ -26,7 +26,8 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
     """
     mixture, groups, space = distribution.mixture, distribution.groups, distribution.space
     (outputs, count), blocks = mixture.runs.shape, len(groups) + 2
-    squared_sizes = (mixture.sizes / mixture.sizes.max()) ** 2 if len(joined(mixture.sizes)) < outputs else 1.0
+    is_joint = len(joined(mixture.sizes)) < outputs
+    squared_sizes = (mixture.sizes / mixture.sizes.max()) ** 2 if is_joint else 1.0
 
     def nodes(work: int, most: int) -> np.ndarray:
         rows = min(
@@ -51,7 +52,7 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
     values = standard(mixture.mean(lambda mean: mean(coordinates), len(coordinates)))
     variances, error = _controlled(distribution, coordinates, _terms(values, blocks))
     paths = Paths(distribution.errors, nodes(_PATH_WORK, _PATH_ROWS))
-    effect = paths.effect(lambda path: shares(_terms(standard(path), blocks).mean(2)))
+    effect = paths.effect(lambda path: shares(_terms(standard(path), blocks).mean(2)), is_joint=is_joint)
     mean = (shares(variances) + effect.shift).clip(0, 1)
     whole = joined(variances[0] * squared_sizes)
     # What the model cannot predict may be any input's doing, and so may what it has not seen.

@@ -18,7 +18,8 @@ from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.native import DensitySpace, RowSpace
 from herdjax.integration.spaces.polynomials import Polynomials
 
-_SCORES = np.linspace(-5.25, 5.25, 513)  # a smooth distribution's spline on these is good to about 1e-8
+LAST_SCORE = 5.25
+_SCORES = np.linspace(-LAST_SCORE, LAST_SCORE, 513)  # a smooth distribution's spline on these is good to 1e-8
 
 
 class Splines(NamedTuple):

@@ -131,6 +131,18 @@ class Mixture:
         return np.sqrt((((self.runs - self.left_out[0]) / self.sizes[:, None]) ** 2).mean(1))
 
     @cached_property
+    def overconfidence(self) -> np.ndarray:
+        """For each output, at least 1: the mean square of the leave-one-out residuals over what its models expect.
+
+        That is near 1 for a model of the right kind. Away from the runs a wrong one errs by about this many times more.
+        """
+        ratios = np.zeros(len(self.runs))
+        for member in self.members:
+            squares = member.residuals**2 / (member.amplitude * member.model.conditioned.loo_variances)
+            ratios[member.outputs] += (member.shares * squares).mean(1)
+        return ratios.clip(1)
+
+    @cached_property
     def noise_shares(self) -> np.ndarray:
         """Of the variance of each output's values."""
         shares = np.zeros(len(self.runs))

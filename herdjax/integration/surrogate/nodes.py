@@ -11,12 +11,13 @@ from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.warped import resampled
 
 SECTIONS = 8
-_MOST_VALUES = 2**22  # of all outputs together, for each large sample
+_MOST_VALUES = 2**22  # of all outputs together, for each large sample but the finest
 _FEWEST_NODES, _MOST_NODES, _MOST_REPEATS = 2**13, 2**16, 2**20
 _NARROWEST, _WIDEST = 16, 256  # sides of a grid: a narrower one is slower than new nodes
 _GRID_ROWS = 2**14
 _LEFT_SHARE = 1 / 3  # of the variance: a grid's left half is the fewest inputs that hold this much
 _ROUGH_ERROR, _ROUGH_SAVING = 0.03, 4  # a model whose relative error is larger gains nothing from a fine grid
+_FINE_ERROR, _FEW_RUNS = 0.003, 128  # one this good errs less than its grid, and one so small affords twice the rows
 
 
 def nodes(space: Space, count: int, seed: int) -> np.ndarray:
@@ -42,6 +43,7 @@ def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray
     if not (isinstance(space, IndependentSpace) and len(groups) > 1 and mixture.members and side >= _NARROWEST):
         coordinates = space.draws(min(room, _MOST_NODES // saving), seed)
         return mixture.mean(lambda mean: mean(coordinates), len(coordinates))
+    count *= 2 if relative_error < _FINE_ERROR and mixture.runs.shape[1] <= _FEW_RUNS else 1
     # Averaging over either half smooths an event's edge for the other's net, so both must matter.
     shares = np.cumsum([importance[group].mean() for group in groups])
     cut = min(int(np.searchsorted(shares, _LEFT_SHARE * shares[-1])) + 1, len(groups) - 1)

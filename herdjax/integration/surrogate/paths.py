@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from herdjax.gp.expansion import PATHS, posterior_errors
 from herdjax.integration.spaces.base import normal_net, widening
@@ -17,6 +18,7 @@ _SLACK = 1.0  # a warped path may pass what can be believed of its mean by this 
 # Chosen so that 95% intervals hold on the tuning simulators: docs/study.md, "Error bars".
 _WIDENING = 1.75
 _OVERFIT = 2.0  # times the inputs per run, more again: lengthscales fitted to few runs flatter the model
+_RESIDUAL_PAIRS, _RESIDUAL_WIDENING = 12, 1.5  # neighbouring runs miss a jump alike, and not each by chance
 _DOUBTED_SHIFT = 0.5  # the shift rests on the model's errors being Gaussian, which at a jump they are not
 
 
@@ -52,6 +54,7 @@ class Errors:
 class Paths:
     def __init__(self, errors: Errors, nodes: np.ndarray) -> None:
         self.errors, self.mixture, members = errors, errors.mixture, errors.mixture.members
+        self.nodes = nodes
         sums = [each(nodes) for each in errors.expansions]
         self.draws, self.levels = [each[:PATHS] for each in sums], [each[PATHS:] for each in sums]
         self.parts = [member.values(levels) for member, levels in zip(members, self.levels, strict=True)]
@@ -64,15 +67,40 @@ class Paths:
         distances = [(((path - self.mean) / sizes) ** 2).mean(1) for path, _ in self._pairs(np.ones_like(sizes), 4)]
         return np.sqrt(np.mean(distances, axis=0) / (((self.mean - self.mean[:, :1]) / sizes).var(1) + 1e-300))
 
-    def effect(self, statistic: Callable[[np.ndarray], np.ndarray], magnification: Any = 1.0) -> Effect:
-        """A small error moves no node across a threshold, so it can be magnified, and its effect scaled back."""
+    def effect(
+        self, statistic: Callable[[np.ndarray], np.ndarray], magnification: Any = 1.0, *, is_joint: bool = False
+    ) -> Effect:
+        """The statistic's last axis is that of the outputs, unless it `is_joint`.
+
+        A small error moves no node across a threshold, so it can be magnified, and its effect scaled back.
+        """
         by_output = np.broadcast_to(magnification, len(self.mean))[:, None]
         ups, downs = np.swapaxes([list(map(statistic, pair)) for pair in self._pairs(by_output)], 0, 1)
         shift = np.median((ups + downs) / 2 - statistic(self.mean), axis=0) / magnification**2
         # About the shift, so that a statistic with no first-order error, such as an index of zero, still has a spread.
         second = np.std((ups + downs) / 2, axis=0) / magnification**2
         first = np.sqrt(np.mean(((ups - downs) / 2) ** 2, axis=0)) / magnification
-        return Effect(shift, np.hypot(self.errors.widening * np.hypot(first, second), _DOUBTED_SHIFT * shift))
+        widening = self.errors.widening * (
+            self.mixture.overconfidence.max() if is_joint else self.mixture.overconfidence
+        )
+        return Effect(shift, np.hypot(widening * np.hypot(first, second), _DOUBTED_SHIFT * shift))
+
+    def jackknife(self, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Its spread if the mean is off near each run by that run's leave-one-out residual, up or down.
+
+        The paths err alike everywhere. This does so where the model was seen to, as at a jump or a kink.
+        """
+        mixture = self.mixture
+        residuals, changes = mixture.runs - mixture.left_out[0], []
+        for signs in np.random.default_rng(0).choice([-1, 1], (_RESIDUAL_PAIRS, residuals.shape[1])):
+            error = (signs * residuals)[:, self._nearest_runs]
+            changes.append((statistic(self.mean + error) - statistic(self.mean - error)) / 2)
+        return _RESIDUAL_WIDENING * np.hypot.reduce(changes) / _RESIDUAL_PAIRS**0.5
+
+    @cached_property
+    def _nearest_runs(self) -> np.ndarray:
+        spread = self.mixture.space.spread
+        return cdist(self.nodes / spread, self.mixture.posterior.coordinates / spread, "sqeuclidean").argmin(1)
 
     def _pairs(self, magnification: np.ndarray, most: int | None = None) -> Iterator[list[np.ndarray]]:
         """Paths with opposite errors."""

@@ -1,14 +1,14 @@
 """The runs as a plain sample: what an answer falls back on, and what the model is checked against."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from herdjax.integration.exact import covering_weights
 from herdjax.integration.spaces.base import EDGE
+from herdjax.integration.surrogate.atoms import Atoms
 from herdjax.integration.surrogate.mixture import Mixture
-from herdjax.integration.unseen import is_event
 
 _EVEN_RATIO = 0.8  # of their errors, for a model to tie with the plain sample, which beats random draws on a net
 _SKEW = 3.0  # over √n, added to the plain sample's error: one that has missed a tail also seems surer
@@ -32,12 +32,12 @@ class PlainSample:
         posterior, space, self.runs = mixture.posterior, mixture.space, mixture.runs
         may_be_exact = posterior.noise == 0 and space.is_exact and space.is_listed_whole and not space.precision
         exact = covering_weights(space, posterior.coordinates) if may_be_exact else None
-        self.is_exact = exact is not None
+        self.is_exact, self._lacks_models = exact is not None, not posterior.has_models and posterior.varies.any()
         self.weights = _raked(posterior.coordinates, nodes) if exact is None else exact
         self.count = np.inf if self.is_exact else 1 / (self.weights @ self.weights)  # of independent draws as good
         residuals = self.runs - mixture.left_out[0]
         self._atoms = {
-            output: _Atoms.of(self.runs[output], mixture.left_out[0][output])
+            output: Atoms.of(self.runs[output], mixture.left_out[0][output])
             for output in np.flatnonzero(posterior.varies & (np.diff(np.sort(self.runs)) == 0).any(1)).tolist()
         }
         self.has_atoms = np.isin(np.arange(len(self.runs)), list(self._atoms))
@@ -46,11 +46,16 @@ class PlainSample:
         squares = (residuals / mixture.sizes[:, None]) ** 2 @ self.weights
         self.unexplained = np.sqrt(squares / (self.deviation(standard) ** 2 + 1e-300)).clip(max=1)
 
-    def blended(self, model: Answer, plain: Answer) -> Answer:
-        """The surer one, or a mix where they are close. They share their runs, so neither makes the other surer."""
+    def blended(self, model: Answer, plain: Answer, doubt: np.ndarray | float = 0.0) -> Answer:
+        """The surer one, or a mix where they are close. They share their runs, so neither makes the other surer.
+
+        `doubt` widens the model's error bar without counting against its answer.
+        """
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            trust = np.where(plain.std == 0, 0, np.nan_to_num(1 / (1 + (model.std / plain.std / _EVEN_RATIO) ** 4)))
+            trust = np.nan_to_num(1 / (1 + (model.std / plain.std / _EVEN_RATIO) ** 4))
+            trust = np.where((plain.std == 0) | self._lacks_models, 0, trust)
             plain = Answer(plain.mean, plain.std * (1 + _SKEW / self.count**0.5))
+            model = Answer(model.mean, np.hypot(model.std, np.minimum(doubt, plain.std)))
             mixed = [own + (1 - trust) * (other - own) for own, other in zip(model, plain, strict=True)]
         return Answer(*np.where(trust == 0, plain, np.where(trust == 1, model, mixed)))
 
@@ -75,37 +80,11 @@ class PlainSample:
         return np.where(terms.sum(-1) ** 2 > _SIGNIFICANT**2 * (terms**2).sum(-1), np.abs(terms.sum(-1)), 0)
 
     def snapped(self, values: np.ndarray) -> np.ndarray:
-        """A smooth model never quite hits a value that f repeats, such as 0 or True, so those near are moved to it."""
+        """With those that are near a value that f repeats moved to it."""
         values = values.copy() if self._atoms else values
         for output, atoms in self._atoms.items():
             values[output] = atoms.snapped(values[output])
         return values
-
-
-class _Atoms(NamedTuple):
-    """The values that an output repeats."""
-
-    places: np.ndarray
-    reaches: np.ndarray
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, values: np.ndarray, predictions: np.ndarray) -> Self:
-        places, counts = np.unique(values, return_counts=True)
-        if is_event(values[:, None])[0]:
-            return cls(places, np.full(len(places), np.inf), places[0], places[-1])
-        # An end that three runs share is a floor or a ceiling.
-        low, high = np.where(counts[[0, -1]] > 2, places[[0, -1]], [-np.inf, np.inf])
-        places, counts = places[counts > 1], counts[counts > 1]
-        # Each takes in as many of the leave-one-out predictions as it has runs.
-        distances = np.sort(np.abs(predictions.clip(low, high) - places[:, None]))
-        return cls(places, distances[np.arange(len(places)), counts - 1], low, high)
-
-    def snapped(self, values: np.ndarray) -> np.ndarray:
-        nearest = np.searchsorted((self.places[1:] + self.places[:-1]) / 2, values)
-        is_near = np.abs(values - self.places[nearest]) <= self.reaches[nearest]
-        return np.where(is_near, self.places[nearest], values.clip(self.low, self.high))
 
 
 def _interpolated(levels: np.ndarray, below: np.ndarray, rising: np.ndarray) -> np.ndarray:

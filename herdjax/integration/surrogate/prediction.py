@@ -14,6 +14,7 @@ from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
 from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
 from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
+from herdjax.integration.surrogate.reach import Reach
 from herdjax.numerics.checks import as_floats
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
@@ -72,9 +73,12 @@ class _Member(NamedTuple):
 
 class Predictor(NamedTuple):
     to_coordinates: ToCoordinates
+    reach: Reach
     members: list[_Member]
     base: Any
+    centres: Any
     sizes: Any
+    widening: Any
     least: Any  # of each output's standard deviation, over its size
 
     @classmethod
@@ -82,7 +86,9 @@ class Predictor(NamedTuple):
         # An output that has had one value may differ by its size on the mass that all the runs missed.
         least = np.where(mixture.posterior.varies, 1e-15, (2 * mixture.runs.shape[1]) ** -0.5)[:, None]
         members = [_Member.of(member, mixture) for member in mixture.members]
-        return cls(ToCoordinates.of(mixture.space), members, mixture.base, mixture.sizes[:, None], least)
+        sizes, widening = mixture.sizes[:, None], _WIDENING * mixture.overconfidence[:, None]
+        maps, centres = (ToCoordinates.of(mixture.space), Reach.of(mixture.posterior)), mixture.runs.mean(1)[:, None]
+        return cls(*maps, members, mixture.base, centres, sizes, widening, least)
 
 
 @in_float64
@@ -95,8 +101,12 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
         mean = mean.at[member.outputs].add(member.shares * own)
     for member, own, std in parts:
         sizes = predictor.sizes[member.outputs]
-        squares = (_WIDENING * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
+        squares = (predictor.widening[member.outputs] * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
         variance = variance.at[member.outputs].add(member.shares * squares)
+    # Out of the runs' reach, f may be off by its spread, and by all that the model has added to its usual value.
+    variance += predictor.reach.squared_doubt(coordinates)[None] * (
+        1 + ((mean - predictor.centres) / predictor.sizes) ** 2
+    )
     return jnp.stack([mean.T, (predictor.sizes * jnp.sqrt(variance)).T], axis=1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from herdjax.gp.model import FEWEST_VALUES, in_chunks
@@ -97,15 +98,20 @@ class Surrogate:
         return Estimate(*map(self._layout.unflatten, (self._summed(mean), self._unless_few(self._summed(std)))))
 
     def quantile(self, q: Any) -> Estimate:
-        """The value that each output stays below with probability q. Several levels give a row for each."""
+        """The value that each output stays below with probability q. Several levels give a row for each.
+
+        A complex output beside real ones gets NaN.
+        """
         levels = None if is_traced(q) else np.asarray(as_floats(q, "q"), float)
         if levels is None or levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"q must be one or more untraced numbers strictly between 0 and 1, such as 0.95, not {q}.")
-        if self._parts.is_complex:
+        if all(map(np.iscomplexobj, jax.tree.leaves(self._layout.example))):
             raise TypeError("A complex output has no quantiles. Have f return its modulus or its parts.")
         with eager_float64():
             answer = self._distribution.quantile(levels.ravel())
-        return self._estimate(*(each.reshape(*levels.shape, -1) for each in answer))
+        found = self._estimate(*(each.reshape(*levels.shape, -1) for each in answer))
+        blanks = jax.tree.map(lambda leaf: np.nan if np.iscomplexobj(leaf) else 1.0, found.mean)
+        return jax.tree.map(lambda leaf, blank: leaf.real * blank, found, Estimate(blanks, blanks))
 
     def sobol(self) -> Indices:
         """Sobol' indices of the `groups`: a dict by name if the inputs have names, and otherwise a row for each."""
