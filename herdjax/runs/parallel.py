@@ -1,6 +1,7 @@
 """Planning ahead of an executor's workers, so that none waits for the end of a stage or for a model."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +9,11 @@ from typing import Any
 
 from herdjax.runs.calls import first_of
 from herdjax.runs.capacity import POLL
-from herdjax.runs.ledger import Entry, Status
+from herdjax.runs.ledger import Entry, Status, key_of
 from herdjax.runs.workers import Feeder
 
 _FEWEST_TO_PLAN = 8  # at a time: each plan costs a fit, and a few points have none to spare for probes
+_WELL_INFORMED = 0.8  # a plan that had results for less than this share of the points before it is made again
 _COMPILE_SECONDS = 3.0  # about what a plan takes if its model is of a new size
 
 
@@ -29,6 +31,7 @@ class Planner:
             self._began, self._count_at_start = time.monotonic(), self.study.n
         self._plan_seconds, self._has_rehearsed = _COMPILE_SECONDS, False
         self._count_at_pause, self._is_finished = 0, False
+        self._count_to_revise, self._revision_seconds = math.inf, _COMPILE_SECONDS
 
     def run(self) -> None:
         """Until there are n results, `should_stop` holds for all of them, or something fails."""
@@ -72,6 +75,8 @@ class Planner:
             return self._check
         if self._shortfall(study) > 0:
             return self._plan
+        if study.n >= self._count_to_revise:
+            return self._revise
         # Models are compiled for sizes that are powers of two. The last one can be, while the last runs go on.
         is_last_size = (study.n - 1).bit_length() == (self.n - 1).bit_length() and self._unplanned(study) <= 0
         if is_last_size and not self._has_rehearsed and self.n - study.n > self._rate() * self._plan_seconds / 2:
@@ -102,7 +107,7 @@ class Planner:
         if count <= 0:
             return
         entries = list(map(Entry, snapshot._plan(count)))
-        self._plan_seconds = time.monotonic() - began
+        self._plan_seconds = self._revision_seconds = time.monotonic() - began
         with study._lock:
             if self._shortfall(study) <= 0:  # it was quick, so it can be made again from more results
                 return
@@ -110,6 +115,25 @@ class Planner:
         with study._lock, study._synced(self.feeder.path):
             if study._ledger.drawn == snapshot._ledger.drawn:  # or another thread or process has planned meanwhile
                 study._ledger.entries += entries
+                self._stages.append(entries)
+        before = snapshot._ledger.count(Status.DONE, Status.PENDING, Status.PLANNED)
+        self._count_to_revise = before if snapshot.n < _WELL_INFORMED * before else math.inf
+
+    def _revise(self, snapshot: Any) -> None:
+        """Plan the rest of a stage again, now that there are as many results as a serial study would have had."""
+        study, drawn, self._count_to_revise = self.study, snapshot._ledger.drawn, math.inf
+        kept = math.ceil(self._rate() * self._revision_seconds) + 1  # for the workers meanwhile
+        stale = {key_of(entry.point) for entry in snapshot._ledger.where(Status.PLANNED)[kept:]}
+        if len(stale) < _FEWEST_TO_PLAN:
+            return
+        snapshot._ledger.drop_planned(stale)
+        entries = list(map(Entry, snapshot._plan(drawn - snapshot._ledger.drawn)))
+        with study._lock, study._synced(self.feeder.path):
+            old = [entry for entry in study._ledger.entries if key_of(entry.point) in stale]
+            if study._ledger.drawn == drawn and all(entry.status == Status.PLANNED for entry in old):
+                study._ledger.drop_planned(stale)
+                study._ledger.entries += entries
+                self._stages = [[entry for entry in stage if entry not in old] for stage in self._stages]
                 self._stages.append(entries)
 
     def _check(self, snapshot: Any) -> None:
