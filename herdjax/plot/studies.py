@@ -72,7 +72,8 @@ def distribution(
     else:  # the doubt is in the height of each step, which no quantile's interval shows
         masses = surrogate.probability(lambda value: jax.tree.leaves(value)[picked.leaf][picked.place] <= places)
         (line,) = ax.step(np.append(places[0], places), np.append(0, masses.mean), where="post", label="estimate")
-        ax.fill_between(places, *np.clip(masses.interval(), 0, 1), step="post", color=line.get_color(), **_BAND)
+        low, high = np.clip(masses.interval(), 0, 1)
+        ax.fill_between(places, low, high, step="post", color=line.get_color(), **_BAND)
     ax.plot(runs, np.zeros_like(runs), "|", color="black", label="runs", scalex=False)
     ax.set(xlabel=literal(picked.name), ylabel="cumulative probability")
     ax.legend()

@@ -172,6 +172,14 @@ def test_noise_is_left_out_of_the_answers():
     assert abs(surrogate.variance().mean - 1 / 6) < abs(surrogate.values.var() - 1 / 6) / 2
 
 
+def test_a_random_count_has_a_mean_between_its_values():
+    counts = np.random.default_rng(0).poisson
+    surrogate = told(lambda x: counts(2 + x[0]), CUBE, 64, noise=2.5)
+    median = surrogate.quantile(0.5)
+    assert_holds(median, 2.5, 0.7)
+    assert 2 < median.mean < 3
+
+
 def test_a_region_where_runs_fail_widens_a_probability():
     integrator = hj.Integrator(CUBE)
     points = integrator.ask(64)

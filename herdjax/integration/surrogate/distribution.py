@@ -1,4 +1,4 @@
-"""Means of functions of the outputs, their variances and their quantiles. Needs x64 on.
+"""Means of functions of the outputs, and their variances. Needs x64 on.
 
 Each is taken over a large sample of the models' mean, corrected and given its error by the paths, and then blended with
 the plain sample's answer.
@@ -21,7 +21,6 @@ from herdjax.numerics.cholesky import EPSILON
 _NODES, _FEWER_NODES, _MANY_OUTPUTS = 8192, 2048, 64  # for the paths
 _VISIBLE_ERROR = 0.1  # of an output's spread: it moves dozens of nodes across a threshold, and still acts linearly
 _MOST_MAGNIFICATION = 1e6
-_TAIL_FACTOR = 20.0  # a tail is followed over this ratio of masses, to extrapolate it
 _ROUGH_ERROR = 0.05  # of an output's spread: a model that misses so much may have smoothed over a jump or a kink
 OUT_OF_REACH = 5.0  # standard errors: a control whose formula the nodes miss by more has mass beyond them
 ROUNDING = 1e-8  # of an output's standard deviation
@@ -60,8 +59,8 @@ class Distribution:
         is_steady, plain_mean = np.ptp(at_runs, axis=1) == 0, at_runs[:, 0] + (at_runs - at_runs[:, :1]) @ plain.weights
         if plain.is_exact:
             return Answer(plain_mean, np.zeros_like(plain_mean))
-        starts, at_nodes = range(0, self._sample.shape[1], width), g(plain.snapped(self.paths.mean))
-        means = np.vstack([in_sections(g(self._sample[:, start : start + width])).mean(2) for start in starts])
+        starts, at_nodes = range(0, self.sample.shape[1], width), g(plain.snapped(self.paths.mean))
+        means = np.vstack([in_sections(g(self.sample[:, start : start + width])).mean(2) for start in starts])
         sections = in_sections(means.T).mean(2)
         is_unseen = is_steady & (np.ptp(at_nodes, axis=1) == 0)
         spread = np.maximum(at_nodes.std(1), plain.deviation(at_runs))
@@ -74,13 +73,13 @@ class Distribution:
         def statistic(path: np.ndarray) -> np.ndarray:
             return g(plain.snapped(path)).mean(1)
 
-        effect = self.paths.effect(statistic, self._magnifications.min(), is_joint=True)
+        effect = self.paths.effect(statistic, self.magnifications.min(), is_joint=True)
         shared = np.hypot(unseen_mass * size, self.measure_error * spread)
         # The paths see an event's edge.
         surprise = self._surprise(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(1)
-        bias, rough = plain.bias(at_runs, at_mirrored), self._roughness.max() * self.paths.jackknife(statistic)
-        model_std = _in_quadrature(effect.std, rough, sampling_error(sections), bias, surprise, shared)
-        plain_std = _in_quadrature(
+        bias, rough = plain.bias(at_runs, at_mirrored), self.roughness.max() * self.paths.jackknife(statistic)
+        model_std = in_quadrature(effect.std, rough, sampling_error(sections), bias, surprise, shared)
+        plain_std = in_quadrature(
             spread * np.hypot(plain.count**-0.5, self.mixture.noise_shares.max()), self.missed_mass * size, shared
         )
         return plain.blended(Answer(sections.mean(0) + effect.shift, model_std), Answer(plain_mean, plain_std))
@@ -88,7 +87,7 @@ class Distribution:
     @cached_property
     def variance(self) -> Answer:
         """In multiples of the square of each output's size."""
-        plain, standard = self.plain, self._standard
+        plain, standard = self.plain, self.standard
         centre = (standard(self.runs) @ plain.weights)[:, None]
         tables = self.runs, plain.mirrored, self.mixture.left_out[0]
         squares, mirrored, foreseen = ((standard(each) - centre) ** 2 for each in tables)
@@ -96,7 +95,7 @@ class Distribution:
         if plain.is_exact:
             return Answer(plain_mean, np.zeros_like(plain_mean))
         at_nodes = _squares(standard(plain.snapped(self.paths.mean)))
-        parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self._sample))])
+        parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self.sample))])
         sections = parts[:, 1] + (parts[:, 0] - parts[:, 0].mean(0)) ** 2
         mean, error = sections.mean(0), sampling_error(sections)
         for outputs, values, exact in self.controls:
@@ -119,46 +118,13 @@ class Distribution:
         within = standard(self.paths.mean.clip(*ends)).var(1)
         extrapolated = (mean - within).clip(0) * self.mixture.loo_errors.clip(max=1)
         bias, surprise = plain.bias(squares, mirrored), self._surprise(squares - foreseen)
-        model_std = _in_quadrature(effect.std, error, bias, surprise, extrapolated, shared)
+        model_std = in_quadrature(effect.std, error, bias, surprise, extrapolated, shared)
         edge = self.missed_mass * np.ptp(squares, axis=1) * plain.has_atoms
-        plain_std = _in_quadrature(spread / plain.count**0.5, self.mixture.noise_shares * plain_mean, edge, shared)
+        plain_std = in_quadrature(spread / plain.count**0.5, self.mixture.noise_shares * plain_mean, edge, shared)
         return plain.blended(Answer((mean + effect.shift).clip(0), model_std), Answer(plain_mean, plain_std))
 
-    def quantile(self, q: np.ndarray) -> Answer:
-        """In shape (levels, outputs). The distribution itself turns an error in a mass into one in a quantile."""
-        plain, levels = self.plain, np.outer(q, np.ones(len(self.runs)))
-        plain_mean = plain.quantiles(levels)
-        if plain.is_exact:
-            return Answer(plain_mean, np.zeros_like(plain_mean))
-        mean, binomial = _quantiles(self._sorted, levels), np.sqrt(levels * (1 - levels))
-        sections = np.swapaxes([in_sections(self._sample <= each[:, None]).mean(2) for each in mean], 0, 1)
-        bias = plain.bias(self.runs <= mean[..., None], 1.0 * (plain.mirrored <= mean[..., None]))
-        shared = _in_quadrature(EDGE, self.doubtful_mass, self.measure_error * binomial)
-        mass = _in_quadrature(sampling_error(sections), bias, shared, 1 / self._sample.shape[1], self._step_error(mean))
-
-        def statistic(path: np.ndarray) -> np.ndarray:
-            return self._standard(_quantiles(np.sort(plain.snapped(path)), levels).T).T
-
-        effect = self.paths.effect(statistic, self._magnifications)
-        span = np.maximum(*(np.abs(_quantiles(self._sorted, levels + 2 * side * mass) - mean) / 2 for side in (-1, 1)))
-        # Nothing is known past the edge of the design, where a tail may go on as it has, and then some.
-        outer, inner = (np.abs((levels > 0.5) - EDGE * factor) for factor in (1, _TAIL_FACTOR))
-        steps = np.log(EDGE / np.minimum(levels, 1 - levels)).clip(0) / np.log(_TAIL_FACTOR)
-        beyond = 2 * steps * (_quantiles(self._sorted, outer) - _quantiles(self._sorted, inner))
-        model = Answer(mean + self.sizes * effect.shift, _in_quadrature(self.sizes * effect.std, span, beyond))
-
-        reach = 2 * np.hypot(binomial / plain.count**0.5, shared)
-        ends = (levels + np.array([-reach, reach])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
-        plain_std = np.max([np.abs(plain.quantiles(each) - plain_mean) / 2 for each in ends], axis=0)
-        plain_std = np.hypot(plain_std, self.mixture.noise_shares * self.sizes)
-        # A few order statistics are so unsure that even a rough model was measured to beat them.
-        rough = self._roughness * self.sizes * self.paths.jackknife(statistic)
-        mean, std = plain.blended(model, Answer(plain_mean, plain_std), doubt=rough)
-        least = self.sizes * np.where(self.varies, ROUNDING, np.hypot(self.missed_mass, self.doubtful_mass))
-        return Answer(plain.snapped(mean.T).T, np.maximum(std, np.maximum(least, EPSILON * np.abs(mean))))
-
     @cached_property
-    def _sample(self) -> np.ndarray:
+    def sample(self) -> np.ndarray:
         importance = np.zeros(self.space.dim)
         for *_, exact in self.controls:
             shares = np.nan_to_num(exact.total / (exact.whole + 1e-300)).sum(1)
@@ -167,28 +133,18 @@ class Distribution:
         return self.plain.snapped(large_sample(self.mixture, error, importance))
 
     @cached_property
-    def _sorted(self) -> np.ndarray:
-        return np.sort(self._sample)
+    def rising(self) -> np.ndarray:
+        return np.sort(self.sample)
 
     @cached_property
-    def _magnifications(self) -> np.ndarray:
+    def magnifications(self) -> np.ndarray:
         errors = self.paths.relative_errors.clip(_VISIBLE_ERROR / _MOST_MAGNIFICATION, _VISIBLE_ERROR)
         return np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
 
     @cached_property
-    def _roughness(self) -> np.ndarray:
+    def roughness(self) -> np.ndarray:
         """How much of the jackknife counts. A close fit errs far less than it does without one of its runs."""
         return (self.plain.unexplained / _ROUGH_ERROR).clip(max=1)
-
-    def _step_error(self, places: np.ndarray) -> np.ndarray | float:
-        """In the mass to either side of a repeated value. A quantile may stay there on all paths, yet be unsure."""
-
-        def masses(path: np.ndarray) -> np.ndarray:
-            return np.sign(self.plain.snapped(path) - places[..., None]).mean(2)
-
-        if not self.plain.has_atoms.any():
-            return 0.0
-        return self.plain.has_atoms * np.hypot(self.paths.effect(masses).std, self.paths.jackknife(masses))
 
     def _surprise(self, residuals: np.ndarray) -> np.ndarray:
         """The error in a mean that is owed to what single runs found, from the leave-one-out residuals of its terms."""
@@ -197,7 +153,7 @@ class Distribution:
         units = np.abs(residuals).max(1) + 1e-300
         return units * np.sqrt(self.mixture.posterior.unseen.surprise_variance(residuals.T / units))
 
-    def _standard(self, values: np.ndarray) -> np.ndarray:
+    def standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.runs[:, :1]) / self.sizes[:, None]
 
 
@@ -205,11 +161,5 @@ def _squares(values: np.ndarray) -> np.ndarray:
     return (values - values.mean(1, keepdims=True)) ** 2
 
 
-def _quantiles(rising: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Of each row, at the levels in its column."""
-    places = (levels * rising.shape[1]).astype(int).clip(0, rising.shape[1] - 1)
-    return rising[np.arange(len(rising)), places]
-
-
-def _in_quadrature(*errors: np.ndarray | float) -> np.ndarray:
+def in_quadrature(*errors: np.ndarray | float) -> np.ndarray:
     return np.hypot.reduce(np.broadcast_arrays(*errors))

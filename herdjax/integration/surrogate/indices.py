@@ -41,18 +41,15 @@ def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.
             [kept, fresh, *(np.where(np.isin(np.arange(space.dim), each), fresh, kept) for each in groups)]
         )
 
-    def standard(values: np.ndarray) -> np.ndarray:
-        return (values - mixture.runs[:, :1]) / mixture.sizes[:, None]
-
     def shares(variances: np.ndarray) -> np.ndarray:
         variances = joined(variances * squared_sizes)
         return variances[..., 1:, :] / (variances[..., :1, :] + 1e-300)
 
     coordinates = nodes(_MEAN_WORK, _MOST_ROWS)
-    values = standard(mixture.mean(lambda mean: mean(coordinates), len(coordinates)))
+    values = distribution.standard(mixture.mean(lambda mean: mean(coordinates), len(coordinates)))
     variances, error = _controlled(distribution, coordinates, _terms(values, blocks))
     paths = Paths(distribution.errors, nodes(_PATH_WORK, _PATH_ROWS))
-    effect = paths.effect(lambda path: shares(_terms(standard(path), blocks).mean(2)), is_joint=is_joint)
+    effect = paths.effect(lambda path: shares(_terms(distribution.standard(path), blocks).mean(2)), is_joint=is_joint)
     mean = (shares(variances) + effect.shift).clip(0, 1)
     whole = joined(variances[0] * squared_sizes)
     # What the model cannot predict may be any input's doing, and so may what it has not seen.

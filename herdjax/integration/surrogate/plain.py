@@ -12,6 +12,7 @@ from herdjax.integration.surrogate.mixture import Mixture
 
 _EVEN_RATIO = 0.8  # of their errors, for a model to tie with the plain sample, which beats random draws on a net
 _SKEW = 3.0  # over √n, added to the plain sample's error: one that has missed a tail also seems surer
+_NOISY = 1e-3  # of the variance: with more noise, as in a random count, values that repeat need not be f's own
 _RAKES = 8
 _BINS = 1 / 8, 1 / 2, 7 / 8  # their edges, as shares of an input's mass: a Sobol' net fills these exactly
 # Only a probe is likely to lie this many standard deviations past the last 1/n of an input, and in this share of it.
@@ -36,9 +37,10 @@ class PlainSample:
         self.weights = _raked(posterior.coordinates, nodes) if exact is None else exact
         self.count = np.inf if self.is_exact else 1 / (self.weights @ self.weights)  # of independent draws as good
         residuals = self.runs - mixture.left_out[0]
+        repeats = posterior.varies & (np.diff(np.sort(self.runs)) == 0).any(1) & (mixture.noise_shares < _NOISY)
         self._atoms = {
             output: Atoms.of(self.runs[output], mixture.left_out[0][output])
-            for output in np.flatnonzero(posterior.varies & (np.diff(np.sort(self.runs)) == 0).any(1)).tolist()
+            for output in np.flatnonzero(repeats).tolist()
         }
         self.has_atoms = np.isin(np.arange(len(self.runs)), list(self._atoms))
         self.mirrored = self.snapped(self.runs - 2 * residuals)

@@ -16,6 +16,7 @@ from herdjax.integration.surrogate.indices import sobol_indices
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.surrogate.plain import Answer
 from herdjax.integration.surrogate.prediction import Predictor, predicted, predicted_under_trace
+from herdjax.integration.surrogate.quantiles import quantiles
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.unstable import eager_float64
@@ -108,7 +109,7 @@ class Surrogate:
         if all(map(np.iscomplexobj, jax.tree.leaves(self._layout.example))):
             raise TypeError("A complex output has no quantiles. Have f return its modulus or its parts.")
         with eager_float64():
-            answer = self._distribution.quantile(levels.ravel())
+            answer = quantiles(self._distribution, levels.ravel())
         found = self._estimate(*(each.reshape(*levels.shape, -1) for each in answer))
         blanks = jax.tree.map(lambda leaf: np.nan if np.iscomplexobj(leaf) else 1.0, found.mean)
         return jax.tree.map(lambda leaf, blank: leaf.real * blank, found, Estimate(blanks, blanks))
