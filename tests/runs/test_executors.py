@@ -6,7 +6,7 @@ import itertools
 import multiprocessing
 import threading
 import time
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,6 +64,58 @@ def test_more_workers_than_a_stage_has_points_are_all_used(workers):
     assert is_right(estimate)
 
 
+class Silent(ThreadPoolExecutor):
+    """Like Dask's, its futures never say that they are running."""
+
+    def submit(self, *call):
+        outer = Future()
+        super().submit(*call).add_done_callback(lambda done: outer.cancelled() or outer.set_result(done.result()))
+        return outer
+
+
+def test_workers_that_never_show_are_all_used():
+    together = threading.Barrier(24, timeout=PATIENCE)
+    with Silent(24) as executor:
+        assert is_right(hj.integrate(lambda x: 0 * together.wait() + f(x), SQUARE, 48, executor=executor))
+
+
+def test_a_full_executor_that_never_shows_it_is_not_flooded():
+    integrator, pending = hj.Integrator(SQUARE), []
+
+    def slow(x):
+        time.sleep(0.6 * (not pending))
+        pending.append(len(integrator.pending))
+        return f(x)
+
+    with Silent(2) as executor:
+        integrator.run(slow, 32, executor=executor)
+    assert max(pending) <= 10
+
+
+def test_an_executor_that_runs_in_submit_has_each_result_saved_before_the_next(tmp_path):
+    saved = []
+
+    class Inline(Executor):
+        def submit(self, function, *arguments):
+            saved.append(hj.Integrator.load(tmp_path / "run").n)
+            (future := Future()).set_result(function(*arguments))
+            return future
+
+    hj.integrate(f, SQUARE, 8, executor=Inline(), checkpoint=tmp_path / "run")
+    assert saved == list(range(8))
+
+
+def test_f_may_return_the_same_array_each_time():
+    shared = np.zeros(())
+
+    def reusing(x):
+        shared[...] = f(x)
+        return shared
+
+    with ThreadPoolExecutor(1) as executor:
+        assert is_whole(hj.integrate(reusing, SQUARE, 8, executor=executor).integrator, 8)
+
+
 def test_results_land_while_a_model_is_fitted(threads, tmp_path):
     path, is_fitting, seen = tmp_path / "run", threading.Event(), []
 
@@ -81,6 +133,29 @@ def test_results_land_while_a_model_is_fitted(threads, tmp_path):
     )
     assert is_whole(hj.Integrator.load(path), 16)
     assert seen[0] <= 4
+
+
+def test_a_stage_planned_early_is_revised_once_more_results_are_in(threads, tmp_path):
+    known, calls = [], itertools.count()
+
+    class Marked(hj.Integrator):
+        def _plan(self, count):
+            """The second coordinate numbers the plan. The second plan is a whole stage."""
+            known.append(self.n)
+            count = 24 if len(known) == 2 else count
+            return np.column_stack([np.linspace(0.1, 0.9, count), np.full(count, len(known) / 10)])
+
+    def paced(x):
+        call = next(calls)
+        wait_for(lambda: call < 4 or len(known) > 1)
+        wait_for(lambda: call < 8 or integrator._ledger.entries[-1].point[1] > 0.25)
+        return f(x)
+
+    integrator = Marked(SQUARE)
+    integrator.run(paced, 32, executor=threads, workers=4, checkpoint=tmp_path / "run")
+    assert known[:1] + known[2:] == [0, 8]
+    assert is_whole(hj.Integrator.load(tmp_path / "run"), 32)
+    assert (integrator.points[:, 1] == 0.3).sum() >= 8
 
 
 def test_failures_keep_the_runs_under_way(threads, tmp_path):
@@ -165,6 +240,11 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
         repeats = hj.Integrator({"only": 1}, noise=1.0)
         repeats.run(simulator.random, 3, executor=client.get_executor())
         assert len(set(repeats.values)) == 3
+        needy = functools.partial(simulator.needing, tmp_path / "licence")
+        with pytest.raises(hj.EvaluationError, match="FileNotFoundError") as caught:
+            hj.integrate(needy, SQUARE, 8, executor=client.get_executor())
+        (tmp_path / "licence").touch()
+        assert caught.value.integrator.run(needy, 8, executor=client.get_executor()).integrator.n == 8
         with pytest.raises(TypeError, match="get_executor"):
             hj.integrate(f, SQUARE, 8, executor=client)
 
