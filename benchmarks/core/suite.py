@@ -20,6 +20,8 @@ from scipy.spatial.distance import cdist
 import herdjax as hj
 from benchmarks.harness import report, time_call
 from herdjax.numerics.gamma import gamma_rule
+from herdjax.numerics.padding import padded_size
+from herdjax.selection.schedule import LARGEST_EXACT
 
 BATCH = 4
 
@@ -53,8 +55,9 @@ def functions(size):
     """name: (the call, given a kernel and the data), kernel values it needs, and flops of linear algebra."""
     n, rows, dim = size
     box = hj.Uniform(np.zeros(dim), 1.0)
-    pool = hj.Ascent().pool_size(box, n)
-    climbs = 6 * (hj.Ascent().starts + 1)
+    pool = hj.Ascent().pool_size(box, padded_size(n))
+    # How often each point's kernel values with the others are needed: by nine climbs, or by a shortlist and one climb.
+    climbs = 6 * 9 if n <= LARGEST_EXACT else 6 + 9
     some = min(rows, 16_384)
 
     def box_that_follows(kernel):  # herded points have no gradient in the kernel alone
