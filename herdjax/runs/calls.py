@@ -10,7 +10,7 @@ import numpy as np
 
 from herdjax.runs import storage
 from herdjax.runs.checkpoint import SavedRecord
-from herdjax.runs.formats import ValueFormat, split_values
+from herdjax.runs.formats import split_values
 from herdjax.runs.ledger import Entry, Status
 from herdjax.runs.record import agree
 from herdjax.runs.storage import FilePath
@@ -119,7 +119,7 @@ class Caller(SavedRecord):
     def _accept(self, entry: Entry, row: np.ndarray, value: Any) -> EvaluationError | None:
         """Record what f returned at `row`, or say why it cannot be used."""
         try:
-            layout = self._values or ValueFormat.of(value)
+            layout = self._values or self._value_format.of(value)
             flat = layout.flatten(value)
         except Exception as cause:
             return self._failure(row, cause, value)

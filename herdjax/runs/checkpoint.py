@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from herdjax.runs import storage
-from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Ledger
 from herdjax.runs.measures import describe_measure, rebuild_measure
 from herdjax.runs.record import Record
@@ -20,6 +19,7 @@ from herdjax.runs.storage import Arrays, FilePath
 
 
 class SavedRecord(Record):
+    _format = storage.INTEGRATOR
     _home: Path | None = None  # the file that it was loaded from, or last ran with
 
     def save(self, path: FilePath) -> None:
@@ -30,7 +30,7 @@ class SavedRecord(Record):
     @classmethod
     def load(cls, path: FilePath, measure: Any = None) -> Self:
         """Read what `save` wrote. Pass the measure again if it holds code, as a `Density` does."""
-        header, arrays = storage.read(storage.resolved(path))
+        header, arrays = storage.read(storage.resolved(path), cls._format)
         if measure is None and header["measure"] is None:
             raise ValueError(
                 f"The measure of {path} holds code, which is not saved. Use {cls.__name__}.load(path, measure)."
@@ -41,7 +41,7 @@ class SavedRecord(Record):
         if not self._has_measure_of(header, arrays):
             raise ValueError(f"{path} was saved for another measure. Pass the same inputs, in the same order.")
         self._seed, self._budget, self._ledger = header["seed"], header["budget"], self._ledger_from(arrays)
-        self._values = None if header["value"] is None else ValueFormat.rebuild(header["value"])
+        self._values = None if header["value"] is None else cls._value_format.rebuild(header["value"])
         self._home = storage.resolved(path)
         return self
 
@@ -67,11 +67,11 @@ class SavedRecord(Record):
                 self._write(path)
 
     def _merge(self, path: Path) -> None:
-        header, arrays = storage.read(path)
+        header, arrays = storage.read(path, self._format)
         if not self._has_measure_of(header, arrays):
             raise ValueError(f"{path} is for another measure.")
         if header["value"] is not None:
-            theirs = ValueFormat.rebuild(header["value"])
+            theirs = self._value_format.rebuild(header["value"])
             self._values = self._values or theirs
             if json.dumps(theirs.describe(as_real=True)) != json.dumps(self._values.describe(as_real=True)):
                 raise ValueError(f"{path} holds values of another structure.")
@@ -82,7 +82,7 @@ class SavedRecord(Record):
         return storage.ledger_from(arrays | {"points": arrays["points"][:, self._points.columns]})
 
     def _require_continues(self, path: Path) -> None:
-        header, arrays = storage.read(path)
+        header, arrays = storage.read(path, self._format)
         # Another process may have gone on with this very study since it was loaded.
         is_same_study = path == self._home and header["seed"] == self._seed
         is_ours = self._has_measure_of(header, arrays)
@@ -106,7 +106,7 @@ class SavedRecord(Record):
             "value": None if self._values is None else self._values.describe(),
         }
         arrays |= storage.ledger_arrays(self._ledger) | {"fingerprint": self._fingerprint}
-        storage.write(path, header, arrays | {"points": self._points.filled(arrays["points"])})
+        storage.write(path, header, arrays | {"points": self._points.filled(arrays["points"])}, self._format)
 
     @cached_property
     def _fingerprint(self) -> np.ndarray:

@@ -20,6 +20,8 @@ class Record(Placing, abc.ABC):
     Public methods take `_lock`. The others expect it to be held.
     """
 
+    _value_format = ValueFormat  # a subclass of it can take other values
+
     def __init__(
         self, measure: Any, space: Inputs, key: Array | None, noise: float | Literal["fit"], budget: int | None
     ) -> None:
@@ -98,7 +100,7 @@ class Record(Placing, abc.ABC):
             for position, (row, matches) in enumerate(zip(rows, self._entries_for(rows), strict=True)):
                 entry = next((each for each in matches if each.status != Status.DONE and each not in settled), None)
                 try:
-                    layout = layout or ValueFormat.of(values[position])
+                    layout = layout or self._value_format.of(values[position])
                     value = layout.flatten(values[position])
                     layout = layout.widened(value)
                     if entry is None or not np.array_equal(entry.point, row):

@@ -8,18 +8,27 @@ import uuid
 import zipfile
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from herdjax.runs.ledger import Entry, Ledger, Status
 
-FORMAT, VERSION = "herdjax.Integrator", 3
 Arrays = dict[str, np.ndarray]
 FilePath = str | os.PathLike[str]
 
 _REQUIRED = "points", "status", "is_own", "arrival", "values", "fingerprint"
+
+
+class Format(NamedTuple):
+    """The class that a file is for, and the newest version of it."""
+
+    name: str
+    version: int
+
+
+INTEGRATOR = Format("herdjax.Integrator", 3)
 
 
 def resolved(path: FilePath) -> Path:
@@ -33,10 +42,10 @@ def locked(path: Path) -> FileLock:
     return FileLock(path.with_name(f".{path.name}.lock"))
 
 
-def write(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+def write(path: Path, header: dict[str, Any], arrays: Arrays, kind: Format = INTEGRATOR) -> None:
     """Replace the file in one step, so that a crash leaves either the old one or the new one."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header})
+    text = json.dumps({"format": kind.name, "version": kind.version, **header})
     try:
         with partial.open("xb") as file:
             if path.exists():
@@ -55,8 +64,8 @@ def write(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
             os.close(folder)
 
 
-def read(path: Path) -> tuple[dict[str, Any], Arrays]:
-    damaged = f"{path} is damaged, or was not written by Integrator.save"
+def read(path: Path, kind: Format = INTEGRATOR) -> tuple[dict[str, Any], Arrays]:
+    damaged = f"{path} is damaged, or was not written by {kind.name.removeprefix('herdjax.')}.save"
     with path.open("rb") as file:
         try:
             # np.load alone stops where an array's header says to, which can be before the checksum is tested.
@@ -65,14 +74,14 @@ def read(path: Path) -> tuple[dict[str, Any], Arrays]:
                     name.removesuffix(".npy"): np.load(BytesIO(archive.read(name))) for name in archive.namelist()
                 }
             header = json.loads(text := str(arrays.pop("header")))
-            kind, version = header["format"], header["version"]
+            name, version = header["format"], header["version"]
         except Exception as error:  # zipfile has a different one for almost every field
             raise ValueError(f"{damaged}: {error!r}") from None
-    if kind != FORMAT:
-        raise ValueError(f"{path} holds a {kind}, not a {FORMAT}.")
+    if name != kind.name:
+        raise ValueError(f"{path} holds a {name}, not a {kind.name}.")
     # Version 1 has one more array, which follows from the points. Version 3 only adds kinds of input and of value.
-    if version not in range(1, VERSION + 1):
-        raise ValueError(f"{path} has format version {version}, and this herdjax reads up to {VERSION}: upgrade it.")
+    if version not in range(1, kind.version + 1):
+        raise ValueError(f"{path} has format version {version}, and this herdjax reads up to {kind.version}: upgrade it.")
     # No checksum covers the archive's list of its members.
     if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
         raise ValueError(f"{damaged}: it lacks {sorted(missing)}.")
