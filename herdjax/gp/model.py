@@ -39,9 +39,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return in_float64(function, fast_compile=True)
 
 
-def padded(rows: np.ndarray, least: int = 64) -> tuple[np.ndarray, np.ndarray]:
-    """The rows repeated up to a power of two, so that few sizes are compiled, and the noise that hides the repeats."""
-    size = max(least, 1 << (len(rows) - 1).bit_length())
+def padded(rows: np.ndarray, least: int = 64, *, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The rows repeated up to `size` or a power of two, so that few are compiled, and the noise that hides the repeats."""
+    size = size or max(least, 1 << (len(rows) - 1).bit_length())
     return np.resize(rows, (size, *rows.shape[1:])), np.where(np.arange(size) < len(rows), 0, _PADDING_NOISE)
 
 

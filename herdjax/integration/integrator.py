@@ -17,7 +17,7 @@ from herdjax.integration.surrogate import Surrogate
 from herdjax.numerics.checks import as_scalar, is_traced, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
-from herdjax.quadrature.bq import as_noise
+from herdjax.quadrature.bq import as_noise_setting
 from herdjax.quadrature.estimate import estimate_by
 from herdjax.runs import Study
 from herdjax.runs.complex import Parts
@@ -76,11 +76,9 @@ class Integrator(Study):
     ) -> None:
         if is_traced((key, list(measure.values()) if isinstance(measure, Mapping) else measure)):
             raise TypeError("integrate and Integrator cannot be traced. Under jit or grad, use hj.sbq and hj.bq.")
-        if isinstance(noise, str) and noise != "fit":
-            raise ValueError(f"noise must be a variance or 'fit', not {noise!r}.")
         with jax.enable_x64(True):
             space = space_for(measure)
-        super().__init__(measure, space, key, noise if isinstance(noise, str) else float(as_noise(noise)), budget)
+        super().__init__(measure, space, key, as_noise_setting(noise), budget)
         # Results are only ever added, so their number and the failures identify what was computed from them.
         self._latest: tuple[tuple[int, bytes], Posterior] | None = None
         self._moments: dict[tuple[int, bytes], tuple[np.ndarray, np.ndarray]] = {}

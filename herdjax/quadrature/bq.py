@@ -76,6 +76,13 @@ def require_gram_memory(n: int, weighting: Weighting, copies: int = 0) -> None:
     require_memory(floats, f"Solving for the weights of {n} points", "Use fewer points: see hj.compress")
 
 
+def as_noise_setting(noise: Any) -> Any:
+    """One variance as a float, or "fit"."""
+    if isinstance(noise, str) and noise != "fit":
+        raise ValueError(f"noise must be a variance or 'fit', not {noise!r}.")
+    return noise if isinstance(noise, str) else float(as_noise(noise))
+
+
 def as_noise(noise: Any, count: int | None = None) -> Any:
     variance = as_floats(noise, "noise")
     if variance.shape not in ((), (count,)):

@@ -61,11 +61,11 @@ class Marginal:
         """From normal scores, whatever its own coordinate is."""
         return self._inside(self._from_tails(scores.clip(-_FARTHEST, _FARTHEST)))
 
-    def to_scores(self, points: np.ndarray) -> np.ndarray:
+    def to_scores(self, points: np.ndarray, farthest: float = _FARTHEST) -> np.ndarray:
         # Each level stands for the middle of its step.
         half = self.mass(points) / 2
         below, above = self.below(points) - half, self.above(points) + half
-        return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-_FARTHEST, _FARTHEST)
+        return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-farthest, farthest)
 
     def snapped(self, scores: np.ndarray) -> np.ndarray:
         """`to_scores(at_scores(scores))`, for so many that a quantile of each would be slow."""
