@@ -1,0 +1,185 @@
+"""One mode of the posterior: its temperature, its model, and weighted draws from what that model says."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from herdjax.inference.model import Edge, Model, NoiseSetting, Start, bulk_depth
+from herdjax.inference.priors import Prior
+from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, softened, spread_out
+
+RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
+_TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
+_OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
+_RUNS_IN_PROPOSAL = 5
+_MOST_ADAPTATIONS = 10
+
+
+class Runs(NamedTuple):
+    points: np.ndarray  # in standard coordinates
+    values: np.ndarray
+    log_prior: np.ndarray
+
+    def where(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(each[rows] for each in self))
+
+    def depths(self, beta: float = 1.0) -> np.ndarray:
+        """How far the tempered log posterior is below the best run's."""
+        heights = beta * (self.values - self.values.max()) + self.log_prior
+        return heights.max() - heights
+
+
+class Cell(NamedTuple):
+    """A point belongs to the mode that it is the fewest standard deviations from."""
+
+    centre: np.ndarray
+    whiten: np.ndarray
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        return (((points - self.centre) @ self.whiten.T) ** 2).sum(-1)
+
+
+class Seed(NamedTuple):
+    """What a mode is fitted from: a guess, or the same mode with fewer runs."""
+
+    cell: Cell
+    beta: float
+    cloud: tuple[np.ndarray, np.ndarray]  # weighted points that follow the tempered posterior
+    starts: tuple[Start, Start] = Start(), Start()  # for the space's coordinates, and for the user's units
+    in_own_units: bool = False
+    age: int = 0
+
+
+class Frame(NamedTuple):
+    """Sites that are whitened by the posterior."""
+
+    prior: Prior
+    in_own_units: bool
+    centre: np.ndarray
+    whiten: np.ndarray
+
+    @classmethod
+    def of(cls, prior: Prior, in_own_units: bool, points: np.ndarray, weights: np.ndarray) -> Self:
+        centre, covariance = moments(prior.sites(points, in_own_units), weights)
+        covariance += np.diag(prior.grain**2 + (1e-15 * centre) ** 2 + 1e-300)
+        deviations = np.sqrt(covariance.diagonal())
+        variances, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+        # The symmetric root keeps each site nearest to its parameter, so that lengthscales carry over between stages.
+        return cls(prior, in_own_units, centre, axes / np.sqrt(variances.clip(1e-12)) @ axes.T / deviations[:, None])
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-1e6, 1e6)
+
+
+class View(NamedTuple):
+    """What a mode's model says of some points."""
+
+    sites: np.ndarray
+    mean: np.ndarray  # warped, as is the deviation
+    deviation: np.ndarray
+    margin: np.ndarray  # as `Edge.margin`
+
+
+class Mode:
+    """Fitted to the runs in its cell, of which `is_inside` is the test. It does not change afterwards."""
+
+    def __init__(
+        self,
+        seed: Seed,
+        prior: Prior,
+        runs: Runs,
+        noise: NoiseSetting,
+        is_inside: Callable[[np.ndarray], np.ndarray],
+        rng: np.random.Generator,
+    ) -> None:
+        self.prior, self.runs, self.dim = prior, runs, prior.dim
+        self.top, self.fitted_beta, is_alive = runs.values.max(), seed.beta, runs.values > -np.inf
+        alive = runs.where(is_alive)
+        starts = self._fit(seed, alive, noise)
+        self.edge = None if is_alive.all() else Edge.fit(self.frame(runs.points), is_alive)
+        self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
+        self._temper(seed, alive, is_inside, rng)
+
+        best = alive.points[alive.depths(self.beta).argsort()[: self.dim + 1]]
+        weights = softened(self.log_weights + self.heights(self.view), self.dim)
+        # The best runs are part of the cloud, so that a model that has strayed from them is drawn back.
+        cloud = np.vstack([self.draws, best]), np.append(0.8 * weights, np.full(len(best), 0.2 / len(best)))
+        root = Proposal.fitted(self.draws, weights, rng, most=1).roots[0]
+        cell = Cell(best[0], np.linalg.inv(root) / np.sqrt(self.beta))
+        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1)
+        self.log_mass = self.top + log_sum(self.log_weights + self.log_likelihoods(self.view))
+
+    def look(self, points: np.ndarray) -> View:
+        sites = self.frame(points)
+        margin = np.full(len(points), np.inf) if self.edge is None else self.edge.margin(sites)
+        return View(sites, *self.model.process.predict(sites), margin)
+
+    def heights(self, view: View, *, trusted: float = 1.0, distrust: float = 2.0) -> np.ndarray:
+        """The tempered log-likelihood above the best run's, where it is not zero.
+
+        It is marked down by `distrust` times what its standard deviation is over `trusted` nats.
+        """
+        ratio, bulk = self.beta / self.fitted_beta, bulk_depth(self.dim)
+        heights = ratio * self.model.height(view.mean - distrust * np.maximum(view.deviation - trusted / ratio, 0))
+        return np.minimum(heights, bulk) + np.log1p(np.maximum(heights - bulk, 0)) + RULED_OUT * (view.margin < 0)
+
+    def log_likelihoods(self, view: View) -> np.ndarray:
+        """The same untempered, and never further above the best run than a Gaussian's peak is above its draws."""
+        return np.minimum(self.heights(view) / self.beta, self.headroom)
+
+    def slopes(self, view: View) -> np.ndarray:
+        """Nats of the tempered log-likelihood for each unit of the warped one."""
+        return self.beta / self.fitted_beta * self.model.slope(view.mean)
+
+    @property
+    def headroom(self) -> float:
+        return 1 + self.dim / 2
+
+    @property
+    def promise(self) -> float:
+        """By how many nats the model puts the mass higher than any run has borne out."""
+        heights = self.heights(self.view)
+        return float(special.softmax(self.log_weights + heights) @ np.maximum(heights - self.headroom, 0))
+
+    @property
+    def shortfall(self) -> float:
+        """How many nats `log_mass` may be too low by, while the mass has not been found."""
+        return self.promise / self.beta + (self.beta < 1) * 2 * self.dim / self.beta
+
+    def _fit(self, seed: Seed, alive: Runs, noise: NoiseSetting) -> tuple[Start, Start]:
+        """At every other stage, the two kinds of site compete on marginal likelihood."""
+        kinds = (False, True) if self.prior.has_own_units and seed.age % 2 else (seed.in_own_units,)
+        drops, depths = seed.beta * (self.top - alive.values), alive.depths(seed.beta)
+        fits, starts = [], list(seed.starts)
+        for kind in kinds:
+            frame = Frame.of(self.prior, kind, *seed.cloud)
+            model = Model.fit(frame(alive.points), drops, depths, seed.beta, noise, starts[kind])
+            fits.append((model.loss + _OWN_UNITS_PENALTY * kind, frame, model))
+            starts[kind] = model.start
+        _, self.frame, self.model = min(fits, key=lambda fit: fit[0])
+        return starts[0], starts[1]
+
+    def _temper(
+        self, seed: Seed, alive: Runs, is_inside: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+    ) -> None:
+        """Raise β as far as the model can be trusted, while the proposal follows the mass."""
+        proposal, depths, count = Proposal.fitted(*seed.cloud, rng), alive.depths(seed.beta), 1024 << (self.dim > 4)
+        good = alive.points[depths.argsort()[: max(2, int((depths < bulk_depth(self.dim)).sum()))]]
+        good = good[spread_out(good @ np.linalg.inv(proposal.local_root).T, 2.5 * self.dim**0.5, _RUNS_IN_PROPOSAL)]
+        self.beta = min(1.0, _LEAST_GROWTH * seed.beta)
+        for turn in range(_MOST_ADAPTATIONS):
+            self.draws, logs = self.prior.draw(proposal.guarded(good), count, rng)
+            self.view, self.log_weights = self.look(self.draws), logs + RULED_OUT * ~is_inside(self.draws)
+            weights = special.softmax(self.log_weights + self.heights(self.view))
+            is_settled = self.prior.is_listed or effective_size(weights) > count * (0.15 if turn < 3 else 0.04)
+            if is_settled and self.beta < 1 and turn < _MOST_ADAPTATIONS - 3:
+                bearable = _TOLERATED * self.fitted_beta / (weights @ self.view.deviation)
+                if (higher := min(1.0, _MOST_GROWTH * self.beta, bearable)) >= min(1.0, 1.1 * self.beta):
+                    self.beta, is_settled = higher, False
+            proposal = Proposal.fitted(self.draws, softened(self.log_weights + self.heights(self.view), self.dim), rng)
+            if is_settled:
+                break
+        self.proposal, self.local_root = proposal.guarded(good), proposal.local_root

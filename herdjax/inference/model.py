@@ -1,0 +1,130 @@
+"""A model of the log-likelihood round one mode, which spends its effort on the high values."""
+
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from scipy import linalg, optimize
+from scipy.spatial.distance import cdist
+
+from herdjax.gp.quadratic import Noise, Quadratic
+
+NoiseSetting = float | Literal["fit"]
+
+_KNEE = 10.0  # nats below the best value, at which the warp starts to bend
+_POWERS = np.arange(1, 61) / 20  # of the warp: near 0 it is a logarithm, and at 1 a Gaussian stays a quadratic
+_DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
+_MOST_DROP = 1e9  # nats: a value such as -1e300 stands for "very low", and must not overflow
+_HARMLESS = 0.05  # nats: a leave-one-out error this small is no failure, however sure the model was
+
+
+def bulk_depth(dim: int) -> float:
+    """How far below its peak the log posterior must fall for there to be no mass to speak of."""
+    return 10.0 + dim
+
+
+class Start(NamedTuple):
+    """What one fit hands to the next."""
+
+    log_params: np.ndarray | None = None
+    power: float = 1.0
+
+
+class Model(NamedTuple):
+    """A Gaussian process for -warp(drop), where the drop is how far the tempered log-likelihood is below its best."""
+
+    process: Quadratic
+    power: float
+    loss: float  # comparable between models of the same runs
+    loo_error: float  # the root mean square of the leave-one-out errors near the top, in standard deviations
+
+    @classmethod
+    def fit(
+        cls, sites: np.ndarray, drops: np.ndarray, depths: np.ndarray, beta: float, noise: NoiseSetting, start: Start
+    ) -> Self:
+        """`depths` are the drops in the tempered posterior, and `beta` is the power that tempers the likelihood."""
+        dim, bulk = sites.shape[1], bulk_depth(sites.shape[1])
+        enough = min(len(drops) - 1, (dim + 1) * (dim + 2) // 2 + 2 * dim)  # for a quadratic, and some to spare
+        is_kept = (depths <= max(_DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
+        looseness = (1 - bulk / np.maximum(depths, bulk)) ** 2
+
+        def process_at(power: float, log_params: np.ndarray | None, *, search: bool) -> Quadratic:
+            kept = drops[is_kept]
+            values, slopes = -_warp(kept, power), beta * (1 + kept / _KNEE) ** (power - 1)
+            known, unit = (0 * slopes, slopes) if noise == "fit" else (noise**0.5 * slopes, 0 * slopes)
+            errors = Noise(known, looseness[is_kept] * values, unit)
+            return Quadratic.fit(sites[is_kept], values, errors, log_params, search=search)
+
+        stretch = np.log1p(drops[is_kept] / _KNEE).sum()  # the log Jacobian, for each unit of power
+        process = process_at(start.power, start.log_params, search=start.log_params is None)
+        squares = (process.conditioned.whitened(_warp(drops[is_kept, None], _POWERS)) ** 2).sum(0)
+        freedom = is_kept.sum() - 1
+        losses = freedom / 2 * np.log(squares + 1e-300) - _POWERS * stretch + 2 * (_POWERS - 1) ** 2
+        power = float(_POWERS[losses.argmin()])
+        process = process_at(power, process.log_params, search=True)
+        loss, loo_error = process.loss - power * stretch, _loo_error(process, depths[is_kept])
+
+        # A deep run that the model takes for high comes back, as a loose value just deep enough to keep mass away.
+        if len(deep := np.flatnonzero(depths > 2 * bulk)):
+            believed = _unwarp(process.predict(sites[deep])[0], power)
+            if len(wrong := deep[believed + drops[deep] - depths[deep] > -bulk]):
+                drops = drops.copy()
+                drops[wrong] = np.maximum(2 * bulk + drops[wrong] - depths[wrong], bulk)
+                is_kept[wrong], looseness[wrong] = True, 1
+                process = process_at(power, process.log_params, search=False)
+        return cls(process, power, loss, loo_error)
+
+    @property
+    def start(self) -> Start:
+        return Start(self.process.log_params, self.power)
+
+    def height(self, warped: np.ndarray) -> np.ndarray:
+        """The tempered log-likelihood above the best value."""
+        return _unwarp(warped, self.power)
+
+    def slope(self, warped: np.ndarray) -> np.ndarray:
+        """Of `height`, but held level far down, where it would only mislead."""
+        drops = np.clip(-self.height(warped), 0, 2 * bulk_depth(self.process.sites.shape[1]))
+        return (1 + drops / _KNEE) ** (1 - self.power)
+
+
+class Edge(NamedTuple):
+    """Where the likelihood is not zero, by the surface with the widest margin between the two kinds of run."""
+
+    sites: np.ndarray
+    duals: np.ndarray
+
+    @classmethod
+    def fit(cls, sites: np.ndarray, is_alive: np.ndarray) -> Self:
+        signs = np.where(is_alive, 1.0, -1.0)
+        upper = linalg.cholesky(_edge_kernel(sites, sites) * np.outer(signs, signs) + 1e-6 * np.eye(len(sites)))
+        targets = linalg.solve_triangular(upper, np.ones(len(sites)), trans="T")
+        duals = optimize.nnls(upper, targets, maxiter=30 * len(sites))[0]
+        return cls(sites[duals > 0], (signs * duals)[duals > 0])
+
+    def margin(self, sites: np.ndarray) -> np.ndarray:
+        """Positive where the likelihood is, and between -1 and 1 where no run has settled that."""
+        return _edge_kernel(sites, self.sites) @ self.duals
+
+
+def _edge_kernel(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """A plane that may bend slowly. Sites are drawn in to 20 standard deviations, so that far ones do not set it."""
+    xs, ys = (each / np.sqrt(1 + (each**2).sum(1, keepdims=True) / 20**2) for each in (xs, ys))
+    return 1 + xs @ ys.T + 4 / (1 + cdist(xs, ys, "sqeuclidean") / (18 * xs.shape[1]))
+
+
+def _loo_error(process: Quadratic, depths: np.ndarray) -> float:
+    dim, conditioned = process.sites.shape[1], process.conditioned
+    if len(depths) < 2:
+        return np.inf
+    top = depths.argsort()[: max(2 * dim + 4, int((depths < (bulk_depth(dim) + dim) / 2).sum()))]
+    residuals = conditioned.loo_residuals(process.values[:, None])[top, 0]
+    return float(np.sqrt(np.mean(residuals**2 / (conditioned.loo_variances[top] + _HARMLESS**2))))
+
+
+def _warp(drops: np.ndarray, power: float | np.ndarray) -> np.ndarray:
+    return _KNEE * np.expm1(power * np.log1p(drops / _KNEE)) / power
+
+
+def _unwarp(warped: np.ndarray, power: float) -> np.ndarray:
+    logs = np.log1p(power * np.maximum(-warped, 0) / _KNEE) / power
+    return np.maximum(warped, 0) - _KNEE * np.expm1(np.minimum(logs, 30))

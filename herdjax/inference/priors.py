@@ -1,0 +1,234 @@
+"""The prior in standard coordinates, in which it has about zero mean and unit spread. Needs x64 on."""
+
+import abc
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+from scipy.spatial import KDTree
+
+from herdjax.gp.model import compiled, in_chunks
+from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, resampled, softened
+from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
+from herdjax.integration.spaces.base import Sample, normal_net
+from herdjax.integration.spaces.marginal import Marginal
+from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+
+_FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
+_STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
+_GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
+
+
+class Prior(abc.ABC):
+    """Its methods take and return rows of standard coordinates."""
+
+    space: Space
+    grain: np.ndarray  # the least spread that the model should take each of its sites to have
+    has_own_units = False  # whether the user's units differ from the space's coordinates by more than a linear map
+    is_listed = False  # whether its points are few enough to sum over
+    is_exact = True  # False if those points are only draws from it
+    variance = 0.0  # of the log of its normalising constant
+
+    @property
+    def dim(self) -> int:
+        return self.space.dim
+
+    @abc.abstractmethod
+    def coordinates(self, standard: np.ndarray) -> np.ndarray:
+        """The space's."""
+
+    @abc.abstractmethod
+    def from_user(self, points: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def sequence(self, count: int, seed: int) -> np.ndarray:
+        """The start of one sequence of points that covers it."""
+
+    def log_density(self, standard: np.ndarray) -> np.ndarray:
+        return -(standard**2).sum(1) / 2 - self.dim / 2 * np.log(2 * np.pi)
+
+    def to_user(self, standard: np.ndarray) -> np.ndarray:
+        return self.space.to_user(self.coordinates(standard))
+
+    def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
+        """What a model of the likelihood is a function of."""
+        return self.coordinates(standard)
+
+    def nearest(self, standard: np.ndarray) -> np.ndarray:
+        """As they would come back from the user's units."""
+        return standard
+
+    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """About `count` points that follow the proposal, and the log weights that make them stand for the prior."""
+        standard, logs = proposal.draw(count, rng)
+        logs = self.log_density(standard) - logs - np.log(count)
+        return standard[logs > -np.inf], logs[logs > -np.inf]
+
+
+class ScorePrior(Prior):
+    """Independent blocks, by their normal scores."""
+
+    space: IndependentSpace
+
+    def __init__(self, space: IndependentSpace) -> None:
+        self.space, self.grain = space, np.zeros(space.dim)
+        for index, (places, _) in space.levels.items():
+            self.grain[index] = _GRAIN * np.diff(places[:, 0]).min(initial=1)
+        standard = self.sequence(64, 0)
+        terms = np.column_stack([np.ones(len(standard)), self.coordinates(standard)])
+        own = self.sites(standard, in_own_units=True)
+        own = own - own.mean(0)
+        self.has_own_units = bool((np.abs(own - terms @ np.linalg.lstsq(terms, own)[0]) > 1e-6 * own.std(0)).any())
+
+    def coordinates(self, standard: np.ndarray) -> np.ndarray:
+        return self.space.from_normal(standard.clip(-_FARTHEST, _FARTHEST))
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        space = self.space
+        coordinates = space.from_user(points)
+        standard = np.where(space.is_normal, coordinates, special.ndtri(coordinates.clip(1e-300, 1 - 1e-16)))
+        for index, block in enumerate(space.owners):
+            if index in space.levels:
+                masses = space.levels[index].masses
+                standard[:, index] = special.ndtri(masses.cumsum() - masses / 2)[space.levels_at(coordinates, index)]
+            elif isinstance(block, Marginal) and block.is_normal:  # data can pull it far past where a design would go
+                standard[:, index] = block.to_scores(points[:, index], _FARTHEST)
+        return standard
+
+    def sequence(self, count: int, seed: int) -> np.ndarray:
+        return np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])
+
+    def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
+        coordinates = self.coordinates(standard)
+        if not in_own_units:
+            return coordinates
+        return np.where(self.space.is_discrete, coordinates, self.space.to_user(coordinates).clip(-1e30, 1e30))
+
+    def nearest(self, standard: np.ndarray) -> np.ndarray:
+        return self.from_user(self.to_user(standard)) if self.space.levels else standard
+
+
+class ScaledPrior(Prior):
+    """One whose standard coordinates are the space's, less their mean and over their spread."""
+
+    def __init__(self, space: Space, sample: Sample) -> None:
+        self.space, self.grain = space, np.zeros(space.dim)
+        self.centre, self.spread = sample.masses @ sample.coordinates, space.spread
+
+    def coordinates(self, standard: np.ndarray) -> np.ndarray:
+        return self.centre + self.spread * standard
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        return (self.space.from_user(points) - self.centre) / self.spread
+
+    def sequence(self, count: int, seed: int) -> np.ndarray:
+        return (self.space.draws(count, seed) - self.centre) / self.spread
+
+
+class DensityPrior(ScaledPrior):
+    """A mixture or a density estimate, with whatever stands beside it."""
+
+    space: NativeSpace
+    log_constant = 0.0
+
+    def log_density(self, standard: np.ndarray) -> np.ndarray:
+        logs = in_chunks(partial(_log_densities, self.space.given), self.coordinates(standard))
+        return np.where(np.isnan(logs), -np.inf, logs) + np.log(self.spread).sum() - self.log_constant
+
+
+class UnnormalisedPrior(DensityPrior):
+    """A `Density`. It is cheap, so importance sampling finds its constant."""
+
+    def __init__(self, space: NativeSpace) -> None:
+        super().__init__(space, space.sample)
+        rng, seeds = np.random.default_rng(0), super().sequence(8, 0)
+        proposal = Proposal(np.ones(1), np.zeros((1, self.dim)), np.eye(self.dim)[None])
+        for count in [2**11] * 12 + [_STAND_INS]:
+            self.draws, logs = self.draw(proposal.guarded(seeds), count, rng)
+            proposal = Proposal.fitted(self.draws, softened(logs, self.dim), rng)
+        self.log_constant, self.weights = log_sum(logs), special.softmax(logs)
+        self.variance = 1 / effective_size(self.weights) - 1 / _STAND_INS
+        # Its points only seed the search, so the coordinates are those of the draws.
+        mean, covariance = moments(self.draws, self.weights)
+        deviations = np.sqrt(covariance.diagonal())
+        self.centre, self.spread = self.coordinates(mean), self.spread * deviations
+        self.draws = (self.draws - mean) / deviations
+
+    def sequence(self, count: int, seed: int) -> np.ndarray:
+        return np.random.default_rng(seed).choice(self.draws, count, p=self.weights)
+
+
+class ListedPrior(ScaledPrior):
+    """Rows, a finite support, or draws that stand for the prior."""
+
+    is_listed = True
+
+    def __init__(self, space: Space) -> None:
+        self.is_exact = space.support is not None and space.is_exact and not space.precision
+        rows, masses = space.support or Sample(space.draws(_STAND_INS, 0), np.full(_STAND_INS, 1 / _STAND_INS))
+        super().__init__(space, Sample(rows, masses))
+        self.listed, self.masses = rows[masses > 0], masses[masses > 0]
+        self.rows = (self.listed - self.centre) / self.spread
+        self.grain = _GRAIN * self.spread * len(self.rows) ** (-1 / self.dim)
+
+    def to_user(self, standard: np.ndarray) -> np.ndarray:
+        return self.space.to_user(self.listed[self._tree.query(standard)[1]])  # to the last bit
+
+    def nearest(self, standard: np.ndarray) -> np.ndarray:
+        return self.rows[self._tree.query(standard)[1]]
+
+    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Horvitz and Thompson's weights, which are exact for the rows that matter most."""
+        if len(self.rows) <= count:
+            return self.rows, np.log(self.masses)
+        near = special.softmax(np.log(self.masses) + proposal.log_density(self.rows) - self.log_density(self.rows))
+        chances = np.minimum(count * (0.9 * near + 0.1 * self.masses), 1)
+        size = int(chances.sum())
+        rows = resampled(chances, size, rng)[0]
+        return self.rows[rows], np.log(self.masses[rows] / chances[rows] * chances.sum() / size)
+
+    def log_density(self, standard: np.ndarray) -> np.ndarray:
+        """Only a guide to where its rows are dense, with tails as heavy as a proposal's."""
+        return Proposal(np.ones(1), np.zeros((1, self.dim)), np.eye(self.dim)[None]).log_density(standard)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.rows)
+
+
+def prior_for(space: Space) -> Prior:
+    if isinstance(space, IndependentSpace):
+        return ScorePrior(space) if space.support is None else ListedPrior(space)
+    assert isinstance(space, NativeSpace)
+    if isinstance(space.given, Density):
+        return UnnormalisedPrior(space)
+    return DensityPrior(space, space.sample) if all(map(_has_density, space.given.parts())) else ListedPrior(space)
+
+
+def _has_density(part: Measure) -> bool:
+    if isinstance(part, Uniform):
+        return bool((np.asarray(part.high) > part.low).all())
+    if isinstance(part, Gaussian | GaussianMixture):
+        regular = part.is_regular() if isinstance(part, Gaussian) else part.over_components(Gaussian.is_regular)
+        return bool(regular.all())
+    return isinstance(part, Independent | Mixture)
+
+
+@compiled
+def _log_densities(measure: Measure, points: Array) -> Array:
+    return jax.vmap(partial(_log_density, measure))(points)
+
+
+def _log_density(measure: Measure, x: Array) -> Array:
+    """The measure's own, less the faint tail that a `Uniform` gives itself."""
+    if isinstance(measure, Independent):
+        parts = jnp.split(x, np.cumsum([factor.dim for factor in measure.factors[:-1]], dtype=int))
+        return jnp.stack(list(map(_log_density, measure.factors, parts))).sum()
+    if isinstance(measure, Mixture):
+        each = measure.over_components(lambda component: _log_density(component, x))
+        return jax.nn.logsumexp(each + jnp.log(measure.weights / measure.weights.sum()))
+    is_outside = isinstance(measure, Uniform) and (measure.project(x) != x).any()
+    return jnp.where(is_outside, -jnp.inf, measure.log_density(x))
