@@ -40,7 +40,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def padded(rows: np.ndarray, least: int = 64, *, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The rows repeated up to `size` or a power of two, so that few are compiled, and the noise that hides the repeats."""
+    """The rows repeated up to `size`, or a power of two so that few are compiled, and the noise that hides repeats."""
     size = size or max(least, 1 << (len(rows) - 1).bit_length())
     return np.resize(rows, (size, *rows.shape[1:])), np.where(np.arange(size) < len(rows), 0, _PADDING_NOISE)
 

@@ -79,6 +79,11 @@ class Quadratic(NamedTuple):
         return self.conditioned.covariance(cross, prior)
 
 
+def rough_log_params(dim: int) -> np.ndarray:
+    """For values of unit spread with several peaks: short lengthscales, and next to no trend."""
+    return np.append(np.full(dim, np.log(0.7 * dim**0.5)), [0.3, -2.0, -4.0, *_AMPLITUDES[3:, 0]])
+
+
 def _prior(dim: int) -> Prior:
     centres, deviations, bounds = _AMPLITUDES.T
     # The lengthscales are within a factor of about 1.6 of each other, and of about e of twice the sites' radius.

@@ -6,10 +6,9 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.quadratic import Noise, Quadratic
+from herdjax.gp.quadratic import Noise, Quadratic, rough_log_params
 from herdjax.inference.mode import Mode, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.result import edge_doubts
 from herdjax.inference.sampling import log_sum, resampled, spread_out
 from herdjax.inference.stage import Stage
 
@@ -17,6 +16,7 @@ _SCOUTING = 0.2  # the share of the runs that looks for other modes
 _POOL_SIZE = 400
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _SCOUT_RUNS, _SCOUT_CANDIDATES, _SCOUT_SHORTLIST = 128, 512, 128
+_SCOUT_NOISE = 0.05  # of the values' spread: the root of the depth has a cusp at each mode, which is smoothed over
 
 
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -37,7 +37,7 @@ def _need(mode: Mode, log_mass: float) -> float:
     view, logs = mode.view, mode.log_weights
     raised = view._replace(mean=view.mean + np.minimum(view.deviation, mode.fitted_beta / mode.beta))
     gain = log_sum(logs + mode.heights(raised, trusted=3)) - log_sum(logs + mode.heights(view))
-    gain += edge_doubts(mode, view, logs).sum()
+    gain += mode.edge_doubts(view, logs).sum()
     share = np.exp(min(mode.log_mass + mode.shortfall + gain - log_mass, 0))
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, 1e-3, 0.5))) + 1e-9
 
@@ -48,11 +48,10 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
     heights, points = mode.heights(view), []
     weights = special.softmax(mode.log_weights + heights)
     joint = np.where(weights > 0, heights + log_prior, -np.inf)
-    best = (mode.beta * (mode.runs.values - mode.top) + mode.runs.log_prior).max()
-    if (mode.beta < 1 or joint.max() > best + 1) and not _is_among(draws[joint.argmax()], later):
+    if (mode.beta < 1 or joint.max() > mode.best + 1) and not _is_among(draws[joint.argmax()], later):
         points.append(draws[joint.argmax()])
 
-    doubts = edge_doubts(mode, view, mode.log_weights)
+    doubts = mode.edge_doubts(view, mode.log_weights)
     if doubts.sum() > 0.3 * weights @ view.deviation:
         size = min(count - len(points), max(1, count // 3), np.count_nonzero(doubts**3))
         points += list(rng.choice(draws, size, replace=False, p=doubts**3 / (doubts**3).sum()))
@@ -82,7 +81,8 @@ def _scout(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator
     ceiling = np.quantile(depths[rows][depths[rows] < np.inf], 0.9)
     sites, roots = runs.points[rows], np.sqrt(np.minimum(depths[rows], ceiling))
     unit, nothing = roots.std() + 1e-3, np.zeros(len(rows))
-    process = Quadratic.fit(sites, -roots / unit, Noise(nothing + 0.05, nothing, nothing), _coarse(prior.dim), search=False)
+    noise = Noise(nothing + _SCOUT_NOISE, nothing, nothing)
+    process = Quadratic.fit(sites, -roots / unit, noise, rough_log_params(prior.dim), search=False)
 
     steps = rng.normal(size=(_SCOUT_CANDIDATES, prior.dim)) * rng.choice([0.2, 0.5], (_SCOUT_CANDIDATES, 1))
     nearby = prior.nearest(rng.choice(sites[: len(sites) // 2 + 1], _SCOUT_CANDIDATES) + steps)
@@ -94,18 +94,15 @@ def _scout(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator
 
     rows = np.argsort(-promise(slice(None), deviation))[: np.isfinite(log_prior).sum()]
     for mode in stage.modes:
-        best = (mode.beta * (mode.runs.values - mode.top) + mode.runs.log_prior).max()
         heights = mode.heights(mode.look(candidates[rows])) + log_prior[rows]
-        rows = rows[heights < best - bulk_depth(prior.dim)]
+        rows = rows[heights < mode.best - bulk_depth(prior.dim)]
     if not len(rows := rows[: max(_SCOUT_SHORTLIST, count)]):
         return []
     covariance = process.covariance(np.vstack([candidates[rows], later]))
-    chosen = _greedy(covariance, 1e-3, len(later), count, lambda _, v: promise(rows, np.sqrt(v[: len(rows)])))
+    chosen = _greedy(
+        covariance, _SCOUT_NOISE**2, len(later), count, lambda _, v: promise(rows, np.sqrt(v[: len(rows)]))
+    )
     return list(candidates[rows[chosen]])
-
-
-def _coarse(dim):
-    return np.r_[np.full(dim, np.log(0.7 * dim**0.5)), 0.3, -2, -4, -3.45, 0]
 
 
 def _greedy(

@@ -9,18 +9,19 @@ import jax
 import numpy as np
 from jax import Array
 
+from herdjax.inference.assessment import assess
 from herdjax.inference.design import next_points
 from herdjax.inference.mode import Runs
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
-from herdjax.inference.result import Evidence, assess, evidence_from
+from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
 from herdjax.integration import Step
 from herdjax.integration.spaces import Space, space_for
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature.bq import as_noise_setting
-from herdjax.quadrature.estimate import Estimate, estimate_by
+from herdjax.quadrature.estimate import Estimate
 from herdjax.runs import Study
 from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Status
@@ -80,6 +81,8 @@ class _LogLikelihood(ValueFormat):
 class _Stages(dict[bytes, Stage]):
     """By a digest of their runs, so that copies of an integrator can share them. They are not pickled."""
 
+    extra: tuple[bytes, Stage] | None = None  # the last one that was off the schedule
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
@@ -113,8 +116,7 @@ class EvidenceIntegrator(Study):
         """The evidence and the posterior, from the results so far."""
         with self._lock, jax.enable_x64(True):
             assessment = assess(stage := self._latest(), _FINE, self._seed)
-            estimate = estimate_by(self, np.float64(assessment.mean), np.float64(assessment.std))
-            return evidence_from(assessment, stage, self, self.n, estimate)
+            return Evidence.of(assessment, stage.prior, self, self._ledger.points(self._ledger.results))
 
     @property
     def history(self) -> list[Step]:
@@ -167,11 +169,11 @@ class EvidenceIntegrator(Study):
             later = np.vstack([runs.points[stage.count if stage else 0 :], prior.from_user(unanswered)])
 
             def propose(_: np.ndarray, drawn: int, count: int) -> np.ndarray:
-                rng, points = np.random.default_rng([self._seed, drawn]), later[:0]
+                # The prior's own points come first of all, and later make up for any repeats on a discrete support.
+                points = prior.sequence(drawn + count, self._seed)[drawn:]
                 if stage and stage.modes:
-                    points = next_points(stage, later, count, rng)
-                if len(points) < count:
-                    points = np.vstack([points, prior.sequence(drawn + count, self._seed)[drawn + len(points) :]])
+                    rng = np.random.default_rng([self._seed, drawn])
+                    points = np.vstack([next_points(stage, later, count, rng), points])
                 return prior.to_user(points)
 
             return self._new_points(propose, count)
@@ -200,8 +202,7 @@ class EvidenceIntegrator(Study):
         stage, count = None, first_size(self._prior.dim)
         while count <= len(runs.values):
             some = runs.where(slice(count))
-            digest = hashlib.sha256(some.points.tobytes() + some.values.tobytes()).digest()
-            if digest not in self._stages:
+            if (digest := _digest(some)) not in self._stages:
                 self._stages[digest] = Stage(stage, self._prior, some, self._noise, self._seed)
             stage = self._stages[digest]
             count = stage.next_count
@@ -211,6 +212,13 @@ class EvidenceIntegrator(Study):
         """With all the runs. If it is not on the schedule, no later stage follows from it."""
         if not len((runs := self._runs()).values):
             raise ValueError("There are no results yet in the prior's support: ask for points, and tell their values.")
-        stage = self._scheduled(runs)
-        is_whole = stage is not None and stage.count == len(runs.values)
-        return stage if stage and is_whole else Stage(stage, self._prior, runs, self._noise, self._seed)
+        stage, extra = self._scheduled(runs), self._stages.extra
+        if stage and stage.count == len(runs.values):
+            return stage
+        if extra is None or extra[0] != _digest(runs):
+            self._stages.extra = extra = _digest(runs), Stage(stage, self._prior, runs, self._noise, self._seed)
+        return extra[1]
+
+
+def _digest(runs: Runs) -> bytes:
+    return hashlib.sha256(runs.points.tobytes() + runs.values.tobytes()).digest()

@@ -134,6 +134,16 @@ class Mode:
         """Nats of the tempered log-likelihood for each unit of the warped one."""
         return self.beta / self.fitted_beta * self.model.slope(view.mean)
 
+    def edge_doubts(self, view: View, log_weights: np.ndarray) -> np.ndarray:
+        """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
+        weights = special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
+        return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), 1e-3)
+
+    @property
+    def best(self) -> float:
+        """The highest run, as `heights` plus the log prior."""
+        return (self.beta * (self.runs.values - self.top) + self.runs.log_prior).max()
+
     @property
     def headroom(self) -> float:
         return 1 + self.dim / 2

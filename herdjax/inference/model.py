@@ -13,7 +13,7 @@ NoiseSetting = float | Literal["fit"]
 _KNEE = 10.0  # nats below the best value, at which the warp starts to bend
 _POWERS = np.arange(1, 61) / 20  # of the warp: near 0 it is a logarithm, and at 1 a Gaussian stays a quadratic
 _DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
-_MOST_DROP = 1e9  # nats: a value such as -1e300 stands for "very low", and must not overflow
+_MOST_DROP = 1e9  # nats: such a run is left out even if there are few others
 _HARMLESS = 0.05  # nats: a leave-one-out error this small is no failure, however sure the model was
 
 

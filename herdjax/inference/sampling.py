@@ -22,7 +22,9 @@ class Proposal(NamedTuple):
     roots: np.ndarray  # the lower Cholesky factor of each component's scale matrix
 
     @classmethod
-    def fitted(cls, draws: np.ndarray, weights: np.ndarray, rng: np.random.Generator, most: int = _MOST_COMPONENTS) -> Self:
+    def fitted(
+        cls, draws: np.ndarray, weights: np.ndarray, rng: np.random.Generator, most: int = _MOST_COMPONENTS
+    ) -> Self:
         """By a few steps of EM, with each covariance shrunk towards their average."""
         rows, counts = resampled(weights, _FITTING_DRAWS, rng)
         weights, dim, size = counts / _FITTING_DRAWS, draws.shape[1], effective_size(counts / _FITTING_DRAWS)
@@ -62,7 +64,9 @@ class Proposal(NamedTuple):
         dim, ends = self.means.shape[1], np.round(count * self.shares.cumsum()).astype(int)
         standard = _student_net(dim).reshape(-1, count, dim)[rng.integers(_NET_SIZE // count)]
         parts = np.split(standard @ np.linalg.qr(rng.normal(size=(dim, dim)))[0], ends[:-1])
-        draws = np.vstack([mean + part @ root.T for mean, root, part in zip(self.means, self.roots, parts, strict=True)])
+        draws = np.vstack(
+            [mean + part @ root.T for mean, root, part in zip(self.means, self.roots, parts, strict=True)]
+        )
         return draws, self._replace(shares=np.diff(ends, prepend=0) / count).log_density(draws)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:

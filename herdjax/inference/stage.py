@@ -16,10 +16,18 @@ _CHECKING_SIZE = 3  # runs in a stage, while a model promises far more than has 
 _DEEPEST_SUSPECT = 3  # times `bulk_depth`
 _VALLEY = 2.0  # nats below the lower of its two sides
 _CLOUD_SIZE = 512
+_FLOOR_DEPTH, _ABYSS = 100.0, 1e25  # nats below the best value
 
 
 def first_size(dim: int) -> int:
     return 3 * dim + 4
+
+
+def _without_stand_ins(values: np.ndarray) -> np.ndarray:
+    """With -inf for a number that stands for it, such as -1e10: a floor that recurs, or one absurdly low."""
+    lowest, top = values.min(where=values > -np.inf, initial=np.inf), values.max()
+    is_floor = (values == lowest) & ((values == lowest).sum() > 1) & (lowest < top - _FLOOR_DEPTH)
+    return np.where(is_floor | (values < top - _ABYSS), -np.inf, values)
 
 
 class Suspect(NamedTuple):
@@ -31,6 +39,7 @@ class Suspect(NamedTuple):
 
 class Stage:
     def __init__(self, earlier: "Stage | None", prior: Prior, runs: Runs, noise: NoiseSetting, seed: int) -> None:
+        runs = runs._replace(values=_without_stand_ins(runs.values))
         self.earlier, self.prior, self.runs, self.count = earlier, prior, runs, len(runs.values)
         self.modes: list[Mode] = []
         self.suspects: list[Suspect] = []  # those whose midpoint has no run yet
@@ -70,10 +79,8 @@ class Stage:
     def _first_seed(self, seed: int) -> Seed:
         """The prior, with the likelihood tempered until the runs differ about as much as draws from a Gaussian do."""
         dim, values = self.prior.dim, self.runs.values[self.runs.values > -np.inf]
-        drops = values.max() - values
-        drops = drops[drops < 1e15]  # a lower value is a stand-in for minus infinity
         cloud = self.prior.sequence(_CLOUD_SIZE, seed), np.full(_CLOUD_SIZE, 1 / _CLOUD_SIZE)
-        return Seed(Cell(np.zeros(dim), np.eye(dim)), dim / max(float(np.median(drops)), dim), cloud)
+        return Seed(Cell(np.zeros(dim), np.eye(dim)), dim / max(float(np.median(values.max() - values)), dim), cloud)
 
     def _inherited(self, earlier: "Stage", rng: np.random.Generator) -> list[Seed]:
         """The earlier modes, less any that has climbed into a better one, and with any that a valley has shown."""

@@ -1,0 +1,116 @@
+"""The evidence and its error bar, from a stage's models."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.sparse.csgraph import connected_components
+
+from herdjax.inference.mode import RULED_OUT, View
+from herdjax.inference.sampling import effective_size, log_sum, resampled
+from herdjax.inference.stage import Stage, first_size
+
+_REPLICATES = 8  # sets of draws, whose spread gives the sampling error
+_COVARIANCE_DRAWS = 400
+_DRIFT_SINCE = 0.8  # of the runs
+# Factors that make 95% intervals hold: on the model's deviation for the integral, on that for a point, and on the drift.
+_INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
+_UNSAMPLED = 5e-4  # of the mass: thin tails that every replicate misses
+_SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
+_BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
+_MOST_DRIFT, _MOST_LOO_ERROR, _MOST_SHORTFALL, _MOST_STD = 0.15, 3.0, 0.1, 0.25
+
+
+class Assessment(NamedTuple):
+    mean: float
+    std: float
+    doubts: tuple[str, ...]
+    parts: list[tuple[np.ndarray, np.ndarray]]  # draws in standard coordinates, and their weights, for each mode
+
+
+class _Integral(NamedTuple):
+    """Of one mode's model over its cell."""
+
+    draws: np.ndarray
+    logs: np.ndarray  # of each draw's part of the evidence
+    log_mass: float
+    variance: float  # of that
+    check: tuple[np.ndarray, np.ndarray]  # some of the draws with the prior's log weights, to compare stages on
+
+
+def assess(stage: Stage, size: int, seed: int) -> Assessment:
+    """From `size` draws for each replicate of each mode."""
+    if not stage.modes:
+        return Assessment(-np.inf, np.inf, ("every value so far is -inf",), [])
+    rng = np.random.default_rng([seed, stage.count, size])
+    integrals = [_integral(stage, index, size, rng) for index in range(len(stage.modes))]
+    masses = np.array([each.log_mass for each in integrals])
+    mean, shares = log_sum(masses), special.softmax(masses)
+    shortfall = log_sum(masses - mean + [mode.shortfall for mode in stage.modes])
+    drift = _drift(stage, *map(np.concatenate, zip(*(each.check for each in integrals), strict=True)))
+    variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
+    std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + _UNSAMPLED**2))
+    loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
+    checks = {
+        "the mass has not been found": shortfall < _MOST_SHORTFALL,
+        "the estimate is drifting": drift < max(_MOST_DRIFT, variance**0.5)
+        and stage.count > 2 * first_size(stage.prior.dim),
+        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,
+        "the error bar is wide": std < _MOST_STD,
+    }
+    if doubts := tuple(doubt for doubt, passes in checks.items() if not passes):
+        std = 2 * max(std, _MOST_STD)  # the terms above all trust the model in some measure
+    parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
+    labels = _joined(stage)
+    groups = [[part for part, own in zip(parts, labels, strict=True) if own == label] for label in np.unique(labels)]
+    parts = [(np.vstack([draws for draws, _ in each]), np.hstack([masses for _, masses in each])) for each in groups]
+    return Assessment(mean, std, doubts, parts)
+
+
+def _joined(stage: Stage) -> np.ndarray:
+    """A label for each cell, shared where there is no valley at the border. A long curved ridge can have several."""
+    touches = []
+    for mode, cell in zip(stage.modes, stage.cells, strict=True):
+        heights = mode.heights(mode.view) + stage.prior.log_density(mode.draws)
+        high = mode.draws[(heights > mode.best - _SHALLOW) & (mode.log_weights > RULED_OUT / 2)]
+        touches.append([(other.distances(high) < _BORDER * cell.distances(high)).any() for other in stage.cells])
+    return connected_components(np.array(touches), directed=False)[1]
+
+
+def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> _Integral:
+    mode, prior = stage.modes[index], stage.prior
+    sets = [prior.draw(mode.proposal, size, rng) for _ in range(_REPLICATES)]
+    sets = [(draws, logs + RULED_OUT * (stage.owners(draws) != index)) for draws, logs in sets]
+    views = [mode.look(draws) for draws, _ in sets]
+    parts = [logs + mode.log_likelihoods(view) for (_, logs), view in zip(sets, views, strict=True)]
+    draws, log_weights = map(np.concatenate, zip(*sets, strict=True))
+    view, logs = View(*map(np.concatenate, zip(*views, strict=True))), np.concatenate(parts) - np.log(_REPLICATES)
+    weights, slopes = special.softmax(logs), mode.slopes(view) / mode.beta
+
+    sampling = _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
+    if not prior.is_exact:
+        sampling += 1 / effective_size(special.softmax(parts[0]))
+    rows, copies = resampled(weights, _COVARIANCE_DRAWS, rng)
+    loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, 3)
+    integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
+    variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
+    variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2
+    # The mean of a log-normal is above the exponential of its mean.
+    log_mass = mode.top + log_sum(logs) + min(weights @ deviations**2, 1) / 2
+    return _Integral(draws, logs, log_mass, variance, sets[0])
+
+
+def _drift(stage: Stage, draws: np.ndarray, log_weights: np.ndarray) -> float:
+    """How far the last fifth of the runs moved the estimate, on the same draws so that their error cancels."""
+    earlier = stage.earlier
+    while earlier and earlier.earlier and earlier.count > _DRIFT_SINCE * stage.count:
+        earlier = earlier.earlier
+    if not (earlier and earlier.modes):
+        return np.inf
+    masses = []
+    for each in (stage, earlier):
+        owners, logs = each.owners(draws), np.empty(len(draws))
+        for index, mode in enumerate(each.modes):
+            logs[owners == index] = mode.top + mode.log_likelihoods(mode.look(draws[owners == index]))
+        masses.append(log_sum(logs + log_weights))
+    return abs(masses[0] - masses[1])
