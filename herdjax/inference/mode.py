@@ -51,6 +51,7 @@ class Seed(NamedTuple):
     starts: tuple[Start, Start] = Start(), Start()  # for the space's coordinates, and for the user's units
     in_own_units: bool = False
     age: int = 0
+    is_climbing: bool = False  # whether its model promised far more than any run had shown
 
 
 class Frame(NamedTuple):
@@ -109,7 +110,7 @@ class Mode:
         cloud = np.vstack([self.draws, best]), np.append(0.8 * weights, np.full(len(best), 0.2 / len(best)))
         root = Proposal.fitted(self.draws, weights, rng, most=1).roots[0]
         cell = Cell(best[0], np.linalg.inv(root) / np.sqrt(self.beta))
-        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1)
+        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1, self.promise > 1)
         self.log_mass = self.top + log_sum(self.log_weights + self.log_likelihoods(self.view))
 
     def look(self, points: np.ndarray) -> View:
@@ -179,7 +180,8 @@ class Mode:
         proposal, depths, count = Proposal.fitted(*seed.cloud, rng), alive.depths(seed.beta), 1024 << (self.dim > 4)
         good = alive.points[depths.argsort()[: max(2, int((depths < bulk_depth(self.dim)).sum()))]]
         good = good[spread_out(good @ np.linalg.inv(proposal.local_root).T, 2.5 * self.dim**0.5, _RUNS_IN_PROPOSAL)]
-        self.beta = min(1.0, _LEAST_GROWTH * seed.beta)
+        # A higher β would shorten the steps of a climb.
+        self.beta = seed.beta if seed.is_climbing else min(1.0, _LEAST_GROWTH * seed.beta)
         for turn in range(_MOST_ADAPTATIONS):
             self.draws, logs = self.prior.draw(proposal.guarded(good), count, rng)
             self.view, self.log_weights = self.look(self.draws), logs + RULED_OUT * ~is_inside(self.draws)

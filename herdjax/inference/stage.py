@@ -65,7 +65,7 @@ class Stage:
     def next_count(self) -> int:
         """The number of runs at which the next stage is fitted."""
         size = max(self.prior.dim // 2 + 2, int(_GROWTH * self.count))
-        if any(mode.promise > 1 for mode in self.modes):
+        if any(mode.seed.is_climbing for mode in self.modes):
             size = max(_CHECKING_SIZE, size // 4)
         return self.count + size
 

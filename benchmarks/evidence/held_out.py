@@ -1,0 +1,111 @@
+"""Problems that were written after the tuning of `evidence` had ended."""
+
+import numpy as np
+from scipy import special, stats
+
+from benchmarks.evidence.problems import Problem, log_normal, normal_errors, parameters, rng
+
+_LIFETIMES = 3 * rng(21).weibull(1.7, 30)
+
+
+def survival(x):
+    """Weibull lifetimes, censored at 4."""
+    shape, scale = parameters(x)
+    ages = np.minimum(_LIFETIMES, 4) / scale
+    return np.sum((_LIFETIMES < 4) * (np.log(shape / scale) + (shape - 1) * np.log(ages)) - ages**shape, axis=-1)
+
+
+_SUBSTRATE = np.geomspace(0.05, 3, 14)
+
+
+def enzyme(x):
+    """Michaelis and Menten's rate, with unknown noise."""
+    most, half, deviation = parameters(x)
+    rates = 2 * _SUBSTRATE / (0.6 + _SUBSTRATE) + 0.08 * rng(22).normal(size=14)
+    return normal_errors(rates, most * _SUBSTRATE / (half + _SUBSTRATE), deviation)
+
+
+_CLUSTERED = np.concatenate([rng(23).normal(-1.2, 0.6, 18), rng(24).normal(1.4, 0.6, 22)])
+
+
+def swapped_labels(x):
+    """Two clusters whose means can swap, which gives two modes."""
+    first, second, deviation = parameters(x)
+    logs = [-(((_CLUSTERED - mean) / deviation) ** 2) / 2 for mean in (first, second)]
+    return np.sum(np.logaddexp(*logs) - np.log(2 * deviation * np.sqrt(2 * np.pi)), axis=-1)
+
+
+def _new_cases(x):
+    contact, recovery, infected = np.moveaxis(x[..., :3], -1, 0)
+    susceptible, cases = 1000 - infected, []
+    for _ in range(24):
+        cases.append(susceptible * -np.expm1(-contact * infected / 1000))
+        susceptible, infected = susceptible - cases[-1], infected * np.exp(-recovery) + cases[-1]
+    return np.stack(cases, -1)
+
+
+_REPORTS = rng(25).poisson(0.4 * _new_cases(np.array([0.7, 0.25, 4.0])))
+
+
+def epidemic(x):
+    """Daily counts, of which an unknown share is reported."""
+    means = x[..., 3:] * _new_cases(x) + 0.01
+    return np.sum(special.xlogy(_REPORTS, means) - means - special.gammaln(_REPORTS + 1), axis=-1)
+
+
+_FLOODS = stats.genextreme.rvs(0.15, 10, 2, size=40, random_state=26)
+
+
+def extremes(x):
+    """The generalised extreme value distribution, whose likelihood is zero once its end passes a datum."""
+    return stats.genextreme.logpdf(_FLOODS, *parameters(x)).sum(-1)
+
+
+_DOSES = np.repeat(np.linspace(-3, 3, 9), 3)
+
+
+def dose_response(x):
+    floor, ceiling, middle, slope, deviation = parameters(x)
+    data = 0.2 + 1.5 * special.expit(1.4 * (_DOSES - 0.3)) + 0.1 * rng(27).normal(size=27)
+    return normal_errors(data, floor + (ceiling - floor) * special.expit(slope * (_DOSES - middle)), deviation)
+
+
+def robust_regression(x):
+    """Five coefficients and a scale, with Student errors."""
+    design = rng(28).normal(size=(50, 5))
+    data = design @ [1.0, -0.5, 0.0, 2.0, 0.3] + 0.5 * rng(29).standard_t(4, 50)
+    return stats.t.logpdf(data, 4, x[..., :5] @ design.T, x[..., 5:]).sum(-1)
+
+
+def counts(x):
+    """Poisson regression on eight correlated covariates."""
+    design = 0.4 * (rng(30).normal(size=(80, 8)) + 0.6 * rng(31).normal(size=(80, 1)))
+    data, logs = rng(32).poisson(np.exp(design @ (0.6 * rng(33).normal(size=8)))), x @ design.T
+    return np.sum(data * logs - np.exp(logs) - special.gammaln(data + 1), axis=-1)
+
+
+def tournament(x):
+    """Ten players' strengths, from six games between each pair, by a probit link."""
+    first, second = np.triu_indices(10, 1)
+    strengths = 0.7 * rng(34).normal(size=10)
+    wins, leads = (
+        rng(35).binomial(6, special.ndtr(strengths[first] - strengths[second])),
+        x[..., first] - x[..., second],
+    )
+    return np.sum(wins * special.log_ndtr(leads) + (6 - wins) * special.log_ndtr(-leads), axis=-1)
+
+
+HELD_OUT = {
+    "weibull2": Problem(survival, [stats.gamma(2), log_normal(2, 1)]),
+    "enzyme3": Problem(enzyme, [stats.uniform(0, 10), stats.expon(), stats.loguniform(0.01, 1)]),
+    "labels3": Problem(swapped_labels, [stats.norm(0, 2), stats.norm(0.3, 2), log_normal(0.7, 0.5)], modes=2),
+    "gev3": Problem(extremes, [stats.norm(0, 0.3), stats.norm(10, 3), log_normal(2, 0.6)]),
+    "sir4": Problem(epidemic, [log_normal(0.6, 0.5), log_normal(0.3, 0.5), log_normal(5, 0.8), stats.beta(3, 3)]),
+    "hill5": Problem(
+        dose_response,
+        [stats.norm(0, 0.5), stats.norm(2, 1), stats.uniform(-3, 6), log_normal(1, 0.6), stats.halfnorm(scale=0.3)],
+    ),
+    "robust6": Problem(robust_regression, [*[stats.norm(0, 2)] * 5, stats.halfcauchy()]),
+    "poisson8": Problem(counts, [stats.norm()] * 8),
+    "probit10": Problem(tournament, [stats.norm()] * 10),
+}

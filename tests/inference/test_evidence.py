@@ -1,0 +1,172 @@
+"""Two parameters and at most 128 calls throughout, so that one program serves them all."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+import herdjax as hj
+
+NORMAL = [stats.norm()] * 2
+
+
+def peak(centre, width, offset=0.0):
+    return lambda x: stats.norm.logpdf(x, centre, width).sum(-1) + offset
+
+
+def conjugate(centre, width):
+    """log Z for `peak` under the standard normal prior."""
+    return stats.norm.logpdf(centre, 0, np.hypot(1, width)).sum()
+
+
+def run(log_likelihood, prior=NORMAL, n=60, **keywords):
+    return hj.evidence(log_likelihood, prior, n, vectorized=True, **keywords)
+
+
+def assert_near(result, truth, tolerance=0.02):
+    assert result.converged, result
+    assert abs(result.log_evidence.mean - truth) < min(tolerance, 4 * result.log_evidence.std + 1e-3), result
+
+
+@settings(max_examples=4)
+@given(st.floats(-2, 2), st.floats(-3, 0), st.floats(-1e6, 1e6), st.integers(0, 100))
+def test_a_gaussian_of_any_place_width_and_offset(place, log_width, offset, seed):
+    centre, width = np.array([place, 0.5]), 10**log_width
+    result = run(peak(centre, width, offset), key=jax.random.key(seed))
+    assert_near(result, conjugate(centre, width) + offset)
+    points, weights, variance = result.posterior.points, result.posterior.weights, width**2 / (1 + width**2)
+    np.testing.assert_allclose(weights @ points, centre / (1 + width**2), atol=0.03 * variance**0.5)
+    np.testing.assert_allclose(np.cov(points.T, aweights=weights) / variance, np.eye(2), atol=0.03)
+
+
+def test_data_far_out_in_the_priors_tail():
+    assert_near(run(peak([12.0, -1.0], 0.1), n=100), conjugate([12.0, -1.0], 0.1))
+
+
+def test_two_modes_get_their_shares():
+    left, right = peak([-1.0, 1.0], 0.15, np.log(0.3)), peak([1.0, -1.0], 0.1, np.log(0.7))
+    result = run(lambda x: np.logaddexp(left(x), right(x)), n=100)
+    masses = np.log([0.7, 0.3]) + [conjugate([1.0, 1.0], 0.1), conjugate([1.0, 1.0], 0.15)]
+    assert_near(result, special.logsumexp(masses))
+    np.testing.assert_allclose([mode.share for mode in result.modes], special.softmax(masses), atol=0.01)
+    np.testing.assert_allclose([mode.mean for mode in result.modes], [[1, -1], [-1, 1]], atol=0.04)
+
+
+@pytest.mark.parametrize("nothing", [-np.inf, -1e10])
+def test_a_region_of_no_likelihood_through_the_posterior(nothing):
+    result = run(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)), n=100)
+    assert_near(result, conjugate([0.0, 0.0], 0.3) - np.log(2), 0.03)
+
+
+def test_a_likelihood_that_is_zero_over_most_of_the_prior():
+    result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf), n=128)
+    truth = np.log(stats.ncx2.cdf(0.25, 2, 2))
+    assert abs(result.log_evidence.mean - truth) < min(0.2, 3 * result.log_evidence.std)
+
+
+def test_no_likelihood_anywhere():
+    result = run(lambda x: np.full(len(x), -np.inf), n=30)
+    assert (result.log_evidence.mean, result.log_evidence.std, result.converged) == (-np.inf, np.inf, False)
+    with pytest.raises(ValueError, match="All 30 values are -inf"):
+        result.sample(3)
+
+
+def test_a_constant_likelihood_gives_the_prior():
+    assert_near(run(lambda x: np.full(len(x), 3.0), n=30), 3.0)
+
+
+@pytest.mark.parametrize("noise", [0.25, "fit"])
+def test_noise(noise):
+    rng = np.random.default_rng(0)
+    result = run(lambda x: peak(0.5, 0.2)(x) + 0.5 * rng.normal(size=len(x)), n=128, noise=noise)
+    assert_near(result, conjugate([0.5, 0.5], 0.2), 0.2)
+    assert result.log_evidence.std > 0.5 / 128**0.5
+
+
+@pytest.mark.parametrize("n", [1, 3, 14, 24])
+def test_too_few_calls_are_not_taken_for_an_answer(n):
+    def cusp(x):
+        return -np.abs(x - 0.7).sum(1) / 1e-3
+
+    result = run(cusp, n=n)
+    low, high = result.log_evidence.interval()
+    assert not result.converged
+    assert low < 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)) < high
+
+
+def test_noise_that_was_not_declared_is_not_converged():
+    rng = np.random.default_rng(0)
+    result = run(lambda x: peak(0.5, 0.2)(x) + 2 * rng.normal(size=len(x)))
+    assert not result.converged
+    assert result.log_evidence.std >= 0.5
+
+
+def by_quadrature(marginal, centre, width):
+    ends = centre - 8 * width, centre + 8 * width
+    return np.log(integrate.quad(lambda x: marginal.pdf(x) * stats.norm.pdf(x, centre, width), *ends)[0])
+
+
+ROWS = np.random.default_rng(0).normal(1, 1, size=(3000, 2))
+KDE, COUNTS = stats.gaussian_kde(ROWS[:50, 0]), np.arange(40)
+CENTRE, WIDTH = np.array([1.0, 1.5]), 0.2
+TILTED = np.array([[1, 0.6], [0.6, 1]])
+SECOND = conjugate(CENTRE[1:], WIDTH)
+LATTICE = np.indices((4, 4)).reshape(2, -1).T
+PRIORS = {
+    "skewed": (
+        [stats.lognorm(1), stats.uniform(0, 1.6)],
+        by_quadrature(stats.lognorm(1), 1.0, WIDTH) + np.log(stats.norm.cdf(0.1 / WIDTH) / 1.6),
+    ),
+    "copula": (
+        hj.Copula(NORMAL, 0.6),
+        stats.multivariate_normal.logpdf(CENTRE, cov=TILTED + WIDTH**2 * np.eye(2)),
+    ),
+    "count": (
+        [stats.poisson(3), stats.norm()],
+        np.log(stats.poisson.pmf(COUNTS, 3) @ stats.norm.pdf(COUNTS, 1.0, WIDTH)) + SECOND,
+    ),
+    "finite": ([stats.randint(0, 4)] * 2, special.logsumexp(peak(CENTRE, WIDTH)(LATTICE), b=1 / 16)),
+    "rows": (hj.Empirical(ROWS), special.logsumexp(peak(CENTRE, WIDTH)(ROWS), b=1 / len(ROWS))),
+    "kde": ([KDE, stats.norm()], np.log(KDE.integrate_gaussian(1.0, WIDTH**2)) + SECOND),
+    "mixture": (
+        hj.Mixture([1, 3], [hj.Uniform([-1, -1], [1, 3]), hj.Gaussian(np.zeros(2), 1.0)]),
+        np.log(1 / 4 / 8 / 2 + 3 / 4 * np.exp(conjugate(CENTRE, WIDTH))),
+    ),
+    "density": (hj.Density(lambda x: 7 - x @ x / 2, 3 * ROWS[:20]), conjugate(CENTRE, WIDTH)),
+}
+
+
+@pytest.mark.parametrize("kind", PRIORS)
+def test_each_kind_of_prior(kind):
+    prior, truth = PRIORS[kind]
+    assert_near(run(peak(CENTRE, WIDTH), prior, 50), truth, 0.03)
+
+
+def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():
+    prior = {"slope": stats.norm(), "g": 9.81, "shift": stats.norm()}
+    result = hj.evidence(lambda x: peak(CENTRE, WIDTH)([x["slope"], x["shift"]]), prior, 40)
+    mean = np.insert(CENTRE / (1 + WIDTH**2), 1, 9.81)
+    draws = result.sample(4000, jax.random.key(1))
+    assert result.names == list(draws) == list(prior)
+    np.testing.assert_allclose([each.mean() for each in draws.values()], mean, atol=0.02)
+    assert not np.array_equal(result.sample(5)["slope"], draws["slope"][:5])
+    rule = hj.cubature(result.posterior, 8)
+    np.testing.assert_allclose(rule.weights @ rule.points, mean, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: hj.evidence(np.sum, [stats.norm()] * 21, 10), "nested sampling"),
+        (lambda: hj.evidence(np.sum, NORMAL, 10, noise="yes"), "variance or 'fit'"),
+        (lambda: hj.evidence(np.sum, NORMAL, 10**6), "memory limit"),
+        (lambda: hj.EvidenceIntegrator(NORMAL).result(), "no results yet"),
+        (lambda: hj.EvidenceIntegrator(NORMAL).tell([0, 0], np.inf), "finite or -inf"),
+        (lambda: hj.EvidenceIntegrator(NORMAL).tell([[0, 0]], [np.ones(3)]), "summed over the data"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,109 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from scipy import stats
+
+import herdjax as hj
+
+matplotlib.use("Agg")
+
+import matplotlib.pyplot as plt
+
+from herdjax import plot
+
+VERSION_1 = Path(__file__).with_name("evidence_version_1.npz")
+PRIOR = {"$a$": stats.norm(), "b": stats.norm()}
+TRUTH = 2 * stats.norm.logpdf(0.5, 0, np.hypot(1, 0.1))
+
+
+def log_likelihood(x):
+    value = stats.norm.logpdf(x["$a$"], 0.5, 0.1) + stats.norm.logpdf(x["b"], 0.5, 0.1)
+    return np.where(x["b"] < -1, -np.inf, value)
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return hj.evidence(log_likelihood, PRIOR, 50)
+
+
+def test_a_failure_keeps_the_runs_and_a_resumed_run_is_the_unbroken_one(whole, tmp_path):
+    values = iter(range(100))
+    with pytest.raises(hj.EvaluationError, match="finite or -inf, not nan") as caught:
+        hj.evidence(lambda x: np.nan if next(values) == 27 else log_likelihood(x), PRIOR, 50, checkpoint=tmp_path / "a")
+    assert caught.value.integrator.n == 27
+    resumed = hj.EvidenceIntegrator.load(tmp_path / "a").run(log_likelihood, 50, checkpoint=tmp_path / "a")
+    assert resumed.log_evidence.mean == whole.log_evidence.mean
+    np.testing.assert_array_equal(resumed.runs, whole.runs)
+
+
+def test_a_run_continues_with_a_larger_n(whole, capsys):
+    more = pickle.loads(pickle.dumps(whole)).integrator.run(log_likelihood, 60, progress=True)
+    np.testing.assert_array_equal(more.runs[:50], whole.runs)
+    assert more.n == 60
+    assert more.log_evidence.mean == pytest.approx(TRUTH, abs=0.01)
+    assert "log Z = -2.09" in capsys.readouterr().err
+
+
+def test_ask_and_tell_in_large_batches_with_failures():
+    integrator = hj.EvidenceIntegrator(PRIOR)
+    for _ in range(4):
+        integrator.fail(integrator.ask())
+        points = integrator.ask(16)
+        integrator.tell(points, log_likelihood(points))
+    result = integrator.result()
+    assert len(np.unique(result.runs, axis=0)) == 64
+    assert result.log_evidence.mean == pytest.approx(TRUTH, abs=0.01)
+
+
+def test_an_executor():
+    with ThreadPoolExecutor(4) as executor:
+        result = hj.evidence(log_likelihood, PRIOR, 60, executor=executor)
+    assert result.n == 60
+    assert result.log_evidence.mean == pytest.approx(TRUTH, abs=0.05)
+
+
+def test_a_run_compiles_once(whole, compilations):
+    hj.evidence(lambda x: -(x**4).sum(), [stats.norm(), stats.gamma(2)], 40, noise="fit")
+    assert not compilations
+
+
+def test_a_stored_file_opens_whole():
+    integrator = hj.EvidenceIntegrator.load(VERSION_1)
+    assert (integrator.n, len(integrator.pending["b"]), len(integrator.failed["b"])) == (40, 2, 1)
+    np.testing.assert_allclose(integrator.values, log_likelihood(integrator.points))
+    assert np.isneginf(integrator.values).any()
+    assert integrator.run(log_likelihood, 50).log_evidence.mean == pytest.approx(TRUTH, abs=0.01)
+
+
+def test_the_two_kinds_of_file_are_told_apart(tmp_path):
+    hj.Integrator(PRIOR).save(path := tmp_path / "integral.npz")
+    with pytest.raises(ValueError, match="holds a herdjax.Integrator, not a herdjax.EvidenceIntegrator"):
+        hj.EvidenceIntegrator.load(path)
+    with pytest.raises(ValueError, match="holds a herdjax.Integrator"):
+        hj.evidence(log_likelihood, PRIOR, 10, checkpoint=path)
+    with pytest.raises(ValueError, match="holds a herdjax.EvidenceIntegrator, not a herdjax.Integrator"):
+        hj.Integrator.load(VERSION_1)
+
+
+def test_the_corner_plot(whole):
+    first, pair, _ = plot.corner(whole).axes
+    assert (pair.get_xlabel(), pair.get_ylabel()) == (r"\$a\$", "b")
+    heights, edges, _ = first.patches[0].get_data()
+    np.testing.assert_allclose(heights, np.diff(stats.norm.cdf(edges, 0.5 / 1.01, 0.1 / 1.01**0.5)), atol=0.004)
+    np.testing.assert_array_equal(pair.lines[0].get_xydata(), whole.runs)
+    with pytest.raises(ValueError, match="no parameter 'c'"):
+        plot.corner(whole, columns=["c"])
+    plt.close("all")
+
+
+def test_the_plot_of_log_evidence(whole):
+    ax = plot.log_evidence({"_one": whole}, truth=TRUTH)
+    assert tuple(ax.lines[0].get_xydata()[-1]) == (50, whole.log_evidence.mean)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["_one", "truth"]
+    assert ax.get_ylim()[0] < TRUTH < ax.get_ylim()[1]
+    ax.figure.canvas.draw()
+    plt.close("all")
