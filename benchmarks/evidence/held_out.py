@@ -25,19 +25,19 @@ def enzyme(x):
     return normal_errors(rates, most * _SUBSTRATE / (half + _SUBSTRATE), deviation)
 
 
-_CLUSTERED = np.concatenate([rng(23).normal(-1.2, 0.6, 18), rng(24).normal(1.4, 0.6, 22)])
+_SENSORS = np.array([-2.0, -0.7, 0.6, 2.0])
 
 
-def swapped_labels(x):
-    """Two clusters whose means can swap, which gives two modes."""
-    first, second, deviation = parameters(x)
-    logs = [-(((_CLUSTERED - mean) / deviation) ** 2) / 2 for mean in (first, second)]
-    return np.sum(np.logaddexp(*logs) - np.log(2 * deviation * np.sqrt(2 * np.pi)), axis=-1)
+def ranging(x):
+    """Ranges with a common bias, from sensors on a line. The source may be on either side, which gives two modes."""
+    along, across, bias = parameters(x)
+    ranges = np.hypot(0.4 - _SENSORS, 1.3) + 0.1 + 0.08 * rng(36).normal(size=4)
+    return normal_errors(ranges, np.hypot(along - _SENSORS, across) + bias, 0.08)
 
 
 def _new_cases(x):
     contact, recovery, infected = np.moveaxis(x[..., :3], -1, 0)
-    susceptible, cases = 1000 - infected, []
+    susceptible, cases = np.maximum(1000 - infected, 0), []
     for _ in range(24):
         cases.append(susceptible * -np.expm1(-contact * infected / 1000))
         susceptible, infected = susceptible - cases[-1], infected * np.exp(-recovery) + cases[-1]
@@ -98,7 +98,7 @@ def tournament(x):
 HELD_OUT = {
     "weibull2": Problem(survival, [stats.gamma(2), log_normal(2, 1)]),
     "enzyme3": Problem(enzyme, [stats.uniform(0, 10), stats.expon(), stats.loguniform(0.01, 1)]),
-    "labels3": Problem(swapped_labels, [stats.norm(0, 2), stats.norm(0.3, 2), log_normal(0.7, 0.5)], modes=2),
+    "mirror3": Problem(ranging, [stats.uniform(-3, 6), stats.norm(0.3, 1.5), stats.norm(0, 0.2)], modes=2),
     "gev3": Problem(extremes, [stats.norm(0, 0.3), stats.norm(10, 3), log_normal(2, 0.6)]),
     "sir4": Problem(epidemic, [log_normal(0.6, 0.5), log_normal(0.3, 0.5), log_normal(5, 0.8), stats.beta(3, 3)]),
     "hill5": Problem(

@@ -1,5 +1,6 @@
 """The evidence and its error bar, from a stage's models."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,14 @@ from scipy import special
 from scipy.sparse.csgraph import connected_components
 
 from herdjax.inference.mode import RULED_OUT, View
+from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import effective_size, log_sum, resampled
 from herdjax.inference.stage import Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
 _COVARIANCE_DRAWS = 400
 _DRIFT_SINCE = 0.8  # of the runs
-# Factors that make 95% intervals hold: on the model's deviation for the integral, on that for a point, and on the drift.
+# Factors that make 95% intervals hold: on the model's deviation for the integral and for a point, and on the drift.
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _UNSAMPLED = 5e-4  # of the mass: thin tails that every replicate misses
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
@@ -51,8 +53,10 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + _UNSAMPLED**2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
+    is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
+    rivals = list(itertools.compress(stage.modes, is_rival))
     checks = {
-        "the mass has not been found": shortfall < _MOST_SHORTFALL,
+        "the mass has not been found": shortfall < _MOST_SHORTFALL and not any(mode.is_blurred for mode in rivals),
         "the estimate is drifting": drift < max(_MOST_DRIFT, variance**0.5)
         and stage.count > 2 * first_size(stage.prior.dim),
         "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,

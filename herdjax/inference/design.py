@@ -14,6 +14,7 @@ from herdjax.inference.stage import Stage
 
 _SCOUTING = 0.2  # the share of the runs that looks for other modes
 _POOL_SIZE = 400
+_SHARP = 0.15  # nats of `Mode.blur`
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _SCOUT_RUNS, _SCOUT_CANDIDATES, _SCOUT_SHORTLIST = 128, 512, 128
 _SCOUT_NOISE = 0.05  # of the values' spread: the root of the depth has a cusp at each mode, which is smoothed over
@@ -38,7 +39,9 @@ def _need(mode: Mode, log_mass: float) -> float:
     raised = view._replace(mean=view.mean + np.minimum(view.deviation, mode.fitted_beta / mode.beta))
     gain = log_sum(logs + mode.heights(raised, trusted=3)) - log_sum(logs + mode.heights(view))
     gain += mode.edge_doubts(view, logs).sum()
-    share = np.exp(min(mode.log_mass + mode.shortfall + gain - log_mass, 0))
+    # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
+    benefit = bulk_depth(mode.dim) if mode.blur > _SHARP + mode.noise / 3 else 0
+    share = np.exp(min(mode.log_mass + mode.shortfall + gain + benefit - log_mass, 0))
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, 1e-3, 0.5))) + 1e-9
 
 

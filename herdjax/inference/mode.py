@@ -14,6 +14,7 @@ RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithm
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
 _TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
+_BLURRED = 0.35  # nats
 _RUNS_IN_PROPOSAL = 5
 _MOST_ADAPTATIONS = 10
 
@@ -154,6 +155,17 @@ class Mode:
         """By how many nats the model puts the mass higher than any run has borne out."""
         heights = self.heights(self.view)
         return float(special.softmax(self.log_weights + heights) @ np.maximum(heights - self.headroom, 0))
+
+    @property
+    def blur(self) -> float:
+        """The model's standard deviation in nats, averaged over this mode."""
+        weights = special.softmax(self.log_weights + self.heights(self.view))
+        return float(weights @ (self.view.deviation * self.slopes(self.view))) / self.beta
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether its peak may yet turn out to be a slope."""
+        return self.blur > _BLURRED + self.noise / 3
 
     @property
     def shortfall(self) -> float:

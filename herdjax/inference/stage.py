@@ -30,6 +30,13 @@ def _without_stand_ins(values: np.ndarray) -> np.ndarray:
     return np.where(is_floor | (values < top - _ABYSS), -np.inf, values)
 
 
+def _cells(seeds: list[Seed]) -> list[Cell]:
+    """Each widened by the average of all. Otherwise a mode that its border cuts short would shrink without end."""
+    covariances = np.array([root @ root.T for root in np.linalg.inv([seed.cell.whiten for seed in seeds])])
+    whitens = np.linalg.inv(np.linalg.cholesky(covariances + covariances.mean(0)))
+    return [Cell(seed.cell.centre, whiten) for seed, whiten in zip(seeds, whitens, strict=True)]
+
+
 class Suspect(NamedTuple):
     """A run that may be on another mode. It is, if the point half way to the nearest better run is in a valley."""
 
@@ -49,9 +56,9 @@ class Stage:
         rng = np.random.default_rng([seed, self.count])
         seeds = self._inherited(earlier, rng) if earlier and earlier.modes else [self._first_seed(seed)]
         # A cell with no runs to fit would only take mass from its neighbours.
-        self.cells = [each.cell for each in seeds]
+        self.cells = _cells(seeds)
         seeds = [seeds[index] for index in np.unique(self.owners(runs.points[is_alive]))]
-        self.cells = [each.cell for each in seeds]
+        self.cells = _cells(seeds)
         owners, before = self.owners(runs.points), {id(mode.seed): mode for mode in earlier.modes} if earlier else {}
         for index, each in enumerate(seeds):
             own, mode = runs.where(owners == index), before.get(id(each))
