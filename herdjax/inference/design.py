@@ -56,7 +56,7 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
 
     doubts = mode.edge_doubts(view, mode.log_weights)
     if doubts.sum() > 0.3 * weights @ view.deviation:
-        size = min(count - len(points), max(1, count // 3), np.count_nonzero(doubts**3))
+        size = min(count - len(points), max(1, count // 3), int(np.count_nonzero(doubts**3)))
         points += list(rng.choice(draws, size, replace=False, p=doubts**3 / (doubts**3).sum()))
 
     hoped = np.minimum(mode.heights(view, trusted=3, distrust=1), max(heights[weights > 0.1 / len(draws)].max(), 0))

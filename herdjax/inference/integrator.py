@@ -11,7 +11,7 @@ from jax import Array
 
 from herdjax.inference.assessment import assess
 from herdjax.inference.design import next_points
-from herdjax.inference.mode import Runs
+from herdjax.inference.geometry import Runs
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence

@@ -1,14 +1,15 @@
 """One mode of the posterior: its temperature, its model, and weighted draws from what that model says."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from herdjax.inference.geometry import Cell, Frame, Runs
 from herdjax.inference.model import Edge, Model, NoiseSetting, Start, bulk_depth
 from herdjax.inference.priors import Prior
-from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, softened, spread_out
+from herdjax.inference.sampling import Proposal, effective_size, log_sum, softened, spread_out
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
@@ -17,30 +18,6 @@ _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do no
 _BLURRED = 0.35  # nats
 _RUNS_IN_PROPOSAL = 5
 _MOST_ADAPTATIONS = 10
-
-
-class Runs(NamedTuple):
-    points: np.ndarray  # in standard coordinates
-    values: np.ndarray
-    log_prior: np.ndarray
-
-    def where(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(each[rows] for each in self))
-
-    def depths(self, beta: float = 1.0) -> np.ndarray:
-        """How far the tempered log posterior is below the best run's."""
-        heights = beta * (self.values - self.values.max()) + self.log_prior
-        return heights.max() - heights
-
-
-class Cell(NamedTuple):
-    """A point belongs to the mode that it is the fewest standard deviations from."""
-
-    centre: np.ndarray
-    whiten: np.ndarray
-
-    def distances(self, points: np.ndarray) -> np.ndarray:
-        return (((points - self.centre) @ self.whiten.T) ** 2).sum(-1)
 
 
 class Seed(NamedTuple):
@@ -53,27 +30,6 @@ class Seed(NamedTuple):
     in_own_units: bool = False
     age: int = 0
     is_climbing: bool = False  # whether its model promised far more than any run had shown
-
-
-class Frame(NamedTuple):
-    """Sites that are whitened by the posterior."""
-
-    prior: Prior
-    in_own_units: bool
-    centre: np.ndarray
-    whiten: np.ndarray
-
-    @classmethod
-    def of(cls, prior: Prior, in_own_units: bool, points: np.ndarray, weights: np.ndarray) -> Self:
-        centre, covariance = moments(prior.sites(points, in_own_units), weights)
-        covariance += np.diag(prior.grain**2 + (1e-15 * centre) ** 2 + 1e-300)
-        deviations = np.sqrt(covariance.diagonal())
-        variances, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-        # The symmetric root keeps each site nearest to its parameter, so that lengthscales carry over between stages.
-        return cls(prior, in_own_units, centre, axes / np.sqrt(variances.clip(1e-12)) @ axes.T / deviations[:, None])
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-1e6, 1e6)
 
 
 class View(NamedTuple):

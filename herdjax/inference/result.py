@@ -41,7 +41,8 @@ class Evidence:
     @classmethod
     def of(cls, assessment: Assessment, prior: Prior, integrator: Any, runs: np.ndarray) -> Self:
         layout, modes = prior.space.layout, []
-        rows, weights = [runs[:0]], [np.empty(0)]
+        rows: list[np.ndarray] = [runs[:0]]
+        weights: list[np.ndarray] = [np.empty(0)]
         for draws, masses in assessment.parts:
             if (is_kept := masses > _LEAST_MASS / len(masses)).any():
                 # A discrete prior's draws repeat.
@@ -52,8 +53,8 @@ class Evidence:
                     modes.append(ModeShare(share, layout.filled(weights[-1] @ points / share)))
         estimate = estimate_by(integrator, np.float64(assessment.mean), np.float64(assessment.std))
         ordered, masses = tuple(sorted(modes, key=lambda mode: -mode.share)), np.concatenate(weights)
-        draws = np.vstack(rows), masses / masses.sum()
-        return cls(estimate, assessment.doubts, ordered, layout.filled(runs), integrator, *draws, layout)
+        table, masses = np.vstack(rows), masses / masses.sum()
+        return cls(estimate, assessment.doubts, ordered, layout.filled(runs), integrator, table, masses, layout)
 
     @property
     def n(self) -> int:

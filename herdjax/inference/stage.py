@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.inference.mode import Cell, Mode, Runs, Seed
+from herdjax.inference.geometry import Cell, Runs
+from herdjax.inference.mode import Mode, Seed
 from herdjax.inference.model import NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import log_sum

@@ -29,7 +29,9 @@ def corner(result: Evidence, *, columns: Sequence[Any] | None = None, runs: bool
     draws, weights = np.asarray(posterior.points), np.asarray(posterior.weights)
     if missing := [name for name in columns or () if name not in names]:
         raise ValueError(f"There is no parameter {missing[0]!r}. The posterior has {names}.")
-    shown = list(np.flatnonzero(np.ptp(draws, axis=0))) if columns is None else list(map(names.index, columns))
+    shown: list[int] = (
+        np.flatnonzero(np.ptp(draws, axis=0)).tolist() if columns is None else list(map(names.index, columns))
+    )
     if not 0 < (size := len(shown)) <= _MOST_COLUMNS:
         raise ValueError(f"One figure takes 1 to {_MOST_COLUMNS} parameters, not {size}: pick some with columns=[...].")
     ends = np.quantile(draws, _SHOWN, axis=0, weights=weights, method="inverted_cdf")
