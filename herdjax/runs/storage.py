@@ -81,7 +81,9 @@ def read(path: Path, kind: Format = INTEGRATOR) -> tuple[dict[str, Any], Arrays]
         raise ValueError(f"{path} holds a {name}, not a {kind.name}.")
     # Version 1 has one more array, which follows from the points. Version 3 only adds kinds of input and of value.
     if version not in range(1, kind.version + 1):
-        raise ValueError(f"{path} has format version {version}, and this herdjax reads up to {kind.version}: upgrade it.")
+        raise ValueError(
+            f"{path} has format version {version}, and this herdjax reads up to {kind.version}: upgrade it."
+        )
     # No checksum covers the archive's list of its members.
     if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
         raise ValueError(f"{damaged}: it lacks {sorted(missing)}.")
