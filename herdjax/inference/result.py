@@ -1,0 +1,95 @@
+"""What `evidence` returns."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from herdjax.inference.assessment import Assessment
+from herdjax.inference.priors import Prior
+from herdjax.measures import Empirical
+from herdjax.numerics.checks import as_count, as_key
+from herdjax.numerics.memory import draw_floats, require_memory
+from herdjax.quadrature.estimate import Estimate, estimate_by
+from herdjax.runs.points import PointFormat
+
+_LEAST_SHARE = 1e-3  # of the posterior, for a mode to be listed
+_LEAST_MASS = 1e-6  # of the posterior, in all the draws of a mode that are left out
+
+
+class ModeShare(NamedTuple):
+    """One mode of the posterior."""
+
+    share: float
+    mean: np.ndarray  # in the columns of `posterior`
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Evidence:
+    """What the runs of a log-likelihood say. Everything is NumPy float64."""
+
+    log_evidence: Estimate
+    doubts: tuple[str, ...]  # why it has not converged
+    modes: tuple[ModeShare, ...]  # the largest first
+    runs: np.ndarray  # where the calls were, in the columns of `posterior`
+    integrator: Any  # the `EvidenceIntegrator`, with all the runs
+    _rows: np.ndarray
+    _weights: np.ndarray
+    _format: PointFormat
+
+    @classmethod
+    def of(cls, assessment: Assessment, prior: Prior, integrator: Any, runs: np.ndarray) -> Self:
+        layout, modes = prior.space.layout, []
+        rows: list[np.ndarray] = [runs[:0]]
+        weights: list[np.ndarray] = [np.empty(0)]
+        for draws, masses in assessment.parts:
+            if (is_kept := masses > _LEAST_MASS / len(masses)).any():
+                # A discrete prior's draws repeat.
+                points, places = np.unique(prior.to_user(draws[is_kept]), axis=0, return_inverse=True)
+                rows.append(points)
+                weights.append(np.bincount(places.ravel(), masses[is_kept]))
+                if (share := float(weights[-1].sum())) > _LEAST_SHARE:
+                    modes.append(ModeShare(share, layout.filled(weights[-1] @ points / share)))
+        estimate = estimate_by(integrator, np.float64(assessment.mean), np.float64(assessment.std))
+        ordered, masses = tuple(sorted(modes, key=lambda mode: -mode.share)), np.concatenate(weights)
+        table, masses = np.vstack(rows), masses / masses.sum()
+        return cls(estimate, assessment.doubts, ordered, layout.filled(runs), integrator, table, masses, layout)
+
+    @property
+    def n(self) -> int:
+        return len(self.runs)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the mass has been found, the estimate has settled, and the model passes its leave-one-out check."""
+        return not self.doubts
+
+    @property
+    def names(self) -> list[Any]:
+        """Of the columns of `posterior`: their positions, unless the prior is a dict."""
+        return self._format.column_names
+
+    @property
+    def posterior(self) -> Empirical:
+        """Weighted draws in the user's units, with columns in the prior's order."""
+        self._require_mass()
+        return Empirical(self._format.filled(self._rows), self._weights.copy())
+
+    def sample(self, n: int, key: Array | None = None) -> Any:
+        """n independent draws from `posterior`, as `ask` gives points: in shape (n, d), or a dict of arrays."""
+        self._require_mass()
+        require_memory(draw_floats(n := as_count(n), self._format.width), f"Drawing {n} points", "Draw them in batches")
+        rng = np.random.default_rng(np.asarray(as_key(key)))
+        return self._format.many(rng.choice(self._rows, n, p=self._weights))
+
+    def __repr__(self) -> str:
+        estimate, state = self.log_evidence, "not converged: " + "; ".join(self.doubts) if self.doubts else "converged"
+        modes = f", {len(self.modes)} modes" if len(self.modes) > 1 else ""
+        return f"Evidence(log Z = {estimate.mean:.3f} ± {estimate.std:.2g} from {self.n} calls{modes}, {state})"
+
+    def _require_mass(self) -> None:
+        if not len(self._rows):
+            raise ValueError(
+                f"All {self.n} values are -inf, so there is no posterior yet. Run more, or check the prior."
+            )
