@@ -2,6 +2,7 @@
 
 from herdjax.compression import Summary, compress
 from herdjax.embeddings import register_embedding
+from herdjax.inference import Evidence, EvidenceIntegrator, evidence
 from herdjax.integration import Copula, EvaluationError, Integrator, integrate
 from herdjax.integration.surrogate import Surrogate
 from herdjax.kernels import (
@@ -43,6 +44,8 @@ __all__ = [
     "Empirical",
     "Estimate",
     "EvaluationError",
+    "Evidence",
+    "EvidenceIntegrator",
     "Gaussian",
     "GaussianMixture",
     "Independent",
@@ -65,6 +68,7 @@ __all__ = [
     "bq_weights",
     "compress",
     "cubature",
+    "evidence",
     "fit",
     "herd",
     "integrate",

@@ -20,7 +20,7 @@ LAYERS = [
     {"selection"},
     {"runs"},
     {"compression", "integration"},
-    {"rules"},
+    {"inference", "rules"},
     {"plot"},
 ]
 
