@@ -116,7 +116,9 @@ class TableKernel(Kernel):
     def means(self, at: Parts, joint: Array, products: Array, shares: Array) -> Array:
         """Over rows whose features average zero, from their means of `Joint` and of uuᵀ, and their shares of bins."""
         minima = mean_minima(self.heights, shares).ravel()[at.bins.astype(np.int32)]
-        return self.joint * joint + ((at.factors @ products) * at.factors).sum(1) + minima.sum(1)
+        terms = (at.factors @ products) * at.factors, minima
+        # As products, since XLA sums along a short axis several times more slowly.
+        return self.joint * joint + total(term @ np.ones(term.shape[1]) for term in terms)
 
 
 def _squared_difference(first: Array, second: Array) -> Array:

@@ -5,6 +5,7 @@ Points come and go in blocks, of which only the first `size` count: the block's 
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
@@ -109,19 +110,28 @@ class Criterion(abc.ABC):
         self.kernel, self.pool = kernel, pool
         self.diagonal = kernel.diagonal(pool.sites)
         self.scale = take_rows(self.diagonal, jnp.int32(0)) + 1e-150
-        self._column = hoist(lambda site: kernel.column(site, pool.sites), take_rows(pool.sites, jnp.int32(0)))
+        self._hoisted: dict[int, Callable[[Array], Array]] = {}
+        self.prepare(1)
+
+    def prepare(self, block: int) -> None:
+        """Do the kernel's work on the pool now, outside the loop that will add blocks of this length."""
+        example = jnp.zeros((block, self.pool.sites.shape[1]), self.pool.sites.dtype)
+        self._hoisted[block] = hoist(self._columns, example)
 
     def columns(self, sites: Array) -> Array:
         """k(sites, pool)."""
+        return self._hoisted.get(len(sites), self._columns)(sites)
+
+    def _columns(self, sites: Array) -> Array:
         if len(sites) == 1:
-            return self._column(sites[0])[None]
+            return self.kernel.column(sites[0], self.pool.sites)[None]
         if sites.shape[1] <= UNROLL_LIMIT:
             return self.kernel.pairwise(sites, self.pool.sites)
         return self.kernel.reduce_tile(sites, self.pool.sites, lambda values: values)
 
     def cost(self, points: int, capacity: int) -> float:
         """About how many RBF values take as long as adding this many points does."""
-        return points * (self.pool.sites.size + _ASCENT_VALUES * capacity)
+        return points * (len(self.diagonal) * (1 + self.pool.sites.shape[1] / UNROLL_LIMIT) + _ASCENT_VALUES * capacity)
 
     @abc.abstractmethod
     def init(self, capacity: int) -> Any: ...

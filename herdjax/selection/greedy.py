@@ -42,6 +42,7 @@ def select(
         state, count = load(criterion, state, start, stages[0].block, keep=True), len(start.means)
     for stage in stages:
         state = _enlarged(state, criterion.init(stage.capacity))
+        criterion.prepare(stage.block)
         find = finder(stage.block)
         state = fill(criterion, find, state, n, stage, count, progress=progress, is_last=stage is stages[-1])
         count = stage.capacity

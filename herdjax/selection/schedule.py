@@ -10,8 +10,10 @@ from herdjax.numerics.padding import padded_size
 LARGEST_EXACT = 128  # points: up to here the exact order takes about 10 ms, and compiles in half the time of blocks
 _EXACT_LEAD = 64  # points: a block among the first few would spoil `mmd_history` where people read it
 _GROWTH = 4  # a block adds at most a quarter, since its shortlist knows only the points before it
-# A step costs as much as a full buffer, so a long run starts in a smaller one. Three fifths saves most of a cubic cost.
-_FIRST_STAGE, _SMALLEST_STAGE = 3 / 5, 512  # a shorter stage would not win back its compilation
+_LEAST_BLOCK = 8  # shorter ones cost as much, and gain nothing once later blocks have followed
+_FEWEST_BLOCKS = 12  # to a buffer: a growing rule would seldom fill longer ones
+# A step costs as much as a full buffer, so a long run passes through smaller ones: these shares of the last.
+_STAGES, _SMALLEST_STAGE = (1 / 4, 3 / 5), 512  # a shorter stage would not win back its compilation
 
 
 class Pace(NamedTuple):
@@ -24,8 +26,8 @@ class Pace(NamedTuple):
 
 
 # Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
-MOVED = Pace(blocks_per_buffer=12, largest=128, winners=3, spread=3)
-PICKED = Pace(blocks_per_buffer=32, largest=64, winners=5, spread=1)
+MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, winners=3, spread=3)
+PICKED = Pace(blocks_per_buffer=32, largest=64, winners=4, spread=1)
 
 
 class Stage(NamedTuple):
@@ -52,13 +54,16 @@ def schedule(
 ) -> list[Stage]:
     """The stages that fill `capacity` slots. They choose the same points for all capacities of one `padded_size`."""
     padded = padded_size(capacity)
-    first = int(_FIRST_STAGE * padded)
-    sizes = [first, padded] if weighting != "equal" and first >= _SMALLEST_STAGE else [padded]
+    shorter = [] if weighting == "equal" else [int(share * padded) for share in _STAGES]
+    sizes = [*(size for size in shorter if size >= _SMALLEST_STAGE), padded]
     if block is not None or padded <= LARGEST_EXACT:
         stages = [Stage(size, block or 1, block or 1) for size in sizes]
     else:
         stages = [Stage(_EXACT_LEAD, 1, 1)] if exact_lead else []
-        stages += [Stage(size, min(padded_size(size // pace.blocks_per_buffer, 8), pace.largest), 1) for size in sizes]
+        longest = min(padded_size(padded // pace.blocks_per_buffer, _LEAST_BLOCK), pace.largest)
+        stages += [
+            Stage(size, min(longest, padded_size(size // _FEWEST_BLOCKS, _LEAST_BLOCK)), _LEAST_BLOCK) for size in sizes
+        ]
     return [
         Stage(*(min(part, stage.capacity, capacity) for part in stage)) for stage in stages if stage.capacity >= given
     ]

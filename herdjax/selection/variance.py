@@ -22,7 +22,7 @@ _FLOPS_PER_VALUE = 30  # between those of a matrix product and of a solve for on
 class VarianceReduction(Criterion):
     """Optimal weights: the next point gives the largest drop in BQ's posterior variance."""
 
-    block_steps = 8  # six already match the exact order's MMD in four dimensions, but not in two
+    block_steps = 7  # six match the exact order's MMD in four dimensions, and eight in two
     shortlist_type = VarianceShortlist
 
     def __init__(self, kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> None:
