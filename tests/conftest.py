@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,6 +53,14 @@ def cpu():
     """For tests of what only a CPU does, such as keeping to its small tiles."""
     with jax.default_device(jax.devices("cpu")[0]):
         yield
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell that starts the tests in the background has them ignore the signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

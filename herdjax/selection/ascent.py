@@ -35,7 +35,7 @@ class Ascent(Search):
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
     fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or
     a `Density`; and `pool` grows with the number of points. A block has one start for each of its points, and they
-    climb together, for 8 steps, or 16 with equal weights.
+    climb together, for 7 steps, or 16 with equal weights.
     """
 
     pace: ClassVar[Pace] = MOVED

@@ -11,6 +11,8 @@ LARGEST_EXACT = 128  # points: up to here the exact order takes about 10 ms, and
 _EXACT_LEAD = 64  # points: a block among the first few would spoil `mmd_history` where people read it
 _GROWTH = 4  # a block adds at most a quarter, since its shortlist knows only the points before it
 _LEAST_BLOCK = 8  # shorter ones cost as much, and gain nothing once later blocks have followed
+_LONGEST_SHORTLIST = 768  # beyond this, its own pairs become the main cost
+_MOST_LISTED = 9  # otherwise, for each point of a block: itself and its rivals in a sweep
 _FEWEST_BLOCKS = 12  # to a buffer: a growing rule would seldom fill longer ones
 # A step costs as much as a full buffer, so a long run passes through smaller ones: these shares of the last.
 _STAGES, _SMALLEST_STAGE = (1 / 4, 3 / 5), 512  # a shorter stage would not win back its compilation
@@ -21,13 +23,18 @@ class Pace(NamedTuple):
 
     blocks_per_buffer: int
     largest: int
-    winners: int  # the shortlist has this many winners of parts of the pool for each point of a block
+    winners: range  # the shortlist has so many winners of parts of the pool for each point of a block
     spread: int  # and this many members from all over it, since the winners crowd where the rule is thinnest now
+
+    def winners_for(self, pool: int, capacity: int, block: int) -> int:
+        """As many as cost about what the update of the pool does."""
+        affordable = min(pool // padded_size(capacity), _LONGEST_SHORTLIST // block)
+        return max(self.winners[0], min(affordable, self.winners[-1]))
 
 
 # Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
-MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, winners=3, spread=3)
-PICKED = Pace(blocks_per_buffer=32, largest=64, winners=4, spread=1)
+MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, winners=range(3, 4), spread=3)
+PICKED = Pace(blocks_per_buffer=32, largest=64, winners=range(4, 25), spread=1)
 
 
 class Stage(NamedTuple):
@@ -72,7 +79,7 @@ def schedule(
 def loop_floats(stages: list[Stage], pool: int, width: int, weighting: Weighting) -> float:
     """How many numbers the loop's buffers hold, for sites of this width."""
     capacity, block, _ = stages[-1]
-    listed = block * (MOVED.winners + MOVED.spread + 3) * (block > 1)  # at most, with the rivals of a sweep
+    listed = max(_MOST_LISTED * block, _LONGEST_SHORTLIST) * (block > 1)
     floats = (capacity + pool) * (2 * width + 8) + 4 * block * pool + 3 * listed * (listed + capacity)
     if weighting == "equal":
         return floats

@@ -29,7 +29,7 @@ class Keyboard:
 
 
 @pytest.fixture
-def keyboard(monkeypatch):
+def keyboard(monkeypatch, ctrl_c):
     keys, goes_on = Keyboard(), interrupt._goes_on
 
     def polled(turn):
@@ -42,9 +42,7 @@ def keyboard(monkeypatch):
         return goes_on(turn)
 
     monkeypatch.setattr(interrupt, "_goes_on", polled)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield keys
-    signal.signal(signal.SIGINT, previous)
+    return keys
 
 
 def test_a_scan_skips_its_turns_and_then_serves_again(keyboard):

@@ -177,7 +177,7 @@ def test_failures_keep_the_runs_under_way(threads, tmp_path):
     assert is_right(integrator.run(f, 32, executor=threads))
 
 
-def test_an_interrupt_returns_at_once_and_late_results_are_still_kept(tmp_path):
+def test_an_interrupt_returns_at_once_and_late_results_are_still_kept(tmp_path, ctrl_c):
     integrator, calls, may_end, path = hj.Integrator(SQUARE), itertools.count(), threading.Event(), tmp_path / "run"
 
     def interrupted(x):
