@@ -106,8 +106,8 @@ class Criterion(abc.ABC):
     block_steps: int  # of the ascent that moves a block
     may_shrink = False  # whether adding points can free the slots of others
 
-    def __init__(self, kernel: Kernel, pool: Candidates) -> None:
-        self.kernel, self.pool = kernel, pool
+    def __init__(self, kernel: Kernel, pool: Candidates, n: int) -> None:
+        self.kernel, self.pool, self.n = kernel, pool, n  # n is the most points there will be
         self.diagonal = kernel.diagonal(pool.sites)
         self.scale = take_rows(self.diagonal, jnp.int32(0)) + 1e-150
         self._hoisted: dict[int, Callable[[Array], Array]] = {}

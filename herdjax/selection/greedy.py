@@ -24,7 +24,7 @@ Finder = Callable[[Any, Size], Block]  # from a criterion's state, and how many 
 
 def criterion_for(kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> Criterion:
     if weighting == "equal":
-        return Herding(kernel, pool)
+        return Herding(kernel, pool, n)
     return (SimplexReduction if weighting == "simplex" else VarianceReduction)(kernel, pool, weighting, noise, n)
 
 

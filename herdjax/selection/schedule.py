@@ -26,9 +26,9 @@ class Pace(NamedTuple):
     winners: range  # the shortlist has so many winners of parts of the pool for each point of a block
     spread: int  # and this many members from all over it, since the winners crowd where the rule is thinnest now
 
-    def winners_for(self, pool: int, capacity: int, block: int) -> int:
+    def winners_for(self, pool: int, n: int, block: int) -> int:
         """As many as cost about what the update of the pool does."""
-        affordable = min(pool // padded_size(capacity), _LONGEST_SHORTLIST // block)
+        affordable = min(pool // n, _LONGEST_SHORTLIST // block)
         return max(self.winners[0], min(affordable, self.winners[-1]))
 
 

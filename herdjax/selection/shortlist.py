@@ -38,7 +38,7 @@ def best_block(
         spread = (quantiles * len(gains)).astype(jnp.int32)
     else:  # by their room, so that they can fill a block if the pool can
         spread = rows_at_quantiles(jnp.clip(room, 0, count).astype(float), quantiles)
-    winners = pace.winners_for(len(gains), len(state.picks.held), block)
+    winners = pace.winners_for(len(gains), criterion.n, block)
     members = [best_of_parts(gains, winners * block), spread]
     positions = jnp.concatenate(members if also is None else [*members, also])
     shortlist, pairs = criterion.shortlist(state, positions, block)

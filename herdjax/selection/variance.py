@@ -26,8 +26,8 @@ class VarianceReduction(Criterion):
     shortlist_type = VarianceShortlist
 
     def __init__(self, kernel: Kernel, pool: Candidates, weighting: Weighting, noise: Array | float, n: int) -> None:
-        super().__init__(kernel, pool)
-        self.weighting, self.noise, self.n = weighting, noise, n
+        super().__init__(kernel, pool, n)
+        self.weighting, self.noise = weighting, noise
 
     def init(self, capacity: int) -> VarianceState:
         means = self.pool.means
