@@ -23,6 +23,7 @@ class Pace(NamedTuple):
 
     blocks_per_buffer: int
     largest: int
+    largest_equal: int  # with equal weights, which need no large products to be fast
     winners: range  # the shortlist has so many winners of parts of the pool for each point of a block
     spread: int  # and this many members from all over it, since the winners crowd where the rule is thinnest now
 
@@ -33,8 +34,8 @@ class Pace(NamedTuple):
 
 
 # Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
-MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, winners=range(3, 4), spread=3)
-PICKED = Pace(blocks_per_buffer=32, largest=64, winners=range(4, 25), spread=1)
+MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, largest_equal=32, winners=range(3, 4), spread=3)
+PICKED = Pace(blocks_per_buffer=32, largest=64, largest_equal=64, winners=range(4, 25), spread=1)
 
 
 class Stage(NamedTuple):
@@ -67,7 +68,8 @@ def schedule(
         stages = [Stage(size, block or 1, block or 1) for size in sizes]
     else:
         stages = [Stage(_EXACT_LEAD, 1, 1)] if exact_lead else []
-        longest = min(padded_size(padded // pace.blocks_per_buffer, _LEAST_BLOCK), pace.largest)
+        largest = pace.largest_equal if weighting == "equal" else pace.largest
+        longest = min(padded_size(padded // pace.blocks_per_buffer, _LEAST_BLOCK), largest)
         stages += [
             Stage(size, min(longest, padded_size(size // _FEWEST_BLOCKS, _LEAST_BLOCK)), _LEAST_BLOCK) for size in sizes
         ]
