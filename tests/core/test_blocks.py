@@ -92,7 +92,9 @@ def test_a_block_climbs_the_true_gradient(weighting, wide):
 
 @pytest.mark.parametrize("weighting", ["equal", "free"])
 def test_a_shortlist_of_the_whole_pool_gives_the_exact_order(weighting):
-    exact, in_blocks = (hj.sbq(KERNEL, hj.Empirical(ROWS), 8, weighting=weighting, block=block) for block in (1, 8))
+    exact, in_blocks = (
+        hj.sbq(KERNEL, hj.Empirical(ROWS[:32]), 8, weighting=weighting, block=block) for block in (1, 8)
+    )
     assert in_blocks.indices.tolist() == exact.indices.tolist()
     np.testing.assert_allclose(in_blocks.mmd_history, exact.mmd_history, rtol=1e-5)
 
