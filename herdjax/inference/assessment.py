@@ -10,11 +10,10 @@ from scipy.sparse.csgraph import connected_components
 from herdjax.inference.mode import RULED_OUT, View
 from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import effective_size, log_sum, resampled
-from herdjax.inference.stage import Stage, first_size
+from herdjax.inference.stage import RECENT, Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
 _COVARIANCE_DRAWS = 400
-_DRIFT_SINCE = 0.8  # of the runs
 # Factors that make 95% intervals hold: on the model's deviation for the integral and for a point, and on the drift.
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _UNSAMPLED = 5e-4  # of the mass: thin tails that every replicate misses
@@ -54,9 +53,9 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + _UNSAMPLED**2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
-    rivals = list(itertools.compress(stage.modes, is_rival))
+    is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
     checks = {
-        "the mass has not been found": shortfall < _MOST_SHORTFALL and not any(mode.is_blurred for mode in rivals),
+        "the mass has not been found": shortfall < _MOST_SHORTFALL and not is_vague,
         "the estimate is drifting": drift < max(_MOST_DRIFT, variance**0.5)
         and stage.count > 2 * first_size(stage.prior.dim),
         "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,
@@ -64,6 +63,9 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     }
     if doubts := tuple(doubt for doubt, passes in checks.items() if not passes):
         std = 2 * max(std, _MOST_STD)  # the terms above all trust the model in some measure
+    if np.ptp(stage.runs.values) == 0 and not stage.prior.is_covered_by(stage.runs.points):
+        # It may be a floor, such as log(0 + 1e-300), and then nothing says how high the rest is.
+        std, doubts = np.inf, ("every value so far is the same",)
     parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
     labels = _joined(stage)
     groups = [[part for part, own in zip(parts, labels, strict=True) if own == label] for label in np.unique(labels)]
@@ -107,7 +109,7 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
 def _drift(stage: Stage, draws: np.ndarray, log_weights: np.ndarray) -> float:
     """How far the last fifth of the runs moved the estimate, on the same draws so that their error cancels."""
     earlier = stage.earlier
-    while earlier and earlier.earlier and earlier.count > _DRIFT_SINCE * stage.count:
+    while earlier and earlier.earlier and earlier.count > (1 - RECENT) * stage.count:
         earlier = earlier.earlier
     if not (earlier and earlier.modes):
         return np.inf

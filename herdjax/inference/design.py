@@ -12,7 +12,9 @@ from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import log_sum, resampled, spread_out
 from herdjax.inference.stage import Stage
 
-_SCOUTING = 0.2  # the share of the runs that looks for other modes
+# The share of the runs that looks for other modes: at first, and once the known ones have little left to add.
+_SCOUTING, _LATE_SCOUTING = 0.2, 0.7
+_LITTLE_LEFT = 0.05  # of the evidence, if the model rose by a standard deviation everywhere: ten times its error
 _POOL_SIZE = 400
 _SHARP = 0.15  # nats of `Mode.blur`
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
@@ -23,10 +25,10 @@ _SCOUT_NOISE = 0.05  # of the values' spread: the root of the depth has a cusp a
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` points in standard coordinates. `later` are those handed out whose values the stage lacks."""
     points = [each.midpoint for each in stage.suspects if not _is_among(each.midpoint, later)][:count]
-    total = stage.count + len(later)
-    scouts = min(int(_SCOUTING * (total + count)) - int(_SCOUTING * total), count - len(points))
-    scouted = _scout(stage, later, scouts, rng) if scouts and stage.earlier and stage.earlier.earlier else []
     needs, owners = np.array([_need(mode, stage.log_mass) for mode in stage.modes]), stage.owners(later)
+    total, share = stage.count + len(later), _LATE_SCOUTING if needs @ needs < _LITTLE_LEFT else _SCOUTING
+    scouts = min(int(share * (total + count)) - int(share * total), count - len(points))
+    scouted = _scout(stage, later, scouts, rng) if scouts and stage.earlier and stage.earlier.earlier else []
     if left := count - len(points) - len(scouted):
         for index, size in zip(*resampled(needs, left, rng), strict=True):
             points += _sharpen(stage.modes[index], later[owners == index], size, rng)

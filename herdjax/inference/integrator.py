@@ -122,7 +122,7 @@ class EvidenceIntegrator(Study):
     def history(self) -> list[Step]:
         """log Z and its 95% interval after each stage in which it was finite."""
         with self._lock, jax.enable_x64(True):
-            stage: Stage | None = self._latest()
+            stage: Stage | None = self._latest() if len(self._runs().values) else None
             steps: list[Step] = []
             while stage and stage.modes:
                 mean, std, *_ = assess(stage, _COARSE if steps else _FINE, self._seed)

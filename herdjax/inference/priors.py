@@ -61,6 +61,10 @@ class Prior(abc.ABC):
         """As they would come back from the user's units."""
         return standard
 
+    def is_covered_by(self, standard: np.ndarray) -> bool:
+        """Whether these are all the points that it has."""
+        return False
+
     def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """About `count` points that follow the proposal, and the log weights that make them stand for the prior."""
         standard, logs = proposal.draw(count, rng)
@@ -179,6 +183,9 @@ class ListedPrior(ScaledPrior):
 
     def nearest(self, standard: np.ndarray) -> np.ndarray:
         return self.rows[self._tree.query(standard)[1]]
+
+    def is_covered_by(self, standard: np.ndarray) -> bool:
+        return len(np.unique(standard, axis=0)) >= len(np.unique(self.rows, axis=0))
 
     def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Horvitz and Thompson's weights, which are exact for the rows that matter most."""

@@ -14,6 +14,8 @@ from herdjax.inference.sampling import log_sum
 _MOST_MODES = 6
 _GROWTH = 0.1  # of the runs, in a stage
 _CHECKING_SIZE = 3  # runs in a stage, while a model promises far more than has been seen
+RECENT = 0.2  # the share of the runs in which a settled estimate has not moved
+_RISE = 1.0  # nats, in a mode's best run
 _DEEPEST_SUSPECT = 3  # times `bulk_depth`
 _VALLEY = 2.0  # nats below the lower of its two sides
 _CLOUD_SIZE = 512
@@ -73,13 +75,26 @@ class Stage:
     def next_count(self) -> int:
         """The number of runs at which the next stage is fitted."""
         size = max(self.prior.dim // 2 + 2, int(_GROWTH * self.count))
-        if any(mode.seed.is_climbing for mode in self.modes):
+        if any(mode.seed.is_climbing for mode in self.modes) or self.has_rising_rival:
             size = max(_CHECKING_SIZE, size // 4)
         return self.count + size
 
     @property
     def log_mass(self) -> float:
         return log_sum(np.array([mode.log_mass for mode in self.modes]))
+
+    @property
+    def has_rising_rival(self) -> bool:
+        """Whether recent runs have raised a lesser mode's best. Its model takes the end of a slope for a peak."""
+        if len(self.modes) < 2:
+            return False
+        owners, depths = self.owners(self.runs.points), self.runs.depths()
+        is_old, bulk = np.arange(self.count) < (1 - RECENT) * self.count, bulk_depth(self.prior.dim)
+        for index, mode in enumerate(self.modes):
+            now, before = (depths[(owners == index) & rows].min(initial=np.inf) for rows in (True, is_old))
+            if 0 < now < min(before - _RISE - 3 * mode.noise, bulk):
+                return True
+        return False
 
     def owners(self, points: np.ndarray) -> np.ndarray:
         return np.argmin([cell.distances(points) for cell in self.cells], axis=0)
