@@ -7,18 +7,20 @@ import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import connected_components
 
-from herdjax.inference.mode import RULED_OUT, View
+from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, View
 from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import effective_size, log_sum, resampled
 from herdjax.inference.stage import RECENT, Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
-_COVARIANCE_DRAWS = 400
+_COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 # Factors that make 95% intervals hold: on the model's deviation for the integral and for a point, and on the drift.
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _UNSAMPLED = 5e-4  # of the mass: thin tails that every replicate misses
+_MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
 _BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
+# Past these, it has not converged. The second is in standard deviations, and the others are in nats.
 _MOST_DRIFT, _MOST_LOO_ERROR, _MOST_SHORTFALL, _MOST_STD = 0.15, 3.0, 0.1, 0.25
 
 
@@ -54,19 +56,23 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
     is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
+    parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
+    at_end = sum(weights @ stage.prior.is_at_end(draws) for draws, weights in parts)
+    is_early = stage.count <= 2 * first_size(stage.prior.dim)
     checks = {
+        "there are too few runs": not is_early,
         "the mass has not been found": shortfall < _MOST_SHORTFALL and not is_vague,
-        "the estimate is drifting": drift < max(_MOST_DRIFT, variance**0.5)
-        and stage.count > 2 * first_size(stage.prior.dim),
+        "the estimate is drifting": is_early or drift < max(_MOST_DRIFT, variance**0.5),
         "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,
         "the error bar is wide": std < _MOST_STD,
     }
-    if doubts := tuple(doubt for doubt, passes in checks.items() if not passes):
-        std = 2 * max(std, _MOST_STD)  # the terms above all trust the model in some measure
-    if np.ptp(stage.runs.values) == 0 and not stage.prior.is_covered_by(stage.runs.points):
-        # It may be a floor, such as log(0 + 1e-300), and then nothing says how high the rest is.
-        std, doubts = np.inf, ("every value so far is the same",)
-    parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
+    # Nothing bounds what these two leave out.
+    blind = {
+        "nearly all the values are the same": not stage.is_level,
+        "the posterior is at the end of the prior's tail": at_end < _MOST_AT_END,
+    }
+    if doubts := tuple(doubt for doubt, passes in (checks | blind).items() if not passes):
+        std = 2 * max(std, _MOST_STD) if all(blind.values()) else np.inf  # the terms above all trust the model
     labels = _joined(stage)
     groups = [[part for part, own in zip(parts, labels, strict=True) if own == label] for label in np.unique(labels)]
     parts = [(np.vstack([draws for draws, _ in each]), np.hstack([masses for _, masses in each])) for each in groups]
@@ -97,7 +103,7 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     if not prior.is_exact:
         sampling += 1 / effective_size(special.softmax(parts[0]))
     rows, copies = resampled(weights, _COVARIANCE_DRAWS, rng)
-    loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, 3)
+    loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, MOST_DOUBT)
     integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
     variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
     variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2

@@ -7,7 +7,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.gp.quadratic import Noise, Quadratic, rough_log_params
-from herdjax.inference.mode import Mode, View
+from herdjax.inference.mode import MOST_DOUBT, Mode, View
 from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import log_sum, resampled, spread_out
 from herdjax.inference.stage import Stage
@@ -15,16 +15,20 @@ from herdjax.inference.stage import Stage
 # The share of the runs that looks for other modes: at first, and once the known ones have little left to add.
 _SCOUTING, _LATE_SCOUTING = 0.2, 0.7
 _LITTLE_LEFT = 0.05  # of the evidence, if the model rose by a standard deviation everywhere: ten times its error
-_POOL_SIZE = 400
+_POOL_SIZE = 400  # candidates for a mode's points, which cost their square
+_EDGE_FIRST = 0.3  # the edge gets runs while its error is over this share of the model's standard deviation
 _SHARP = 0.15  # nats of `Mode.blur`
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
-_SCOUT_RUNS, _SCOUT_CANDIDATES, _SCOUT_SHORTLIST = 128, 512, 128
+_SCOUT_RUNS, _SCOUT_CANDIDATES, _SCOUT_SHORTLIST = 128, 512, 128  # the first fits the smallest compiled program
+_SCOUT_GAP, _SCOUT_STEPS = 0.15, [0.2, 0.5]  # in prior deviations: between its runs, and from them to candidates
 _SCOUT_NOISE = 0.05  # of the values' spread: the root of the depth has a cusp at each mode, which is smoothed over
 
 
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` points in standard coordinates. `later` are those handed out whose values the stage lacks."""
     points = [each.midpoint for each in stage.suspects if not _is_among(each.midpoint, later)][:count]
+    if stage.is_level and np.ptp(stage.runs.values):
+        points += _round_the_best(stage, count - len(points), rng)
     needs, owners = np.array([_need(mode, stage.log_mass) for mode in stage.modes]), stage.owners(later)
     total, share = stage.count + len(later), _LATE_SCOUTING if needs @ needs < _LITTLE_LEFT else _SCOUTING
     scouts = min(int(share * (total + count)) - int(share * total), count - len(points))
@@ -35,11 +39,19 @@ def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Gene
     return np.reshape(points + scouted, (-1, stage.prior.dim))
 
 
+def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Random steps, as long as the gaps between the runs there. A bump too slight for a model may be a peak's foot."""
+    points, dim = stage.runs.points, stage.prior.dim
+    gaps = np.sort(cdist(best := points[None, stage.runs.values.argmax()], points)[0])
+    steps = stage.prior.nearest(best + gaps[min(2 * dim, len(gaps) - 1)] * rng.normal(size=(count, dim)) / dim**0.5)
+    return list(steps[stage.prior.log_density(steps) > -np.inf])
+
+
 def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     view, logs = mode.view, mode.log_weights
     raised = view._replace(mean=view.mean + np.minimum(view.deviation, mode.fitted_beta / mode.beta))
-    gain = log_sum(logs + mode.heights(raised, trusted=3)) - log_sum(logs + mode.heights(view))
+    gain = log_sum(logs + mode.heights(raised, trusted=MOST_DOUBT)) - log_sum(logs + mode.heights(view))
     gain += mode.edge_doubts(view, logs).sum()
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
     benefit = bulk_depth(mode.dim) if mode.blur > _SHARP + mode.noise / 3 else 0
@@ -57,18 +69,19 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
         points.append(draws[joint.argmax()])
 
     doubts = mode.edge_doubts(view, mode.log_weights)
-    if doubts.sum() > 0.3 * weights @ view.deviation:
+    if doubts.sum() > _EDGE_FIRST * weights @ view.deviation:
         size = min(count - len(points), max(1, count // 3), int(np.count_nonzero(doubts**3)))
         points += list(rng.choice(draws, size, replace=False, p=doubts**3 / (doubts**3).sum()))
 
-    hoped = np.minimum(mode.heights(view, trusted=3, distrust=1), max(heights[weights > 0.1 / len(draws)].max(), 0))
+    hoped = np.minimum(
+        mode.heights(view, trusted=MOST_DOUBT, distrust=1), max(heights[weights > 0.1 / len(draws)].max(), 0)
+    )
     chances = weights + special.softmax(mode.log_weights - log_prior + _FLATTENING * (hoped + log_prior))
     rows, copies = resampled(chances, max(_POOL_SIZE, 2 * count), rng)
     masses = (weights + special.softmax(mode.log_weights + hoped))[rows] * copies / chances[rows]
     taken = np.vstack([later, *points])
     pool = View(*(np.concatenate([each[rows], more]) for each, more in zip(view, mode.look(taken), strict=True)))
-    # Past three nats, more uncertainty is no more reason to go there.
-    damping = 1 / np.maximum(1, pool.deviation * mode.beta / mode.fitted_beta / 3)
+    damping = 1 / np.maximum(1, pool.deviation * mode.beta / mode.fitted_beta / MOST_DOUBT)
     covariance = mode.model.process.covariance(pool.sites) * np.outer(damping, damping)
     masses = np.pad(masses, (0, len(taken))) * mode.slopes(pool) ** 2
     noise = (mode.beta * mode.noise / mode.slopes(pool)) ** 2 + 1e-6 + 1e-4 * np.median(np.abs(covariance.diagonal()))
@@ -80,7 +93,7 @@ def _scout(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator
     """Points away from the known mass that may rival the best, by a coarse model of the root of the depth."""
     prior, runs, depths = stage.prior, stage.runs, stage.runs.depths()
     order = depths.argsort()
-    rows = order[spread_out(runs.points[order], 0.15 * prior.dim**0.5, _SCOUT_RUNS)]
+    rows = order[spread_out(runs.points[order], _SCOUT_GAP * prior.dim**0.5, _SCOUT_RUNS)]
     if np.isfinite(depths[rows]).sum() < prior.dim + 2:
         return list(prior.sequence(count + 1, int(rng.integers(2**31)))[1:])
     ceiling = np.quantile(depths[rows][depths[rows] < np.inf], 0.9)
@@ -89,7 +102,7 @@ def _scout(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator
     noise = Noise(nothing + _SCOUT_NOISE, nothing, nothing)
     process = Quadratic.fit(sites, -roots / unit, noise, rough_log_params(prior.dim), search=False)
 
-    steps = rng.normal(size=(_SCOUT_CANDIDATES, prior.dim)) * rng.choice([0.2, 0.5], (_SCOUT_CANDIDATES, 1))
+    steps = rng.normal(size=(_SCOUT_CANDIDATES, prior.dim)) * rng.choice(_SCOUT_STEPS, (_SCOUT_CANDIDATES, 1))
     nearby = prior.nearest(rng.choice(sites[: len(sites) // 2 + 1], _SCOUT_CANDIDATES) + steps)
     candidates = np.vstack([prior.sequence(_SCOUT_CANDIDATES, int(rng.integers(2**31))), nearby])
     log_prior, (mean, deviation) = prior.log_density(candidates), process.predict(candidates)

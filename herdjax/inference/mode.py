@@ -12,12 +12,15 @@ from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import Proposal, effective_size, log_sum, softened, spread_out
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
+MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
 _TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
-_BLURRED = 0.35  # nats
-_RUNS_IN_PROPOSAL = 5
-_MOST_ADAPTATIONS = 10
+_BLURRED = 0.35  # nats of `Mode.blur`
+_RUNS_IN_PROPOSAL = 5  # good runs, far apart, that each get a component
+_MOST_ADAPTATIONS = 10  # sets of draws in a stage
+_EASY_TURNS = 3  # of those: at the start, where a good proposal is asked for, and at the end, where β stays
+_GOOD_SHARE, _FAIR_SHARE = 0.15, 0.04  # of the draws that must be effective: in those first turns, and after them
 
 
 class Seed(NamedTuple):
@@ -154,8 +157,9 @@ class Mode:
             self.draws, logs = self.prior.draw(proposal.guarded(good), count, rng)
             self.view, self.log_weights = self.look(self.draws), logs + RULED_OUT * ~is_inside(self.draws)
             weights = special.softmax(self.log_weights + self.heights(self.view))
-            is_settled = self.prior.is_listed or effective_size(weights) > count * (0.15 if turn < 3 else 0.04)
-            if is_settled and self.beta < 1 and turn < _MOST_ADAPTATIONS - 3:
+            wanted = _GOOD_SHARE if turn < _EASY_TURNS else _FAIR_SHARE
+            is_settled = self.prior.is_listed or effective_size(weights) > count * wanted
+            if is_settled and self.beta < 1 and turn < _MOST_ADAPTATIONS - _EASY_TURNS:
                 bearable = _TOLERATED * self.fitted_beta / (weights @ self.view.deviation)
                 if (higher := min(1.0, _MOST_GROWTH * self.beta, bearable)) >= min(1.0, 1.1 * self.beta):
                     self.beta, is_settled = higher, False

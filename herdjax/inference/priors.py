@@ -19,6 +19,7 @@ from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Me
 
 _FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
+_RARE_LEVEL = 1e-6  # of the prior: a likelier last level is no tail, and what was cut beside it is never run
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
 
 
@@ -60,6 +61,19 @@ class Prior(abc.ABC):
     def nearest(self, standard: np.ndarray) -> np.ndarray:
         """As they would come back from the user's units."""
         return standard
+
+    def is_at_end(self, standard: np.ndarray) -> np.ndarray:
+        """Whether each point is where a tail was cut off: at a normal score too large, or the last level kept."""
+        space, coordinates, is_at_end = self.space, self.coordinates(standard), np.zeros(len(standard), bool)
+        for index, block in enumerate(space.owners if isinstance(space, IndependentSpace) else ()):
+            if isinstance(block, Marginal) and block.levels is not None:
+                is_cut = (block.levels[[0, -1]] != [block.low, block.high]) & (
+                    block.mass(block.levels[[0, -1]]) < _RARE_LEVEL
+                )
+                is_at_end |= np.isin(coordinates[:, index].round(), np.array([0, len(block.levels) - 1])[is_cut])
+            elif block.is_normal:
+                is_at_end |= np.abs(coordinates[:, index]) > _FARTHEST - 1
+        return is_at_end
 
     def is_covered_by(self, standard: np.ndarray) -> bool:
         """Whether these are all the points that it has."""

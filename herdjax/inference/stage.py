@@ -11,14 +11,15 @@ from herdjax.inference.model import NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import log_sum
 
-_MOST_MODES = 6
+_MOST_MODES = 6  # a few hundred runs cannot fit more
 _GROWTH = 0.1  # of the runs, in a stage
 _CHECKING_SIZE = 3  # runs in a stage, while a model promises far more than has been seen
 RECENT = 0.2  # the share of the runs in which a settled estimate has not moved
-_RISE = 1.0  # nats, in a mode's best run
+_RISE = 1.0  # nats by which one value is clearly above another
+_LEVEL = 0.01  # nats above the lowest value
 _DEEPEST_SUSPECT = 3  # times `bulk_depth`
 _VALLEY = 2.0  # nats below the lower of its two sides
-_CLOUD_SIZE = 512
+_CLOUD_SIZE = 512  # points that stand for a new mode until it has draws
 _FLOOR_DEPTH, _ABYSS = 100.0, 1e25  # nats below the best value
 
 
@@ -84,6 +85,14 @@ class Stage:
         return log_sum(np.array([mode.log_mass for mode in self.modes]))
 
     @property
+    def is_level(self) -> bool:
+        """Whether most values lie on one floor, as a background or outliers give, and too few above to show a peak."""
+        values, dim = self.runs.values, self.prior.dim
+        is_floor = values.min() > -np.inf and (values < values.min() + _LEVEL).mean() > 0.5
+        is_vague = (values > values.min() + _RISE).sum() < first_size(dim)
+        return bool(is_floor and is_vague) and not self.prior.is_covered_by(self.runs.points)
+
+    @property
     def has_rising_rival(self) -> bool:
         """Whether recent runs have raised a lesser mode's best. Its model takes the end of a slope for a peak."""
         if len(self.modes) < 2:
@@ -110,6 +119,7 @@ class Stage:
         dim, runs = self.prior.dim, self.runs
         kept: list[Mode] = []
         for mode in sorted(earlier.modes, key=lambda mode: -(mode.runs.values + mode.runs.log_prior).max()):
+            # Nearly all of a Gaussian's mass is within this squared distance of its centre.
             if all(other.seed.cell.distances(mode.seed.cell.centre) > 2 * dim + 8 for other in kept):
                 kept.append(mode)
         seeds, depths = [mode.seed for mode in kept], runs.depths()

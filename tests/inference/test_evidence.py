@@ -73,8 +73,40 @@ def test_no_likelihood_anywhere():
         result.sample(3)
 
 
-def test_a_constant_likelihood_gives_the_prior():
-    assert_near(run(lambda x: np.full(len(x), 3.0), n=30), 3.0)
+def test_a_constant_likelihood_may_be_a_floor_unless_every_point_has_been_run():
+    result = run(lambda x: np.full(len(x), 3.0), n=30)
+    assert result.log_evidence.mean == pytest.approx(3, abs=0.01)
+    assert (result.doubts, result.log_evidence.std) == (("nearly all the values are the same",), np.inf)
+    assert_near(run(lambda x: np.full(len(x), 3.0), [stats.randint(0, 2)] * 2, 30), 3.0)
+
+
+def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
+    def background(x):
+        return np.logaddexp(peak(1.0, 0.1)(x), -8)
+
+    truth = np.logaddexp(2 * stats.norm.logpdf(1, 0, np.hypot(3, 0.1)), -8)
+    estimates = [run(background, [stats.norm(0, 3)] * 2, 100, key=jax.random.key(k)).log_evidence for k in (0, 1, 3)]
+    assert all(abs(each.mean - truth) < 3 * each.std for each in estimates)
+    assert sum(abs(each.mean - truth) < 0.3 for each in estimates) >= 2
+
+
+@pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])
+def test_data_past_the_last_level_of_a_count(other):
+    result = run(peak([40.0, 1.0], 0.5), [stats.poisson(5), other], 80)
+    assert "the posterior is at the end of the prior's tail" in result.doubts
+    assert result.log_evidence.std == np.inf
+
+
+def test_a_second_mode_that_is_still_rising_is_not_taken_for_a_small_one():
+    left, right = peak([-1.0, 1.0], 0.15), peak([1.0, -1.0], 0.15, -3)
+    stage, rising = run(lambda x: np.logaddexp(left(x), right(x)), n=100).integrator, []
+    with jax.enable_x64(True):
+        stage = stage._latest()
+    while len(stage.modes) > 1:
+        rising.append(stage.has_rising_rival)
+        stage = stage.earlier
+    assert any(rising)
+    assert not rising[0]
 
 
 @pytest.mark.parametrize("noise", [0.25, "fit"])
@@ -154,6 +186,10 @@ def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():
     assert not np.array_equal(result.sample(5)["slope"], draws["slope"][:5])
     rule = hj.cubature(result.posterior, 8)
     np.testing.assert_allclose(rule.weights @ rule.points, mean, atol=0.01)
+
+
+def test_no_results_give_no_history():
+    assert hj.EvidenceIntegrator(NORMAL).history == []
 
 
 @pytest.mark.parametrize(
