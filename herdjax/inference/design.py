@@ -12,9 +12,7 @@ from herdjax.inference.model import bulk_depth
 from herdjax.inference.sampling import log_sum, resampled, spread_out
 from herdjax.inference.stage import Stage
 
-# The share of the runs that looks for other modes: at first, and once the known ones have little left to add.
-_SCOUTING, _LATE_SCOUTING = 0.2, 0.7
-_LITTLE_LEFT = 0.05  # of the evidence, if the model rose by a standard deviation everywhere: ten times its error
+_SCOUTING = 0.2  # the share of the runs that looks for other modes: more cost accuracy, and found no more of them
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 _EDGE_FIRST = 0.3  # the edge gets runs while its error is over this share of the model's standard deviation
 _SHARP = 0.15  # nats of `Mode.blur`
@@ -30,8 +28,8 @@ def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Gene
     if stage.is_level and np.ptp(stage.runs.values):
         points += _round_the_best(stage, count - len(points), rng)
     needs, owners = np.array([_need(mode, stage.log_mass) for mode in stage.modes]), stage.owners(later)
-    total, share = stage.count + len(later), _LATE_SCOUTING if needs @ needs < _LITTLE_LEFT else _SCOUTING
-    scouts = min(int(share * (total + count)) - int(share * total), count - len(points))
+    total = stage.count + len(later)
+    scouts = min(int(_SCOUTING * (total + count)) - int(_SCOUTING * total), count - len(points))
     scouted = _scout(stage, later, scouts, rng) if scouts and stage.earlier and stage.earlier.earlier else []
     if left := count - len(points) - len(scouted):
         for index, size in zip(*resampled(needs, left, rng), strict=True):
