@@ -85,7 +85,7 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
         return np.logaddexp(peak(1.0, 0.1)(x), -8)
 
     truth = np.logaddexp(2 * stats.norm.logpdf(1, 0, np.hypot(3, 0.1)), -8)
-    estimates = [run(background, [stats.norm(0, 3)] * 2, 100, key=jax.random.key(k)).log_evidence for k in (0, 1, 3)]
+    estimates = [run(background, [stats.norm(0, 3)] * 2, 100, key=jax.random.key(k)).log_evidence for k in range(5)]
     assert all(abs(each.mean - truth) < 3 * each.std for each in estimates)
     assert sum(abs(each.mean - truth) < 0.3 for each in estimates) >= 2
 
