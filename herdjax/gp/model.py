@@ -1,5 +1,6 @@
 """One family of kernels, fitted to values on the host: its evidence, predictions and integral. Needs x64 on."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -29,7 +30,7 @@ _STARTING_SHIFTS = (-2.0, -0.7, 0.7)  # of all log lengthscales together
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2
 _BOUND = 6.0  # prior standard deviations
 _TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0
-_TYPICAL_AMPLITUDE = np.e**2  # at long lengthscales the kernel's variance is several times the values'
+_TYPICAL_AMPLITUDE = math.exp(2)  # at long lengthscales the kernel's variance is several times the values'
 _ANTITHETIC_PAIRS = 4
 _CHI2_MEDIAN = 0.455
 

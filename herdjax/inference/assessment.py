@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import effective_size, log_sum, resampled
+from herdjax.inference.sampling import effective_size, log_sum, resampled_counts
 from herdjax.inference.stage import RECENT, Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
@@ -102,7 +102,7 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     sampling = _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
     if not prior.is_exact:
         sampling += 1 / effective_size(special.softmax(parts[0]))
-    rows, copies = resampled(weights, _COVARIANCE_DRAWS, rng)
+    rows, copies = resampled_counts(weights, _COVARIANCE_DRAWS, rng)
     loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, MOST_DOUBT)
     integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
     variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from herdjax.gp.quadratic import Noise, Quadratic, rough_log_params
 from herdjax.inference.mode import MOST_DOUBT, Mode, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import log_sum, resampled, spread_out
+from herdjax.inference.sampling import log_sum, resampled_counts, spread_out
 from herdjax.inference.stage import Stage
 
 _SCOUTING = 0.2  # the share of the runs that looks for other modes: more cost accuracy, and found no more of them
@@ -32,7 +32,7 @@ def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Gene
     scouts = min(int(_SCOUTING * (total + count)) - int(_SCOUTING * total), count - len(points))
     scouted = _scout(stage, later, scouts, rng) if scouts and stage.earlier and stage.earlier.earlier else []
     if left := count - len(points) - len(scouted):
-        for index, size in zip(*resampled(needs, left, rng), strict=True):
+        for index, size in zip(*resampled_counts(needs, left, rng), strict=True):
             points += _sharpen(stage.modes[index], later[owners == index], size, rng)
     return np.reshape(points + scouted, (-1, stage.prior.dim))
 
@@ -75,7 +75,7 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
         mode.heights(view, trusted=MOST_DOUBT, distrust=1), max(heights[weights > 0.1 / len(draws)].max(), 0)
     )
     chances = weights + special.softmax(mode.log_weights - log_prior + _FLATTENING * (hoped + log_prior))
-    rows, copies = resampled(chances, max(_POOL_SIZE, 2 * count), rng)
+    rows, copies = resampled_counts(chances, max(_POOL_SIZE, 2 * count), rng)
     masses = (weights + special.softmax(mode.log_weights + hoped))[rows] * copies / chances[rows]
     taken = np.vstack([later, *points])
     pool = View(*(np.concatenate([each[rows], more]) for each, more in zip(view, mode.look(taken), strict=True)))

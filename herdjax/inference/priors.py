@@ -11,7 +11,7 @@ from scipy import special
 from scipy.spatial import KDTree
 
 from herdjax.gp.model import compiled, in_chunks
-from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, resampled, softened
+from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, resampled_counts, softened
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
 from herdjax.integration.spaces.base import Sample, normal_net
 from herdjax.integration.spaces.marginal import Marginal
@@ -208,7 +208,7 @@ class ListedPrior(ScaledPrior):
         near = special.softmax(np.log(self.masses) + proposal.log_density(self.rows) - self.log_density(self.rows))
         chances = np.minimum(count * (0.9 * near + 0.1 * self.masses), 1)
         size = int(chances.sum())
-        rows = resampled(chances, size, rng)[0]
+        rows = resampled_counts(chances, size, rng)[0]
         return self.rows[rows], np.log(self.masses[rows] / chances[rows] * chances.sum() / size)
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.integration.spaces.base import normal_net
+from herdjax.integration.warped import resampled
 
 _FREEDOM = 6  # tails heavy enough for most posteriors, at little cost for a Gaussian one
 _NET_SIZE = 2**16
@@ -26,7 +27,7 @@ class Proposal(NamedTuple):
         cls, draws: np.ndarray, weights: np.ndarray, rng: np.random.Generator, most: int = _MOST_COMPONENTS
     ) -> Self:
         """By a few steps of EM, with each covariance shrunk towards their average."""
-        rows, counts = resampled(weights, _FITTING_DRAWS, rng)
+        rows, counts = resampled_counts(weights, _FITTING_DRAWS, rng)
         weights, dim, size = counts / _FITTING_DRAWS, draws.shape[1], effective_size(counts / _FITTING_DRAWS)
         mean, covariance = moments(draws[rows], weights)
         root = np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-24))
@@ -101,10 +102,9 @@ def softened(logs: np.ndarray, dim: int) -> np.ndarray:
     return weights
 
 
-def resampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def resampled_counts(weights: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows that systematic resampling picks, and how often."""
-    ends = weights.cumsum()
-    return np.unique(np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1]), return_counts=True)
+    return np.unique(resampled(weights, count, rng.random()), return_counts=True)
 
 
 def spread_out(points: np.ndarray, radius: float, most: int) -> list[int]:

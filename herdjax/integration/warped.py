@@ -129,9 +129,9 @@ def _controlled_mean(
     return (terms - zeros @ slopes).mean(), variance(terms - zeros @ slopes) + (slopes[1:].sum() * rounding) ** 2
 
 
-def resampled(weights: np.ndarray, count: int) -> np.ndarray:
-    """Indices, one from each of `count` equal shares of the weight."""
-    return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) / count * weights.sum())
+def resampled(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
+    """Indices, one from `offset` of the way through each of `count` equal shares of the weight."""
+    return np.searchsorted(weights.cumsum(), (np.arange(count) + offset) / count * weights.cumsum()[-1])
 
 
 def _defensive_draws(centre: np.ndarray, root: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -143,7 +143,7 @@ def never(x):
         ({"n": 2.5}, TypeError, "integer"),
         ({"n": 10**6}, ValueError, "memory limit"),
         ({"f": SQUARE}, TypeError, "function of one point"),
-        ({"key": 3}, TypeError, "random key"),
+        ({"key": 0.5}, TypeError, "random key"),
         ({"noise": -1.0}, ValueError, "not negative"),
         ({"noise": "learn"}, ValueError, "'fit'"),
         ({"measure": []}, ValueError, "empty"),
