@@ -18,7 +18,7 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import frozen
 
 # Lengthscales are in standard deviations times √d, which is about the distance from a draw to the centre. These were
-# set on the tuning functions of benchmarks/core/cubature.py.
+# set on the tuning functions of benchmarks/cubature.
 _LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
 _MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
 _WITHIN = 0.1  # the variance of the RBFs on the scales of a mixture's components

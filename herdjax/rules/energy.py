@@ -15,7 +15,7 @@ Term = tuple[float, np.ndarray, np.ndarray]
 LOWEST_FREQUENCY = 0.35  # of the waves, in radians per standard deviation; each further one doubles it
 RATES = np.array([-0.1, 0.25, 1.0, 3.0])  # of the bumps exp(−rate · x²); the growing one watches the tails
 
-# What a squared error in each kind of function costs. They were set on the tuning part of benchmarks/core/cubature.py.
+# What a squared error in each kind of function costs. They were set on the tuning part of benchmarks/cubature.
 WAVES = (10.0, 1.0, 0.06, 3e-4)
 AXIS_BUMPS, AXIS_STEPS, RADIUS_BUMPS, RADIUS_STEPS = 3e-5, 2e-4, 3e-5, 3e-5
 BOXES = 10.0  # the factor on single coordinates in a box, whose waves are so easily met that they would decide all
