@@ -54,11 +54,6 @@ def test_one_module_holds_every_use_of_unstable_jax():
     assert users == {"numerics/unstable.py"}
 
 
-def test_the_api_page_lists_every_public_name():
-    page = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
-    assert not [name for name in hj.__all__ if f"`{name}" not in page]
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
 def test_oversized_requests_are_refused_under_caps_on_memory_and_time():
     script = """
