@@ -119,6 +119,11 @@ class Dirac(Measure):
     def marginal(self, start: int, stop: int) -> "Dirac":
         return Dirac(self.point[..., start:stop])
 
+    def simplified(self) -> "Dirac":
+        if self.point.ndim > 1:
+            raise ValueError(f"A Dirac is one point, not an array of shape {self.point.shape}. Use hj.Empirical.")
+        return self
+
 
 def normalised(weights: Array) -> Array:
     return weights / weights.sum()

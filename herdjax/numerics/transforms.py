@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
 from herdjax.numerics.unstable import is_traced
 
@@ -53,6 +54,22 @@ def refuse_gradient(tree: Tree, message: str) -> Tree:
         raise TypeError(message)
 
     return jax.tree.map(lambda x: identity(x) if is_traced(x) and eqx.is_inexact_array(x) else x, tree)
+
+
+def refuse_second_derivatives(value: Array, linear: list[Array], curved: list[Array], message: str) -> Array:
+    """`value`, but a second derivative in these arrays raises a TypeError, unless it is within one `linear` array."""
+
+    @jax.custom_jvp
+    def zero(arrays: list[Array]) -> Array:
+        return jnp.zeros(())
+
+    def differentiated(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        moving = [index for index, tangent in enumerate(tangents[0]) if not isinstance(tangent, SymbolicZero)]
+        others = [array for index, array in enumerate(primals[0]) if moving != [index] or index >= len(linear)]
+        return tied_to(zero(*primals), refuse_gradient(others, message)), jnp.zeros(())
+
+    zero.defjvp(differentiated, symbolic_zeros=True)
+    return value + zero([*linear, *curved])
 
 
 @jax.custom_batching.custom_vmap

@@ -1,11 +1,11 @@
-"""Which mixing weights and row weights a rule's points can be differentiated in.
+"""Which parameters of a mixture, and which row weights, a rule's points can be differentiated in.
 
 The derivative in a component's weight is E f over that component, less E f, however little weight it has now. Points
 chosen for the whole measure may lie nowhere near it, and no weights on them can then tell. So the rule's derivative is
 tried on each coordinate and its square, whose true derivatives are known, and it becomes NaN where it fails.
+That says nothing of second derivatives, and those that the points do not follow are refused.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.embeddings import Target
 from herdjax.embeddings.moments import moments
 from herdjax.measures import Blend, Empirical, Measure
 from herdjax.measures.base import normalised
-from herdjax.numerics.transforms import frozen
+from herdjax.numerics.transforms import frozen, refuse_second_derivatives
 
 Follow = Callable[..., tuple[Array, Array]]
 
@@ -31,17 +30,30 @@ _NEGLIGIBLE, _GROSS_ERROR = 0.01, 0.5
 _BINS = 48
 _UNDERFLOW_BINS = 16  # if weights come this near the last bin, its zeros are only the end of their range
 _SMALLEST_GROUP = 12  # rows just below a gap: fewer may be the stragglers of a smooth range of weights
+_FIRST_ORDER_ONLY = (
+    "Points chosen for a whole mixture follow its components, and the weights of a second mixture, to first order "
+    "only, so this second derivative would be wrong. Give each component its own rule, or choose the points with "
+    "jax.lax.stop_gradient on them and differentiate hj.bq on them."
+)
 
 
-def with_coverage_checked(follow: Follow, target: Target, *arguments: Any) -> tuple[Array, Array]:
-    """The points and weights `follow(target, *arguments)`, with NaN derivatives in weights that they do not cover.
+def with_coverage_checked(follow: Follow, measure: Measure, *arguments: Any) -> tuple[Array, Array]:
+    """The points and weights `follow(measure, *arguments)`, with NaN derivatives in weights that they do not cover.
 
     `follow` must not close over arrays. The check is traced only if a weight is differentiated.
     """
-    weights = _weights(target.measure)
-    if weights:
-        target = _with_weights(target, _checked(weights, frozen((target, arguments)), follow=follow))
-    return follow(target, *arguments)
+    if not (weights := _weights(measure)):
+        return follow(measure, *arguments)
+    checked = _with_weights(measure, _checked(weights, frozen((measure, arguments)), follow=follow))
+    points, rule = follow(checked, *arguments)
+    if not (mixtures := [part for part in measure.parts() if isinstance(part, Blend)]):
+        return points, rule
+    # A point that components share takes the average of their moves, which is right to first order only. And the
+    # derivative in two vectors of weights at once is that of a corner of the measure, which neither check has tried.
+    shares = [mixture.weights for mixture in mixtures]
+    leaves = jax.tree.leaves(eqx.filter(mixtures, eqx.is_inexact_array))
+    others = [leaf for leaf in leaves if not any(leaf is each for each in shares)]
+    return points, refuse_second_derivatives(rule, shares, others, _FIRST_ORDER_ONLY)
 
 
 def _weights(measure: Measure) -> list[Array]:
@@ -49,8 +61,8 @@ def _weights(measure: Measure) -> list[Array]:
     return [part.weights for part in parts if part.weights is not None]
 
 
-def _with_weights(target: Target, weights: list[Array]) -> Target:
-    return dataclasses.replace(target, measure=eqx.tree_at(_weights, target.measure, weights))
+def _with_weights(measure: Measure, weights: list[Array]) -> Measure:
+    return eqx.tree_at(_weights, measure, weights)
 
 
 @eqx.filter_custom_jvp
@@ -68,21 +80,21 @@ def _(primals: Any, tangents: Any, *, follow: Follow) -> tuple[list[Array], list
 
 
 @jax.numpy_dtype_promotion("standard")  # a rule of differentiation is traced after `in_float64` has ended
-def _is_uncovered(follow: Follow, target: Target, arguments: Any, which: int) -> Array:
+def _is_uncovered(follow: Follow, measure: Measure, arguments: Any, which: int) -> Array:
     """For each entry of one of the measure's vectors of weights, whether the derivative in it is wrong."""
-    every = _weights(target.measure)
+    every = _weights(measure)
     weights = every[which]
 
-    def varied(weights: Array) -> Target:
-        return _with_weights(target, [*every[:which], weights, *every[which + 1 :]])
+    def varied(weights: Array) -> Measure:
+        return _with_weights(measure, [*every[:which], weights, *every[which + 1 :]])
 
     (points, rule), slope = jax.linearize(lambda weights: follow(varied(weights), *arguments), weights)
     n, dim = jnp.count_nonzero(rule), points.shape[1]  # not counting points of weight zero
-    centre = moments(target.measure).mean
-    true_sums, true_slope = jax.linearize(lambda weights: _true_sums(varied(weights).measure, centre), weights)
+    centre = moments(measure).mean
+    true_sums, true_slope = jax.linearize(lambda weights: _true_sums(varied(weights), centre), weights)
     variances = true_sums[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
     units = jnp.stack([jnp.sqrt(variances), variances])
-    is_rows = isinstance(target.measure, Empirical)
+    is_rows = isinstance(measure, Empirical)
 
     def fails(group: Array) -> Array:
         size = jnp.maximum(group.sum(), 1)

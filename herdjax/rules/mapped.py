@@ -16,10 +16,12 @@ from herdjax.integration.spaces import IndependentSpace, Space
 from herdjax.integration.spaces.base import normal_net
 from herdjax.integration.spaces.dependent import on_host
 from herdjax.measures import Independent, Measure
+from herdjax.measures.base import normalised
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
+from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import host_columns, nan_if_rounded, normal_columns, shuffle, turned
 from herdjax.rules.axes import FARTHEST, HALF_WIDTH, to_cube
@@ -92,8 +94,12 @@ def _from_uniform(measure: Measure, u: Array) -> Array:
 
 @in_float64
 def _carried(measure: Measure, u: Any, weights: Array, shuffled: Any, float32_out: bool) -> tuple[Array, Array]:
+    points, weights = with_coverage_checked(_follow, measure, 0.5 + turned(u - 0.5, shuffled), weights)
+    return nan_if_rounded(points, float32_out), weights
+
+
+def _follow(measure: Measure, u: Array, weights: Array) -> tuple[Array, Array]:
     """A draw may jump with the parameters, as between a mixture's components, so the derivatives come from `carry`."""
-    u, held = 0.5 + turned(u - 0.5, shuffled), frozen(measure)
-    points, logs = jax.vmap(lambda each: measure.carry(held, held.from_uniform(each)))(u)
-    weights *= jnp.exp(logs)
-    return nan_if_rounded(points, float32_out), weights / weights.sum()
+    held = frozen(measure)
+    points, log_factors = jax.vmap(lambda each: measure.carry(held, held.from_uniform(each)))(u)
+    return points, normalised(weights * jnp.exp(log_factors))

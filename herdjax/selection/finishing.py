@@ -3,6 +3,7 @@
 The search is not differentiated. The points move with the measure's location and scale, and the weights do the rest.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jax import Array, lax
 from herdjax.embeddings import Target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting
+from herdjax.measures import Measure
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to
@@ -90,13 +92,15 @@ def _finish(
     count: Array | None,
     traced: bool,
 ) -> tuple[Array, Array, Array | None]:
-    points, weights = with_coverage_checked(_follow, target, weighting, noise, points, indices, count, traced)
+    arguments = target, weighting, noise, points, indices, count, traced
+    points, weights = with_coverage_checked(_follow, target.measure, *arguments)
     if traced and history is not None:
         history = tied_to(history, (target, noise))  # so that `Rule` sees a gradient coming, and refuses
     return points, weights, history
 
 
 def _follow(
+    measure: Measure,
     target: Target,
     weighting: Weighting,
     noise: Array,
@@ -105,6 +109,7 @@ def _follow(
     count: Array | None,
     traced: bool,
 ) -> tuple[Array, Array]:
+    target = dataclasses.replace(target, measure=measure)
     points, log_factors = target.carry(points, indices) if traced else (points, None)
     system = GramSystem.at(target, target.sites(points, indices))
     if count is not None:

@@ -200,6 +200,44 @@ def test_gradients_that_would_be_wrong_are_refused():
             )
 
 
+def nested(outer, inner):
+    return hj.Mixture([1 - outer, outer], [hj.Gaussian(), hj.GaussianMixture([1 - inner, inner], [0.5, 6.0], 1.0)])
+
+
+def second_moment(measure, method=hj.herd):
+    return method(hj.RBF(), measure, 40).integrate(lambda x: x @ x)
+
+
+# name: a function of two numbers, whose mixed derivative the rule does not follow
+CURVED = {
+    "nested weights": lambda p, q: second_moment(nested(p, q), hj.sbq),
+    "a component's mean": lambda p, q: second_moment(hj.GaussianMixture([1, 1], [0.0, p + q], 1.0)),
+    "cubature's points for a whole mixture": lambda p, q: hj.cubature(nested(p, q), 2).integrate(lambda x: x @ x),
+}
+
+
+@pytest.mark.parametrize("name", CURVED)
+def test_second_derivatives_that_would_be_wrong_are_refused(name, x64):
+    differentiate = jax.jacfwd if x64 else jax.grad
+    with pytest.raises(TypeError, match="first order only"):
+        jax.eval_shape(differentiate(jax.jit(differentiate(CURVED[name], 0)), 1), 0.0, 0.0)
+
+
+def test_a_second_derivative_in_one_mixtures_weights_is_right():
+    def estimate(logit):
+        return second_moment(hj.GaussianMixture([1, jnp.exp(logit)], [0.0, 6.0], 1.0))
+
+    share = 1 / (1 + np.e)
+    assert jax.jit(jax.hessian(estimate))(-1.0) == pytest.approx(36 * share * (1 - share) * (1 - 2 * share), rel=0.1)
+
+
+def test_cubature_for_a_whole_mixture_has_no_gradient_in_a_weight_that_it_misses():
+    def estimate(share):
+        return hj.cubature(hj.Mixture([1 - share, share], [hj.Gaussian(), hj.Gaussian(6.0)]), 3).integrate(jnp.sum)
+
+    assert np.isnan(jax.jit(jax.grad(estimate))(1e-6))
+
+
 def test_optimising_a_measure_through_the_weights_of_fixed_evaluations():
     points = np.stack(np.meshgrid(*[np.linspace(-3, 3, 13)] * 2), -1).reshape(-1, 2)
     values = -np.exp(-((points - [0.7, -0.4]) ** 2).sum(1) / 2)

@@ -74,7 +74,7 @@ def _read(entry: Any, label: str) -> Reading:
         ends = np.array([entry.low, entry.high], float).T
         blocks = [Constant(low) if low == high else Box(low[None], high[None]) for low, high in ends]
     elif type(entry) is Dirac:
-        blocks = list(map(Constant, np.asarray(entry.point, float)))
+        blocks = list(map(Constant, np.asarray(entry.simplified().point, float)))
     elif isinstance(entry, Measure) or _is_kde(entry):
         block = Native(entry) if isinstance(entry, Measure) else Smoothed(entry)
         return Reading([Part(np.arange(block.dim), block)])
