@@ -62,10 +62,10 @@ def _scaling(found: Moments) -> _Scaling:
 def _plain_kernel(measure: Measure) -> Kernel:
     pooled = moments(measure, full=_may_be_correlated(measure))
     mean, units, matrix, rank = _scaling(pooled)
-    reach, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
-    kernel: Kernel = Multiscale(reach * units, variances)
+    longest, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
+    kernel: Kernel = Multiscale(longest * units, variances)
     if matrix.ndim == 2 and all(type(part) in _CAN_TURN for part in measure.parts()):
-        kernel = Whitened(Multiscale(reach, variances), matrix, reach * units)
+        kernel = Whitened(Multiscale(longest, variances), matrix, longest * units)
     if any(type(part) in (Empirical, GaussianMixture, Mixture) for part in measure.parts()):
         found = widths(measure)
         widest = jnp.where(found[-1] > 0, found[-1], units)

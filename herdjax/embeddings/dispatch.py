@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -127,3 +128,11 @@ def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
             return NotImplemented
         product *= expect(factor, p.marginal(*block), q.marginal(*block))
     return product
+
+
+def coordinate_factors(kernel_of: Callable[[Array], Kernel], lengthscales: Array, p: Measure, q: Measure) -> Any:
+    """E kᵢ(Xᵢ, Yᵢ) for each coordinate of boxes, points and Gaussians, or `NotImplemented` for a correlated one."""
+    if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
+        return NotImplemented
+    coordinates = jax.tree.map(lambda leaf: leaf[:, None], (jnp.broadcast_to(lengthscales, (p.dim,)), p, q))
+    return jax.vmap(lambda lengthscale, p, q: expect(kernel_of(lengthscale), p, q))(*coordinates)

@@ -1,14 +1,14 @@
 """Embeddings of the product Matérn kernel."""
 
 import math
+from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from herdjax.embeddings.boxes import over_interval
-from herdjax.embeddings.dispatch import expect, register_embedding
+from herdjax.embeddings.dispatch import coordinate_factors, register_embedding
 from herdjax.kernels import Matern, ProductMatern, matern
 from herdjax.kernels.product import magnitude
 from herdjax.measures import Dirac, Gaussian, Measure, Uniform
@@ -35,8 +35,5 @@ def box_point(kernel: ProductMatern, p: Uniform, q: Dirac) -> Array:
 @register_embedding(ProductMatern, Uniform, Uniform)
 def by_coordinate(kernel: ProductMatern, p: Measure, q: Measure) -> Any:
     """In one dimension the kernel is a plain Matérn, and so a scale mixture of RBFs."""
-    if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
-        return NotImplemented
-    coordinates = jax.tree.map(lambda leaf: leaf[:, None], (jnp.broadcast_to(kernel.lengthscale, (p.dim,)), p, q))
-    factors = jax.vmap(lambda lengthscale, p, q: expect(Matern(kernel.nu, lengthscale), p, q))(*coordinates)
-    return kernel.variance * factors.prod()
+    factors = coordinate_factors(partial(Matern, kernel.nu), kernel.lengthscale, p, q)
+    return factors if factors is NotImplemented else kernel.variance * factors.prod()

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Rows, Uniform
+from herdjax.numerics.checks import as_key
 
 BUILT_IN: tuple[Any, ...] = (Dirac, Empirical, Gaussian, GaussianMixture, Independent, Mixture, Uniform)
 _DRAWS = 4096  # that stand in for a measure of a user's own type
@@ -53,7 +54,7 @@ def moments(measure: Any, *, full: bool = False, xp: Any = jnp) -> Moments:
         centres, within = components(measure, full=full, xp=xp)
         mean, between = pooled(centres, measure.weights, full=full, xp=xp)
         return Moments(mean, between + within)
-    return pooled(floats(measure.draw(jnp.zeros(2, jnp.uint32), _DRAWS)), None, full=full, xp=xp)
+    return pooled(floats(measure.draw(jnp.asarray(as_key(None)), _DRAWS)), None, full=full, xp=xp)
 
 
 def components(mixture: Any, *, full: bool = False, xp: Any = jnp) -> tuple[Any, Any]:

@@ -21,7 +21,9 @@ from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
 from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
 
-_COMPONENT_REACH = 5.0  # standard deviations, in each coordinate
+_COMPONENT_RADIUS = 5.0  # standard deviations, in each coordinate
+_PROJECTED_AT_ONCE = 8  # points, since projecting on to rows takes a distance to each
+_FLOAT32_STEP = 0.6 * 2.0**-23  # a relative move that rounds to the next float32, and never to the one after
 
 
 def same_rows(points: Any, rows: Any, rounded: Callable[[Any], Any]) -> Any:
@@ -83,9 +85,9 @@ class Target:
         return point if isinstance(self.measure, Rows) else self.measure.project(point)
 
     def each(self, function: Callable[[Array], Array], points: Array) -> Array:
-        """Map a function that projects. Projecting on to rows takes a distance to each, so few points go at once."""
+        """Map a function that projects."""
         has_rows = any(isinstance(part, Rows) for part in self.measure.parts() if part is not self.measure)
-        return map_tiles(jax.vmap(function), points, 8 if has_rows else len(points))
+        return map_tiles(jax.vmap(function), points, _PROJECTED_AT_ONCE if has_rows else len(points))
 
     def as_returned(self, point: Array, float32_out: bool) -> Array:
         """Round a point of the support to the caller's precision, towards the inside where it lies on a bound."""
@@ -93,7 +95,7 @@ class Target:
             return point
         rounded = round_to_float32(point)
         inside = self.project(rounded)
-        stepped = round_to_float32(rounded + jnp.sign(inside - rounded) * jnp.abs(rounded) * (0.6 * 2.0**-23))
+        stepped = round_to_float32(rounded + jnp.sign(inside - rounded) * jnp.abs(rounded) * _FLOAT32_STEP)
         return jnp.where(self.project(stepped) == stepped, stepped, rounded)
 
 
@@ -106,9 +108,9 @@ class MixtureTarget(Target):
 
     def project(self, point: Array) -> Array:
         parts = self.measure.over_components(moments)
-        reach, live = _COMPONENT_REACH * jnp.sqrt(parts.spread), self.measure.weights > 0
-        nearest = jnp.clip(point[None], parts.mean - reach, parts.mean + reach)
-        units = jnp.where(reach.any(0), reach.max(0), 1)
+        radii, live = _COMPONENT_RADIUS * jnp.sqrt(parts.spread), self.measure.weights > 0
+        nearest = jnp.clip(point[None], parts.mean - radii, parts.mean + radii)
+        units = jnp.where(radii.any(0), radii.max(0), 1)
         distances = jnp.where(live, (((nearest - point[None]) / units[None]) ** 2).sum(1), jnp.inf)
         return self.measure.project(nearest[jnp.argmin(distances)])
 
@@ -184,7 +186,7 @@ def checked_target(kernel: Any, measure: Any) -> Target:
     measure = measure.simplified()
     if kernel is not None:
         return target_for(kernel, measure)
-    # Rows may lie any number of deviations out, and other types do not say how far they reach.
+    # Rows may lie any number of deviations out, and other types do not say how far they radii.
     has_gaps = is_built_in(measure) and not any(isinstance(part, Rows) for part in measure.parts())
     kind: Any = MixtureTarget if has_gaps and isinstance(measure, GaussianMixture | Mixture) else Target
     return (SteinTarget if measure.has_scores else kind)(default_kernel(measure), measure)

@@ -1,1 +1,3 @@
-"""Gaussian processes: the one solve for weights, and all that is built on it."""
+"""Gaussian processes: weights and conditioning, and the models that are built on them."""
+
+from herdjax.gp import marginals  # noqa: F401  (it registers formulas)

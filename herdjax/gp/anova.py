@@ -17,8 +17,8 @@ from scipy import linalg
 from herdjax.gp.expansion import Expansion
 from herdjax.gp.families import Family, PolynomialFamily
 from herdjax.gp.interactions import Orders
-from herdjax.gp.model import compiled
 from herdjax.numerics.cholesky import EPSILON
+from herdjax.numerics.chunks import compiled
 
 _RANK = 32  # of a coordinate's basis for the pairs: n points resolve about √n functions of each of two
 

@@ -14,6 +14,7 @@ LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a like problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
+_PLATEAU_SHARE = 1 / 8  # of the values repeat others: more than symmetry or rounding would explain
 
 
 class Standardised(NamedTuple):
@@ -51,7 +52,10 @@ class Ensemble:
         if len(self.leaders) > LEADING_OUTPUTS:
             self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS].tolist()
         # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
-        self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(2, len(values) / 8)
+        self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(
+            2, _PLATEAU_SHARE * len(values)
+        )
+        self._by_ladder: dict[int, list[Model]] = {}
         self.first = self._fitted(0)
 
     @cached_property
@@ -78,9 +82,7 @@ class Ensemble:
         ladder = self.ladders[index]
         if (self.loo_errors(self.first) > _GOOD_ERROR).any():
             return list(ladder)
-        models = self.models if index else self.first
-        own = [model for model in models if any(model.family is each.family for each in ladder)]
-        if not own:
+        if not (own := self._fitted(index)):
             return []
         evidence = self.log_evidence(own)
         is_near = (evidence >= evidence.max(0) - _CLEAR_LEAD).any(1)
@@ -89,8 +91,10 @@ class Ensemble:
         return [each._replace(start=modes.get(each.family.nu)) for each in ladder if each.family.nu >= roughest]
 
     def _fitted(self, index: int) -> list[Model]:
-        ladder = self.ladders[index] if self.like is None else self.like.promising(index)
-        return [model for leader in self.leaders for model in self._descend(ladder, leader)]
+        if index not in self._by_ladder:
+            ladder = self.ladders[index] if self.like is None else self.like.promising(index)
+            self._by_ladder[index] = [model for leader in self.leaders for model in self._descend(ladder, leader)]
+        return self._by_ladder[index]
 
     def _unless_flat(self, models: Sequence[Model]) -> np.ndarray:
         ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)

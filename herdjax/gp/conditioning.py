@@ -1,4 +1,8 @@
-"""A Gaussian process with an unknown constant mean, conditioned on where it was observed."""
+"""A Gaussian process with an unknown constant mean, conditioned on where it was observed.
+
+It keeps an explicit root of the precision, so that thousands of predictions, every leave-one-out residual and the
+likelihood are matrix products, in NumPy too. `GramSystem` solves for one set of weights instead, under any constraint.
+"""
 
 from typing import Any, NamedTuple, Self
 

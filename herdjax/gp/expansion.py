@@ -8,9 +8,10 @@ import numpy as np
 from scipy import linalg
 
 from herdjax.gp.families import Family
-from herdjax.gp.interactions import Halves
-from herdjax.gp.model import Model, in_chunks, in_tiles, kernel_matrix
+from herdjax.gp.interactions import Halves, in_cached_rows
+from herdjax.gp.model import Model, kernel_matrix
 from herdjax.numerics.cholesky import nugget
+from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.float64 import in_float64
 
 PATHS = 64  # so many leave an error bar unsure by 9%
@@ -99,4 +100,4 @@ def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> E
 @in_float64
 def _halves(family: Family, log_params: Any, sites: Any, others: Any, left: Any, right: Any) -> Halves:
     kernel: Any = family.kernel(log_params[:-1])
-    return in_tiles(lambda some: kernel.halves(some, sites, left, right), others)
+    return in_cached_rows(lambda some: kernel.halves(some, sites, left, right), others)

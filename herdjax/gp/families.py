@@ -15,6 +15,7 @@ from herdjax.embeddings.stein import Stein
 from herdjax.gp.interactions import Interacting, Polynomial, product_kernel
 from herdjax.kernels import RBF, Kernel, Matern
 
+SMOOTHNESS = (math.inf, 1.5, 0.5)  # the values of ν to try: for smooth functions, for kinks and for jumps
 DEGREES = 8  # of each coordinate's polynomials: their prior variance has fallen below rounding by then
 
 # Log lengthscales have a shift that all inputs share, and a smaller one for each.
@@ -39,9 +40,8 @@ class Family(eqx.Module):
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the covariance of the log parameters."""
         dim = len(self.spread)
-        return np.log(_TYPICAL_LENGTHSCALE * dim**0.5 * self.spread), _SHARED_DEVIATION**2 + _OWN_DEVIATION**2 * np.eye(
-            dim
-        )
+        covariance = _SHARED_DEVIATION**2 + _OWN_DEVIATION**2 * np.eye(dim)
+        return np.log(_TYPICAL_LENGTHSCALE * dim**0.5 * self.spread), covariance
 
 
 class ProductFamily(Family):

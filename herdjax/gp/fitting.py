@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from herdjax.gp.conditioning import Conditioned
+from herdjax.numerics import linalg
 from herdjax.numerics.interrupt import poll
 from herdjax.numerics.memory import scratch_floats
 from herdjax.numerics.tiles import map_within
@@ -95,7 +95,7 @@ def fit_log_params(
         damping = jnp.where(is_start, damping, jnp.where(is_better, damping / 4, 4 * damping + 1))
         free = jnp.where(best.gradient > 0, best.log_params > low, best.log_params < high)
         matrix = best.curvature * jnp.outer(free, free) + jnp.diag(damping + ~free)
-        step = cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), best.gradient * free)
+        step = linalg.cho_solve(linalg.cholesky(matrix, symmetrize_input=False), best.gradient * free)
         step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
         return best, best.log_params - step, damping, step @ best.gradient, turn + 1
 

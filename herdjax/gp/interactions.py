@@ -1,24 +1,28 @@
 """Kernels on independent coordinates that learn how much the coordinates interact."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.embeddings import expect, register_embedding
 from herdjax.kernels import RBF, Kernel, ProductMatern
-from herdjax.measures import Dirac, Empirical, Gaussian, Measure, Uniform
 
 _SHARED = 0.5  # the variance that the coordinates' terms of an even degree have in common, over each one's own
-TILE = 32  # rows whose factors stay in the processor's cache: one fused pass over those is worth its compiling
+_CACHED_ROWS = 32  # their factors stay in the processor's cache: one fused pass over those is worth its compiling
 
 
 def product_kernel(nu: float, lengthscale: Array) -> Kernel:
     return RBF(lengthscale) if nu == math.inf else ProductMatern(nu, lengthscale)
+
+
+def in_cached_rows(function: Callable[[Array], Any], chunk: Array) -> Any:
+    """`function` of a chunk, a few rows at a time, for one whose buffers would otherwise be slow to allot."""
+    tiles = jax.lax.map(function, chunk.reshape(-1, _CACHED_ROWS, chunk.shape[1]))
+    return jax.tree.map(lambda each: each.reshape(len(chunk), *each.shape[2:]), tiles)
 
 
 class Orders(NamedTuple):
@@ -136,7 +140,9 @@ class Polynomial(Kernel):
             singles, pairs, others = sums
             return Orders(singles + factor, pairs + factor * singles, others + factor * (pairs + others)), None
 
-        return jax.lax.scan(join, Orders(*(jnp.zeros_like(factors[0]),) * 3), factors, unroll=len(xs) == TILE)[0]
+        return jax.lax.scan(join, Orders(*(jnp.zeros_like(factors[0]),) * 3), factors, unroll=len(xs) == _CACHED_ROWS)[
+            0
+        ]
 
 
 @jax.custom_jvp
@@ -149,50 +155,3 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # JAX's own rule is a tree of pairwise products, which is slow to compile and to run.
     (factors,), product = primals, _product(*primals)
     return product, (product[None] / jnp.where(factors == 0, 1, factors) * tangents[0]).sum(0)
-
-
-class Marginals(Measure):
-    """Independent coordinates: some uniform on [0, 1], then some standard normal, then some discrete."""
-
-    uniform: int = eqx.field(static=True)
-    normal: int = eqx.field(static=True)
-    levels: Any  # (discrete coordinates, levels), padded with levels of no mass
-    masses: Any
-
-    @property
-    def dim(self) -> int:
-        return self.uniform + self.normal + len(self.levels)
-
-    def from_uniform(self, u: Array) -> Array:
-        raise NotImplementedError("Only the embeddings of Marginals are used.")
-
-    def expectations(self, kernel: Interacting, point: Array | None) -> Array:
-        """E kᵢ(Xᵢ, pointᵢ) for each coordinate, or without a point E kᵢ(Xᵢ, Xᵢ′)."""
-        groups = [
-            (self.uniform, lambda: Uniform(0.0, 1.0), ()),
-            (self.normal, lambda: Gaussian(0.0, 1.0), ()),
-            (len(self.levels), Empirical, (self.levels, self.masses)),
-        ]
-        results, start = [], 0
-        for count, make, parameters in groups:
-
-            def one(lengthscale: Array, x: Array | None, *parameters: Array, make: type = make) -> Array:  # type: ignore[assignment]
-                measure = make(*parameters)
-                return expect(
-                    product_kernel(kernel.smoothness, lengthscale), measure, measure if x is None else Dirac(x[None])
-                )
-
-            part, start = slice(start, start + count), start + count
-            if count:
-                results.append(jax.vmap(one)(kernel.reach()[part], None if point is None else point[part], *parameters))
-        return jnp.concatenate(results)
-
-
-@register_embedding(Interacting, Marginals, Dirac)
-def at_point(kernel: Interacting, p: Marginals, q: Dirac) -> Array:
-    return kernel.joined(p.expectations(kernel, q.point))
-
-
-@register_embedding(Interacting, Marginals, Marginals)
-def with_itself(kernel: Interacting, p: Marginals, q: Marginals) -> Array:
-    return kernel.joined(p.expectations(kernel, None))

@@ -15,47 +15,23 @@ from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
 from herdjax.gp.fitting import Fit, Prior, fit_log_params
-from herdjax.gp.interactions import TILE
+from herdjax.gp.interactions import in_cached_rows
 from herdjax.gp.system import GramSystem
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, nugget
+from herdjax.numerics.chunks import compiled, in_chunks, padded
 from herdjax.numerics.float64 import in_float64
 
 Noise = np.ndarray | Literal["fit"] | None  # each output's known variance, or to be learnt, or none
 
 FEWEST_VALUES = 4  # with fewer, a scale learnt from them leaves the posterior with no finite variance
-_PADDING_NOISE = 1e30  # a padded point is an observation that tells nothing, so it needs no mask
-_CHUNK = 512  # new points go to a compiled program this many at a time
 _STARTING_SHIFTS = (-2.0, -0.7, 0.7)  # of all log lengthscales together
-_NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2  # in log posterior: evidence is compared in whole units
 _BOUND = 6.0  # prior standard deviations
-_TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0
+_TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0  # a share of the values' variance, and the wide spread of its log
 _TYPICAL_AMPLITUDE = math.exp(2)  # at long lengthscales the kernel's variance is several times the values'
-_ANTITHETIC_PAIRS = 4
-_CHI2_MEDIAN = 0.455
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, callable on NumPy arrays. A run takes milliseconds, so compile time is what matters."""
-    return in_float64(function, fast_compile=True)
-
-
-def padded(rows: np.ndarray, least: int = 64, *, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The rows repeated up to `size`, or a power of two so that few are compiled, and the noise that hides repeats."""
-    size = size or max(least, 1 << (len(rows) - 1).bit_length())
-    return np.resize(rows, (size, *rows.shape[1:])), np.where(np.arange(size) < len(rows), 0, _PADDING_NOISE)
-
-
-def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
-    """`function` of the rows, a fixed number at a time, so that their number causes no compilation."""
-    chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, rows.shape[1]))
-    return np.concatenate(jax.device_get([function(chunk) for chunk in chunks]))[: len(rows)]
-
-
-def in_tiles(function: Callable[[Array], Any], chunk: Array) -> Any:
-    """The same within a compiled program, for a function whose buffers would otherwise be slow to allot."""
-    tiles = jax.lax.map(function, chunk.reshape(-1, TILE, chunk.shape[1]))
-    return jax.tree.map(lambda each: each.reshape(len(chunk), *each.shape[2:]), tiles)
+_ANTITHETIC_PAIRS = 4  # of draws of the log parameters, each of which costs a solve
+_CHI2_MEDIAN = 0.455  # of a standard normal's square
 
 
 class Candidate(NamedTuple):
@@ -161,12 +137,12 @@ class Model:
         variances = variance * self.amplitude * (count - 1) / (count - 3) + np.median(shifts**2, axis=0) / _CHI2_MEDIAN
         if sketch is not None:
             weights, _ = self.rule(measure, self.log_params, with_variance=False)
-        slip = 0 * weights
+        rule_error = 0 * weights
         if coarse is not None:
-            slip = self.rule(coarse, self.log_params, with_variance=sketch is None)[0] - weights
+            rule_error = self.rule(coarse, self.log_params, with_variance=sketch is None)[0] - weights
         residuals = self.conditioned.loo_residuals(self.values)
         jackknife = weights**2 @ residuals**2
-        return IntegralMoments(weights @ self.values, variances, jackknife, residuals, (slip @ self.values) ** 2)
+        return IntegralMoments(weights @ self.values, variances, jackknife, residuals, (rule_error @ self.values) ** 2)
 
 
 @compiled
@@ -189,7 +165,7 @@ def _fit(
 @in_float64
 def kernel_matrix(family: Family, log_params: Any, sites: Any, others: Any) -> Array:
     """In shape (others, sites). It runs on many points, so it is worth the compiler's costlier passes."""
-    return in_tiles(lambda some: family.kernel(log_params[:-1]).pairwise(some, sites), others)
+    return in_cached_rows(lambda some: family.kernel(log_params[:-1]).pairwise(some, sites), others)
 
 
 @compiled

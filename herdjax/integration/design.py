@@ -13,14 +13,15 @@ from scipy import special
 from herdjax.embeddings import Target
 from herdjax.gp.averaging import POOR_ERROR
 from herdjax.gp.families import Family
-from herdjax.gp.model import compiled, padded
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
-from herdjax.integration.spaces.base import SAMPLE_SIZE, normal_net, widening
+from herdjax.integration.spaces.base import SAMPLE_SIZE
 from herdjax.integration.unseen import is_event
-from herdjax.integration.warped import WarpedModel, resampled
+from herdjax.integration.warped import WarpedModel
 from herdjax.measures import Density, Measure, Rows
+from herdjax.numerics.chunks import compiled, padded
+from herdjax.numerics.sampling import normal_net, resampled, widening
 from herdjax.quadrature import Rule
 from herdjax.selection import Pool, sbq
 from herdjax.selection.moving import move_points
@@ -37,7 +38,9 @@ _BOX_WIDENING = 1.3  # any more leaves the middle of a bounded input bare
 # An integrand is a peak if plain draws are worth less than this share of their number. Most of a stage then goes to it,
 # and a little more widely than its own mass, since the flanks fix its shape.
 _PEAK_EFFICIENCY, _PEAK_SHARE, _PEAK_POWER = 0.2, 0.75, 0.7
-_MOST_PEAKS = 4
+_MOST_PEAKS = 4  # outputs that share a stage, since each takes a sample of its own
+_VALUES_PER_LENGTHSCALE = 3  # in the first stage; a model needs half as many to guide the next
+_LEAST_GROWTH = 1.2  # a stage that adds under a fifth is not worth a fit
 
 
 class Guide(NamedTuple):
@@ -53,8 +56,8 @@ class Guide(NamedTuple):
 
 def stage_end(count: int, dim: int, budget: int | None) -> int:
     """How many points there will be after the stage that follows `count`. Stages double, to end at the budget."""
-    shortest = max(_FEWEST_TO_GUIDE, 3 * dim)  # three values for each lengthscale
-    beyond = math.floor(1.2 * count) + 1  # a stage that adds under a fifth is not worth a fit
+    shortest = max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim)
+    beyond = math.floor(_LEAST_GROWTH * count) + 1
     if budget is None or budget <= count:
         return 1 << (max(shortest, beyond) - 1).bit_length()
     # A small budget still gets a second stage.
@@ -75,13 +78,12 @@ def guide_from(posterior: Posterior) -> Guide:
     values, dim = posterior.values, posterior.space.dim
     is_rare = len(values) >= _FEWEST_TO_GUIDE and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
     # With as many lengthscales as values, a model seems to predict when it has only fitted them.
-    if not posterior.has_models or len(values) < max(_FEWEST_TO_GUIDE, 1.5 * dim):
+    if not posterior.has_models or len(values) < max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim / 2):
         return Guide(is_wide=is_rare)
     plain, peaks = posterior.plain, _peaks(posterior)
     evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
-    errors = np.where(
-        posterior.is_spiky & ~plain.has_plateau, 0, loo_errors
-    )  # no spike is foreseen, whatever the skill
+    # No spike is foreseen, whatever the skill.
+    errors = np.where(posterior.is_spiky & ~plain.has_plateau, 0, loo_errors)
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
@@ -126,8 +128,8 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
 
 def _on_peak(peak: WarpedModel, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Most of `count` points, where the integral comes from, if that is a small part of the measure. Otherwise none."""
-    nodes, masses = peak.nodes(SAMPLE_SIZE, seed, hopeful=True)
-    slopes = special.softmax(peak.warp.log_slope(peak.surface(nodes).hope))
+    nodes, masses = peak.nodes(SAMPLE_SIZE, seed, optimistic=True)
+    slopes = special.softmax(peak.warp.log_slope(peak.surface(nodes).upper))
     if (masses @ slopes) ** 2 / (masses @ slopes**2) > _PEAK_EFFICIENCY:
         return nodes[:0]
     nodes = nodes[resampled(masses * slopes**_PEAK_POWER, 3 * count)]
@@ -174,7 +176,7 @@ def _among_draws(space: NativeSpace, guide: Guide, taken: np.ndarray, drawn: int
             family.base(log_params),
             candidate.sketch or candidate.measure,
             len(taken) + count,
-            key=np.array(divmod((seed + drawn) % 2**64, 2**32), np.uint32),  # type: ignore[arg-type]
+            key=seed + drawn,
             search=None if isinstance(space.measure, Density) else Pool(SAMPLE_SIZE),
             start=Rule(candidate.sites(known)[:, : space.dim]) if len(known) else None,
             noise=guide.noise,

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from herdjax.gp.averaging import LEADING_OUTPUTS
+from herdjax.gp.model import FEWEST_VALUES
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
 from herdjax.integration.surrogate import Surrogate
-from herdjax.numerics.checks import as_scalar, is_traced, require_finite
+from herdjax.numerics.checks import Key, as_scalar, is_traced, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise_setting
@@ -24,9 +24,10 @@ from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath
 
-_FEWEST_TO_STOP = 16
+_FEWEST_TO_STOP = 16  # the design probes no tail before then
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
 _VALUE_COPIES = 6  # of the (n, outputs) array, in the ledger, the file and the model
+_NO_RESULTS = "There are no results yet: ask for points, and tell their values."
 
 
 class Step(NamedTuple):
@@ -42,7 +43,7 @@ def integrate(
     measure: Any,
     n: int,
     *,
-    key: Array | None = None,
+    key: Key = None,
     noise: Noise = 0.0,
     progress: bool = False,
     checkpoint: FilePath | None = None,
@@ -71,9 +72,7 @@ class Integrator(Study):
 
     _space: Space
 
-    def __init__(
-        self, measure: Any, key: Array | None = None, *, noise: Noise = 0.0, budget: int | None = None
-    ) -> None:
+    def __init__(self, measure: Any, key: Key = None, *, noise: Noise = 0.0, budget: int | None = None) -> None:
         if is_traced((key, list(measure.values()) if isinstance(measure, Mapping) else measure)):
             raise TypeError("integrate and Integrator cannot be traced. Under jit or grad, use hj.sbq and hj.bq.")
         with jax.enable_x64(True):
@@ -92,7 +91,7 @@ class Integrator(Study):
         """The models of the results so far, for predictions, variances, quantiles, probabilities and Sobol' indices."""
         with self._lock:
             if self._values is None or not self._placed(self._ledger.results):
-                raise ValueError("There are no results yet: ask for points, and tell their values.")
+                raise ValueError(_NO_RESULTS)
             return Surrogate(self._posterior(self.n), self._values, self._parts(self.n))
 
     def converged(self, *, atol: float = 0.0, rtol: float = 0.0) -> bool:
@@ -121,7 +120,8 @@ class Integrator(Study):
         """The estimate and its 95% interval as the results arrived, at about two values of n per doubling."""
         with self._lock:
             counts = {round(self.n / 2 ** (step / 2)) for step in range(2 * self.n.bit_length())}
-            usable = [count for count in sorted(counts) if len(self._placed(self._ledger.results[:count])) >= 4]
+            results = self._ledger.results
+            usable = [count for count in sorted(counts) if len(self._placed(results[:count])) >= FEWEST_VALUES]
             estimates = {count: self._estimate(count) for count in usable}
         return [Step(count, estimate.mean, estimate.interval()) for count, estimate in estimates.items()]
 
@@ -161,7 +161,7 @@ class Integrator(Study):
         return self.estimate()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A fitted model is large, and knows its kernels by identity, which a copy loses.
+        # A fitted model is large, and can be fitted again.
         return super().__getstate__() | {"_latest": None, "_moments": {}}
 
     def _require_room(self, n: int) -> None:
@@ -221,7 +221,7 @@ class Integrator(Study):
 
     def _estimate(self, count: int) -> Estimate:
         if self._values is None or not count:
-            raise ValueError("There are no results yet: ask for points, and tell their values.")
+            raise ValueError(_NO_RESULTS)
         return estimate_by(self, *map(self._values.unflatten, self._moments_of(count)))
 
     def _summary(self) -> str:

@@ -28,7 +28,7 @@ _HARMLESS = 0.05  # of Monte Carlo's standard error: sure enough for any use
 _WIDENING = 1.25
 
 
-class _Verdict(NamedTuple):
+class _ModelMoments(NamedTuple):
     """What one model says of some outputs, on their standardised scale."""
 
     outputs: Any
@@ -115,15 +115,15 @@ class Posterior:
         """The moments of the mixture of all models, weighted by their evidence."""
         plain, values = self.plain, self.standard.values
         best, everything = plain.best(plain.models), np.full(values.shape[1], np.inf)
-        verdicts = self._plain_verdicts(plain.first, plain.log_evidence(plain.first).max(0), everything)
+        moments = self._plain_moments(plain.first, plain.log_evidence(plain.first).max(0), everything)
         # Evidence rewards a close fit where the points are, which may say little of the integral. So other models are
-        # heard only if they are nearly as sure of it as the first ones, or sure enough for any use.
-        tolerated = _TOLERATED_RATIO * _mixed(verdicts, len(best))[1]
+        # counted only if they are nearly as sure of it as the first ones, or sure enough for any use.
+        tolerated = _TOLERATED_RATIO * _mixed(moments, len(best))[1]
         tolerated = np.maximum(tolerated, _HARMLESS**2 * self._variances / len(values))
-        verdicts += self._plain_verdicts(
+        moments += self._plain_moments(
             plain.models[len(plain.first) :], plain.log_evidence(plain.models).max(0), tolerated
         )
-        mean, variance = _mixed(verdicts + self._warped_verdicts(verdicts, tolerated), len(best))
+        mean, variance = _mixed(moments + self._warped_moments(moments, tolerated), len(best))
         for model in dict.fromkeys(best):
             if (error := self.space.sampling_error(model.prediction_weights)) is not None:
                 is_best = np.array([each is model for each in best])
@@ -134,22 +134,22 @@ class Posterior:
             mean = np.where(mean**2 > variance, mean, 0)
         return mean, np.sqrt(variance + _ROUNDING**2 + self.space.precision**2 * self._variances)
 
-    def _plain_verdicts(self, models: list[Model], highest: np.ndarray, tolerated: np.ndarray) -> list[_Verdict]:
-        verdicts = []
+    def _plain_moments(self, models: list[Model], highest: np.ndarray, tolerated: np.ndarray) -> list[_ModelMoments]:
+        moments = []
         for model in models:
             (log_evidence,) = self.plain.log_evidence([model])
-            if (is_heard := log_evidence > highest - _NEGLIGIBLE).any():
+            if (is_counted := log_evidence > highest - _NEGLIGIBLE).any():
                 integral = model.integral()
                 variance = self._calibrated(integral)
-                outputs = np.flatnonzero(is_heard & (variance <= tolerated))
-                verdicts.append(_Verdict(outputs, log_evidence[outputs], integral.mean[outputs], variance[outputs]))
-        return verdicts
+                outputs = np.flatnonzero(is_counted & (variance <= tolerated))
+                moments.append(_ModelMoments(outputs, log_evidence[outputs], integral.mean[outputs], variance[outputs]))
+        return moments
 
-    def _warped_verdicts(self, others: list[_Verdict], tolerated: np.ndarray) -> list[_Verdict]:
+    def _warped_moments(self, others: list[_ModelMoments], tolerated: np.ndarray) -> list[_ModelMoments]:
         plain, (_, centre, scale) = self.plain, self.standard
         # A control variate must have no mass beyond the reach of a sample.
         controls = plain.best([model for model in plain.models if model.candidate.is_tame])
-        is_poor, highest, verdicts = plain.loo_errors(plain.first) > POOR_ERROR, _log_total(others, len(scale)), []
+        is_poor, highest, moments = plain.loo_errors(plain.first) > POOR_ERROR, _log_total(others, len(scale)), []
         rivals: list[Rival] = sorted(self.rivals.each(first_only=False), key=lambda rival: -rival.log_evidence)
         for log_evidence, output, warped in rivals:
             if not log_evidence > highest[output] - _NEGLIGIBLE:
@@ -160,30 +160,30 @@ class Posterior:
             knows_better = warped.is_peak or (is_poor[output] and warped.loo_error < POOR_ERROR**2)
             if variance <= tolerated[output] or (knows_better and self.is_spiky[output] and np.isfinite(variance)):
                 mean = (warped.warp.origin - centre[output]) / scale[output] + unit * integral.mean[0]
-                verdicts.append(_Verdict(output, log_evidence, mean, variance))
+                moments.append(_ModelMoments(output, log_evidence, mean, variance))
                 highest[output] = max(highest[output], log_evidence)
-        return verdicts
+        return moments
 
     def _calibrated(self, integral: IntegralMoments) -> np.ndarray:
         """Points placed to suit a model make its own variance too small. The jackknife needs no model to be
         right, but credits nothing to the design, so it is too large. This lies between them.
         """
         between = _WIDENING**2 * np.sqrt(integral.variance) * np.sqrt(np.maximum(integral.jackknife, integral.variance))
-        return between + self.unseen.surprise_variance(integral.loo_residuals) + integral.numerical_variance
+        return between + self.unseen.onset_variance(integral.loo_residuals) + integral.numerical_variance
 
 
-def _log_total(verdicts: list[_Verdict], count: int) -> np.ndarray:
+def _log_total(moments: list[_ModelMoments], count: int) -> np.ndarray:
     total = np.full(count, -np.inf)
-    for each in verdicts:
+    for each in moments:
         total[each.outputs] = np.logaddexp(total[each.outputs], each.log_evidence)
     return total
 
 
-def _mixed(verdicts: list[_Verdict], count: int) -> tuple[np.ndarray, np.ndarray]:
-    log_total, (mean, variance) = _log_total(verdicts, count), np.zeros((2, count))
-    shares = [np.exp(each.log_evidence - log_total[each.outputs]) for each in verdicts]
-    for each, share in zip(verdicts, shares, strict=True):
+def _mixed(moments: list[_ModelMoments], count: int) -> tuple[np.ndarray, np.ndarray]:
+    log_total, (mean, variance) = _log_total(moments, count), np.zeros((2, count))
+    shares = [np.exp(each.log_evidence - log_total[each.outputs]) for each in moments]
+    for each, share in zip(moments, shares, strict=True):
         mean[each.outputs] += share * each.mean
-    for each, share in zip(verdicts, shares, strict=True):
+    for each, share in zip(moments, shares, strict=True):
         variance[each.outputs] += share * (each.variance + (each.mean - mean[each.outputs]) ** 2)
     return mean, variance

@@ -68,12 +68,12 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
 
 
 def probe_rows(space: NativeSpace, taken: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """The outposts that are farthest from the points and from a stage's draws, and then those at the ends."""
-    outposts, quota = space.outposts, len(draws) // _SHARE
+    """The tail points that are farthest from the points and from a stage's draws, and then those at the ends."""
+    tail_points, quota = space.tail_points, len(draws) // _SHARE
     known = np.vstack([taken, draws])
-    probes = outposts[farthest_first(outposts / space.spread, known / space.spread, quota, least=1.0)]
-    if len(outposts) and len(known) >= _FEWEST:
-        rows, reached = space.support.coordinates if space.support else outposts, np.vstack([taken, probes])
+    probes = tail_points[farthest_first(tail_points / space.spread, known / space.spread, quota, least=1.0)]
+    if len(tail_points) and len(known) >= _FEWEST:
+        rows, reached = space.support.coordinates if space.support else tail_points, np.vstack([taken, probes])
         for sign in (-1, 1):
             is_short = (sign * rows).max(0) > (sign * reached).max(0, initial=-np.inf)
             probes = np.vstack([probes, rows[np.unique((sign * rows).argmax(0)[is_short])]])

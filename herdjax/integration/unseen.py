@@ -17,7 +17,7 @@ _EVENT_VALUES = 3  # an output with no more distinct values than this counts eve
 
 # A value that the others did not predict may hold over any mass up to a run's share, 1/n, of which this is the
 # standard deviation. But it holds over no more than a few times the mass that is nearest to it.
-_SURPRISE_SHARE, _SURPRISE_CELLS = 12**-0.5, 3.0
+_ONSET_SHARE, _ONSET_CELLS = 12**-0.5, 3.0
 
 _BAND = 0.3  # standard deviations: the half-width of a band that holds a quarter of the mass
 _SHUFFLES, _SIGNIFICANCE = 500, 0.02
@@ -39,12 +39,14 @@ class Unseen:
         """The standard deviation of the mass that a model may put on the wrong side of any threshold unawares."""
         return float(np.hypot(self._untried, _REGION_DEVIATIONS * self._region_mass))
 
-    def constant_std(self, values: np.ndarray) -> np.ndarray:
-        """For outputs that have had one value: the mass where they may differ, times their size or else 1.
+    @property
+    def missed_mass(self) -> float:
+        """The standard deviation of the mass that all the runs missed, under Jeffreys' prior."""
+        return 0.5**0.5 / len(self.coordinates)
 
-        Under Jeffreys' prior, what n runs all missed has a mass of standard deviation 1 / (√2 n).
-        """
-        mass = np.hypot(0.5**0.5 / len(self.coordinates), self._untried + self._region_mass / 2)
+    def constant_std(self, values: np.ndarray) -> np.ndarray:
+        """For outputs that have had one value: the mass where they may differ, times their size or else 1."""
+        mass = np.hypot(self.missed_mass, self._untried + self._region_mass / 2)
         return mass * np.where(values == 0, 1, np.abs(values))
 
     def std(self, values: np.ndarray, is_modelled: np.ndarray) -> np.ndarray:
@@ -64,9 +66,9 @@ class Unseen:
             std = np.hypot(std, _REGION_DEVIATIONS * self._region_mass * deviations)
         return std
 
-    def surprise_variance(self, loo_residuals: np.ndarray) -> np.ndarray:
+    def onset_variance(self, loo_residuals: np.ndarray) -> np.ndarray:
         """A model gives a point in a tail little weight, but what that point found may begin well before it."""
-        masses = np.minimum(_SURPRISE_SHARE / len(self.coordinates), _SURPRISE_CELLS * (self.cells + EDGE))
+        masses = np.minimum(_ONSET_SHARE / len(self.coordinates), _ONSET_CELLS * (self.cells + EDGE))
         terms = (masses[:, None] * loo_residuals) ** 2
         # Where it stands alone the model gives it next to no weight, so the mean of that mass is missing too.
         second, first = np.partition(terms, -2, axis=0)[-2:]

@@ -8,7 +8,8 @@ from scipy import linalg, special
 from herdjax.gp.model import IntegralMoments, Model
 from herdjax.gp.warps import Warp, tempered
 from herdjax.integration.spaces import Space
-from herdjax.integration.spaces.base import Sample, normal_net, widening
+from herdjax.integration.spaces.base import Sample
+from herdjax.numerics.sampling import normal_net, resampled, widening
 
 _PILOT, _NODES, _PAIRED = 512, 2048, 128  # draws to fit the proposal, to integrate, and for the double sum
 PRECISION = 1e-5  # of an output's standard deviation: the sample misses tails that hold about this much
@@ -25,7 +26,7 @@ class Surface(NamedTuple):
 
     level: np.ndarray  # the mean, but past the range of the values only as far as the model is sure of it
     deviation: np.ndarray
-    hope: np.ndarray  # a standard deviation higher, but no higher than the values or the level
+    upper: np.ndarray  # a standard deviation higher, but no higher than the values or the level
     withheld: np.ndarray  # how far the level is from the mean
 
 
@@ -49,7 +50,7 @@ class WarpedModel:
         level = tempered(mean, variance, low, high)
         return Surface(level, deviation, np.minimum(level + deviation, np.maximum(level, high)), np.abs(mean - level))
 
-    def nodes(self, count: int, seed: int, *, hopeful: bool = False) -> Sample:
+    def nodes(self, count: int, seed: int, *, optimistic: bool = False) -> Sample:
         """An importance sample for the integral. Its proposal is fitted by the cross-entropy method."""
         space = self.space
         if space.support is not None:
@@ -58,7 +59,7 @@ class WarpedModel:
         for turn in range(_ROUNDS):
             normals, log_masses = _defensive_draws(centre, root, _PILOT, seed + turn + 1)
             surface = self.surface(space.from_normal(normals))
-            log_weights = log_masses + self.warp.log_slope(surface.hope if hopeful else surface.level)
+            log_weights = log_masses + self.warp.log_slope(surface.upper if optimistic else surface.level)
             shares = special.softmax(log_weights)
             effective = 1 / (shares @ shares)
             if effective >= _EFFECTIVE_SHARE * _PILOT:
@@ -75,7 +76,7 @@ class WarpedModel:
         """In the warp's units, from its origin. A plain model of the same output is the control variate."""
         seed = int(1e6 * abs(self.model.sites[0, 0]) % 2**32)  # a fixed one would give every design the same error
         (nodes, masses), values = self.nodes(_NODES, seed), self.values
-        level, deviation, hope, withheld = self.surface(nodes)
+        level, deviation, upper, withheld = self.surface(nodes)
         # The median, since the mean of a log-normal explodes where the model is unsure. `upside` is the difference.
         heights = self.warp.inverse(level)
         mean, sampling_variance = masses @ heights, 0.0
@@ -86,7 +87,7 @@ class WarpedModel:
             )
         # A peak may lie where the model is unsure, or be higher than the points that graze it.
         slopes = np.exp(self.warp.log_slope(level))
-        upside = masses @ (self.warp.inverse(hope) - heights - slopes * (hope - level))
+        upside = masses @ (self.warp.inverse(upper) - heights - slopes * (upper - level))
         is_grazed = self.is_peak and (values > values.max() - _TAIL_RANGE).sum() <= self.space.dim + 1
         credible = np.where(is_grazed & (level >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
         unconfirmed = masses @ (slopes * np.expm1(np.minimum(withheld, credible)))
@@ -127,11 +128,6 @@ def _controlled_mean(
         zeros = np.column_stack([zeros, ratios * control])
     slopes = linalg.lstsq(zeros - zeros.mean(0), terms)[0]
     return (terms - zeros @ slopes).mean(), variance(terms - zeros @ slopes) + (slopes[1:].sum() * rounding) ** 2
-
-
-def resampled(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
-    """Indices, one from `offset` of the way through each of `count` equal shares of the weight."""
-    return np.searchsorted(weights.cumsum(), (np.arange(count) + offset) / count * weights.cumsum()[-1])
 
 
 def _defensive_draws(centre: np.ndarray, root: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,8 @@ from herdjax.numerics.checks import as_count, as_scalar
 from herdjax.numerics.pairs import UNROLL_LIMIT, total
 from herdjax.numerics.tiles import floats_per_entry, in_tiles
 
-_BLOCK = 8
+_BLOCK = 8  # coordinates that share one exponential
+_FARTHEST = 800  # a factor is zero by then, and a block's polynomials must not overflow
 
 
 class Product(Kernel):
@@ -78,7 +79,7 @@ class ProductMatern(Product):
 
     def along(self, x: Array, y: Array, lengthscale: Array) -> tuple[Array, Array]:
         z = magnitude(x - y) * (math.sqrt(2 * self.nu) / lengthscale)
-        z = jnp.where(z > 800, 800, z)  # the factor is zero by then, and a block's polynomials must not overflow
+        z = jnp.where(z > _FARTHEST, _FARTHEST, z)
         return matern.horner(matern.polynomial(self.nu), z), z
 
     @property

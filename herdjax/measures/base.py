@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from herdjax.numerics.checks import Checked, as_count, as_floats, as_key, require_valid
+from herdjax.numerics.checks import Checked, Key, as_count, as_floats, as_key, require_valid, typed_key
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import draw_floats, require_memory, tile_floats
 from herdjax.numerics.tiles import map_tiles
 from herdjax.numerics.transforms import refuse_gradient, tied_to
+
+OPEN_CUBE = 1e-16, 1 - 2e-16  # the ends of a uniform draw whose normal score is still finite
 
 
 class Measure(Checked):
@@ -33,7 +35,7 @@ class Measure(Checked):
     def from_uniform(self, u: Float[Array, " d"]) -> Float[Array, " d"]:
         """Turn a uniform draw from the open unit cube into a draw from the measure."""
 
-    def sample(self, n: int, key: Array | int | None = None) -> Float[Array, "n d"]:
+    def sample(self, n: int, key: Key = None) -> Float[Array, "n d"]:
         """n independent draws."""
         require_valid(self)
         n = as_count(n)
@@ -41,7 +43,7 @@ class Measure(Checked):
         return _sample(self, as_key(key), n)
 
     def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
-        u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n, self.dim), minval=1e-16)
+        u = jax.random.uniform(typed_key(key), (n, self.dim), minval=OPEN_CUBE[0])
         size = tile_floats() // (8 * (self.dim**2 + sum(part.component_count() for part in self.parts())))
         # Always two tiles or more: without a loop round it, XLA would compile the transform into each of its users.
         return map_tiles(jax.vmap(self.from_uniform), u, max(1, min((n + 1) // 2, size)))

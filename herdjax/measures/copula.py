@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from herdjax.measures.parametric import covariance_faults
+from herdjax.measures.parametric import ROUNDING, covariance_faults
 from herdjax.numerics.checks import as_floats, require_finite
 from herdjax.numerics.display import brief
-
-_ROUNDING = 1e-5  # how far a matrix computed in float32 may be from having ones on its diagonal
 
 
 class Copula:
@@ -64,9 +62,9 @@ def _as_correlation(matrix: np.ndarray, size: int) -> np.ndarray:
         matrix = np.where(np.eye(size), 1, matrix)
     if matrix.shape != (size, size):
         raise ValueError(f"With {size} marginals, correlation must have shape {(size, size)}, not {matrix.shape}.")
-    if np.abs(matrix.diagonal() - 1).max() > _ROUNDING:
+    if np.abs(matrix.diagonal() - 1).max() > ROUNDING:
         raise ValueError("correlation must have ones on its diagonal. Divide a covariance by the standard deviations.")
-    if np.abs(matrix).max() > 1 + _ROUNDING:
+    if np.abs(matrix).max() > 1 + ROUNDING:
         raise ValueError(f"A correlation lies between -1 and 1, not at {matrix.flat[np.abs(matrix).argmax()]}.")
     _, (is_asymmetric, _), (is_indefinite, _) = covariance_faults(matrix, is_matrix=True)
     if is_asymmetric.any():

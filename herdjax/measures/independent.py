@@ -37,8 +37,8 @@ class Independent(Measure):
 
     def carry(self, anchor: "Independent", x: Array) -> tuple[Array, Array]:
         pairs = zip(self._blocks(), anchor.factors, strict=True)
-        moved, logs = zip(*(factor.carry(fixed, x[block]) for (factor, block), fixed in pairs), strict=True)
-        return jnp.concatenate(moved), jnp.stack(logs).sum()
+        moved, log_factors = zip(*(factor.carry(fixed, x[block]) for (factor, block), fixed in pairs), strict=True)
+        return jnp.concatenate(moved), jnp.stack(log_factors).sum()
 
     def cuts(self) -> set[int]:
         return {block.start + cut for factor, block in self._blocks() for cut in {0, *factor.cuts()}} - {0}

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import Measure, normalised
+from herdjax.measures.base import OPEN_CUBE, Measure, normalised
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
 from herdjax.measures.samples import require_plain
 from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, is_traced, weight_faults
@@ -42,7 +42,7 @@ class Blend(Measure):
         ends = jnp.cumsum(shares)
         index = (u[0] * ends[-1] > ends).sum()
         # What is left of the first coordinate, once it has chosen the component, is uniform again.
-        within = jnp.clip(1 + (u[0] * ends[-1] - ends[index]) / shares[index], 1e-16, 1 - 2e-16)
+        within = jnp.clip(1 + (u[0] * ends[-1] - ends[index]) / shares[index], *OPEN_CUBE)
         return self.component_draw(index, u.at[0].set(within))
 
     def project(self, x: Array) -> Array:
@@ -62,9 +62,9 @@ class Blend(Measure):
             each, whole = anchor._log_densities(x)
         except NotImplementedError:  # a component without a density cannot claim its share of a point
             return super().carry(anchor, x)
-        moved, logs = self.over_components(lambda component, fixed: component.carry(fixed, x), anchor)
+        moved, log_factors = self.over_components(lambda component, fixed: component.carry(fixed, x), anchor)
         shares, ratios = normalised(anchor.weights), jnp.exp(jnp.minimum(each - whole, _LARGEST_LOG_RATIO))
-        gained = tangent_only(normalised(self.weights) * jnp.exp(logs))
+        gained = tangent_only(normalised(self.weights) * jnp.exp(log_factors))
         return x + (shares * ratios) @ (moved - x[None]), jnp.log1p(ratios @ gained)
 
 
@@ -112,10 +112,12 @@ class GaussianMixture(Blend):
         standard = standard_normal(u)
         return self.means[index] + deviations[index] * (standard if roots is None else roots[index] @ standard)
 
+    def has_full_support(self) -> Array:
+        """Whether some component has a density, as is usual."""
+        return (self.over_components(Gaussian.is_regular) & (self.weights > 0)).any()
+
     def project(self, x: Array) -> Array:
-        # A component with a density, the usual case, has all of ℝᵈ as its support: skip the search for the nearest.
-        regular = (self.over_components(Gaussian.is_regular) & (self.weights > 0)).any()
-        return jax.lax.cond(regular, lambda: x, lambda: Blend.project(self, x))
+        return jax.lax.cond(self.has_full_support(), lambda: x, lambda: Blend.project(self, x))
 
     def simplified(self) -> "GaussianMixture":
         variances = as_variances(self.covs) if self.covs.ndim == 3 else None

@@ -16,8 +16,9 @@ from herdjax.numerics import linalg
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
 from herdjax.numerics.transforms import tangent_only
 
-_ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from symmetric and semidefinite
-_SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
+ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from a true one
+SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
+_FIXED_PRECISION = 1e15  # in a density, a fixed coordinate counts as one with the inverse of this for its deviation
 
 
 class Gaussian(Measure):
@@ -53,7 +54,7 @@ class Gaussian(Measure):
         correlations = _correlations(self.cov, jnp)
         # Rounding can leave a singular matrix slightly indefinite.
         lowest = linalg.eigvalsh(stop_gradient(correlations))[0]
-        return deviations, linalg.cholesky(correlations + jnp.maximum(_SINGULAR - lowest, 0) * jnp.eye(self.dim))
+        return deviations, linalg.cholesky(correlations + jnp.maximum(SINGULAR - lowest, 0) * jnp.eye(self.dim))
 
     def _colour(self, standard: Array) -> Array:
         deviations, root = self.standardised()
@@ -68,22 +69,21 @@ class Gaussian(Measure):
         return self._colour(standard_normal(u))
 
     def is_regular(self) -> Array:
-        return (self.cov if self.cov.ndim == 1 else linalg.eigvalsh(_correlations(self.cov, jnp)) - _SINGULAR).min() > 0
+        return (self.cov if self.cov.ndim == 1 else linalg.eigvalsh(_correlations(self.cov, jnp)) - SINGULAR).min() > 0
 
     def project(self, x: Array) -> Array:
         deviations, root = self.standardised()
         if root is not None:
             values, vectors = linalg.eigh(_correlations(self.cov, jnp))
             units = jnp.where(deviations > 0, deviations, 1)
-            off_support = (units[:, None] * vectors * (values < _SINGULAR)[None]) @ (vectors / units[:, None]).T
+            off_support = (units[:, None] * vectors * (values < SINGULAR)[None]) @ (vectors / units[:, None]).T
             x = x - off_support @ (x - self.mean)
         return jnp.where(deviations > 0, x, self.mean)
 
     def log_density(self, x: Array) -> Array:
         deviations, root = self.standardised()
-        # A fixed coordinate counts as a very narrow one.
-        narrow = jnp.where(deviations > 0, 0, (x - self.mean) * 1e15)
-        log_volume = jnp.log(jnp.where(deviations > 0, deviations, 1e-15) * (2 * jnp.pi) ** 0.5).sum()
+        narrow = jnp.where(deviations > 0, 0, (x - self.mean) * _FIXED_PRECISION)
+        log_volume = jnp.log(jnp.where(deviations > 0, deviations, 1 / _FIXED_PRECISION) * (2 * jnp.pi) ** 0.5).sum()
         log_volume += 0 if root is None else jnp.log(jnp.diagonal(root)).sum()
         return -0.5 * (self._whiten(x) ** 2 + narrow**2).sum() - log_volume
 
@@ -129,9 +129,9 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
     yield (xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov) < 0, "variances must not be negative"
     if is_matrix:
         correlations = _correlations(cov, xp)
-        yield abs(correlations - correlations.swapaxes(-1, -2)) > _ROUNDING, "the covariance must be symmetric"
+        yield abs(correlations - correlations.swapaxes(-1, -2)) > ROUNDING, "the covariance must be symmetric"
         lowest = (linalg if is_traced(cov) else np.linalg).eigvalsh(correlations)[..., 0]
-        yield lowest < -_ROUNDING, "the covariance must be positive semidefinite"
+        yield lowest < -ROUNDING, "the covariance must be positive semidefinite"
 
 
 class Uniform(Measure):

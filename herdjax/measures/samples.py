@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure, normalised
-from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, weight_faults
+from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
 from herdjax.numerics.display import brief
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
 
@@ -51,7 +51,7 @@ class Rows(Measure):
 
     def draw_rows(self, key: Array, n: int, *, evenly: bool = False) -> Array:
         """Indices drawn by weight: independently, or one from each of n equal shares of the weight, in order."""
-        u = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (n,))
+        u = jax.random.uniform(typed_key(key), (n,))
         return rows_at_quantiles(self.masses(), (jnp.arange(n) + u) / n if evenly else u)
 
     def project(self, x: Array) -> Array:

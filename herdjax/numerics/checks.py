@@ -18,7 +18,9 @@ from herdjax.numerics.display import brief
 from herdjax.numerics.unstable import eager_float64, is_traced
 
 Fault = tuple[Any, str]  # where a value is bad, and what to tell the user
+Key = Array | int | None  # as users give it
 _ODD_MULTIPLIER = np.uint32(0x9E3779B9)  # 2³² over the golden ratio, which spreads small differences
+_MOST_COPIED = 100_000  # a larger array is checked on its device, which is then worth a compilation
 
 
 class Checked(eqx.Module):
@@ -158,6 +160,11 @@ def as_key(key: Any) -> Any:
     return first + (first ^ second) * _ODD_MULTIPLIER
 
 
+def typed_key(words: Any) -> Array:
+    """What `as_key` gave, as `jax.random` takes it."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def _is_typed_key(key: Any) -> bool:
     return jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
 
@@ -180,7 +187,7 @@ def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
 def require_finite(array: Any, name: str) -> None:
     if is_traced(array):
         return
-    if isinstance(array, Array) and (array.size > 100_000 or not array.is_fully_addressable):
+    if isinstance(array, Array) and (array.size > _MOST_COPIED or not array.is_fully_addressable):
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
             finite: Any = jnp.isfinite(array)
             if finite.all():

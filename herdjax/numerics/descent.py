@@ -12,6 +12,10 @@ from herdjax.numerics.interrupt import poll
 from herdjax.numerics.transforms import tree_where
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=12)
+_NUDGE = 1e-6  # a coordinate that cannot move this far is on its bound
+_RESTART_STEP = 0.1  # in the steepest coordinate: with no curvature to go by, a small share of its range
+_BACKTRACK = 3  # a rejected step is cut by this factor
+_PATIENCE = 10  # by then backtracking has cut the step 60,000-fold
 
 
 class _Descent(NamedTuple):
@@ -26,7 +30,7 @@ class _Descent(NamedTuple):
 
 def unblocked(position: Array, gradient: Array, project: Callable[[Array], Array]) -> Array:
     """False for coordinates that sit on a bound and are pushed against it."""
-    return (gradient == 0) | (project(position - 1e-6 * jnp.sign(gradient)) != position)
+    return (gradient == 0) | (project(position - _NUDGE * jnp.sign(gradient)) != position)
 
 
 def minimise(
@@ -39,7 +43,7 @@ def minimise(
 ) -> tuple[Array, Array]:
     """Projected L-BFGS with backtracking, for coordinates of order one. Returns the best position and its value.
 
-    It stops after `steps` evaluations, or ten in a row that gain less than `tolerance`. One evaluation and its
+    It stops after `steps` evaluations, or `_PATIENCE` in a row that gain less than `tolerance`. One evaluation and its
     gradient take as long as `cost` RBF values.
     """
 
@@ -52,19 +56,19 @@ def minimise(
         direction = jnp.where(free, jnp.asarray(direction), 0)
         # Without a line search the curvature can turn negative; the memory is then worthless.
         descends = jnp.vdot(direction, gradient) > 0
-        direction = jnp.where(descends, direction, 0.1 * gradient / (jnp.abs(gradient).max() + 1e-300))
+        direction = jnp.where(descends, direction, _RESTART_STEP * gradient / (jnp.abs(gradient).max() + 1e-300))
         memory = tree_where(descends, memory, _LBFGS.init(trial))
         stalls = jnp.where(value < state.value - tolerance, 0, state.stalls + 1)
         step = 1 / jnp.maximum(1, jnp.abs(direction).max())
         accepted = _Descent(trial, value, memory, direction, step, stalls, state.iteration + 1)
-        rejected = state._replace(step=state.step / 3, stalls=stalls, iteration=state.iteration + 1)
+        rejected = state._replace(step=state.step / _BACKTRACK, stalls=stalls, iteration=state.iteration + 1)
         return tree_where((value < state.value) & jnp.isfinite(gradient).all(), accepted, rejected)
 
     zero = jnp.int32(0)
     first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), zero, zero)
 
     def unfinished(state: _Descent) -> Array:
-        return (state.iteration < steps) & (state.stalls < 10) & poll(steps * cost, state.iteration, steps)
+        return (state.iteration < steps) & (state.stalls < _PATIENCE) & poll(steps * cost, state.iteration, steps)
 
     last = lax.while_loop(unfinished, advance, first)
     return last.position, last.value

@@ -18,7 +18,8 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.numerics.device import on_cpu
-from herdjax.numerics.unstable import is_eager, measured
+from herdjax.numerics.footprint import measured
+from herdjax.numerics.unstable import is_eager
 
 # In RBF values on a CPU. Shorter loops, of under a second or so, keep JAX's persistent cache, which takes no callbacks.
 _LONG_WORK = 6e8

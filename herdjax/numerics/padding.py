@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+PADDING_NOISE = 1e30  # of a variance: a padded point is an observation that tells nothing, so it needs no mask
 _SIZE_BITS = 3  # four sizes to each doubling, so that padding adds at most a quarter
 
 

@@ -19,8 +19,9 @@ UNROLL_LIMIT = 16
 # A matrix product loses about 1e-16·|x|² in a squared distance, so it serves only points this close to their centre.
 # In few dimensions the limit is tighter: Gram matrices there are often singular enough to magnify the loss.
 MAX_SQUARED_RADIUS = 1e4
-MAX_SQUARED_RADIUS_TO_3D = 400
-SMALL_TILE = 2**17
+_MAX_SQUARED_RADIUS_TO_3D = 400
+_SMALL_TILE = 2**17  # coordinates of pairs: for fewer, a product saves less than its extra branch costs
+_FEWEST_FOR_PRODUCT = 8  # rows: for fewer, preparing the other side costs as much as subtracting
 _SUBTRACTION_COPIES = 16  # a Stein kernel's gradient takes several differences at once, inside a tile of its own
 
 Differences = Callable[[Array, Array, Array, Array, Array], Array]
@@ -103,7 +104,7 @@ def _centre(rows: Array) -> Array:
 
 def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, ys: Array, lengthscale: Array) -> Any:
     """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
-    if len(xs) < 8 or len(xs) * ys.size < SMALL_TILE:
+    if len(xs) < _FEWEST_FOR_PRODUCT or len(xs) * ys.size < _SMALL_TILE:
         return compute(by_subtraction)
     # Without checkpoints, a gradient would have each branch fill in zeros for all that the other saves.
     branches = (jax.checkpoint(functools.partial(compute, way)) for way in (by_matrix_product, by_subtraction))
@@ -112,7 +113,7 @@ def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, y
 
 def for_columns(ys: Array, lengthscale: Array) -> Differences:
     """The fastest accurate way to take one point after another against `ys`, once the work on `ys` is hoisted."""
-    if ys.shape[1] <= UNROLL_LIMIT or ys.size < SMALL_TILE:
+    if ys.shape[1] <= UNROLL_LIMIT or ys.size < _SMALL_TILE:
         return by_subtraction
     compact = _is_compact(ys, lengthscale)
 
@@ -130,12 +131,12 @@ def squared_radius(rows: Array, lengthscale: Array) -> Array:
 
 
 def _is_compact(rows: Array, lengthscale: Array) -> Array:
-    limit = MAX_SQUARED_RADIUS if rows.shape[1] > 3 else MAX_SQUARED_RADIUS_TO_3D
+    limit = MAX_SQUARED_RADIUS if rows.shape[1] > 3 else _MAX_SQUARED_RADIUS_TO_3D
     return all_in_batch(squared_radius(rows, lengthscale) < limit)
 
 
 def inner_products(xs: Array, ys: Array) -> Array:
-    if len(xs) < 8 and xs.shape[1] <= UNROLL_LIMIT:
+    if len(xs) < _FEWEST_FOR_PRODUCT and xs.shape[1] <= UNROLL_LIMIT:
         return total(
             x[:, None] * y[None] for x, y in zip(jnp.unstack(xs, axis=1), jnp.unstack(ys, axis=1), strict=True)
         )

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.numerics.device import on_cpu
+from herdjax.numerics.footprint import measured
 from herdjax.numerics.interrupt import polled_scan
 from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.sharding import on_each_device, row_mesh
-from herdjax.numerics.unstable import measured
 
 _FEW_PAIRS = 2**13  # these fit whatever the kernel, which is then not asked
 _LIGHT_PAIR = 8  # floats: the compiler fuses a formula this short, so that a whole matrix needs no scratch

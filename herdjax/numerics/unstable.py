@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -77,58 +76,40 @@ def _split_by_dependence(jaxpr: Any) -> tuple[set[Any], list[Any], list[Any]]:
     return varying, early, late
 
 
-class Footprint(NamedTuple):
-    """What a function takes for each new argument, read from its trace."""
+class Step(NamedTuple):
+    """One equation of a trace, in terms that do not change with JAX."""
 
-    floats: float  # the numbers that it, or its gradient, would hold if the compiler fused only the trivial steps
-    work: float  # its time, in RBF values
-
-
-# Steps that the compiler folds into their neighbours, and of which a gradient keeps nothing.
-_TRIVIAL = {"add", "add_any", "neg", "sub", "and", "not", "or", "eq", "ge", "gt", "le", "lt", "ne", "select_n", "iota"}
-_TRIVIAL |= {"broadcast_in_dim", "concatenate", "reshape", "slice", "split", "squeeze", "transpose", "unstack"}
-_TRIVIAL |= {"convert_element_type", "stop_gradient"}
-_STEPS_IN_RBF = 4
-_PRODUCTS_IN_STEP = 5  # how much faster a matrix product multiplies than a loop
+    name: str
+    inputs: list[tuple[int, ...]]  # shapes
+    outputs: list[tuple[int, ...]]
+    bodies: list[list["Step"]]  # of a loop, a branch or a call
+    turns: int  # of a scan, and otherwise 1
+    contracted: tuple[int, ...]  # the axes of its first input that a product sums over
+    is_checkpoint: bool
 
 
-def measured(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], Footprint]:
-    """`function`, for arguments like the examples and without being traced again, and its footprint."""
+def traced_steps(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], list[Step]]:
+    """`function`, for arguments like the examples and without being traced again, and its steps that depend on them."""
     traced, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
 
     def again(*args: Any) -> Any:
         results = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    return again, _footprint(_split_by_dependence(traced.jaxpr)[2])
+    return again, list(map(_step, _split_by_dependence(traced.jaxpr)[2]))
 
 
-def _footprint(equations: list[Any]) -> Footprint:
-    each = [_equation_footprint(equation) for equation in equations if equation.primitive.name not in _TRIVIAL]
-    return Footprint(sum(part.floats for part in each), sum(part.work for part in each))
-
-
-def _equation_footprint(equation: Any) -> Footprint:
-    name, bodies = equation.primitive.name, list(jaxprs_in_params(equation.params))
-    sizes_in, sizes_out = ([math.prod(v.aval.shape) for v in side] for side in (equation.invars, equation.outvars))
-    if not bodies:
-        # A reduction, or a product, may have to store an operand that a trivial step made.
-        size = max([*sizes_in, sum(sizes_out)]) if name.startswith("reduce") else sum(sizes_out)
-        steps = size
-        if name == "dot_general":
-            (contracted, _), _ = equation.params["dimension_numbers"]
-            steps += size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted) // _PRODUCTS_IN_STEP
-        elif name in ("cholesky", "triangular_solve", "eigh"):
-            steps += size * equation.invars[0].aval.shape[-1]
-        return Footprint(size, steps / _STEPS_IN_RBF)
-    parts = [_footprint(body.eqns) for body in bodies]
-    floats, work = max(part.floats for part in parts), sum(part.work for part in parts)
-    if name == "cond":  # the dearer branch is a fallback
-        work = min((part.work for part in parts if part.work), default=0)
-    if name == "scan":
-        turns, recomputed = equation.params["length"], any("prevent_cse" in step.params for step in bodies[0].eqns)
-        floats, work = floats + sum(sizes_out) if recomputed else turns * floats, turns * work
-    return Footprint(floats, work)
+def _step(equation: Any) -> Step:
+    name, params = equation.primitive.name, equation.params
+    return Step(
+        name,
+        [variable.aval.shape for variable in equation.invars],
+        [variable.aval.shape for variable in equation.outvars],
+        [list(map(_step, body.eqns)) for body in jaxprs_in_params(params)],
+        params["length"] if name == "scan" else 1,
+        params["dimension_numbers"][0][0] if name == "dot_general" else (),
+        "prevent_cse" in params,
+    )
 
 
 def with_cpu_rules(rules: dict[Primitive, Callable[..., Any]]) -> Callable[..., Any]:

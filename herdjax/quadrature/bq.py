@@ -26,7 +26,7 @@ register_for_export({"plain": Estimate(0.0, 0.0)})
 
 
 def bq_weights(
-    kernel: Kernel,
+    kernel: Kernel | None,
     measure: Measure,
     points: ArrayLike | Rule,
     *,
@@ -41,7 +41,7 @@ def bq_weights(
 
 
 def bq(
-    kernel: Kernel,
+    kernel: Kernel | None,
     measure: Measure,
     points: ArrayLike | Rule,
     values: Any,
@@ -61,7 +61,7 @@ def bq(
 
 
 def _checked(
-    kernel: Kernel, measure: Measure, points: Any, weighting: Weighting, noise: Any
+    kernel: Kernel | None, measure: Measure, points: Any, weighting: Weighting, noise: Any
 ) -> tuple[Target, Any, Any, Weighting, Any]:
     target = checked_target(kernel, measure)
     array, indices = points_for(target.measure, points)

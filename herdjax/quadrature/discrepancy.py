@@ -19,7 +19,7 @@ from herdjax.quadrature.rule import Rule, points_for
 _LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
 
 
-def kernel_mean(kernel: Kernel, measure: Measure, points: ArrayLike | Rule) -> Float[Array, " n"]:
+def kernel_mean(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule) -> Float[Array, " n"]:
     """μ(x) = E k(x, Y) at each point."""
     target = checked_target(kernel, measure)
     return _kernel_mean(target, *points_for(target.measure, points))

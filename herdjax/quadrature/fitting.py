@@ -29,6 +29,7 @@ _STEPS, _TOLERANCE = 100, 1e-6
 _FLAT_PRECISION = 1e-8  # keeps Newton's matrix definite along a direction that the likelihood ignores
 _LOG_RANGE = {"lengthscale": math.log(1e3), "variance": math.log(1e12), "multiple": math.log(1e40)}
 _SHAPE_LOG_RANGE = math.log(30)  # for any other hyperparameter
+_NUGGETS = 30  # with one, rounding would make the likelihood too rough to climb
 
 
 def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLike = 0.0) -> Kernel:
@@ -88,8 +89,7 @@ def _fit(kernel: Kernel, points: Array, leaves: list[Array], noise: Array) -> Ke
 
     def covariance_row(log_params: Array, index: Array) -> Array:
         row = kernel_at(log_params).pairwise(points[index][None], points)[0]
-        # With the usual nugget, rounding would make the likelihood too rough to climb.
-        return row + (jnp.arange(n) == index) * (30 * nugget(row, n) + noise)
+        return row + (jnp.arange(n) == index) * (_NUGGETS * nugget(row, n) + noise)
 
     is_length, is_height = per_entry(lambda name: name == "lengthscale"), per_entry(lambda name: name == height)
     bound = per_entry(lambda name: _LOG_RANGE.get(name, _SHAPE_LOG_RANGE))

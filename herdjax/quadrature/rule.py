@@ -21,6 +21,8 @@ from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
 
+_VISIBLE_ROUNDING = 1e-5  # of the points' range: a hundred times what float32 does to points near the origin
+
 
 class Rule(eqx.Module):
     """Points and weights that stand in for a measure: E f ≈ Σ weightsᵢ f(pointsᵢ).
@@ -103,7 +105,7 @@ def _needs_float64(points: Any) -> bool:
     if not (isinstance(points, np.ndarray) and returns_float32()):
         return False
     spread = np.ptp(points, axis=0)
-    return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > 1e-5 * spread)).any())
+    return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > _VISIBLE_ROUNDING * spread)).any())
 
 
 def points_for(measure: Measure, points: Any, name: str = "points") -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from jax.scipy.linalg import block_diag
 
 from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
 from herdjax.numerics import linalg
-from herdjax.numerics.checks import is_sound, is_traced
+from herdjax.numerics.checks import is_sound, is_traced, typed_key
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import all_in_batch
@@ -92,7 +92,7 @@ def host_columns(is_normal: np.ndarray, n: int, key: Any) -> tuple[np.ndarray, n
 @in_float64
 def shuffle(is_normal: Any, key: Any) -> tuple[Array, Array]:
     """An order and signs for the columns. It keeps each one's kind, so the rule stays as good as it was."""
-    ranks, flips = jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (2, len(is_normal)))
+    ranks, flips = jax.random.uniform(typed_key(key), (2, len(is_normal)))
     places = jnp.argsort(jnp.argsort(is_normal.astype(int)))
     return jnp.argsort(is_normal.astype(float) + ranks)[places], jnp.where(flips < 0.5, -1.0, 1.0)
 

@@ -8,10 +8,10 @@ from herdjax.rules.axes import Axes
 from herdjax.rules.energy import axis_bumps, radius_bumps
 
 _POINTS_PER_FEATURE = 3  # with fewer, the weights would grow uneven
-_MOST_CENTRES = 400
+_MOST_CENTRES = 400  # of RBFs: the cost grows as their square
 _MOST_ENTRIES = 2e7  # of the table of features
 _FREQUENCY = 1.15  # of the RBFs, in radians per standard deviation
-_RIDGE = 1e-9
+_RIDGE = 1e-9  # wide RBFs are nearly collinear
 _TAILS = 0.1  # the share of a normal's mass over which `stratified` fades out: smooth functions need those points
 MOST_CALIBRATED = 10  # in more dimensions a few hundred RBFs explain too little to pay for uneven weights
 

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from herdjax.integration.spaces import space_for
-from herdjax.integration.spaces.dependent import Native, on_host
-from herdjax.integration.spaces.summaries import support_of
+from herdjax.integration.spaces.dependent import Native
+from herdjax.integration.spaces.summaries import on_host, support_of
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Scored
-from herdjax.numerics.checks import as_count, as_key, is_traced, require_valid
+from herdjax.numerics.checks import Key, as_count, as_key, is_traced, require_valid
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import affine_rule, is_affine
@@ -24,7 +23,7 @@ _MOST_SELECTED = 512  # points, since selecting them costs O(n³)
 _FEW_COMPONENTS, _FEW_DIMENSIONS, _FEW_PER_DIMENSION = 4, 10, 8
 
 
-def cubature(measure: Any, n: int, *, key: Array | int | None = None) -> Rule:
+def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
     """n points inside the support, with non-negative weights, and the exact mean and covariance where n allows.
 
     For a Gaussian or a box that is from d + 1 points on, and from 2d on every odd function about the centre is exact

@@ -11,14 +11,13 @@ from jax import Array
 from scipy import special
 
 from herdjax.embeddings.moments import is_built_in, moments, pooled
-from herdjax.gp.model import compiled, in_chunks
 from herdjax.integration.spaces import IndependentSpace, Space
-from herdjax.integration.spaces.base import normal_net
-from herdjax.integration.spaces.dependent import on_host
+from herdjax.integration.spaces.summaries import draws_at, on_host
 from herdjax.measures import Independent, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.sampling import normal_net
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.coverage import with_coverage_checked
@@ -41,7 +40,7 @@ def mapped_rule(measure: Measure, n: int, key: Any) -> Rule:
         return Rule(*_carried(measure, to_cube(x, is_normal), weights, shuffled, returns_float32()), "simplex")
     measure = on_host(measure)
     with eager_float64():
-        draw = partial(in_chunks, partial(_from_uniform, measure))
+        draw = partial(draws_at, measure)
         if is_built_in(measure):
             known = moments(measure, full=True, xp=np)
         else:
@@ -85,11 +84,6 @@ def _matched_with_tails(chart: Chart, is_normal: np.ndarray, known: Any, n: int,
         if wrong.sum() < missed(*best, *known).sum():
             best = rule
     return best
-
-
-@compiled
-def _from_uniform(measure: Measure, u: Array) -> Array:
-    return jax.vmap(measure.from_uniform)(u)
 
 
 @in_float64

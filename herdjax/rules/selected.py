@@ -9,7 +9,7 @@ import numpy as np
 from herdjax.compression import compress
 from herdjax.embeddings.moments import moments, pooled
 from herdjax.embeddings.tilting import stein_tilt
-from herdjax.measures import Density, Empirical, Gaussian, GaussianMixture, Scored
+from herdjax.measures import Density, Empirical, GaussianMixture, Scored
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.unstable import eager_float64
@@ -93,6 +93,4 @@ def _revived(weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-@in_float64
-def _has_full_support(mixture: GaussianMixture) -> jax.Array:
-    return (mixture.over_components(Gaussian.is_regular) & (mixture.weights > 0)).any()
+_has_full_support = in_float64(GaussianMixture.has_full_support)

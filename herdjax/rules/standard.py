@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from herdjax.integration.spaces.base import normal_net
 from herdjax.numerics.memory import require_memory
+from herdjax.numerics.sampling import normal_net
 from herdjax.rules.axes import Axes
 from herdjax.rules.calibration import MOST_CALIBRATED, calibrated, stratified
 from herdjax.rules.energy import energy
 
-_MOST_STEPS, _USEFUL_STEPS, _FEWEST_STEPS = 300, 30, 8
+_MOST_STEPS, _USEFUL_STEPS, _FEWEST_STEPS = 300, 30, 8  # of the descent, as far as the work below allows
 _USUAL_WORK, _MOST_WORK = 6e7, 2.2e8  # in entries of a Gram matrix, each about 10 ns
 _WALL = 0.995  # of the bounds: where a penalty starts, so that the descent ends inside them
 _WIDENING = 0.7  # the starting points' extra variance, times √d: about a sixth of their effective number is lost
 _FEWEST_STRATIFIED = 1000  # with fewer points the descent has time to do it, and the moves would be too large
-_MOST_CLIPS = 500
-_MOST_SOBOL_DIMENSIONS = 21201
+_MOST_CLIPS = 500  # points that have not fitted their box by then give way to a frame that does
+_MOST_SOBOL_DIMENSIONS = 21201  # SciPy's limit
 
 
 def standard_columns(is_normal: np.ndarray, n: int) -> tuple[Any, Any]:

@@ -47,8 +47,8 @@ def tails_of(chart: Chart, is_normal: np.ndarray, columns: np.ndarray, n: int) -
         common = x[(values >= inner.min()) & (values <= inner.max()), column]
         low[column], high[column] = common.min(), common.max()
         for tail in (values < inner.min(), values > inner.max()):
-            reach = np.abs(values - inner.mean())
-            is_near = reach * (_MASSES @ tail) <= (1 + _NEGLIGIBLE) * (_MASSES * tail) @ reach
+            distances = np.abs(values - inner.mean())
+            is_near = distances * (_MASSES @ tail) <= (1 + _NEGLIGIBLE) * (_MASSES * tail) @ distances
             for cells in map(np.flatnonzero, (tail & is_near, tail & ~is_near)):
                 if shares[cells].sum() > _NEGLIGIBLE * shares.sum():
                     gaps = np.abs(values[cells] - np.average(values[cells], weights=_MASSES[cells]))

@@ -60,6 +60,7 @@ class PointFormat(NamedTuple):
         return table
 
     def many(self, rows: np.ndarray) -> Any:
+        """One row or several, as the user's arrays or dicts."""
         table, points = self.filled(rows), {}  # type: ignore[var-annotated]
         for each, columns in self._places():
             values: Any = table[..., columns].reshape(rows.shape[:-1] + each.shape).copy()
@@ -70,14 +71,11 @@ class PointFormat(NamedTuple):
             owner[each.path[-1]] = values[()] if isinstance(values, np.ndarray) else values
         return points or table
 
-    def one(self, row: np.ndarray) -> Any:
-        return self.many(row)
-
     def describe(self, row: np.ndarray) -> str:
         def plain(node: Any) -> Any:
             return {k: plain(v) for k, v in node.items()} if isinstance(node, dict) else np.asarray(node).tolist()
 
-        return str(plain(self.one(row)))
+        return str(plain(self.many(row)))
 
     def rows(self, points: Any) -> tuple[np.ndarray, bool]:
         """The rows of some points, and whether `points` could be one point on its own."""

@@ -6,9 +6,8 @@ import threading
 from typing import Any, Literal
 
 import numpy as np
-from jax import Array
 
-from herdjax.numerics.checks import as_count, as_key
+from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.runs.formats import ValueFormat, split_values
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
 from herdjax.runs.placing import Inputs, Placing
@@ -23,7 +22,7 @@ class Record(Placing, abc.ABC):
     _value_format = ValueFormat  # a subclass of it can take other values
 
     def __init__(
-        self, measure: Any, space: Inputs, key: Array | None, noise: float | Literal["fit"], budget: int | None
+        self, measure: Any, space: Inputs, key: Key, noise: float | Literal["fit"], budget: int | None
     ) -> None:
         high, low = np.asarray(as_key(key)).tolist()
         self._seed, self._noise, self._space = high << 32 | low, noise, space

@@ -97,7 +97,7 @@ class Feeder:
 
     def _send(self) -> None:
         while self._unsent and not (self.errors or self.is_closed):
-            point = self.record._points.one(self._unsent[0].row)
+            point = self.record._points.many(self._unsent[0].row)
             # f(point), in terms that a worker without herdjax knows. It is copied there, since f may reuse its array.
             # The second item is never reached: it keeps Dask from giving equal calls one result, or one failure.
             call = map(copy.deepcopy, map(self.f, [point, uuid.uuid4().hex]))

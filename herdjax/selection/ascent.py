@@ -11,7 +11,7 @@ from jax import Array
 
 from herdjax.embeddings import Target
 from herdjax.measures import Density, Measure, Rows
-from herdjax.numerics.checks import as_count
+from herdjax.numerics.checks import as_count, typed_key
 from herdjax.selection.climbing import climber
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
@@ -33,9 +33,9 @@ class Ascent(Search):
     """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
 
     `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or
-    a `Density`; and `pool` grows with the number of points. A block has one start for each of its points, and they
-    climb together, for 7 steps, or 16 with equal weights.
+    fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or a `Density`; and `pool`
+    grows with the number of points. A block has one start for each of its points, and they climb together,
+    for 7 steps, or 16 with equal weights.
     """
 
     pace: ClassVar[Pace] = MOVED
@@ -68,7 +68,7 @@ class Ascent(Search):
         dim = points.shape[1]
         if isinstance(target.measure, Density):
             # The seeds may be few, so the pool scatters around them, from not at all to two lengthscales.
-            offsets = jax.random.normal(jax.random.wrap_key_data(key + 1, impl="threefry2x32"), points.shape)
+            offsets = jax.random.normal(typed_key(key + 1), points.shape)
             points += offsets * jnp.outer(jnp.linspace(0, 2, len(points)), length_units(target, points) / dim**0.5)
         elif not isinstance(target.measure, Rows) and len(points) > 1:
             # Accurate rules reach further into the tails than draws do, so half are pushed out.

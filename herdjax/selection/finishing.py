@@ -18,12 +18,11 @@ from herdjax.gp.weights import Weighting
 from herdjax.measures import Measure
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
+from herdjax.numerics.padding import PADDING_NOISE
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to
 from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
-
-_HIDING = 1e30  # noise this many times the kernel's variance gives a point no weight
 
 
 class Selected(NamedTuple):
@@ -113,7 +112,7 @@ def _follow(
     points, log_factors = target.carry(points, indices) if traced else (points, None)
     system = GramSystem.at(target, target.sites(points, indices))
     if count is not None:
-        noise += jnp.where(jnp.arange(len(points)) < count, 0, _HIDING * jnp.diagonal(system.gram).max())
+        noise += jnp.where(jnp.arange(len(points)) < count, 0, PADDING_NOISE * jnp.diagonal(system.gram).max())
     weights = system.weights(noise, weighting)
     if log_factors is not None and weighting != "free":
         # Free weights sum to the share of the mass that the kernel sees from these points, and solving follows a

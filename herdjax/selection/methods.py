@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from jax import Array
 from jaxtyping import ArrayLike
 
 from herdjax.embeddings import checked_target
@@ -11,7 +10,7 @@ from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Empirical, Measure, Scored
-from herdjax.numerics.checks import as_count, as_key, is_traced
+from herdjax.numerics.checks import Key, as_count, as_key, is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.unstable import is_eager
@@ -29,7 +28,7 @@ def herd(
     measure: Measure,
     n: int,
     *,
-    key: Array | int | None = None,
+    key: Key = None,
     search: Search | None = None,
     start: ArrayLike | Rule | None = None,
     block: int | None = None,
@@ -49,7 +48,7 @@ def sbq(
     measure: Measure,
     n: int,
     *,
-    key: Array | int | None = None,
+    key: Key = None,
     search: Search | None = None,
     start: ArrayLike | Rule | None = None,
     block: int | None = None,

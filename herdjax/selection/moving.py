@@ -20,16 +20,18 @@ from herdjax.selection.region import Region
 
 # Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
 _RIDGE_SHARE = 0.05
-_MAX_NEWTON_UNKNOWNS = 2400
+_MAX_NEWTON_DIMENSIONS, _MAX_NEWTON_UNKNOWNS = 6, 2400  # a Newton step costs (nd)³, against n³ for L-BFGS
 _NEWTON_STEPS = 100
 _LBFGS_STEPS = 600
 _PATIENCE = 8  # Newton steps in a row without a gain: by then the damping has grown 65,000-fold
+_NEWTON_GAIN, _LBFGS_GAIN = 1e-4, 1e-5  # shares of MMD²: a step that gains less has stalled
+_FIRST_DAMPING = 1e-2  # of the curvature: light, since a greedy rule starts near a minimum
 
 
 def uses_newton(target: Target, n: int, weighting: Weighting) -> bool:
     dim = target.measure.dim
     smooth = target.kernel.smoothness > 1 and target.sites_are_points
-    return smooth and weighting != "equal" and dim <= 6 and n * dim <= _MAX_NEWTON_UNKNOWNS
+    return smooth and weighting != "equal" and dim <= _MAX_NEWTON_DIMENSIONS and n * dim <= _MAX_NEWTON_UNKNOWNS
 
 
 def move_points(
@@ -81,7 +83,7 @@ def move_points(
         ridge = jnp.zeros(()) if weighting == "equal" else _RIDGE_SHARE * variance(start, jnp.zeros(()))[0]
         cost = len(points) * points.size + (weighting != "equal") * factor_cost(len(points))
         offsets, _ = minimise(
-            lambda x: jnp.log(variance(x, ridge)[0]), start, confine, steps or _LBFGS_STEPS, 1e-5, cost
+            lambda x: jnp.log(variance(x, ridge)[0]), start, confine, steps or _LBFGS_STEPS, _LBFGS_GAIN, cost
         )
     return project(place(offsets))
 
@@ -147,14 +149,14 @@ def _levenberg_marquardt(
         # Nielsen's rule: damp less the better the quadratic model foretold the gain.
         quality = gain / (move @ (brake * move - gradient / 2))
         damping *= jnp.where(gain > 0, jnp.maximum(1 / 4, 1 - (2 * quality - 1) ** 3), 4)
-        stalls = jnp.where(gain > 1e-4 * best.value, 0, stalls + 1)
+        stalls = jnp.where(gain > _NEWTON_GAIN * best.value, 0, stalls + 1)
         return tree_where(gain > 0, trial, best), damping, stalls, step + 1
 
     first = evaluate(start, jnp.zeros(()))
     first = first._replace(
         extra_ridge=_RIDGE_SHARE * first.value, value=first.value * (1 + _RIDGE_SHARE * (first.weights**2).sum())
     )
-    loop = first, jnp.array(1e-2), jnp.int32(0), jnp.int32(0)
+    loop = first, jnp.array(_FIRST_DAMPING), jnp.int32(0), jnp.int32(0)
 
     def is_unfinished(loop: tuple[_Marquardt, Array, Array, Array]) -> Array:
         *_, stalls, step = loop

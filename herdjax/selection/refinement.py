@@ -12,7 +12,7 @@ from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Density, Measure
-from herdjax.numerics.checks import as_count
+from herdjax.numerics.checks import as_count, as_key
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import tree_where
 from herdjax.quadrature.bq import as_noise, require_gram_memory
@@ -65,7 +65,7 @@ def _refine(
     steps: int | None,
     float32_out: bool,
 ) -> Selected:
-    draws = scouting_draws(target.measure, jnp.zeros(2, jnp.uint32), _DRAWS)
+    draws = scouting_draws(target.measure, jnp.asarray(as_key(None)), _DRAWS)
     units = length_units(target, draws)
     old = selected(target, target.sites(points, indices), units, float32_out, indices)
     if indices is None:
@@ -96,7 +96,7 @@ def _refine(
 
 def _swapped(target: Target, indices: Array, weighting: Weighting, noise: Array, sweeps: int) -> tuple[Array, Array]:
     n = len(indices)
-    pool = Pool().candidates(target, n, key=jnp.zeros(2, jnp.uint32))
+    pool = Pool().candidates(target, n, key=jnp.asarray(as_key(None)))
     criterion = criterion_for(target.kernel, pool, weighting, noise, n)
     state, stage = load(criterion, criterion.init(n), pool.at(indices), 1, keep=False), Stage(n, 1, 1)
     limit = jnp.where((state.picks.uses <= 1).all(), 1, n)

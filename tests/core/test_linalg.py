@@ -111,6 +111,11 @@ def test_a_large_mixture_shares_nothing_out(kernel):
     assert not shared_out(jax.value_and_grad(distance), covariances(200, 8), np.ones((5, 8)))
 
 
+def test_a_batch_of_fits_shares_nothing_out():
+    points = np.random.default_rng(0).normal(size=(6, 30))
+    assert not shared_out(jax.vmap(lambda values: hj.fit(hj.RBF(), points, values)), np.ones((100, 6)))
+
+
 def test_a_batch_of_problems_shares_nothing_out():
     def weights(cov):
         return hj.sbq(None, hj.Gaussian(np.zeros(4), cov), 24, key=jax.random.key(0)).weights

@@ -7,7 +7,9 @@ from herdjax.integration.spaces.dependent import Native
 from herdjax.integration.spaces.independent import IndependentSpace
 from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.joined import JoinedSpace
-from herdjax.integration.spaces.native import DensitySpace, NativeSpace, RowSpace, ScoredSpace
+from herdjax.integration.spaces.native import NativeSpace
+from herdjax.integration.spaces.rows import RowSpace
+from herdjax.integration.spaces.scored import DensitySpace, ScoredSpace
 from herdjax.measures import Density, Empirical, Measure, Scored
 
 __all__ = ["Group", "IndependentSpace", "JoinedSpace", "NativeSpace", "Space", "space_for"]

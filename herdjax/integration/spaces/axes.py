@@ -3,20 +3,20 @@
 import numpy as np
 from scipy import linalg, special
 
-from herdjax.integration.spaces.base import Sample
+from herdjax.integration.spaces.base import LAST_SCORE, Sample
 from herdjax.integration.spaces.coordinates import Block
 from herdjax.integration.spaces.dependent import Correlated
 from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
-
-_LAST_KNOT = 5.25  # a quantile function that integrates a density numerically is good to about 1e-8
 
 # The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
 # it is from that for others: it has every second node, and stops short in the tails.
 _SCORES = np.linspace(-8, 8, 513)
 _CUBE = special.ndtr(_SCORES)
 _MASSES = special.softmax(-(_SCORES**2) / 2)
-_COARSE_MASSES = special.softmax(np.where((np.arange(513) % 2 == 0) & (abs(_SCORES) < 7.5), np.log(_MASSES), -np.inf))
+_COARSE_MASSES = special.softmax(
+    np.where((np.arange(len(_SCORES)) % 2 == 0) & (abs(_SCORES) < 7.5), np.log(_MASSES), -np.inf)
+)
 
 
 def bases_for(blocks: list[Block], levels: dict[int, Sample]) -> list[Polynomials]:
@@ -67,7 +67,7 @@ def _in_user_units(axis: Axis, block: Block) -> Axis:
         return axis
     # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
     is_table = axis.masses is not _MASSES
-    knots = axis.nodes if is_table else axis.nodes[::4][abs(_SCORES[::4]) <= (_LAST_KNOT if block.is_normal else 4)]
+    knots = axis.nodes if is_table else axis.nodes[::4][abs(_SCORES[::4]) <= (LAST_SCORE if block.is_normal else 4)]
     with np.errstate(all="ignore"):
         points = block.to_user(knots)
     knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
@@ -77,5 +77,5 @@ def _in_user_units(axis: Axis, block: Block) -> Axis:
     is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
     if is_straight:
         return axis
-    coarse = axis.coarse_masses * (is_table or abs(_SCORES) < _LAST_KNOT)
+    coarse = axis.coarse_masses * (is_table or abs(_SCORES) < LAST_SCORE)
     return Axis(axis.nodes, axis.masses, coarse / coarse.sum(), CubicSpline(knots, scaled))

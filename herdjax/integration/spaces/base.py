@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from herdjax.gp.model import Candidate
+from herdjax.numerics.sampling import normal_net
 from herdjax.runs.points import PointFormat
 
 if TYPE_CHECKING:
@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 # No point goes further into a tail, or nearer to a bound, than where this much probability is left. Simulators are
 # seldom valid beyond it: a normal modulus turns negative.
 EDGE = 2.5e-5
-SAMPLE_SIZE = 2048
+LAST_SCORE = 5.25  # of a spline: a quantile function that integrates a density numerically is good to about 1e-8
+SAMPLE_SIZE = 2048  # rows that stand in for a measure where all its pairs, or all distances to it, are needed
 MOST_COMBINATIONS = 2**16  # of levels, for a support to count as finite
+_SLACK = 1e-4  # of an input's range: what rounding to four or five digits may do
 
 
 class Sample(NamedTuple):
@@ -76,9 +78,9 @@ class Space(abc.ABC):
         """A few numbers that tell this measure from another. Saved files hold them, so they must not change."""
         return self.inputs.fingerprint()
 
-    @abc.abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The exact mean and covariance matrix of the user's inputs, if they are known. An entry may be NaN."""
+        return self.inputs.moments()
 
     @abc.abstractmethod
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
@@ -97,7 +99,7 @@ class Space(abc.ABC):
     def slack(self) -> np.ndarray:
         """How far outside the support rounding may put each of the user's inputs."""
         points = self.to_user(self.draws(64, 0))
-        return 1e-4 * np.ptp(points, axis=0) + 1e-12 * np.abs(points).max(0)
+        return _SLACK * np.ptp(points, axis=0) + 1e-12 * np.abs(points).max(0)
 
     def draws(self, count: int, seed: int) -> np.ndarray:
         """The start of one sequence of coordinates that covers the measure."""
@@ -116,33 +118,19 @@ class Space(abc.ABC):
         return None
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
-        return coordinates
+        return self.inputs.by_block("to_user", coordinates)
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
         """The coordinates of the nearest points that the model can use. They may lie outside the support."""
-        return points
+        return self.inputs.by_block("from_user", points)
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         """The nearest coordinates inside the support."""
-        return coordinates
+        return self.inputs.by_block("project", coordinates)
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
         """What the first ladder's kernels act on."""
         return coordinates
-
-
-def normal_net(count: int, dim: int, seed: int) -> np.ndarray:
-    """Scrambled Sobol' points, as standard normal draws."""
-    from scipy.stats import qmc  # slow to import
-
-    # Half of the generator's step keeps every point inside the open cube.
-    return special.ndtri(qmc.Sobol(dim, rng=seed).random_base2((count - 1).bit_length())[:count] + 2.0**-31)
-
-
-def widening(dim: int) -> float:
-    """The factor on normal draws that costs half of their effective number as importance samples, but at most 2."""
-    efficiency = 0.5 ** (2 / dim)
-    return min(2.0, ((1 + (1 - efficiency) ** 0.5) / efficiency) ** 0.5)
 
 
 def combinations(parts: list[Sample]) -> Sample | None:

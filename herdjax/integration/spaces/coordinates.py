@@ -1,28 +1,34 @@
 """Maps between the user's inputs and standard coordinates, which are uniform, standard normal or a level's index."""
 
-from typing import Protocol
+import abc
 
 import numpy as np
 
+from herdjax.measures.parametric import SINGULAR
 
-class Block(Protocol):
+
+class Block(abc.ABC):
     """Some inputs that are independent of the rest. The maps take and return (n, dim) arrays."""
 
     dim: int
     is_normal: bool
 
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates
 
-    def from_user(self, points: np.ndarray) -> np.ndarray: ...
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        return points
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         """Into the support."""
+        return coordinates
 
+    @abc.abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the covariance matrix, in the user's units."""
 
 
-class Box:
+class Box(Block):
     is_normal = False
 
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
@@ -41,7 +47,7 @@ class Box:
         return (self.low + self.high) / 2, np.diag((self.high - self.low) ** 2 / 12)
 
 
-class Normal:
+class Normal(Block):
     """A Gaussian, through the symmetric root of its correlations, which keeps each coordinate nearest to its input."""
 
     is_normal = True
@@ -52,7 +58,7 @@ class Normal:
         deviations = np.sqrt(cov.diagonal())
         units = np.where(deviations > 0, deviations, 1)
         values, vectors = np.linalg.eigh(cov / np.outer(units, units))
-        vectors, roots = vectors[:, values > 1e-12], np.sqrt(values[values > 1e-12])
+        vectors, roots = vectors[:, values > SINGULAR], np.sqrt(values[values > SINGULAR])
         self.symmetric_root, self.rank = (vectors * roots) @ vectors.T * deviations, len(roots)
         # A singular one has only its principal axes to move along. Its other coordinates stay at zero.
         turn = vectors if self.rank == self.dim else np.eye(self.dim, self.rank)
@@ -67,9 +73,6 @@ class Normal:
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
         return (points - self.mean) @ self.whiten
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return coordinates
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.mean, self.colour.T @ self.colour

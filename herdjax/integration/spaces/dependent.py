@@ -2,21 +2,19 @@
 
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 
-from herdjax.integration.spaces.base import normal_net
-from herdjax.integration.spaces.coordinates import Normal
+from herdjax.integration.spaces.coordinates import Block, Normal
 from herdjax.integration.spaces.marginal import Marginal
-from herdjax.integration.spaces.summaries import moments_of
+from herdjax.integration.spaces.summaries import moments_of, on_host
 from herdjax.measures import Empirical, GaussianMixture, Measure
+from herdjax.numerics.sampling import normal_net
 
 # Draws that stand in for a copula of discrete inputs, and the error that leaves, in standard deviations of f.
 _DRAWS, _DRAWS_ERROR = 2**16, 1e-3
 
 
-class Correlated:
+class Correlated(Block):
     """Marginals whose normal scores are correlated. The coordinates are those scores, whitened."""
 
     is_normal = True
@@ -40,9 +38,6 @@ class Correlated:
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
         return self.scores.from_user(self.to_scores(points))
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return coordinates
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         means, variances = (np.ravel(each) for each in zip(*(m.moments() for m in self.marginals), strict=True))
@@ -72,7 +67,7 @@ class CorrelatedLevels(Correlated):
         return self.to_scores(points)
 
 
-class Native:
+class Native(Block):
     """A mixture, rows, or any other measure with embeddings of its own. It keeps the user's units."""
 
     is_normal = False
@@ -82,15 +77,6 @@ class Native:
         self.measure: Any = on_host(measure.simplified())
         self.given, self.dim = self.measure, measure.dim
         self.mean, self.whiten = np.zeros(self.dim), np.eye(self.dim)
-
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
-        return coordinates
-
-    def from_user(self, points: np.ndarray) -> np.ndarray:
-        return points
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return coordinates
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return moments_of(self.given) or (np.full(self.dim, np.nan), np.full((self.dim, self.dim), np.nan))
@@ -116,7 +102,3 @@ class Smoothed(Native):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mean, between = super().moments()
         return mean, between + self.kernel.moments()[1]
-
-
-def on_host(measure: Any) -> Any:
-    return jax.tree.map(lambda x: np.asarray(x, float) if eqx.is_inexact_array(x) else x, measure)

@@ -1,13 +1,12 @@
 """Independent inputs, each mapped from a uniform, a standard normal or the index of a level."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from herdjax.gp.families import InteractingFamily
-from herdjax.gp.interactions import Marginals
+from herdjax.gp.families import SMOOTHNESS, InteractingFamily
+from herdjax.gp.marginals import Marginals
 from herdjax.gp.model import Candidate
 from herdjax.integration.spaces.axes import bases_for
 from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
@@ -55,7 +54,7 @@ class IndependentSpace(Space):
         normal = int((self.is_normal & ~self.is_discrete).sum())
         places = np.reshape([np.resize(at, most) for at, _ in self.levels.values()], (-1, most))
         measure = Marginals(self.dim - normal - len(masses), normal, places, masses)
-        families = [InteractingFamily(self.spread[self.order], nu) for nu in (math.inf, 1.5, 0.5)]
+        families = [InteractingFamily(self.spread[self.order], nu) for nu in SMOOTHNESS]
         kernels = [Candidate(family, self.sites, measure) for family in families]
         return [kernels, *([basis.candidate()] for basis in bases_for(self.blocks, self.levels))]
 
@@ -76,9 +75,6 @@ class IndependentSpace(Space):
         for index, (places, masses) in self.levels.items():
             coordinates[:, index] = places[np.searchsorted(masses.cumsum()[:-1], cube[:, index]), 0]
         return coordinates
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.inputs.moments()
 
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
         coordinates = self.project(coordinates)
@@ -106,15 +102,6 @@ class IndependentSpace(Space):
             tried = self.levels_at(coordinates[is_level[:, index]], index)
             mass += self.levels[index].masses[np.setdiff1d(levels, tried)].sum()
         return mass
-
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("to_user", coordinates)
-
-    def from_user(self, points: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("from_user", points)
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("project", coordinates)
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
         return coordinates[:, self.order]

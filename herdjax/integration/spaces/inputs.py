@@ -10,9 +10,10 @@ import numpy as np
 from scipy import linalg, special
 
 from herdjax.integration.spaces.base import Group
-from herdjax.integration.spaces.dependent import Native, on_host
+from herdjax.integration.spaces.dependent import Native
 from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.reading import Constant, Part, read_inputs
+from herdjax.integration.spaces.summaries import on_host
 from herdjax.measures import Gaussian, Independent, Measure, Uniform
 from herdjax.runs.points import PointFormat
 

@@ -5,14 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import special
 
-from herdjax.embeddings import expect, register_embedding
 from herdjax.gp.families import DEGREES, InteractingFamily
-from herdjax.gp.interactions import Interacting, product_kernel
 from herdjax.gp.model import Candidate
 from herdjax.integration.spaces.axes import bases_for
 from herdjax.integration.spaces.base import Sample
@@ -21,7 +17,7 @@ from herdjax.integration.spaces.independent import IndependentSpace
 from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.native import NativeSpace
 from herdjax.integration.spaces.summaries import is_large, is_separable, masses_of, support_of, thinned
-from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Uniform
+from herdjax.measures import Empirical, Gaussian, GaussianMixture, Independent, Measure, Uniform
 
 _MOST_KERNELS = 128  # of a density estimate, in a sketch: a pair costs far more than a pair of rows does
 
@@ -84,15 +80,6 @@ class JoinedSpace(NativeSpace):
     def untried(self, coordinates: np.ndarray) -> float:
         return 0.0 if self.standard is None else self.standard.untried(coordinates[:, self.is_standard])
 
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("to_user", coordinates)
-
-    def from_user(self, points: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("from_user", points)
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.inputs.by_block("project", coordinates)
-
 
 def _standard_measures(space: IndependentSpace) -> list[Measure]:
     """One for each coordinate."""
@@ -116,29 +103,3 @@ def _merged(factors: list[Measure]) -> list[Measure]:
         members = list(run)
         merged += [jax.tree.map(lambda *x: np.concatenate(x), *members)] if kind in (Uniform, Gaussian) else members
     return merged
-
-
-@register_embedding(Interacting, Independent, Dirac)
-@register_embedding(Interacting, Independent, Independent)
-def by_factor(kernel: Interacting, p: Independent, q: Any) -> Any:
-    """The kernel is a product over coordinates, so its embedding is one over the factors."""
-    product, start = jnp.ones(()), 0
-    for index, factor in enumerate(p.factors):
-        own = slice(start, start := start + factor.dim)
-        part = Interacting(product_kernel(kernel.smoothness, kernel.reach()[own]), kernel.strength)
-        product *= expect(part, factor, Dirac(q.point[own]) if isinstance(q, Dirac) else q.factors[index])
-    return product
-
-
-@register_embedding(Interacting, Gaussian, Dirac)
-@register_embedding(Interacting, Gaussian, Gaussian)
-@register_embedding(Interacting, Uniform, Dirac)
-@register_embedding(Interacting, Uniform, Uniform)
-def by_coordinate(kernel: Interacting, p: Measure, q: Measure) -> Any:
-    if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
-        return NotImplemented
-
-    def one(lengthscale: Array, p: Measure, q: Measure) -> Array:
-        return expect(product_kernel(kernel.smoothness, lengthscale), p, q)
-
-    return kernel.joined(jax.vmap(one)(kernel.reach(), *jax.tree.map(lambda leaf: leaf[:, None], (p, q))))

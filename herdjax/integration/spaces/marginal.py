@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from herdjax.integration.spaces.base import EDGE
+from herdjax.integration.spaces.coordinates import Block
 from herdjax.integration.spaces.scipy_inputs import functions_of
 
 _FARTHEST = 8.0  # normal coordinates beyond this have no probability left in float64
@@ -15,9 +16,10 @@ _MOST_LEVELS = 256  # an input with more is modelled as a continuous one
 _RAREST_LEVEL = 1e-12
 _HEAVY_LUMP = 0.002  # a lighter one moves the mean by less than the error of a rule on lumps
 _LEVEL_ROUNDING = 1e-3  # of the step between two levels: a number nearer than this to one is that level, rounded
+_END = 1e-4  # the mass at each end over which the quantile function's slope is taken
 
 
-class Marginal:
+class Marginal(Block):
     """A one-dimensional SciPy distribution, through its quantile function, or by the index of its `levels`."""
 
     dim = 1
@@ -42,15 +44,15 @@ class Marginal:
         # All the newer distributions have a pmf, but a continuous one's may never return.
         self.is_discrete = hasattr(distribution, "pmf") and not (is_newer and np.isfinite(distribution.pdf(median)))
         self.mass = distribution.pmf if self.is_discrete else np.zeros_like
-        self.low, near_low, near_high, self.high = self.quantile(np.array([0, 1e-4, 1 - 1e-4, 1]))
-        steepness = max(near_low - self.low - bool(self.mass(near_low)), self.high - near_high) / 1e-4
+        self.low, near_low, near_high, self.high = self.quantile(np.array([0, _END, 1 - _END, 1]))
+        steepness = max(near_low - self.low - bool(self.mass(near_low)), self.high - near_high) / _END
         width = self.high - self.low
         self.is_normal = not (np.isfinite(width) and steepness <= _STEEPEST_END * width)
         self.levels = self._find_levels(median) if self.is_discrete else None
         self.is_listed_whole = self.levels is not None and self.mass(self.levels[[0, -1]] + [-1, 1]).sum() == 0
         self.is_integer = self.is_discrete and not np.mod(median if self.levels is None else self.levels, 1).any()
         # Outside a bounded support, the quantile function runs on in a straight line.
-        self._slopes = np.maximum([near_low - self.low, self.high - near_high], 1e-4 * width / _STEEPEST_END) / 1e-4
+        self._slopes = np.maximum([near_low - self.low, self.high - near_high], _END * width / _STEEPEST_END) / _END
         self._runs_on = not (self.is_normal or self.is_discrete)
 
     def at_quantiles(self, coordinates: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from scipy import special
 
 from herdjax.gp.families import DEGREES, PolynomialFamily
 from herdjax.gp.model import Candidate
-from herdjax.integration.spaces.base import normal_net, widening
 from herdjax.measures import Dirac, Empirical
+from herdjax.numerics.sampling import normal_net, widening
 
 _DRAWS, _SKETCH = 2**14, 2**8  # for the means of products of correlated inputs' polynomials, and for a variance
 
@@ -65,11 +65,16 @@ class Polynomials:
         return Empirical(sites.reshape(count, -1), masses)
 
     def _along(self, index: int, coordinates: np.ndarray) -> np.ndarray:
-        x = self.axes[index].variable(coordinates)
-        columns = [np.zeros_like(x), np.ones_like(x)]
-        for shift, carry, factor in self.recurrences[index]:
-            columns.append(((x - shift) * columns[-1] - carry * columns[-2]) * factor)
-        return np.array(columns[2:]).T
+        return np.array(by_recurrence(self.axes[index].variable(coordinates), self.recurrences[index])).T
+
+
+def by_recurrence(x: Any, recurrence: Any) -> list[Any]:
+    """The polynomials of degree 1 and up. For NumPy or JAX arrays."""
+    xp = x.__array_namespace__()
+    columns = [xp.zeros_like(x), xp.ones_like(x)]
+    for shift, carry, factor in recurrence:
+        columns.append(((x - shift) * columns[-1] - carry * columns[-2]) * factor)
+    return columns[2:]
 
 
 def _recurrence(x: np.ndarray, masses: np.ndarray) -> list[tuple[float, float, float]]:

@@ -41,9 +41,8 @@ class _UnboundedLevels(NamedTuple):
         if self.distribution.dist.name != "zipf":
             return self.distribution.sf(x)
         # SciPy would add up every level, and there can be 10²⁰.
-        return special.zeta(self.given["a"], np.floor(x - self.given["loc"]).clip(0) + 1) / special.zeta(
-            self.given["a"]
-        )
+        power, first = self.given["a"], np.floor(x - self.given["loc"]).clip(0) + 1
+        return special.zeta(power, first) / special.zeta(power)
 
     def quantile(self, q: Any) -> Any:
         inner = np.where(q % 1 == 0, 0.5, q)  # 0 and 1 need no search

@@ -1,12 +1,17 @@
-"""What can be read off a measure on the host: its support, its moments, and a smaller set of its rows."""
+"""What can be read off a measure on the host: its support, its moments, draws, and a smaller set of its rows."""
 
+from functools import partial
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
+from jax import Array
 
 from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample, combinations
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+from herdjax.numerics.chunks import compiled, in_chunks
 
 
 def masses_of(measure: Any) -> np.ndarray:
@@ -62,3 +67,17 @@ def support_of(measure: Measure) -> Sample | None:
 def moments_of(measure: Measure) -> tuple[np.ndarray, np.ndarray] | None:
     """Its mean and covariance matrix, if it is of a built-in kind."""
     return moments(measure, full=True, xp=np) if is_built_in(measure) else None
+
+
+def on_host(measure: Any) -> Any:
+    return jax.tree.map(lambda x: np.asarray(x, float) if eqx.is_inexact_array(x) else x, measure)
+
+
+def draws_at(measure: Measure, u: np.ndarray) -> np.ndarray:
+    """`from_uniform` at each row. Needs x64 on."""
+    return in_chunks(partial(_from_uniform, measure), u)
+
+
+@compiled
+def _from_uniform(measure: Measure, u: Array) -> Array:
+    return jax.vmap(measure.from_uniform)(u)

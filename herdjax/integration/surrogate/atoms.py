@@ -14,7 +14,7 @@ _DIGITS = 9  # kept past a step's first, so that 24 steps of 0.1 are the user's 
 
 class Atoms(NamedTuple):
     places: np.ndarray
-    reaches: np.ndarray
+    radii: np.ndarray  # within which a prediction counts as each
     low: float
     high: float
 
@@ -36,7 +36,7 @@ class Atoms(NamedTuple):
 
     def snapped(self, values: np.ndarray) -> np.ndarray:
         nearest = np.searchsorted((self.places[1:] + self.places[:-1]) / 2, values)
-        is_near = np.abs(values - self.places[nearest]) <= self.reaches[nearest]
+        is_near = np.abs(values - self.places[nearest]) <= self.radii[nearest]
         return np.where(is_near, self.places[nearest], values.clip(self.low, self.high))
 
 

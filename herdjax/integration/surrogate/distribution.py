@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from herdjax.integration.spaces.base import EDGE
-from herdjax.integration.spaces.native import ScoredSpace
+from herdjax.integration.spaces.scored import ScoredSpace
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.surrogate.nodes import in_sections, large_sample, nodes, sampling_error
@@ -34,7 +34,7 @@ class Distribution:
         self.plain, self.errors = PlainSample(mixture, self.nodes), Errors(mixture)
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
         self.doubtful_mass = 0.0 if self.plain.is_exact else mixture.posterior.unseen.doubtful_mass
-        self.missed_mass = 0.5**0.5 / self.runs.shape[1]  # by all the runs, under Jeffreys' prior
+        self.missed_mass = mixture.posterior.unseen.missed_mass
         # Draws or bins that stand in for the measure err by this many standard deviations of whatever is averaged.
         is_drawn = isinstance(self.space, ScoredSpace)
         self.measure_error = self.space.tilt.effective**-0.5 if is_drawn else self.space.precision  # type: ignore[attr-defined]
@@ -76,9 +76,9 @@ class Distribution:
         effect = self.paths.effect(statistic, self.magnifications.min(), is_joint=True)
         shared = np.hypot(unseen_mass * size, self.measure_error * spread)
         # The paths see an event's edge.
-        surprise = self._surprise(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(1)
+        onset = self._onset_error(at_runs - foreseen) * ~np.isin(at_runs, (0, 1)).all(1)
         bias, rough = plain.bias(at_runs, at_mirrored), self.roughness.max() * self.paths.jackknife(statistic)
-        model_std = in_quadrature(effect.std, rough, sampling_error(sections), bias, surprise, shared)
+        model_std = in_quadrature(effect.std, rough, sampling_error(sections), bias, onset, shared)
         plain_std = in_quadrature(
             spread * np.hypot(plain.count**-0.5, self.mixture.noise_shares.max()), self.missed_mass * size, shared
         )
@@ -117,8 +117,8 @@ class Distribution:
         ends = self.runs.min(1, keepdims=True), self.runs.max(1, keepdims=True)
         within = standard(self.paths.mean.clip(*ends)).var(1)
         extrapolated = (mean - within).clip(0) * self.mixture.loo_errors.clip(max=1)
-        bias, surprise = plain.bias(squares, mirrored), self._surprise(squares - foreseen)
-        model_std = in_quadrature(effect.std, error, bias, surprise, extrapolated, shared)
+        bias, onset = plain.bias(squares, mirrored), self._onset_error(squares - foreseen)
+        model_std = in_quadrature(effect.std, error, bias, onset, extrapolated, shared)
         edge = self.missed_mass * np.ptp(squares, axis=1) * plain.has_atoms
         plain_std = in_quadrature(spread / plain.count**0.5, self.mixture.noise_shares * plain_mean, edge, shared)
         return plain.blended(Answer((mean + effect.shift).clip(0), model_std), Answer(plain_mean, plain_std))
@@ -146,12 +146,12 @@ class Distribution:
         """How much of the jackknife counts. A close fit errs far less than it does without one of its runs."""
         return (self.plain.unexplained / _ROUGH_ERROR).clip(max=1)
 
-    def _surprise(self, residuals: np.ndarray) -> np.ndarray:
+    def _onset_error(self, residuals: np.ndarray) -> np.ndarray:
         """The error in a mean that is owed to what single runs found, from the leave-one-out residuals of its terms."""
         if not self.mixture.members:
             return np.zeros(len(residuals))
         units = np.abs(residuals).max(1) + 1e-300
-        return units * np.sqrt(self.mixture.posterior.unseen.surprise_variance(residuals.T / units))
+        return units * np.sqrt(self.mixture.posterior.unseen.onset_variance(residuals.T / units))
 
     def standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.runs[:, :1]) / self.sizes[:, None]

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from herdjax.integration.spaces.base import normal_net
 from herdjax.integration.surrogate.distribution import OUT_OF_REACH, ROUNDING, Distribution
 from herdjax.integration.surrogate.nodes import in_sections, sampling_error
 from herdjax.integration.surrogate.paths import Paths
 from herdjax.integration.surrogate.plain import Answer
+from herdjax.numerics.sampling import normal_net
 
 _FEWEST_ROWS, _PATH_ROWS, _MOST_ROWS = 256, 1024, 2**14
 _PATH_WORK, _MEAN_WORK = 2**25, 2**26  # kernel factors: about 50 and 100 ms

@@ -13,12 +13,13 @@ from scipy import linalg
 
 from herdjax.gp.model import Candidate
 from herdjax.integration.spaces import IndependentSpace, Space
+from herdjax.integration.spaces.base import LAST_SCORE
 from herdjax.integration.spaces.coordinates import Box
 from herdjax.integration.spaces.marginal import Marginal
-from herdjax.integration.spaces.native import DensitySpace, RowSpace
-from herdjax.integration.spaces.polynomials import Polynomials
+from herdjax.integration.spaces.polynomials import Polynomials, by_recurrence
+from herdjax.integration.spaces.rows import RowSpace, log_tails
+from herdjax.integration.spaces.scored import DensitySpace
 
-LAST_SCORE = 5.25
 _SCORES = np.linspace(-LAST_SCORE, LAST_SCORE, 513)  # a smooth distribution's spline on these is good to 1e-8
 
 
@@ -83,12 +84,7 @@ class _Tamed(NamedTuple):
     units: Any
 
     def __call__(self, coordinates: Array) -> Array:
-        is_tamed = self.units[None] > 0
-        return jnp.where(
-            is_tamed,
-            jnp.arcsinh((coordinates - self.origins[None]) / jnp.where(is_tamed, self.units[None], 1)),
-            coordinates,
-        )
+        return log_tails(coordinates, *self)
 
 
 class _Scored(NamedTuple):
@@ -105,10 +101,7 @@ class _Polynomials(NamedTuple):
 
     def __call__(self, coordinates: Array) -> Array:
         x = self.variables(coordinates @ self.mixing)
-        columns = [jnp.zeros_like(x), jnp.ones_like(x)]
-        for shift, carry, factor in self.recurrences:
-            columns.append(((x - shift) * columns[-1] - carry * columns[-2]) * factor)
-        return jnp.stack(columns[2:], axis=2).reshape(len(x), -1)
+        return jnp.stack(by_recurrence(x, self.recurrences), axis=2).reshape(len(x), -1)
 
 
 def to_sites(space: Space, candidate: Candidate) -> Any:
@@ -119,7 +112,7 @@ def to_sites(space: Space, candidate: Candidate) -> Any:
     if isinstance(space, DensitySpace):
         return _Scored(space.given)
     if isinstance(space, RowSpace) and sites == space.tamed:
-        return _Tamed(*space._taming)
+        return _Tamed(*space.tail_scales)
     return _Reordered(space.order if isinstance(space, IndependentSpace) else np.arange(space.dim))
 
 

@@ -15,8 +15,8 @@ from herdjax.gp.expansion import Expansion, posterior_mean, posterior_variance
 from herdjax.gp.model import Model
 from herdjax.gp.warps import tempered
 from herdjax.integration.posterior import Posterior
-from herdjax.integration.spaces.base import normal_net
 from herdjax.integration.warped import WarpedModel
+from herdjax.numerics.sampling import normal_net
 
 _MOST_MODELS = 2  # for one output: each costs as much as the first
 _LEAST_SHARE = 0.1  # of the likeliest model's
@@ -59,7 +59,7 @@ class Member:
         self.amplitude = model.amplitude[columns, None] * (count - 1) / (count - 3)
         self.range = self.bounds = self.levels.min(1, keepdims=True), self.levels.max(1, keepdims=True)
 
-    def reach(self, far: np.ndarray) -> None:
+    def widen_bounds(self, far: np.ndarray) -> None:
         """Widen the `bounds` of a warped model's levels to what can be believed of it at some far points."""
         levels = self.scale.believed(self.mean(far), self.amplitude * posterior_variance(self.model, far), *self.range)
         levels = np.hstack([levels, self.levels])
@@ -90,7 +90,7 @@ class Mixture:
         self.sizes[posterior.varies] = posterior.standard.scale
         for member in self.members:
             if member.scale.warp is not None:
-                member.reach(self.space.from_normal(_FAR * normal_net(_FAR_POINTS, self.space.dim, self.seed)))
+                member.widen_bounds(self.space.from_normal(_FAR * normal_net(_FAR_POINTS, self.space.dim, self.seed)))
 
     def averaged(self, parts: Any, count: int) -> np.ndarray:
         """From each member's values at `count` points."""

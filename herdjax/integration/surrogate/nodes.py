@@ -6,9 +6,8 @@ from herdjax.gp.expansion import Expansion
 from herdjax.gp.families import PolynomialFamily
 from herdjax.gp.model import Model
 from herdjax.integration.spaces import IndependentSpace, Space
-from herdjax.integration.spaces.base import normal_net
 from herdjax.integration.surrogate.mixture import Mixture
-from herdjax.integration.warped import resampled
+from herdjax.numerics.sampling import normal_net, resampled
 
 SECTIONS = 8
 _MOST_VALUES = 2**22  # of all outputs together, for each large sample but the finest

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from herdjax.gp.expansion import PATHS, posterior_errors
-from herdjax.integration.spaces.base import normal_net, widening
 from herdjax.integration.surrogate.mixture import Mixture
+from herdjax.numerics.sampling import normal_net, widening
 
 _ANCHORS, _CHECKS = 256, 512  # with more runs than anchors, there are as many as there are runs
 _PAIRS, _FEWER_PAIRS, _MANY_OUTPUTS = 32, 12, 64

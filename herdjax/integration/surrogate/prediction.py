@@ -12,9 +12,9 @@ from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.families import Family
+from herdjax.integration.surrogate.extrapolation import Extent
 from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
 from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
-from herdjax.integration.surrogate.reach import Reach
 from herdjax.numerics.checks import as_floats
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
@@ -73,7 +73,7 @@ class _Member(NamedTuple):
 
 class Predictor(NamedTuple):
     to_coordinates: ToCoordinates
-    reach: Reach
+    extent: Extent
     members: list[_Member]
     base: Any
     centres: Any
@@ -87,7 +87,7 @@ class Predictor(NamedTuple):
         least = np.where(mixture.posterior.varies, 1e-15, (2 * mixture.runs.shape[1]) ** -0.5)[:, None]
         members = [_Member.of(member, mixture) for member in mixture.members]
         sizes, widening = mixture.sizes[:, None], _WIDENING * mixture.overconfidence[:, None]
-        maps, centres = (ToCoordinates.of(mixture.space), Reach.of(mixture.posterior)), mixture.runs.mean(1)[:, None]
+        maps, centres = (ToCoordinates.of(mixture.space), Extent.of(mixture.posterior)), mixture.runs.mean(1)[:, None]
         return cls(*maps, members, mixture.base, centres, sizes, widening, least)
 
 
@@ -103,8 +103,8 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
         sizes = predictor.sizes[member.outputs]
         squares = (predictor.widening[member.outputs] * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
         variance = variance.at[member.outputs].add(member.shares * squares)
-    # Out of the runs' reach, f may be off by its spread, and by all that the model has added to its usual value.
-    variance += predictor.reach.squared_doubt(coordinates)[None] * (
+    # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.
+    variance += predictor.extent.squared_doubt(coordinates)[None] * (
         1 + ((mean - predictor.centres) / predictor.sizes) ** 2
     )
     return jnp.stack([mean.T, (predictor.sizes * jnp.sqrt(variance)).T], axis=1)

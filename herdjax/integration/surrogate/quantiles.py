@@ -37,8 +37,8 @@ def quantiles(distribution: Distribution, q: np.ndarray) -> Answer:
     beyond = 2 * steps * (_at_levels(rising, outer) - _at_levels(rising, inner))
     model = Answer(mean + sizes * effect.shift, in_quadrature(sizes * effect.std, span, beyond))
 
-    reach = 2 * np.hypot(binomial / plain.count**0.5, shared)
-    ends = (levels + np.array([-reach, reach])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
+    half_width = 2 * np.hypot(binomial / plain.count**0.5, shared)
+    ends = (levels + np.array([-half_width, half_width])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
     plain_std = np.max([np.abs(plain.quantiles(each) - plain_mean) / 2 for each in ends], axis=0)
     plain_std = np.hypot(plain_std, distribution.mixture.noise_shares * sizes)
     # A few order statistics are so unsure that even a rough model was measured to beat them.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from herdjax.gp.model import FEWEST_VALUES, in_chunks
+from herdjax.gp.model import FEWEST_VALUES
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.distribution import Distribution
 from herdjax.integration.surrogate.functions import OfColumns
@@ -18,6 +18,7 @@ from herdjax.integration.surrogate.plain import Answer
 from herdjax.integration.surrogate.prediction import Predictor, predicted, predicted_under_trace
 from herdjax.integration.surrogate.quantiles import quantiles
 from herdjax.numerics.checks import as_floats, is_traced
+from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature import Estimate

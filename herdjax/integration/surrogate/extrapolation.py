@@ -8,13 +8,13 @@ from jax import Array
 
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import IndependentSpace
-from herdjax.integration.surrogate.maps import LAST_SCORE
+from herdjax.integration.spaces.base import LAST_SCORE
 
 _UNBOUNDED = 1e308  # `in_float64` takes an infinity for a fault
 
 
-class Reach(NamedTuple):
-    """In the coordinates."""
+class Extent(NamedTuple):
+    """What the runs cover, in the coordinates."""
 
     ends: Any  # of the normal coordinates' splines, and of the levels. Outside a box a model's own doubt grows.
     spread: Any

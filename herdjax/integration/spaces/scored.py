@@ -1,0 +1,98 @@
+"""Spaces for a density that is known by its scores, at some draws or everywhere."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import linalg, special
+
+from herdjax.embeddings.tilting import stein_identities, stein_tilt
+from herdjax.gp.families import SMOOTHNESS, SteinFamily
+from herdjax.gp.model import Candidate
+from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, SamplingError
+from herdjax.integration.spaces.inputs import digest
+from herdjax.integration.spaces.rows import RowSpace
+from herdjax.integration.spaces.summaries import (
+    masses_of,
+)
+from herdjax.measures import Density, Empirical
+from herdjax.numerics.chunks import compiled, in_chunks
+
+_MOST_LEVERAGE = 0.9  # a draw that the regression fits by itself has a residual of mere rounding
+_DRAWS_PER_IDENTITY = 20  # with fewer, a regression on the identities would fit the draws' noise
+
+
+class ScoredSpace(RowSpace):
+    """The draws say how mass is shared between modes. The scores correct them, and lower their sampling error."""
+
+    is_exact = False
+
+    @cached_property
+    def tilt(self) -> Any:
+        return stein_tilt(self.given.points, self.given.scores, masses_of(self.given))
+
+    @cached_property
+    def measure(self) -> Empirical:
+        return Empirical(self.given.points, self.tilt.weights)
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        rows = self.given.points
+        return rows[np.array([np.abs((rows - point) / self.spread).max(1).argmin() for point in points], int)]
+
+    def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError:
+        """Stein's identities are control variates for the model's predictions at the draws."""
+        masses, effective = self.tilt.weights, self.tilt.effective
+        identities = stein_identities(self.given.points, self.given.scores, masses, finer=True)
+        identities = identities[:, : int(effective / _DRAWS_PER_IDENTITY)]
+        offsets = masses @ identities
+        some = np.flatnonzero(masses)[:: -(-np.count_nonzero(masses) // (4 * SAMPLE_SIZE))]
+        shares = masses[some, None] / masses[some].sum()
+        terms = np.sqrt(shares) * np.column_stack([np.ones(len(some)), identities[some] - offsets])
+        predictions, inverse = np.sqrt(shares) * weights_at(self.given.points[some]).T, linalg.pinv(terms, rtol=1e-8)
+        slopes, leverages = inverse @ predictions, (terms * inverse.T).sum(1, keepdims=True)
+        influences = np.sqrt(shares) * (predictions - terms @ slopes) / (1 - leverages.clip(max=_MOST_LEVERAGE))
+        covariance = influences.T @ influences / (effective * (shares**2).sum())
+        # The residuals say nothing of the mass beyond the outermost draws, about one draw's share at each end.
+        centred = predictions - np.sqrt(shares) * (np.sqrt(shares) * predictions).sum(0)
+        return SamplingError(-offsets @ slopes[1:], covariance + centred.T @ centred * (2 / effective) ** 2)
+
+
+class DensitySpace(RowSpace):
+    """Its rows only seed the search, so it takes Stein kernels, which are one order rougher than their base."""
+
+    has_sample = False
+
+    @cached_property
+    def ladders(self) -> list[list[Candidate]]:
+        return [[Candidate(SteinFamily(self.spread, nu + 1), self.sites, self.measure) for nu in SMOOTHNESS]]
+
+    @cached_property
+    def tail_points(self) -> np.ndarray:
+        return self.given.points[:0]
+
+    def beyond(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.zeros((2, self.dim))
+
+    def sites(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.hstack([coordinates, in_chunks(partial(_scores, self.given), coordinates)])
+
+    def usable(self, points: np.ndarray) -> np.ndarray:
+        """Less those where the density has fallen as far as a Gaussian's does at the edge."""
+        heights = in_chunks(partial(_log_densities, self.given), np.vstack([points, self.given.points[:256]]))
+        return points[heights[: len(points)] >= np.nanmax(heights) - special.chdtri(self.dim, EDGE) / 2]
+
+    def fingerprint(self) -> np.ndarray:
+        return np.append(super().fingerprint(), digest(self.sites(self.given.points[:8])))
+
+
+@compiled
+def _scores(measure: Density, points: Array) -> Array:
+    return jax.vmap(measure.score)(points)
+
+
+@compiled
+def _log_densities(measure: Density, points: Array) -> Array:
+    return jax.vmap(measure.log_density)(points)
