@@ -194,7 +194,7 @@ def test_singular_covariance_is_a_lower_dimensional_gaussian():
     on_a_line = hj.Gaussian([0, 0], np.ones((2, 2)) / 2)
     for kernel in (hj.RBF(0.7), hj.Matern(0.5)):
         along = hj.kernel_mean(kernel, on_a_line, np.ones((1, 2)) / 2**0.5)
-        np.testing.assert_allclose(along, hj.kernel_mean(kernel, hj.Gaussian(0, 1), [1.0]), rtol=1e-7)
+        np.testing.assert_allclose(along, hj.kernel_mean(kernel, hj.Gaussian(0, 1), [1.0]), rtol=1e-7, equal_nan=False)
 
 
 def test_a_new_kernel_and_its_embedding():

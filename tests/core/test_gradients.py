@@ -89,7 +89,7 @@ def test_gradient_matches_finite_differences_with_x64_off(name):
     with jax.enable_x64(True):
         compiled = jax.jit(objective)
         expected = [directional_difference(compiled, vector, direction) for direction in np.eye(len(vector))]
-    np.testing.assert_allclose(jax.jit(jax.grad(objective))(vector), expected, rtol=2e-4, atol=2e-6)
+    np.testing.assert_allclose(jax.jit(jax.grad(objective))(vector), expected, rtol=2e-4, atol=2e-6, equal_nan=False)
 
 
 def test_second_order_and_forward_mode(x64):
@@ -104,7 +104,9 @@ def test_second_order_and_forward_mode(x64):
         first = lambda at: directional_difference(compiled, at, direction, 1e-3)  # noqa: E731
         expected = first(vector), directional_difference(first, vector, direction, 1e-3)
     slope, curvature = jax.jit(lambda at: jax.jvp(jax.grad(objective), (at,), (jnp.array(direction),)))(vector)
-    np.testing.assert_allclose([slope @ direction, curvature @ direction], expected, rtol=1e-6 if x64 else 1e-4)
+    np.testing.assert_allclose(
+        [slope @ direction, curvature @ direction], expected, rtol=1e-6 if x64 else 1e-4, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("kernel", [hj.RBF(), hj.Matern(0.5)], ids=["rbf", "kinked"])

@@ -62,4 +62,4 @@ def test_an_exported_function_takes_and_returns_rules_and_estimates():
     stored = jax.export.export(jax.jit(reweighted))(rule).serialize()
     results = jax.export.deserialize(stored).call(rule)
     assert results[0].weighting == "sum_to_one"
-    jax.tree.map(np.testing.assert_allclose, results, reweighted(rule))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, equal_nan=False), results, reweighted(rule))

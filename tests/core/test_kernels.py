@@ -1,8 +1,8 @@
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
+from references import rbf
 
 import herdjax as hj
 
@@ -29,7 +29,7 @@ def test_gram_is_positive_semidefinite_and_matches_the_scalar_form(kernel):
     gram = np.asarray(kernel.gram(points))
     assert np.linalg.eigvalsh(gram)[0] > -1e-13 * gram.max() * len(gram)
     one_by_one = jax.jit(lambda kernel, xs: jax.vmap(lambda x: kernel.evaluate(x, xs[30]))(xs))(kernel, points)
-    np.testing.assert_allclose(gram[:, 30], one_by_one, atol=1e-13)
+    np.testing.assert_allclose(gram[:, 30], one_by_one, atol=1e-13, equal_nan=False)
 
 
 @pytest.mark.parametrize("nu", [0.1, 0.5, 1.0, 2.5, 3.3, 40.0])
@@ -56,11 +56,11 @@ def test_closed_forms():
     )
 
 
-@pytest.mark.parametrize("kernel", [hj.RBF(3.0), hj.ProductMatern(1.5, 9.0)])
-def test_many_dimensions(kernel):
+def test_many_dimensions():
     xs = rng.normal(size=(4, 21))
-    expected = [[float(kernel.evaluate(jnp.array(x), jnp.array(y))) for y in xs] for x in xs]
-    np.testing.assert_allclose(kernel.gram(xs), expected, rtol=1e-13)
+    z = 3**0.5 * np.abs(xs[:, None] - xs) / 9
+    np.testing.assert_allclose(hj.RBF(3.0).gram(xs), rbf(xs, xs, 3.0), rtol=1e-13)
+    np.testing.assert_allclose(hj.ProductMatern(1.5, 9.0).gram(xs), ((1 + z) * np.exp(-z)).prod(2), rtol=1e-13)
 
 
 @pytest.mark.parametrize("family", [hj.Matern, hj.ProductMatern])

@@ -97,7 +97,7 @@ def test_the_limit_changes_the_tiles_and_not_the_result(wide):
 
     with memory_limit(MIB):
         tiled = results()
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-11), tiled, results())
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-11, equal_nan=False), tiled, results())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of resident memory")

@@ -34,7 +34,7 @@ def test_a_rule_follows_shifts_and_rescaling_and_ignores_row_order(rng, lengthsc
     moved = hj.Empirical((rows[order] + shift) * units, 7 * masses[order])
     other = hj.sbq(hj.RBF(lengthscale * units), moved, 8, weighting=weighting)
     np.testing.assert_array_equal(order[other.indices], rule.indices)
-    np.testing.assert_allclose(other.weights, rule.weights, atol=1e-7)
+    np.testing.assert_allclose(other.weights, rule.weights, atol=1e-7, equal_nan=False)
 
 
 @given(seeds, lengthscales)
@@ -64,4 +64,4 @@ def test_repeated_rows_act_as_weights(rng, lengthscale):
     kernel = hj.RBF(np.full(3, lengthscale))
     rule, other = hj.sbq(kernel, hj.Empirical(rows, counts), 8), hj.sbq(kernel, repeated, 8)
     np.testing.assert_array_equal(other.points, rule.points)
-    np.testing.assert_allclose(other.weights, rule.weights, atol=1e-8)
+    np.testing.assert_allclose(other.weights, rule.weights, atol=1e-8, equal_nan=False)

@@ -107,7 +107,7 @@ def test_data_in_other_forms(form):
     def estimate(form):
         return hj.bq(KERNEL, hj.Empirical(form(rows), form(rows[:, 0])), form(rows[1:]), form(rows[1:])).mean
 
-    np.testing.assert_array_equal(estimate(form), estimate(np.array))
+    assert estimate(form).tolist() == estimate(np.array).tolist()
 
 
 def test_new_hyperparameters_do_not_compile(compilations):

@@ -179,7 +179,7 @@ def test_points_stay_on_a_singular_gaussians_line():
 def test_a_constant_column_changes_nothing():
     padded = hj.Empirical(np.column_stack([ROWS, np.full(60, 0.1)]))
     rule = jax.jit(lambda lengthscale: hj.herd(hj.RBF(lengthscale), padded, 5))(1.0)
-    np.testing.assert_allclose(rule.points[:, :2], hj.herd(KERNEL, hj.Empirical(ROWS), 5).points)
+    np.testing.assert_allclose(rule.points[:, :2], hj.herd(KERNEL, hj.Empirical(ROWS), 5).points, equal_nan=False)
 
 
 def test_vmap_matches_a_loop():
@@ -189,7 +189,7 @@ def test_vmap_matches_a_loop():
     batch = jax.vmap(choose)(jnp.array([0.5, 2.0]))
     for member, lengthscale in enumerate((0.5, 2.0)):
         np.testing.assert_array_equal(batch.indices[member], choose(lengthscale).indices)
-        np.testing.assert_allclose(batch.weights[member], choose(lengthscale).weights, atol=1e-6)
+        np.testing.assert_allclose(batch.weights[member], choose(lengthscale).weights, atol=1e-6, equal_nan=False)
 
 
 def test_too_short_a_lengthscale_warns():

@@ -47,7 +47,7 @@ def test_fast_forms_match_automatic_differentiation(base, wide):
         return hj.Kernel.pairwise(kernel, few, sites), kernel.pairwise(few, sites), kernel.diagonal(few), sums[:4]
 
     expected, pairwise, diagonal, sums = forms(Stein(base), np.hstack([DRAWS, np.sin(DRAWS)]))
-    np.testing.assert_allclose(pairwise, expected, atol=1e-11)
+    np.testing.assert_allclose(pairwise, expected, atol=1e-11, equal_nan=False)
     np.testing.assert_allclose(diagonal, np.diagonal(expected), atol=1e-11)
     np.testing.assert_allclose(sums, expected.sum(1), atol=1e-6)
 

@@ -31,7 +31,7 @@ CALLS = {
 
 
 def assert_same(got, expected):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-7), got, expected)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=False), got, expected)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def model(request, wide):
 def test_a_grid_holds_the_predictions_at_mixed_rows(model):
     grids = posterior_mean(model, [0]).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
     mixed = np.where([False, True, False], POINTS[48:64, None], POINTS[None, 48:64]).reshape(-1, 3)
-    np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, 0)[0], atol=1e-8)
+    np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, 0)[0], atol=1e-8, equal_nan=False)
 
 
 def test_the_variances_are_those_of_a_product_rule(model):

@@ -15,11 +15,13 @@ from herdjax.embeddings import Target
 from herdjax.gp import model as gp_model
 from herdjax.gp.averaging import standardised
 from herdjax.gp.families import InteractingFamily, PolynomialFamily, ProductFamily
-from herdjax.gp.interactions import Marginals
+from herdjax.gp.interactions import _SHARED
+from herdjax.gp.marginals import Marginals
 from herdjax.gp.model import Candidate, Model
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import space_for
 from herdjax.measures import Uniform
+from herdjax.numerics.chunks import compiled
 
 pytestmark = pytest.mark.usefixtures("wide")
 
@@ -54,21 +56,32 @@ def kriging(matrix, cross):
     return solution[:-1], solution[-1]
 
 
-def test_the_fit_ends_near_the_mode_of_the_dense_posterior(model, noise):
-    known = 0.02 if isinstance(noise, np.ndarray) else None
-    centre, spread = FAMILY.prior()
+# A program of its own, since the tolerance is read when it is traced.
+FIT_AFRESH = compiled(lambda *arguments, fit=gp_model._fit.__wrapped__: fit(*arguments))
+
+
+def test_the_fit_ends_near_the_mode_of_the_dense_posterior_and_at_it_given_the_time(model, noise, monkeypatch):
+    def recorded(*arguments):
+        priors.append(arguments[4])
+        return FIT_AFRESH(*arguments)
+
+    known, priors = 0.02 if isinstance(noise, np.ndarray) else None, []
+    monkeypatch.setattr(gp_model, "_NEWTON_TOLERANCE", 1e-9)
+    monkeypatch.setattr(gp_model, "_fit", recorded)
+    patient = Model(model.candidate, POINTS, VALUES, 0, noise)
+    centre, spread = priors[0].centre, np.linalg.inv(priors[0].precision)
 
     def loss(log_params):
         contrasts = np.diff(np.eye(20), axis=0)  # differences do not see the constant mean
         matrix, differences = contrasts @ covariance(model, log_params) @ contrasts.T, contrasts @ VALUES[:, 0]
         squares = differences @ np.linalg.solve(matrix, differences)
         amplitude = known / np.exp(log_params[2]) if known else squares / 19
-        prior = stats.multivariate_normal.logpdf(log_params[:2], centre, spread)
-        prior += stats.norm.logpdf(log_params[2], np.log(known or 0.05) - 2, 4)
+        prior = stats.multivariate_normal.logpdf(log_params, centre, spread)
         return (np.linalg.slogdet(amplitude * matrix)[1] + squares / amplitude) / 2 - prior
 
-    best = optimize.minimize(loss, np.append(centre, -4), method="Nelder-Mead")
-    assert loss(model.log_params) - best.fun < 0.3 < loss(np.append(centre, -4)) - best.fun
+    best = optimize.minimize(loss, centre, method="Nelder-Mead")
+    assert loss(model.log_params) - best.fun < 0.3
+    np.testing.assert_allclose(patient.log_params, best.x, atol=0.01)
 
 
 def test_leave_one_out_residuals_are_those_of_refitting(model):
@@ -126,7 +139,7 @@ def test_the_polynomial_kernel_sums_over_every_set_of_inputs():
     sets = (each for size in range(2, 5) for each in itertools.combinations(factors, size))
     expected = sum(math.prod(each) * (kernel.higher if len(each) > 2 else 1) for each in sets)
     for degree, roots in enumerate(np.sqrt(kernel.alone).T, start=1):
-        covariance = np.outer(roots, roots) * (np.eye(4) + 0.5 * (degree % 2 == 0))
+        covariance = np.outer(roots, roots) * (np.eye(4) + _SHARED * (degree % 2 == 0))
         expected += x[:, degree - 1] @ covariance @ y[:, degree - 1]
     expected /= kernel.unit
     assert kernel.evaluate(x.ravel(), y.ravel()) == pytest.approx(float(expected), rel=1e-12)

@@ -77,6 +77,7 @@ def test_own_points_count_and_the_design_makes_up_for_them():
     integrator = hj.Integrator(SQUARE)
     integrator.tell(own, f(own))
     before = integrator.estimate()
+    assert before.std < 0.5
     assert is_right(integrator.run(f, 24), before.std)
     assert integrator.n == 24
     np.testing.assert_array_equal(integrator.points[:16], own)
@@ -165,8 +166,9 @@ def test_a_tolerance_stops_the_run():
 
 def test_values_that_have_not_varied_yet_do_not_stop_it_early():
     integrator = hj.Integrator(SQUARE)
-    integrator.run(lambda x: 0.0, 256, atol=1.0)
-    assert integrator.n == 64
+    estimate = integrator.run(lambda x: float(len(integrator.points) == 50), 256, atol=1.0)
+    assert estimate.mean > 0
+    assert integrator.n < 256
 
 
 def test_history_holds_the_estimates_as_they_were():

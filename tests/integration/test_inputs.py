@@ -245,7 +245,7 @@ def test_runs_from_outside_the_support_are_evidence(inputs, tmp_path):
     integrator.tell(outside, smooth(outside), allow_outside=True)
     integrator.save(tmp_path / "run")
     estimate = hj.Integrator.load(tmp_path / "run").run(smooth, len(outside) + 5)
-    assert abs(estimate.mean - MEAN) < 3 * estimate.std < 0.1 * hj.integrate(smooth, inputs, 4).std
+    assert abs(estimate.mean - MEAN) < 3 * estimate.std < 0.1 * hj.integrate(smooth, inputs, 4).std < 0.1
 
 
 def test_a_run_that_no_coordinate_can_place_is_kept_but_changes_nothing():

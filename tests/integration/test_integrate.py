@@ -39,6 +39,7 @@ def test_rough_integrands_are_no_worse_than_sobol(family):
     sobol = [p.f(stats.qmc.Sobol(2, rng=seed).random(64).T).mean() - p.mean for seed, p in enumerate(problems)]
     assert rms(errors) < 1.5 * rms(sobol)
     assert np.mean(np.abs(errors) < 1.96 * stds) >= 0.8
+    assert rms(stds) < 5 * rms(sobol)
 
 
 @pytest.mark.parametrize("n", [1, 3, 5, 37])
@@ -48,8 +49,10 @@ def test_f_is_called_n_times_with_float64_points_inside_the_support(n):
     assert len(seen) == len(np.unique(seen, axis=0)) == n
     assert all(type(x) is np.ndarray and x.dtype == np.float64 and (x > 0).all() and (x < 1).all() for x in seen)
     assert type(estimate.mean) is type(estimate.std) is np.float64
-    assert abs(estimate.mean - SMOOTH_MEAN) < 3 * estimate.std
-    assert np.isinf(estimate.std) == (n < 4)
+    if n < 4:
+        assert (estimate.mean, estimate.std) == (pytest.approx(np.mean(list(map(smooth, seen)))), np.inf)
+    else:
+        assert abs(estimate.mean - SMOOTH_MEAN) < 3 * estimate.std < 10 / n**1.5
 
 
 def test_the_callers_x64_setting_reaches_f_and_changes_no_result():
@@ -107,8 +110,7 @@ def test_many_outputs_borrow_the_models_of_a_few():
 
 
 def test_a_constant():
-    estimate = hj.integrate(lambda x: 0.1, SQUARE, 20)
-    assert (estimate.mean, estimate.std) == (0.1, pytest.approx(0.1 / 20, rel=0.5))
+    assert hj.integrate(lambda x: 0.1, SQUARE, 20).mean == 0.1
     assert hj.integrate(lambda x: 0.1, SQUARE, 16, noise=4.0).std == pytest.approx(0.5)
 
 

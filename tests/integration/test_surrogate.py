@@ -121,7 +121,7 @@ def test_where_nothing_can_be_predicted_the_answers_are_the_plain_samples():
     assert surrogate.variance().mean == pytest.approx(values.var(ddof=1), rel=0.1)
     assert_holds(surrogate.quantile(0.05), -np.log(0.95) - 0.5, 0.1)  # a Gaussian's would be near -1.1
     assert_holds(surrogate.probability(lambda y: y > 1), np.exp(-1.5), 0.08)
-    assert (surrogate.sobol().total.std > 0.3).all()
+    np.testing.assert_allclose(surrogate.sobol().total.std, 0.4, atol=0.1)
 
 
 def test_repeated_values_keep_their_mass():
@@ -143,7 +143,7 @@ def test_a_rounded_output_stays_on_its_steps():
 def test_a_quantile_on_the_edge_of_a_step_is_unsure():
     surrogate = told(lambda x: x[0] + x[1] > 1.4, CUBE, 64)
     share = surrogate.probability(lambda y: y == 0)
-    assert (surrogate.quantile(share.mean + np.array([-1, 1]) * share.std).std > 0.2).all()
+    np.testing.assert_allclose(surrogate.quantile(share.mean + np.array([-1, 1]) * share.std).std, 0.6, atol=0.4)
 
 
 def test_a_jump_that_a_smooth_model_blurs_widens_what_lies_near_it():
@@ -162,7 +162,7 @@ def test_a_jump_that_a_smooth_model_blurs_widens_what_lies_near_it():
 
 def test_a_prediction_outside_the_support_is_unsure(study):
     found = study.predict({"load": np.array([-1.0, 0, 2]), "angle": np.ones(3), "gap": np.ones(3)})
-    assert_holds(part(found, lambda value: value["stress"]), np.e * np.array([-1, 0, 2]), [np.inf, np.inf, 1e-3])
+    assert_holds(part(found, lambda value: value["stress"]), np.e * np.array([-1, 0, 2]), [200, 50, 1e-3])
 
 
 def test_noise_is_left_out_of_the_answers():
@@ -188,7 +188,7 @@ def test_a_region_where_runs_fail_widens_a_probability():
     integrator.tell(points[~fails], np.sin(points[~fails].sum(1)) - 0.5)
     assert_holds(integrator.surrogate().probability(lambda y: y > 10), 0.2, 0.15)
     inside, outside = integrator.surrogate().predict([[0.97, 0.5, 0.5], [0.4, 0.5, 0.5]]).std
-    assert inside > 0.02 > 100 * outside
+    assert 1 > inside > 0.02 > 100 * outside
 
 
 def test_a_covered_support_is_exact_and_too_few_runs_say_nothing():

@@ -75,7 +75,7 @@ def test_a_search_stays_out_of_the_gaps_of_a_mixture(wide):
 def test_none_gives_a_mixture_the_mmd_of_the_same_kernel_passed_explicitly(wide):
     mixture, points = hj.GaussianMixture([1, 3], [[0.0, 1], [20, -1]], 1.0), RNG.normal(size=(5, 2))
     explicit = hj.mmd(checked_target(None, mixture).kernel, mixture, points)
-    np.testing.assert_allclose(hj.mmd(None, mixture, points), explicit)
+    assert hj.mmd(None, mixture, points) == pytest.approx(float(explicit), rel=1e-7)
 
 
 def test_the_kernel_of_a_traced_measure_has_no_gradient():
@@ -83,7 +83,7 @@ def test_the_kernel_of_a_traced_measure_has_no_gradient():
     given, chosen = (
         jax.jit(jax.grad(lambda v, k=k: hj.mmd(k, hj.Gaussian(0.0, v), points)))(2.0) for k in (fixed, None)
     )
-    np.testing.assert_allclose(chosen, given, rtol=1e-5)
+    assert chosen == pytest.approx(float(given), rel=1e-5)
 
 
 def test_the_stein_discrepancy_is_that_of_the_whitened_density_even_from_one_seed(wide):

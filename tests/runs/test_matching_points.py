@@ -28,7 +28,7 @@ def test_results_of_an_earlier_study_are_not_evaluated_again(tmp_path, rows, thr
     new = integrator.points[len(old) :]
     assert np.abs(new[:, None] - old).max(2).min() > 1e-3
     assert len(np.unique(new, axis=0)) == 64 - len(old)
-    np.testing.assert_array_equal(hj.Integrator.load(tmp_path / "run").run(rough, 64).mean, integrator.estimate().mean)
+    assert hj.Integrator.load(tmp_path / "run").run(rough, 64).mean == integrator.estimate().mean
 
 
 @pytest.mark.parametrize("measure", [stats.randint(0, 5), hj.Empirical(np.arange(5.0))])
