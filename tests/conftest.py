@@ -4,8 +4,8 @@ import signal
 from importlib.metadata import version
 from pathlib import Path
 
-# Compiling is most of the suite's time, so the CPU backend skips its optimiser. Four devices are for the mesh tests.
-# JAX 0.10 still has its older emitters, which compile in two thirds of the time.
+# Compiling is most of the suite's time, so the CPU backend skips its optimiser, except in tests/optimised.
+# Four devices are for the mesh tests. JAX 0.10 still has its older emitters, which compile in two thirds of the time.
 os.environ["XLA_FLAGS"] = " ".join(
     [
         "--xla_backend_optimization_level=0",

@@ -54,7 +54,7 @@ def test_two_processes_give_the_same_result(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    environment = os.environ | {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    environment = os.environ | {"XLA_FLAGS": re.sub(r"\S+device_count=\d+", "", os.environ["XLA_FLAGS"])}
     outputs = [tmp_path / f"{process}.npz" for process in range(2)]
     workers = [
         subprocess.Popen([sys.executable, workload.__file__, str(port), str(process), output], env=environment)
