@@ -1,13 +1,28 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.13
 CUDA ?= cuda12
+PYTEST = -m pytest -n 2 --dist loadfile $(TESTS)
 
-.PHONY: demo test lint examples bench accelerator
+.PHONY: demo test test-newest test-oldest lint examples bench accelerator
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.core.paper
 
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest -n 2 --dist loadfile
+	.venv-test/bin/python $(PYTEST)
+
+# Each starts afresh, since what is newest changes with no change here.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --editable ".[test]"
+	.venv-newest/bin/python $(PYTEST)
+
+test-oldest:
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet uv
+	.venv-oldest/bin/python -m uv pip install --quiet --resolution lowest-direct --editable ".[test]"
+	.venv-oldest/bin/python $(PYTEST)
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check
