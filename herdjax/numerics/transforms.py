@@ -56,20 +56,22 @@ def refuse_gradient(tree: Tree, message: str) -> Tree:
     return jax.tree.map(lambda x: identity(x) if is_traced(x) and eqx.is_inexact_array(x) else x, tree)
 
 
-def refuse_second_derivatives(value: Array, linear: list[Array], curved: list[Array], message: str) -> Array:
-    """`value`, but a second derivative in these arrays raises a TypeError, unless it is within one `linear` array."""
+def refuse_second_derivatives(arrays: list[Array], is_linear: list[bool], message: str) -> list[Array]:
+    """The identity, but a second derivative through it raises a TypeError, unless it is within one linear array."""
 
     @jax.custom_jvp
-    def zero(arrays: list[Array]) -> Array:
-        return jnp.zeros(())
+    def identity(arrays: list[Array]) -> list[Array]:
+        return arrays
 
-    def differentiated(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def differentiated(primals: Any, tangents: Any) -> tuple[list[Array], Any]:
         moving = [index for index, tangent in enumerate(tangents[0]) if not isinstance(tangent, SymbolicZero)]
-        others = [array for index, array in enumerate(primals[0]) if moving != [index] or index >= len(linear)]
-        return tied_to(zero(*primals), refuse_gradient(others, message)), jnp.zeros(())
+        return [
+            array if is_linear[index] and moving == [index] else refuse_gradient(array, message)
+            for index, array in enumerate(primals[0])
+        ], tangents[0]
 
-    zero.defjvp(differentiated, symbolic_zeros=True)
-    return value + zero([*linear, *curved])
+    identity.defjvp(differentiated, symbolic_zeros=True)
+    return identity(arrays)
 
 
 @jax.custom_batching.custom_vmap

@@ -42,18 +42,22 @@ def with_coverage_checked(follow: Follow, measure: Measure, *arguments: Any) -> 
 
     `follow` must not close over arrays. The check is traced only if a weight is differentiated.
     """
-    if not (weights := _weights(measure)):
-        return follow(measure, *arguments)
-    checked = _with_weights(measure, _checked(weights, frozen((measure, arguments)), follow=follow))
-    points, rule = follow(checked, *arguments)
-    if not (mixtures := [part for part in measure.parts() if isinstance(part, Blend)]):
-        return points, rule
-    # A point that components share takes the average of their moves, which is right to first order only. And the
-    # derivative in two vectors of weights at once is that of a corner of the measure, which neither check has tried.
-    shares = [mixture.weights for mixture in mixtures]
-    leaves = jax.tree.leaves(eqx.filter(mixtures, eqx.is_inexact_array))
-    others = [leaf for leaf in leaves if not any(leaf is each for each in shares)]
-    return points, refuse_second_derivatives(rule, shares, others, _FIRST_ORDER_ONLY)
+    if weights := _weights(measure):
+        checked = _checked(weights, frozen((measure, arguments)), follow=follow)
+        measure = _to_first_order(_with_weights(measure, checked))
+    return follow(measure, *arguments)
+
+
+def _to_first_order(measure: Measure) -> Measure:
+    """A point that components share takes the average of their moves, which is right to first order only. And the
+    derivative in two vectors of weights at once is that of a corner of the measure, which neither check has tried.
+    """
+    mixtures = [part for part in measure.parts() if isinstance(part, Blend)]
+    inside, weights = set(map(id, jax.tree.leaves(mixtures))), {id(mixture.weights) for mixture in mixtures}
+    arrays = [leaf for leaf in jax.tree.leaves(measure) if id(leaf) in inside and eqx.is_inexact_array(leaf)]
+    guarded = refuse_second_derivatives(arrays, [id(array) in weights for array in arrays], _FIRST_ORDER_ONLY)
+    replacements = dict(zip(map(id, arrays), guarded, strict=True))
+    return jax.tree.map(lambda leaf: replacements.get(id(leaf), leaf), measure)
 
 
 def _weights(measure: Measure) -> list[Array]:

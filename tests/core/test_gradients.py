@@ -225,6 +225,15 @@ def test_second_derivatives_that_would_be_wrong_are_refused(name, x64):
         jax.eval_shape(differentiate(jax.jit(differentiate(CURVED[name], 0)), 1), 0.0, 0.0)
 
 
+def test_first_derivatives_in_a_batch_of_mixtures_are_not_refused():
+    def estimate(mean):
+        return second_moment(hj.GaussianMixture([1, 1], [-3.0, mean], 1.0))
+
+    means = jnp.array([2.0, 4.0])
+    np.testing.assert_allclose(jax.jit(jax.grad(lambda means: jax.vmap(estimate)(means).sum()))(means), means, rtol=0.1)
+    assert jax.eval_shape(jax.vmap(jax.grad(estimate)), means).shape == (2,)
+
+
 def test_a_second_derivative_in_one_mixtures_weights_is_right():
     def estimate(logit):
         return second_moment(hj.GaussianMixture([1, jnp.exp(logit)], [0.0, 6.0], 1.0))
