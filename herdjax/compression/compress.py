@@ -1,41 +1,14 @@
-"""The public call: checks on the way in, and the caller's container on the way out."""
+"""The public call."""
 
-import dataclasses
-import math
-import warnings
-from numbers import Real
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
-from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
-from herdjax.compression.default_kernel import site_width
-from herdjax.compression.plan import plan_for
-from herdjax.compression.scores import without_scores
+from herdjax.compression.options import Options
+from herdjax.compression.summarizing import summarize
 from herdjax.compression.summary import Summary
-from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read, table_floats
-from herdjax.embeddings import checked_target
-from herdjax.embeddings.lengthscale_check import warn_if_misscaled
-from herdjax.gp.weights import Weighting, check_weighting
+from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Empirical, Rows
-from herdjax.numerics.checks import as_count, as_key, is_traced
-from herdjax.numerics.memory import require_memory
-from herdjax.numerics.transforms import frozen, refuse_gradient
-from herdjax.numerics.unstable import eager_float64
-from herdjax.selection.schedule import loop_floats
-from herdjax.selection.sweeps import pool_stages
-from herdjax.tables import Tree
-
-LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
-_NO_GRADIENT = (
-    "compress passes gradients to the rows it returns, but not to weights, scores or a kernel. Put those in "
-    "jax.lax.stop_gradient, then differentiate hj.bq_weights on the summary's rows."
-)
 
 
 def compress(
@@ -43,6 +16,10 @@ def compress(
     n: int,
     *,
     weights: Any = None,
+    features: Any = None,
+    strata: Any = None,
+    keep: Any = None,
+    focus: Any = None,
     scores: Any = None,
     kernel: Kernel | None = None,
     weighting: Weighting = "simplex",
@@ -60,7 +37,14 @@ def compress(
         data: An array, a pytree of arrays with a common leading axis, a DataFrame, a list of dicts, a sparse matrix,
             xarray or ArviZ data, or an `Empirical` or `Scored`. Tables and xarray may have missing values.
         n: How many rows to keep.
-        weights: One non-negative number for each row, on any scale.
+        weights: One non-negative number for each row, on any scale, or the name of a column of them.
+        features: What is matched: the names of columns, or an array or table with a row for each row. The rows come
+            back whole. By default it is every column but those named as `weights` or `focus`.
+        strata: A label for each row, or the name of a column of them. Each label gets at least one row, and exactly its
+            share of the weight; with equal weights, the nearest whole number of rows.
+        keep: Rows that must be in, and count towards n: positions, a boolean mask or an earlier `Summary`.
+        focus: A positive number for each row, or the name of a column of them. Rows are spent in proportion to weight
+            times focus, and the weights still stand for the data as it is.
         scores: ∇log p at each row, in the same container. Draws that disagree with them are first reweighted to
             stand for p. Scores that cannot describe the draws are refused.
         kernel: Used on the columns as they are. By default the columns are scaled, and the kernel matches moments,
@@ -72,93 +56,5 @@ def compress(
         effort: Trades time for accuracy; time is about proportional to it.
         progress: Show a progress bar.
     """
-    n = as_count(n)
-    if not isinstance(effort, Real) or not 0 < effort < math.inf:
-        raise ValueError(f"effort must be a positive number, not {effort!r}.")
-    source, table = read(data, n, weights, scores, chains)
-    _check_method(kernel, weighting, table)
-    refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
-    if n >= table.shape[0] and looks_transposed(source, *table.shape):
-        message = f"data has only {table.shape[0]} rows, of {table.shape[1]} columns, so all are kept. {AXES_ADVICE}."
-        warnings.warn(message, stacklevel=2)
-    key, effort = as_key(key), max(effort, LEAST_EFFORT)
-
-    table = without_scores(table)
-    rows, dim = table.shape
-    plan, traced = plan_for(rows, dim, n, weighting, float(effort)), is_traced((table, kernel, key))
-    small = not traced and is_small(table, plan)
-    if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
-        plan = dataclasses.replace(plan, tabulated=plan.searches)
-    width = site_width(dim) if kernel is None else dim
-    search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
-    require_memory(
-        table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
-        f"A summary of {n} rows",
-        "Ask for fewer rows, less effort or weighting='equal'",
-    )
-
-    size = np.int32(n if weighting == "equal" else min(n, rows))
-    job = Job(int(size) if traced else size, weighting, plan, bool(progress))
-    if traced:
-        chosen = choose_rows(*frozen((table, kernel)), key, job)
-        indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)
-        chosen_rows = source.take(indices)
-        if weighting != "equal" and isinstance(source, Tree):
-            chosen_rows = with_gradients_of_copies(chosen_rows, source.leaves, source.axes, table, indices)
-    else:
-        # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
-        precision = jnp.result_type(float)
-        with eager_float64():
-            padded = table.padded()
-            chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
-            _check_lengthscale(kernel, chosen)
-            indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
-            chosen_rows = source.take(indices)
-            if isinstance(source, Tree):
-                chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), chosen_rows)
-        if any(isinstance(block, Array) for block in table.blocks):
-            indices, row_weights = jax.device_put((indices, row_weights))
-    from_weights = (data.weights if isinstance(data, Rows) else weights) is not None
-    return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, from_weights, n)
-
-
-def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:
-    if weighting != "equal":
-        return chosen
-    if not is_traced(chosen) and not has_repeats(*jax.device_get((chosen.indices, chosen.filled, n))):
-        return chosen  # most data has no copies, and so nothing more to compile
-    indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, n, key)
-    return chosen._replace(indices=indices, weights=weights, filled=filled)
-
-
-def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
-    like_the_data = Empirical(np.zeros((1, table.shape[1])))
-    check_weighting(weighting, like_the_data)
-    if kernel is not None:
-        if not isinstance(kernel, Kernel):
-            raise TypeError(f"kernel must be a kernel, such as hj.RBF(1.0), or None; not {type(kernel)}.")
-        checked_target(kernel, like_the_data)
-
-
-def _check_lengthscale(kernel: Kernel | None, chosen: Chosen) -> None:
-    if chosen.seen is None:
-        return
-    (points, pool, shares), weights, filled = jax.device_get((chosen.seen, chosen.weights, chosen.filled))
-    if filled < np.count_nonzero(shares):  # or else the kernel had no say
-        sample = Empirical(pool[shares > 0], shares[shares > 0])
-        warn_if_misscaled(kernel, sample, points[:filled], weights[:filled], stacklevel=4)
-
-
-def _narrowed(leaf: Any, precision: Any) -> Any:
-    """A sharded measure holds float64 rows even with x64 off, and the caller could not compute with those."""
-    return leaf.astype(precision) if isinstance(leaf, Array) and leaf.dtype == np.float64 else leaf
-
-
-def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:
-    padding = 0, max(n - len(chosen.indices), 0)
-    return jnp.pad(chosen.indices[:n], padding, "edge"), jnp.pad(chosen.weights[:n], padding)
-
-
-def _trimmed(chosen: Chosen) -> tuple[Any, Any]:
-    indices, weights, filled = jax.device_get((chosen.indices, chosen.weights, chosen.filled))
-    return indices[:filled].copy(), weights[:filled].copy()
+    options = Options(weights, features, strata, keep, focus, scores, kernel, weighting, key, chains, effort, progress)
+    return summarize(data, n, options)

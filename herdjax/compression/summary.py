@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from herdjax.compression.options import Names
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.statistics import weighted_average, weighted_quantile
 from herdjax.compression.table import read
@@ -29,6 +30,11 @@ class Summary(eqx.Module):
         row_shape: The leading axes of the full data, (rows,) or (chains, draws).
         from_weights: Whether the full data came with weights.
         asked: The n passed to `compress`, which is more than the rows kept if the data had fewer distinct ones.
+        total: The weight of all the rows that it stands for, on the scale given; without weights, their number.
+        features: The rows' features, if those were given as values and not as names.
+        focus: Each row's focus, if there was one.
+        kept: Whether each row is in because of `keep`, if that was given.
+        names: The columns that `features`, `weights`, `strata` and `focus` named.
     """
 
     data: Any
@@ -38,6 +44,21 @@ class Summary(eqx.Module):
     row_shape: tuple[int, ...] = eqx.field(static=True)
     from_weights: bool = eqx.field(static=True)
     asked: int = eqx.field(static=True, default=0)
+    total: Any = None
+    features: Any = None
+    focus: Any = None
+    kept: Any = None
+    names: Names = eqx.field(static=True, default=Names())
+    # Text cannot pass through jit, so labels that are not numbers are static, and each row holds a place among them.
+    _strata: Any = None
+    _labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+
+    @property
+    def strata(self) -> Any:
+        """Each row's label, if `strata` was given. A missing label is NaN among numbers, and otherwise None."""
+        if self._labels is None:
+            return self._strata
+        return np.fromiter(self._labels, object, len(self._labels))[np.asarray(self._strata)]
 
     @property
     def chains(self) -> bool:

@@ -13,9 +13,10 @@ from jax import Array
 from herdjax.compression.columns import Block, check_finite, encode, fill_missing
 from herdjax.compression.plan import LONGEST_PADDED, padded_rows
 from herdjax.measures import Empirical, Measure, Scored
-from herdjax.numerics.checks import Checked, Fault, as_floats, weight_faults
+from herdjax.numerics.checks import Checked, Fault, as_floats, is_traced, weight_faults
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sharding import row_mesh
+from herdjax.numerics.unstable import eager_float64
 from herdjax.tables import Container, Field, Labelled, Tree, container
 from herdjax.tables.field import on_host
 from herdjax.tables.layout import check_text_rows, check_total_row
@@ -51,6 +52,15 @@ class Table(Checked):
         """Whether a concrete table is on one device, and costs little to copy."""
         spread = any(isinstance(leaf, Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(self))
         return self.shape[0] <= LONGEST_PADDED and not spread
+
+    def total(self) -> Any:
+        """The weight of all the rows."""
+        if self.weights is None:
+            return np.float64(self.shape[0])
+        if is_traced(self.weights):
+            return self.weights.sum()
+        with eager_float64(), np.errstate(over="ignore"):
+            return np.asarray(self.weights if self.is_short else self.weights.sum()).sum(dtype=np.float64)
 
     def padded(self) -> "Table":
         """If the table is short, one NumPy block of a shared length, whose last rows are weightless."""
