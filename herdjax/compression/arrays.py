@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from herdjax.numerics import sharding
+from herdjax.numerics import linalg, sharding
 from herdjax.numerics.tiles import tile_count, tile_side
 
 _LEAST_TILE = 64  # rows; with fewer, a matrix product runs below its full speed
@@ -36,6 +36,8 @@ def segment_sum(values: Any, segments: Any, count: int) -> Any:
     """Segments from `count` on are left out."""
     if namespace(values, segments) is jnp:
         return jax.ops.segment_sum(values, segments, count)
+    if values.ndim == 2:
+        return np.column_stack([segment_sum(column, segments, count) for column in values.T])
     return np.bincount(segments, values, count)[:count]
 
 
@@ -64,6 +66,10 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, items: Any) ->
         state, result = step(state, item)
         results.append(result)
     return state, np.array(results)
+
+
+def linear_algebra(*values: Any) -> Any:
+    return np.linalg if namespace(values) is np else linalg
 
 
 def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

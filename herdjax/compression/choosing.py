@@ -15,13 +15,16 @@ from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
 from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
 from herdjax.compression.scaling import standardize
-from herdjax.compression.table import Table
+from herdjax.compression.steered_kernel import Targets, steered
+from herdjax.compression.steering import Steering, tags_of
+from herdjax.compression.table import Marks, Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.measures.base import normalised
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
 from herdjax.selection.criterion import Candidates
+from herdjax.selection.demands import Demands
 from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
@@ -42,6 +45,7 @@ class Chosen(NamedTuple):
     indices: Array  # ascending over the first `filled`; the rest are padding, of weight zero
     weights: Array
     filled: Array
+    spreads: Array  # the columns' standard deviations
     seen: Seen | None  # with the user's kernel
 
 
@@ -62,14 +66,18 @@ class _Terms(NamedTuple):
     sweeps: int
     noise: Array
     progress: bool
+    demands: Demands | None
 
 
-def _search(problem: Problem | Callable[[], Problem], eligible: Array, terms: _Terms) -> tuple[Array, Array]:
+def _search(
+    problem: Problem | Callable[[], Problem], eligible: Array, targets: Targets | None, terms: _Terms
+) -> tuple[Array, Array]:
     """Slots in the pool, and their weights.
 
     The default kernel comes as a finished problem. The user's is JAX code, so its means are found here.
     """
-    kernel, sites, means = problem if isinstance(problem, Problem) else problem()
+    plain = problem if isinstance(problem, Problem) else problem()
+    kernel, sites, means = plain if targets is None else steered(plain, targets, plain is problem)
     slots, weights = choose_from_pool(kernel, Candidates(sites, means, eligible), *terms)
     return jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0]), weights
 
@@ -78,6 +86,7 @@ def _choose(
     rows: Any,
     masses: Array,
     importance: Array,
+    marks: Marks | None,
     kernel: Kernel | None,
     key: Any,
     job: Job,
@@ -86,9 +95,15 @@ def _choose(
     """In NumPy or in JAX, as the arrays are."""
     xp = namespace(rows)
     seed, plan, n, equal = seed_of(key, 0), job.plan, xp.asarray(job.n, np.int32), job.weighting == "equal"
-    standardized = standardize(rows, masses).rows
+    steering = marks and Steering.of(marks, masses, n, plan.capacity, equal)
+    standardized, spreads = standardize(rows, masses)
+    untilted = standardized
+    if steering and steering.marks.focus is not None:
+        masses = masses * steering.density
+        standardized = standardize(rows, masses).rows
     rates = covering_rates(standardized, masses, scramble(seed, 1)) if plan.landmarks else masses
-    pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2))
+    rates = steering.rates(rates, scramble(seed, 4)) if steering and plan.landmarks else rates
+    pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2), tags_of(marks))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
     radii = xp.where(pool.mass > 0, xp.sum(take_rows(standardized, pool.indices) ** 2, axis=1), np.inf)
     pool = Sample(*sort_by(radii, *pool)[1:])
@@ -102,33 +117,40 @@ def _choose(
         )
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
-        terms = _Terms(job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress)
-        slots, weights = map(xp.asarray, search(problem, pool.mass > 0, terms))
+        demands = steering.demands(pool) if steering else None
+        terms = _Terms(job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress, demands)
+        targets = steering.targets(untilted, importance, pool) if steering and not equal else None
+        slots, weights = map(xp.asarray, search(problem, pool.mass > 0, targets, terms))
+        if steering and not equal:
+            weights = steering.weights(weights, slots, places < n, pool)
         return slots, weights, n
 
     def every_row() -> tuple[Array, Array, Array]:
         slots = xp.minimum(places, distinct - 1)
-        return slots, xp.where(places < distinct, pool.mass[slots], 0.0), distinct
+        own = steering.own_masses(pool) if steering else pool.mass
+        return slots, xp.where(places < distinct, own[slots], 0.0), distinct
 
     keeps_all = distinct <= n
     if equal:
         # Where copies must make up the number, the search picks which rows get one more, unless each has many.
         extras_matter = (n % distinct > 0) & (n < _MANY_COPIES * distinct) & (xp.sum(masses > 0) > n)
+        extras_matter |= steering is not None and xp.sum(masses > 0) > n
         keeps_all &= (pool.mass.max() * distinct < 1 + _MARGIN) & ~extras_matter
     slots, weights, filled = cond(keeps_all, every_row, searched) if plan.searches else every_row()
     indices = pool.indices[slots]
+    weights = xp.where(steering.feasible, weights, np.nan) if steering else weights
     _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
     if kernel is None:
-        return Chosen(indices, weights, filled, None)
+        return Chosen(indices, weights, filled, spreads, None)
     pooled = take_rows(rows, pool.indices), xp.where(pool.mass > 0, pool.weights, 0.0)
-    return Chosen(indices, weights, filled, Seen(take_rows(rows, indices), *pooled))
+    return Chosen(indices, weights, filled, spreads, Seen(take_rows(rows, indices), *pooled))
 
 
 @in_float64
 def choose_rows(table: Table, kernel: Kernel | None, key: Array, job: Job) -> Chosen:
     """As one compiled program."""
     measure = table.measure()
-    return _choose(measure.points, measure.masses(), table.importance, kernel, key, job, _search)
+    return _choose(measure.points, measure.masses(), table.importance, table.marks, kernel, key, job, _search)
 
 
 _search_alone, _small_search_alone = in_float64(_search), in_float64(_search, fast_compile=True)
@@ -145,4 +167,5 @@ def choose_from_small(table: Table, kernel: Kernel | None, key: Any, job: Job) -
     search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
     points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
     with np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
-        return _choose(points, normalised(table.weights), table.importance, kernel, np.asarray(key), job, search)
+        masses = normalised(table.weights)
+        return _choose(points, masses, table.importance, table.marks, kernel, np.asarray(key), job, search)

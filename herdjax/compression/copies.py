@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.compression.hashing import exponentials, fingerprints, scramble, seed_of
+from herdjax.compression.steering import tags_of
 from herdjax.compression.table import Table
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import like_rows, on_each_device, row_mesh, take_rows
@@ -28,7 +29,7 @@ def spread_over_copies(
     """
     capacity, slots = len(indices), jnp.arange(len(indices))
     measure = table.measure()
-    identities, masses = fingerprints(measure.points), measure.masses()
+    identities, masses = fingerprints(measure.points, tags_of(table.marks)), measure.masses()
     seed = seed_of(key, _SALT)
 
     def spread() -> tuple[Array, Array, Array]:
@@ -75,7 +76,7 @@ def with_gradients_of_copies(rows: Any, leaves: list[Any], axes: int, table: Tab
 @in_float64
 def _means_of_copies(leaves: list[Array], axes: int, table: Table, indices: Array) -> list[Array]:
     measure, n = table.measure(), len(indices)
-    identities, masses = fingerprints(measure.points), measure.masses()
+    identities, masses = fingerprints(measure.points, tags_of(table.marks)), measure.masses()
     groups, own = _groups(identities, masses, take_rows(identities, indices))
     totals = jax.ops.segment_sum(masses, groups, n)[own]
 

@@ -28,8 +28,9 @@ def exponentials(seed: UInt64[Array, ""], count: int) -> Float[Array, " count"]:
     return -xp.log(((bits >> 12).astype(np.float64) + 0.5) * 2.0**-52)
 
 
-def fingerprints(rows: Float[Array, "rows dim"]) -> UInt64[Array, " rows"]:
-    """64 bits that are equal for equal rows."""
+def fingerprints(rows: Float[Array, "rows dim"], tags: Array | None = None) -> UInt64[Array, " rows"]:
+    """64 bits that are equal for equal rows, if their tags are equal too. Tags are a few more columns."""
     xp = namespace(rows)
     bits = xp.where(rows == 0, 0.0, rows).view(np.uint64)  # −0.0 equals 0.0
-    return scramble(scramble(bits, 0), xp.arange(rows.shape[1])[None]).sum(axis=1)
+    own = scramble(scramble(bits, 0), xp.arange(rows.shape[1])[None]).sum(axis=1)
+    return own if tags is None else scramble(own, 0) + fingerprints(tags)

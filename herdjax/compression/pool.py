@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
+from herdjax.compression.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
@@ -92,7 +92,7 @@ def pool_means(
     marks = sites[marked]
     among = kernel.reduce_tile(marks, marks, lambda values: values) if matrix is None else matrix[marked, marked]
     errors = _sums(kernel, marks, rows, masses) - estimates[marked]
-    mends = xp.linalg.solve(among + xp.diag(_RIDGE * xp.diag(among) + _LEAST_RIDGE), errors)
+    mends = linear_algebra(sites).solve(among + xp.diag(_RIDGE * xp.diag(among) + _LEAST_RIDGE), errors)
     return estimates + (_sums(kernel, sites, marks, mends) if matrix is None else mends @ matrix[marked])
 
 

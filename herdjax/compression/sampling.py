@@ -66,10 +66,11 @@ def sample_distinct(
     rates: Float[Array, " rows"],
     size: int,
     seed: UInt64[Array, ""],
+    tags: Array | None = None,
 ) -> Sample:
     """Up to `size` distinct rows. If there are no more than that, these are all of them, with exact weights."""
     xp, slots = namespace(rows, seed), max(size, LEAST_SLOTS)
-    identities, arrivals = fingerprints(rows), _arrivals(rates, seed)
+    identities, arrivals = fingerprints(rows, tags), _arrivals(rates, seed)
     unseated = TABLES * slots
 
     def fill_table(seats: Array, table: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from herdjax.compression.arrays import namespace, take_rows
+from herdjax.compression.arrays import linear_algebra, namespace, take_rows
 
 MOST_ROTATED = 1024  # columns. With more, finding the principal axes would cost more than all the rest.
 _FLAT = 1e-9  # a direction with less variance is taken for an exact relation between columns
@@ -34,7 +34,7 @@ class Axes(NamedTuple):
 
 def principal_axes(standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Axes:
     xp = namespace(standardized)
-    variances, directions = xp.linalg.eigh((standardized * weights[:, None]).T @ standardized)
+    variances, directions = linear_algebra(standardized).eigh((standardized * weights[:, None]).T @ standardized)
     # The solver's signs may differ between devices. Any fixed vector with no symmetry settles them.
     signs = xp.where(np.sqrt(np.arange(2.0, len(variances) + 2)) @ directions < 0, -1.0, 1.0)
     return Axes(xp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])

@@ -26,10 +26,10 @@ def without_scores(table: Table) -> Table:
         return table
     parts = table.blocks, table.score_blocks, table.weights
     if is_traced(parts):
-        return Table(table.blocks, table.importance, _traced_weights(parts, table.shape[0]), None)
+        return Table(table.blocks, table.importance, _traced_weights(parts, table.shape[0]), None, table.marks)
     with eager_float64():
         weights = _tilted_weights(*jax.tree.map(_whole, parts))
-    return Table(table.blocks, table.importance, table.weights if weights is None else weights, None)
+    return Table(table.blocks, table.importance, table.weights if weights is None else weights, None, table.marks)
 
 
 def effective_share(given: Table, tilted: Table) -> float:

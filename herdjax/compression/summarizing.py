@@ -1,9 +1,7 @@
 """`compress` of data in memory: checks on the way in, and the caller's container on the way out."""
 
 import dataclasses
-import math
 import warnings
-from numbers import Real
 from typing import Any
 
 import jax
@@ -11,27 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from herdjax.compression.assignment import Metric
 from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
-from herdjax.compression.options import Options
+from herdjax.compression.marks import checked_against
+from herdjax.compression.options import Options, check_options
 from herdjax.compression.plan import plan_for
+from herdjax.compression.reading import Read, read
 from herdjax.compression.scores import without_scores
 from herdjax.compression.summary import Summary
-from herdjax.compression.table import AXES_ADVICE, Table, looks_transposed, read, table_floats
+from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
 from herdjax.embeddings import checked_target
 from herdjax.embeddings.lengthscale_check import warn_if_misscaled
-from herdjax.gp.weights import Weighting, check_weighting
+from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Empirical, Rows
-from herdjax.numerics.checks import as_count, as_key, is_traced
+from herdjax.measures import Empirical
+from herdjax.numerics.checks import as_key, is_traced
+from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory
+from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.selection.schedule import loop_floats
 from herdjax.selection.sweeps import pool_stages
 from herdjax.tables import Tree
 
+_take = in_float64(take_rows)
 LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
 _NO_GRADIENT = (
     "compress passes gradients to the rows it returns, but not to weights, scores or a kernel. Put those in "
@@ -40,25 +44,24 @@ _NO_GRADIENT = (
 
 
 def summarize(data: Any, n: int, options: Options) -> Summary:
-    n, effort, kernel, weighting = as_count(n), options.effort, options.kernel, options.weighting
-    weights, scores, key, progress = options.weights, options.scores, options.key, options.progress
-    if not isinstance(effort, Real) or not 0 < effort < math.inf:
-        raise ValueError(f"effort must be a positive number, not {effort!r}.")
-    source, table = read(data, n, weights, scores, options.chains)
-    _check_method(kernel, weighting, table)
+    check_options(options, n)
+    n, kernel, weighting, given = int(n), options.kernel, options.weighting, read(data, int(n), options)
+    source, table = given.source, given.table
+    if kernel is not None:
+        checked_target(kernel, Empirical(np.zeros((1, table.shape[1]))))
     refuse_gradient((table.weights, table.score_blocks, kernel), _NO_GRADIENT)
-    if n >= table.shape[0] and looks_transposed(source, *table.shape):
+    if n >= table.shape[0] and looks_transposed(given.matched, *table.shape):
         message = f"data has only {table.shape[0]} rows, of {table.shape[1]} columns, so all are kept. {AXES_ADVICE}."
         warnings.warn(message, stacklevel=3)
-    key, effort = as_key(key), max(effort, LEAST_EFFORT)
+    key, effort = as_key(options.key), max(options.effort, LEAST_EFFORT)
 
-    total, table = table.total(), without_scores(table)
+    table = checked_against(without_scores(table), n, table.score_blocks is not None)
     rows, dim = table.shape
     plan, traced = plan_for(rows, dim, n, weighting, float(effort)), is_traced((table, kernel, key))
     small = not traced and is_small(table, plan)
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
-    width = site_width(dim) if kernel is None else dim
+    width = (site_width(dim) if kernel is None else dim) + (0 if table.marks is None else 2 * dim)
     search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
     require_memory(
         table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
@@ -67,11 +70,11 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
     )
 
     size = np.int32(n if weighting == "equal" else min(n, rows))
-    job = Job(int(size) if traced else size, weighting, plan, bool(progress))
+    job = Job(int(size) if traced else size, weighting, plan, bool(options.progress))
     if traced:
         chosen = choose_rows(*frozen((table, kernel)), key, job)
         indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)
-        chosen_rows = source.take(indices)
+        chosen_rows, features = source.take(indices), _features(given, options, indices)
         if weighting != "equal" and isinstance(source, Tree):
             chosen_rows = with_gradients_of_copies(chosen_rows, source.leaves, source.axes, table, indices)
     else:
@@ -82,13 +85,35 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
             chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
             _check_lengthscale(kernel, chosen)
             indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
-            chosen_rows = source.take(indices)
+            chosen_rows, features = source.take(indices), _features(given, options, indices)
             if isinstance(source, Tree):
                 chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), chosen_rows)
-        if any(isinstance(block, Array) for block in table.blocks):
-            indices, row_weights = jax.device_put((indices, row_weights))
-    from_weights = (data.weights if isinstance(data, Rows) else weights) is not None
-    return Summary(chosen_rows, row_weights, indices, weighting, source.row_shape, from_weights, n, total)
+    marks = jax.tree.map(lambda mark: _at(mark, indices), given.table.marks) or Marks(None, None, None)
+    levels, strata = given.labels and given.labels.levels, marks.strata
+    if not isinstance(levels, tuple | None):
+        levels, strata = None, _at(levels, strata)
+    spreads = chosen.spreads if traced else np.asarray(chosen.spreads, np.float64)
+    if not traced and any(isinstance(leaf, Array) for leaf in [*table.blocks, *getattr(source, "leaves", [])]):
+        indices, row_weights = jax.device_put((indices, row_weights))
+    return Summary(
+        *(chosen_rows, row_weights, indices, weighting, source.row_shape, given.weighted, n),
+        total=given.table.total(),
+        features=features,
+        focus=marks.focus,
+        kept=marks.kept,
+        names=given.names,
+        _strata=strata,
+        _labels=levels,
+        _metric=Metric(kernel, spreads, given.columns),
+    )
+
+
+def _features(given: Read, options: Options, indices: Any) -> Any:
+    return None if options.features is None or given.names.features else given.matched.take(indices)
+
+
+def _at(values: Any, places: Any) -> Any:
+    return _take(values, places) if is_traced((values, places)) else np.asarray(values)[np.asarray(places)]
 
 
 def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:
@@ -98,15 +123,6 @@ def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any
         return chosen  # most data has no copies, and so nothing more to compile
     indices, weights, filled = spread_over_copies(table, chosen.indices, chosen.weights, chosen.filled, n, key)
     return chosen._replace(indices=indices, weights=weights, filled=filled)
-
-
-def _check_method(kernel: Any, weighting: Any, table: Table) -> None:
-    like_the_data = Empirical(np.zeros((1, table.shape[1])))
-    check_weighting(weighting, like_the_data)
-    if kernel is not None:
-        if not isinstance(kernel, Kernel):
-            raise TypeError(f"kernel must be a kernel, such as hj.RBF(1.0), or None; not {type(kernel)}.")
-        checked_target(kernel, like_the_data)
 
 
 def _check_lengthscale(kernel: Kernel | None, chosen: Chosen) -> None:

@@ -1,5 +1,6 @@
 """What `compress` returns."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +9,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from herdjax.compression.options import Names
+from herdjax.compression.assignment import Metric, Sites, assign
+from herdjax.compression.options import Names, Options
 from herdjax.compression.quality import Quality, measure_quality
+from herdjax.compression.reading import read
 from herdjax.compression.statistics import weighted_average, weighted_quantile
-from herdjax.compression.table import read
-from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
 from herdjax.tables import container
@@ -52,6 +53,7 @@ class Summary(eqx.Module):
     # Text cannot pass through jit, so labels that are not numbers are static, and each row holds a place among them.
     _strata: Any = None
     _labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+    _metric: Metric | None = None
 
     @property
     def strata(self) -> Any:
@@ -95,20 +97,51 @@ class Summary(eqx.Module):
             return jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
         return weighted_total(self.weights, values)
 
-    def quality(self, data: Any, *, weights: Any = None, scores: Any = None) -> Quality:
+    def quality(self, data: Any, *, weights: Any = None, scores: Any = None, features: Any = None) -> Quality:
         """The summary's errors beside those of as many random rows, given the arguments that `compress` had.
 
-        With scores, both are measured against the draws as reweighted to agree with them, and `effective_share` says
-        how much of the draws that leaves.
+        Columns that were named need no telling. With scores, both are measured against the draws as reweighted to agree
+        with them, and `effective_share` says how much of the draws that leaves.
         """
-        if is_traced((self.weights, data, weights, scores)):
+        if is_traced((self.weights, data, weights, scores, features)):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
-        source, table = read(data, self.asked or len(self.weights), weights, scores, self.chains)
-        if source.row_shape != self.row_shape:
-            raise ValueError(f"This summary came from data with rows {self.row_shape}, not {source.row_shape}.")
-        if self.from_weights and (data.weights if isinstance(data, Rows) else weights) is None:
+        options = self._options(features, "quality")._replace(scores=scores, chains=self.chains)
+        options = options._replace(**{"weights" if options.weights is None else "masses": weights})
+        given = read(data, self.asked or len(self.weights), options)
+        if given.source.row_shape != self.row_shape:
+            raise ValueError(f"This summary came from data with rows {self.row_shape}, not {given.source.row_shape}.")
+        if self.from_weights and not given.weighted:
             raise ValueError("This summary came from weighted rows: pass the same weights to quality.")
-        return measure_quality(table, self.indices, self.weights)
+        return measure_quality(dataclasses.replace(given.table, marks=None), self.indices, self.weights)
+
+    def assign(
+        self, data: Any, *, features: Any = None, strata: Any = None, balanced: bool = False, chains: bool | None = None
+    ) -> Any:
+        """For each row of `data`, the position in the summary of the nearest row of its stratum, in the features.
+
+        The data may be new, or a part. The summary's own rows get themselves. Pass `features` and `strata` if
+        `compress` had them as values. How many rows each gets need not follow the weights; with `balanced` it does, as
+        nearly as whole numbers can, so that the rebuilt data has the summary's averages. `chains` is by default as it
+        was, and the result then has those two axes.
+        """
+        options = self._options(features, "assign")._replace(chains=self.chains if chains is None else chains)
+        if strata is None and self._strata is not None and self.names.strata is None:
+            raise ValueError("This summary's strata were given as values: pass each row's label to assign as strata.")
+        if strata is not None and self._strata is None:
+            raise ValueError("This summary was made without strata, so assign takes none.")
+        if balanced and self.from_weights:
+            raise ValueError("balanced=True counts rows, but this summary came from rows of unequal weight.")
+        if np.ndim(self.weights) > 1:
+            raise ValueError("This Summary is a batch, as jax.vmap returns. Call assign inside jax.vmap.")
+        own = self.data if self.features is None else self.features
+        sites = Sites(own, self.weights, self.indices, self.row_shape, self._strata, self._labels)
+        return assign(sites, self._metric, data, options, options.strata if strata is None else strata, balanced)
+
+    def _options(self, features: Any, method: str) -> Options:
+        if features is None and self.features is not None:
+            raise ValueError(f"This summary's features were given as values: pass them to {method} as well.")
+        names = self.names
+        return Options(names.weights, names.features if features is None else features, names.strata, None, names.focus)
 
     def __repr__(self) -> str:
         text = f"Summary({np.shape(self.weights)[-1]:,} of {math.prod(self.row_shape):,} rows, {self.weighting} weights"

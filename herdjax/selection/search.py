@@ -14,7 +14,7 @@ from herdjax.numerics.sharding import take_rows
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
 from herdjax.selection.greedy import Finder
 from herdjax.selection.schedule import PICKED, Pace
-from herdjax.selection.shortlist import best_block
+from herdjax.selection.shortlist import Limit, best_block
 
 _DEFAULT_DRAWS = 10_000  # as in the paper
 _MOST_PAIRED_ROWS = 100_000  # all their pairs take about as long as a million rows against the default pool
@@ -86,7 +86,7 @@ def candidates_at(target: Target, points: Array) -> Candidates:
 
 
 def pool_finder(
-    criterion: Criterion, block: int, limit: int | Array | None, bonus: Array | None = None, also: Array | None = None
+    criterion: Criterion, block: int, limit: Limit | None, bonus: Array | None = None, also: Array | None = None
 ) -> Finder:
     """The best candidates by gain plus bonus. One that is held `limit` times already is a last resort."""
 

@@ -12,6 +12,7 @@ from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, take_rows
 from herdjax.selection.criterion import Criterion
 from herdjax.selection.schedule import Pace
 
+Limit = int | Array | Callable[[Any], Array]  # on how many times each candidate is held, perhaps by the state
 _UNROLL = 4  # steps to a turn on an accelerator, where counting the turns takes a quarter of the launches
 GOLDEN = 0.6180339887498949  # its multiples, modulo 1, are as evenly spread as any number's
 # Gains that rank below any real one. They are finite, so that they can carry an index.
@@ -23,7 +24,7 @@ def best_block(
     state: Any,
     block: int,
     pace: Pace,
-    limit: int | Array | None = None,
+    limit: Limit | None = None,
     bonus: Array | None = None,
     also: Array | None = None,
 ) -> Array:
@@ -73,8 +74,9 @@ def greedy_steps(
     return positions[lax.scan(advance, (shortlist, room), steps, unroll=1 if on_cpu() else _UNROLL)[1]]
 
 
-def room_in(criterion: Criterion, state: Any, limit: int | Array | None) -> Array:
+def room_in(criterion: Criterion, state: Any, limit: Limit | None) -> Array:
     """How many more times each candidate may be chosen, or −1 for one that never may."""
+    limit = limit(state) if callable(limit) else limit
     room = 2**30 if limit is None else jnp.maximum(limit - state.picks.uses, 0)
     return jnp.where(criterion.pool.eligible, room, -1).astype(jnp.int32)
 

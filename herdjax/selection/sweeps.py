@@ -12,11 +12,12 @@ from herdjax.numerics.padding import padded_size
 from herdjax.numerics.progress import report_progress
 from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates, Criterion, Size
+from herdjax.selection.demands import Demands, select_meeting
 from herdjax.selection.greedy import criterion_for, fill, repeat, select
 from herdjax.selection.herding import Herding
-from herdjax.selection.schedule import PICKED, Stage, schedule
+from herdjax.selection.schedule import PICKED, RIVALS, Stage, schedule
 from herdjax.selection.search import pool_finder
-from herdjax.selection.shortlist import allowed, best_of_parts, greedy_steps, room_in
+from herdjax.selection.shortlist import Limit, allowed, best_of_parts, greedy_steps, room_in
 
 NOISE_OFFSETS = 4093  # a prime, so that the hash of a step's number reaches every offset
 _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
@@ -27,7 +28,7 @@ _STEERING = 4.0  # how far a swap moves the log temperature, times the root of t
 # greedy shares. Past the second figure, times the best candidate's lead, the draws are uniform already.
 _MELTING_SWAPS, _HOTTEST = 400, 1e4
 _QUENCHES = 2  # last sweeps, which run at temperature zero
-_RIVALS = 8  # replacements on the shortlist for each point of a block
+_BARRED = -1e290  # a bonus that rules out a swap
 _LARGEST_EXACT = 256  # rows: up to here the exact order costs less than preparing the table
 
 
@@ -46,17 +47,29 @@ def choose_from_pool(
     sweeps: int,
     noise: Array,
     progress: bool,
+    demands: Demands | None = None,
 ) -> tuple[Array, Array]:
     """Positions in the pool and weights for `capacity` slots, the first n filled: the greedy loop, then `anneal`."""
     criterion = criterion_for(kernel, pool, weighting, 0.0, padded_size(capacity))
     stages = pool_stages(capacity, weighting)
     # A loop that may lose points is the same for the first filling as for a swap, so it need be compiled only once.
     fills = criterion.may_shrink and len(stages) == 1 and sweeps > 0 and not progress
-    finder = functools.partial(pool_finder, criterion, limit=limit)
-    state = criterion.init(capacity) if fills else select(criterion, finder, n, stages, None, progress)
+    if fills:
+        state = criterion.init(capacity)
+    elif demands is None or stages[-1].block == 1:
+        finder = functools.partial(pool_finder, criterion, limit=_limits(criterion, demands, n, limit))
+        state = select(criterion, finder, n, stages, None, progress)
+    else:
+        state = select_meeting(criterion, demands, limit, n, stages[-1], progress)
     if not sweeps:
         return state.picks.chosen.positions, criterion.weights(state)
-    return anneal(criterion, state, n, stages[-1], sweeps, limit, noise, fills=fills, progress=progress)
+    # Optimal weights drop a whole block at once, and could refill it without what is demanded.
+    last = stages[-1] if demands is None or weighting == "equal" else Stage(capacity, 1, 1)
+    return anneal(criterion, state, n, last, sweeps, limit, noise, demands, fills=fills, progress=progress)
+
+
+def _limits(criterion: Criterion, demands: Demands | None, n: Size, limit: int | Array) -> Limit:
+    return limit if demands is None else lambda state: demands.limits(criterion, state, n, limit)
 
 
 def anneal(
@@ -67,6 +80,7 @@ def anneal(
     sweeps: int,
     limit: int | Array,
     noise: Any = None,
+    demands: Demands | None = None,
     *,
     fills: bool = False,
     progress: bool = False,
@@ -96,10 +110,17 @@ def anneal(
 
             before = state.picks.chosen.positions[slots]
             dropped = jnp.where(done < 0, 0, size).astype(jnp.int32) if fills else size
-            state = _swapped(criterion, state, n, stage, slots, dropped, limit, bonus if is_warm else None)
+            warmth = bonus if is_warm else None
+            if block > 1 and isinstance(criterion, Herding):
+                state = _swapped_in_turn(criterion, state, slots, dropped, limit, warmth, demands)
+            else:
+                limits = _limits(criterion, demands, n, limit)
+                state = _swapped(criterion, state, n, stage, slots, dropped, limits, warmth)
             if not is_warm:
                 return state, temperature
             changed = ((state.picks.chosen.positions[slots] != before) & (jnp.arange(block) < size)).sum()
+            if demands is not None:  # a pinned point never changes, however hot it gets
+                size = (~demands.pinned[before] & (jnp.arange(block) < size)).sum()
             wanted = size * (_HOT + (_COLD - _HOT) * jnp.minimum(step / warm_steps, 1))
             steered = temperature * jnp.exp(_STEERING / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed))
             return state, jnp.minimum(steered, criterion.scale)
@@ -122,12 +143,10 @@ def anneal(
 
 
 def _swapped(
-    criterion: Criterion, state: Any, n: Size, stage: Stage, slots: Array, size: Size, limit: int | Array, bonus: Any
+    criterion: Criterion, state: Any, n: Size, stage: Stage, slots: Array, size: Size, limit: Limit, bonus: Any
 ) -> Any:
     """The state with the first `size` of these slots chosen anew."""
     pool, block = criterion.pool, stage.block
-    if block > 1 and isinstance(criterion, Herding):
-        return _swapped_in_turn(criterion, state, slots, size, limit, bonus)
     old, dropped = state.picks.chosen.positions[slots], criterion.drop(state, slots, size)
     find = pool_finder(criterion, block, limit, bonus and bonus(0, len(pool.means)), also=jnp.maximum(old, 0))
     if criterion.may_shrink:
@@ -135,17 +154,25 @@ def _swapped(
     return criterion.add(dropped, find(dropped, size), size)
 
 
-def _swapped_in_turn(criterion: Herding, state: Any, slots: Array, size: Size, limit: int | Array, bonus: Any) -> Any:
+def _swapped_in_turn(
+    criterion: Herding, state: Any, slots: Array, size: Size, limit: int | Array, bonus: Any, demands: Demands | None
+) -> Any:
     """The same for equal weights: the slots are swapped one by one, on a shortlist of their best replacements.
 
     Equal weights cannot make up for a whole block's absence, so dropping it at once would mislead the choice.
     """
     room = room_in(criterion, state, limit)
     dropped, gains = criterion.drop_each(state, slots, size)
-    rivals = best_of_parts(allowed(gains, room[None]), _RIVALS)
-    positions = jnp.concatenate([state.picks.chosen.positions[slots], rivals.ravel()])
+    old = state.picks.chosen.positions[slots]
+    kinds = None if demands is None else demands.kinds()
+    rooms = room[None] if kinds is None else jnp.where(kinds[None] == kinds[old][:, None], room[None], -1)
+    positions = jnp.concatenate([old, best_of_parts(allowed(gains, rooms), RIVALS).ravel()])
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
-    bonuses = (lambda step: bonus(step, len(positions))) if bonus else (lambda step: 0.0)
+
+    def bonuses(step: Array) -> Array | float:
+        warmth = bonus(step, len(positions)) if bonus else 0.0
+        return warmth if kinds is None else jnp.where(kinds[positions] == kinds[old[step]], warmth, _BARRED)
+
     chosen = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
     return criterion.add(dropped, criterion.pool.at(chosen), size)
 

@@ -140,7 +140,8 @@ def test_polars_parses_dates_where_there_is_no_pandas(monkeypatch):
 def test_no_table_library_is_needed():
     hide = "import sys; sys.modules.update(dict.fromkeys(['pandas', 'polars', 'pyarrow', 'xarray', 'arviz']))"
     use = (
-        "from herdjax.compression.table import read; read([{'a': 1, 'b': '2020-01-01'}, {'b': None}], 2, None, None, 0)"
+        "from herdjax.compression.reading import Options, read; "
+        "read([{'a': 1, 'b': '2020-01-01'}, {'b': None}], 2, Options())"
     )
     subprocess.run([sys.executable, "-c", f"{hide}; {use}"], check=True)
 

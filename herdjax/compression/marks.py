@@ -1,0 +1,150 @@
+"""`strata`, `keep` and `focus`, read as a value for each row and checked against n."""
+
+import dataclasses
+import math
+from collections.abc import Set
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from herdjax.compression.picking import Columns
+from herdjax.compression.table import Table
+from herdjax.numerics.checks import is_traced, require_finite
+from herdjax.tables import Frame, container
+from herdjax.tables.missing import is_blank
+
+
+class Labels(NamedTuple):
+    codes: Any  # each row's place among the levels
+    levels: Any  # the distinct labels in order: an array of numbers, or else a tuple in which None is the missing one
+
+
+def read_labels(columns: Columns, strata: Any) -> Labels | None:
+    if strata is None:
+        return None
+    if isinstance(strata, str):
+        values = columns.named(strata, "strata")
+    elif isinstance(strata, list | tuple) and not is_traced(strata) and len(columns.source.row_shape) == 1:
+        values = columns.flat(np.fromiter(strata, object, len(strata)), "strata")
+    else:
+        values = columns.flat(_label_array(columns.aligned(strata, "strata")), "strata")
+    if is_traced(values):
+        values = jax.lax.stop_gradient(values)
+        levels = jnp.unique(values, size=len(values), fill_value=jnp.sort(values)[-1])
+        return Labels(jnp.searchsorted(levels, values).astype(jnp.int32), levels)
+    return _factorized(np.asarray(values))
+
+
+def _label_array(values: Any) -> Any:
+    if is_traced(values):
+        return jnp.asarray(values)
+    if np.ndim(values) and isinstance(frame := container(values), Frame) and len(frame.series) == 1:
+        return frame.fields()[0].values[:, 0]  # which knows each library's missing values
+    return np.asarray(values)
+
+
+def _factorized(values: np.ndarray) -> Labels:
+    if values.dtype.kind in "biufmM":
+        levels, codes = np.unique(values, return_inverse=True)
+        times = values.dtype.kind in "mM"
+        return Labels(codes.astype(np.int32), tuple(None if np.isnat(t) else t for t in levels) if times else levels)
+    code_of: dict[Any, int] = {}
+    try:
+        codes = np.array([code_of.setdefault(label, len(code_of)) for label in values.tolist()])
+    except TypeError:
+        raise TypeError("strata holds lists or other values that cannot be labels. Use text or numbers.") from None
+    found = [None if is_blank(label) else label for label in code_of]
+    if all(isinstance(label, int) and abs(label) < 2**63 for label in found):
+        return _factorized(np.array(found)[codes])
+    # Sorted, so that the order of the rows does not break ties.
+    places = {label: place for place, label in enumerate(sorted(set(found), key=lambda x: (x is None, repr(x))))}
+    return Labels(np.array([places[label] for label in found], np.int32)[codes], tuple(places))
+
+
+def read_focus(columns: Columns, focus: Any) -> Any:
+    values = columns.numbers(focus, "focus")
+    if values is None or is_traced(values):
+        return values
+    require_finite(values, "focus")
+    if (bad := np.asarray(values) <= 0).any():
+        raise ValueError(
+            f"focus must be positive, but is {np.asarray(values)[bad.argmax()]:g} in row {bad.argmax()}. "
+            "To favour the rows of a mask, pass np.where(mask, 10, 1)."
+        )
+    return values
+
+
+def kept_positions(keep: Any) -> np.ndarray:
+    """From concrete positions, a mask or a summary. Negative ones stay so."""
+    given = _as_array(getattr(keep, "indices", keep))
+    return np.flatnonzero(given) if given.dtype == bool else given.ravel()
+
+
+def _as_array(keep: Any) -> Any:
+    given = jnp.asarray(keep) if is_traced(keep) else np.asarray(list(keep) if isinstance(keep, Set) else keep)
+    if given.size and given.dtype.kind not in "biu":
+        raise TypeError(
+            f"keep must be positions of rows, a boolean mask or a Summary; not values of type {given.dtype}."
+        )
+    return given if given.size else np.zeros(0, int)
+
+
+def read_kept(columns: Columns, keep: Any) -> Any:
+    """A mask. Traced positions that are out of range keep every row, which then makes the weights NaN."""
+    if keep is None:
+        return None
+    row_shape, rows = columns.source.row_shape, math.prod(columns.source.row_shape)
+    is_summary = hasattr(keep, "row_shape")
+    if is_summary and math.prod(keep.row_shape) != rows:
+        raise ValueError(
+            f"keep is a summary of data with rows {keep.row_shape}, not {row_shape}. "
+            "If its rows still have the same positions, pass its indices."
+        )
+    given = _as_array(keep.indices if is_summary else keep)
+    if given.dtype == bool:
+        return columns.flat(_as_array(columns.aligned(keep, "keep")), "A boolean keep")
+    if given.ndim > 1:
+        raise ValueError(f"keep must be a vector of positions, not shape {given.shape}. They count through any chains.")
+    given = given.reshape(-1)
+    if is_traced(given):
+        return jnp.zeros(rows, bool).at[given].set(True) | ((given < -rows) | (given >= rows)).any()
+    if (outside := given[(given < -rows) | (given >= rows)]).size:
+        raise ValueError(f"keep has position {outside[0]}, but data has {rows} rows. It takes positions, not labels.")
+    if len(given) == rows > 2 and not is_summary and np.isin(given, (0, 1)).all():
+        raise ValueError("keep has a 0 or a 1 for each row. If it is a mask, make it boolean with astype(bool).")
+    mask = np.zeros(rows, bool)
+    mask[given] = True
+    return mask
+
+
+def checked_against(table: Table, n: int, tilted: bool) -> Table:
+    """The table with its labels numbered among those that have weight, if n rows can meet what is asked."""
+    if table.marks is None or (table.marks.strata is None and table.marks.kept is None):
+        return table
+    strata, kept, _ = table.marks
+    unknown = table.weights is None or is_traced(table.weights)
+    counted = np.ones(table.shape[0], bool) if unknown else np.asarray(table.weights) > 0
+    known = np.zeros_like(counted) if kept is None or is_traced(kept) else kept
+    if known.sum() > n:
+        raise ValueError(f"keep has {known.sum()} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+    if (idle := known & ~counted).any():
+        cause = "is empty or has weight zero" + ", or the scores show it to be burn-in" * tilted
+        raise ValueError(
+            f"keep has row {idle.argmax()}, which {cause}, so it stands for nothing. Leave it out of keep."
+        )
+    if strata is None or is_traced(strata):
+        return table
+    used = np.bincount(strata, counted) > 0
+    if used.sum() > n:
+        raise ValueError(
+            f"strata has {used.sum()} labels, each of which needs a row, but n = {n}. Raise n, or merge labels."
+        )
+    if known.sum() + (lacking := used.sum() - len(np.unique(strata[known]))) > n:
+        raise ValueError(
+            f"keep has {known.sum()} rows, and {lacking} labels of strata have none of them, so n must be at least "
+            f"{known.sum() + lacking}, not {n}."
+        )
+    codes = np.maximum(np.cumsum(used) - 1, 0).astype(np.int32)[strata]
+    return dataclasses.replace(table, marks=table.marks._replace(strata=codes))

@@ -1,0 +1,183 @@
+"""Columns picked by name, and keywords that take either a name or a value for each row."""
+
+import copy
+import difflib
+import math
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from herdjax.compression.columns import object_numbers
+from herdjax.compression.options import Names, Options
+from herdjax.numerics.checks import as_floats, is_traced
+from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
+from herdjax.tables.records import Records, _cells
+
+_LISTED = 8  # names in an error
+
+
+class Columns:
+    """The user's data, of which only the columns that are asked for are ever read."""
+
+    def __init__(self, data: Any, chains: bool, owner: str = "data") -> None:
+        self.data, self.owner, self.source = data, owner, container(data, chains)
+
+    def names(self) -> list[Any]:
+        """A nested name, such as `address.city`, is listed in full."""
+        source = self.source
+        if isinstance(source, Frame):
+            return [series.name for series in source.series]
+        if isinstance(source, Labelled):
+            return list(source.variables)
+        if isinstance(source, Tree):
+            return source.names
+        if isinstance(self.data, np.ndarray):
+            return list(self.data.dtype.names or ())
+        return list(dict.fromkeys(name for record in self.data for name in _flat(record)))
+
+    def only(self, wanted: Iterable[Any], keyword: str) -> Container:
+        """A view of these columns, in the data's order."""
+        names, source = self.names(), self.source
+        places = sorted({place for name in wanted for place in self._places(name, names, keyword)})
+        if isinstance(source, Records):
+            chosen = [names[place] for place in places]
+            if isinstance(self.data, np.ndarray):
+                return Records(self.data[chosen], False)
+            return Records([{name: row.get(name) for name in chosen} for row in map(_flat, self.data)], False)
+        view: Any = copy.copy(source)
+        if isinstance(source, Labelled):
+            view.variables = {names[place]: source.variables[names[place]] for place in places}
+        else:
+            for part in ["series"] if isinstance(source, Frame) else ["names", "leaves", "listed", "formats"]:
+                setattr(view, part, [getattr(source, part)[place] for place in places])
+        return view
+
+    def fields_of(self, view: Container, names: Names) -> list[Field]:
+        """A column of strata holds labels, even if they look like numbers or dates."""
+        return [
+            field._replace(categorical=True)
+            if field.names == [names.strata] and field.values.dtype.kind in "OUST"
+            else field
+            for field in view.fields()
+        ]
+
+    def _places(self, wanted: Any, names: list[Any], keyword: str) -> list[int]:
+        nests = isinstance(self.source, Tree | Records)
+        places = [
+            i for i, name in enumerate(names) if name == wanted or (nests and f"{name}.".startswith(f"{wanted}."))
+        ]
+        if places:
+            return places
+        if isinstance(self.source, Tree) and names == ["data"]:
+            raise ValueError(
+                f"{keyword} names {wanted!r}, but {self.owner} is an array, whose columns have no names. "
+                f"Pass the values, as in {keyword}=data[:, 0]."
+            )
+        near = difflib.get_close_matches(str(wanted), list(map(str, names)), cutoff=0.5)
+        listed = ", ".join(map(repr, near or names[:_LISTED])) + ", …" * (not near and len(names) > _LISTED)
+        hint = f"Did you mean {listed}?" if near else f"It has {listed}."
+        raise ValueError(f"{keyword} names {wanted!r}, but {self.owner} has no such column. {hint}")
+
+    def aligned(self, values: Any, keyword: str) -> Any:
+        """Values that come beside the data, once any index or coordinates of theirs are seen to be the data's."""
+        frames = [nw.from_native(x, pass_through=True, allow_series=True) for x in (values, self.data)]
+        first, second = (nw.maybe_get_index(x) if isinstance(x, nw.DataFrame | nw.Series) else None for x in frames)
+        if first is not None and second is not None and not first.equals(second):
+            raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
+        return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
+
+    def named(self, name: str, keyword: str) -> Any:
+        """The values of one column, or of one of xarray's coordinates."""
+        source = self.source
+        if isinstance(source, Labelled) and name in {*source.data.coords, *source.dims}:
+            coordinate = source.data[name].variable
+            if set(coordinate.dims) <= set(source.dims):
+                return coordinate.set_dims(dict(zip(source.dims, source.row_shape, strict=True))).values.ravel()
+        fields = self.only([name], keyword).fields()
+        if (count := sum(len(field.names) for field in fields)) != 1:
+            raise ValueError(f"{keyword} must name one column, but {name!r} has {count} values in each row.")
+        return fields[0].values[:, 0]
+
+    def flat(self, values: Any, keyword: str) -> Any:
+        row_shape, rows = self.source.row_shape, math.prod(self.source.row_shape)
+        if values.shape not in (row_shape, (rows,)):
+            raise ValueError(f"{keyword} must have shape {row_shape}, one for each row, not {values.shape}.")
+        return values.reshape(rows)
+
+    def numbers(self, given: Any, keyword: str) -> Any:
+        if given is None:
+            return None
+        if not isinstance(given, str):
+            return self.flat(as_floats(self.aligned(given, keyword), keyword), keyword)
+        values = self.named(given, keyword)
+        if values.dtype.kind in "OUSTmM" and (values.dtype != object or (values := object_numbers(values)) is None):
+            raise TypeError(f"{keyword} names {given!r}, which does not hold numbers.")
+        return as_floats(values, keyword)
+
+
+def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
+    """The data, the container of its features, and the names that the keywords gave."""
+    features, chains = options.features, options.chains
+    columns = Columns(data, chains) if features is None else _unread(data, features, chains)
+    given = (x if isinstance(x, str) else None for x in (options.weights, options.strata, options.focus))
+    names = Names(_feature_names(features, columns), *given)
+    if names.features is not None:
+        return columns, columns.only(names.features, "features"), names
+    if features is not None:
+        row_shape = columns.source.row_shape
+        source = container(columns.aligned(features, "features"), len(row_shape) == 2)
+        if source.row_shape != row_shape:
+            raise ValueError(
+                f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
+                f"features has rows {source.row_shape}. For some columns of an array, pass features=data[:, [0, 2]]."
+            )
+        return columns, source, names
+    if names.weights is None and names.focus is None:
+        return columns, columns.source, names
+    others = [name for name in columns.names() if name not in (names.weights, names.focus)]
+    return columns, columns.only(others, "features"), names
+
+
+def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
+    if isinstance(features, str):
+        return (features,)
+    is_text = isinstance(features, np.ndarray) and features.ndim == 1 and features.dtype.kind in "OUT"
+    if not (is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")):
+        return None
+    names = tuple(features.tolist() if hasattr(features, "tolist") else features)
+    if not names:
+        raise ValueError("features is empty. Name at least one column.")
+    if not all(isinstance(name, str | int | np.integer) for name in names):
+        return None
+    if len(names) == columns.source.row_shape[0]:  # these may as well be a value for each row
+        return names if len(set(names)) == len(names) and set(names) <= set(columns.names()) else None
+    is_array = isinstance(columns.source, Tree) and columns.source.names == ["data"]
+    return None if is_array and not isinstance(names[0], str) else names
+
+
+def _unread(data: Any, features: Any, chains: bool) -> Columns:
+    """`Columns` in which a list that is not matched may hold ragged lists or dicts, and comes back as a list."""
+    names = [features] if isinstance(features, str) else features if isinstance(features, list | tuple | Set) else []
+    names = [name.split(".")[0] for name in names if isinstance(name, str)]
+    boxes = []
+
+    def boxed(values: Any, kinds: Any) -> Any:
+        if chains or not isinstance(values, list) or not any(isinstance(cell, kinds) for cell in values):
+            return values
+        if is_traced(values[0]):
+            return values
+        boxes.append(np.fromiter(values, object, len(values)))
+        return boxes[-1]
+
+    if type(data) is dict:
+        data = {key: values if key in names else boxed(values, list | tuple | dict) for key, values in data.items()}
+    columns = Columns(boxed(data, list | tuple), chains)
+    if isinstance(tree := columns.source, Tree):
+        tree.listed = [was or any(x is box for box in boxes) for was, x in zip(tree.listed, tree.leaves, strict=True)]
+    return columns
+
+
+def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
+    return dict(_cells(record))

@@ -1,0 +1,135 @@
+"""From the user's data and keywords to a checked `Table`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from herdjax.compression.columns import Block, check_finite, encode, fill_missing
+from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
+from herdjax.compression.options import Names, Options
+from herdjax.compression.picking import Columns, matched
+from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
+from herdjax.measures import Empirical, Measure, Scored
+from herdjax.numerics.memory import require_memory
+from herdjax.tables import Container, Field
+from herdjax.tables.field import on_host
+from herdjax.tables.layout import check_text_rows, check_total_row
+from herdjax.tables.missing import empty_rows
+
+
+class Read(NamedTuple):
+    source: Container  # the whole rows
+    matched: Container  # their features
+    table: Table
+    names: Names
+    labels: Labels | None
+    columns: tuple[str, ...]  # the names of the table's columns
+    weighted: bool
+
+
+def read(data: Any, n: int, options: Options) -> Read:
+    if isinstance(data, Measure):
+        if not isinstance(data, Empirical | Scored):
+            raise TypeError(f"data must be draws, not a {type(data).__name__}. Use hj.sbq or hj.herd for a measure.")
+        if options.weights is not None or options.scores is not None:
+            raise ValueError(f"A {type(data).__name__} brings its own weights and scores: do not pass them as well.")
+        data, options = data.points, options._replace(weights=data.weights, scores=getattr(data, "scores", None))
+    columns, source, names = matched(data, options)
+    rows, scores = math.prod(source.row_shape), options.scores
+    fields = columns.fields_of(source, names)
+    if not rows or not any(field.names for field in fields):
+        count = sum(len(field.names) for field in fields)
+        raise ValueError(f"data is empty, with {rows} rows and {count} columns. Give at least one of each.")
+    if scores is not None and options.features is not None and names.features is None:
+        raise ValueError("scores describe the data's own columns, so with them features must be names of columns.")
+    weights = columns.numbers(options.weights if options.masses is None else options.masses, "weights")
+    weighted = weights is not None
+    if source.allows_missing:
+        # Only a row with nothing at all is left out, and a label or an unmatched column is something.
+        whole = source is columns.source and (options.strata is None or names.strata is not None)
+        weights = _without_rows(empty_rows(fields) if whole else [], weights, rows)
+        blocks = _encode_table(fields, n, weights)
+        # A gap has no score, so with scores it is left to be refused.
+        blocks = fill_missing(blocks, n, weights) if scores is None else blocks
+        if not blocks:
+            raise ValueError("data is empty: every value is missing.")
+    else:
+        blocks = encode(fields, n, weights)
+    score_blocks = None if scores is None else _read_scores(scores, columns, names, blocks)
+    importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
+    _require_memory(source, rows, len(importance) * (1 if scores is None else 2), blocks[0].values)
+    check_finite(blocks, "data" if options.features is None else "features")
+    check_finite(score_blocks or [], "scores")
+    labels = read_labels(columns, options.strata)
+    marks = Marks(labels and labels.codes, read_kept(columns, options.keep), read_focus(columns, options.focus))
+    any_marks = marks if any(mark is not None for mark in marks) else None
+    table = Table(arrays_of(blocks), importance, weights, score_blocks and arrays_of(score_blocks), any_marks)
+    return Read(columns.source, source, table, names, labels, column_names(blocks), weighted)
+
+
+def column_names(blocks: list[Block]) -> tuple[str, ...]:
+    return tuple(name for block in blocks for name in block.names)
+
+
+def _without_rows(empty: Any, weights: Any, rows: int) -> Any:
+    """Weights that are zero in the empty rows, which so keep their positions."""
+    weights = None if weights is None else on_host(weights, "A table")
+    if len(empty):
+        weights = np.ones(rows) if weights is None else weights.copy()
+        weights[empty] = 0
+    if weights is not None:
+        Table([], None, weights, None)  # checks them, before the columns are encoded by weight
+    return weights
+
+
+def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
+    check_total_row(fields, np.arange(len(fields[0].values)) if weights is None else np.flatnonzero(weights))
+    try:
+        return encode(fields, n, weights)
+    except ValueError:
+        check_text_rows(fields)  # one row can be the cause of what is wrong with every column
+        raise
+
+
+def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Block]) -> list[Block]:
+    row_shape = columns.source.row_shape
+    given = Columns(columns.aligned(scores, "scores"), len(row_shape) == 2, owner="scores")
+    source = given.source if names.features is None else given.only(names.features, "features")
+    found = encode(source.fields(), 1, None) if source.row_shape == row_shape else []
+    data_names, score_names = list(column_names(blocks)), list(column_names(found))
+    if data_names == score_names:
+        return found
+    rows = f"data has rows {row_shape}, and scores has rows {source.row_shape}"
+    raise ValueError(
+        "scores must hold ∇log p in the same container as data, with the same rows and numeric columns. But "
+        f"{_difference(data_names, score_names) if source.row_shape == row_shape else rows}."
+    )
+
+
+def _difference(names: list[str], score_names: list[str]) -> str:
+    only = [
+        f"only {owner} has {', '.join(map(repr, extra[:4]))}" + (f" and {len(extra) - 4} more" if extra[4:] else "")
+        for owner, own, others in [("data", names, set(score_names)), ("scores", score_names, set(names))]
+        if (extra := [name for name in own if name not in others])
+    ]
+    moved = (
+        f"their order differs: data has {ours!r} where scores has {theirs!r}"
+        for ours, theirs in zip(names, score_names, strict=False)
+        if ours != theirs
+    )
+    return ", and ".join(only) or next(moved, "a name is repeated")
+
+
+def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
+    way_out = "Compress it in parts and then their summaries" if dim <= rows else "Use fewer columns"
+    way_out = AXES_ADVICE if looks_transposed(source, rows, dim) else way_out
+    require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
+
+
+def arrays_of(blocks: list[Block]) -> list[Any]:
+    arrays = [block.values for block in blocks]
+    if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
+        return [np.concatenate(arrays, axis=1, dtype=np.float64)]
+    return [array if isinstance(array, Array) else np.asarray(array, np.float64) for array in arrays]

@@ -1,0 +1,95 @@
+"""The pool's kernel and means, changed so that optimal weights answer to `focus`, `strata` and `keep`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.compression.pool import Problem
+from herdjax.kernels import Kernel
+from herdjax.numerics.tiles import weighted_self_sums
+
+UNTILTED = 0.03
+# Costs, over the kernel's mean diagonal.
+MEANS = 0.5  # with a focus, of the untilted means: what the default kernel charges for its own
+SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
+STRATUM_MEANS = 5e-4  # enough that a stratum's few rows are typical of it, and too little to cost the whole
+
+
+class Targets(NamedTuple):
+    """For the rows of the pool."""
+
+    weights: Array
+    focus: tuple[Array, Array, Array] | None  # their densities, values of untilted mean zero, and untilted weights
+    strata: tuple[Array, Array, Array] | None  # their strata, the shares of those, and their offsets from the centres
+    floors: tuple[Array, Array] | None  # some positions, and the least weight of each
+
+
+class _Parts(NamedTuple):
+    base: Array
+    density: Array
+    stratum: Array
+    overall: Array
+    within: Array
+
+
+class Steered(Kernel):
+    """(g g′ + c) k(x, x′) + f·f′ + [s = s′] u·u′: of densities g, features f, strata s and features u within them."""
+
+    base: Kernel
+    cuts: tuple[int, ...] = eqx.field(static=True)
+    dtype: Any = eqx.field(static=True)  # of the base's sites, which may be positions in a matrix
+
+    def _parts(self, sites: Array) -> _Parts:
+        base, *others = jnp.split(sites, self.cuts, axis=1)
+        return _Parts(base.astype(self.dtype), *others)
+
+    def _with(self, values: Array, a: _Parts, b: _Parts) -> Array:
+        if a.density.size:
+            values = (a.density * b.density.T + UNTILTED) * values + a.overall @ b.overall.T
+        return values + jnp.where(a.stratum == b.stratum.T, a.within @ b.within.T, 0) if a.stratum.size else values
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.pairwise(x[None], y[None])[0, 0]
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        a, b = self._parts(xs), self._parts(ys)
+        return self._with(self.base.pairwise(a.base, b.base), a, b)
+
+    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
+        a, b = self._parts(xs), self._parts(ys)
+        return reduce(self._with(self.base.reduce_tile(a.base, b.base, lambda values: values), a, b))
+
+    def diagonal(self, xs: Array) -> Array:
+        own = self._parts(xs)
+        base = self.base.diagonal(own.base) * (own.density**2 + UNTILTED).prod(1)
+        return base + (own.overall**2).sum(1) + (own.within**2).sum(1)
+
+
+def steered(problem: Problem, targets: Targets, is_default: bool) -> Problem:
+    """With floors, the weights sought are those beyond them, scaled to sum to 1."""
+    kernel, sites, means = problem
+    scale, none = targets.weights @ kernel.diagonal(sites) + 1e-100, jnp.zeros((len(sites), 0))
+    parts = _Parts(sites.astype(float), none, none, none, none)
+    if targets.focus is not None:
+        density, overall, untilted = targets.focus
+        means = density * means + UNTILTED * weighted_self_sums(kernel, sites, untilted)
+        parts = parts._replace(density=density[:, None], overall=(MEANS * scale) ** 0.5 * overall)
+    if targets.strata is not None:
+        strata, shares, offsets = targets.strata
+        within = jnp.hstack(
+            [jnp.full((len(sites), 1), SHARES**0.5), STRATUM_MEANS**0.5 * offsets if is_default else none]
+        )
+        parts = parts._replace(stratum=strata[:, None].astype(float), within=within * (scale / shares[:, None]) ** 0.5)
+        # The mean of that term is the same everywhere, SHARES × scale.
+        means = means + SHARES * scale
+    if targets.focus is not None or targets.strata is not None:
+        widths = [part.shape[1] for part in parts]
+        kernel = Steered(kernel, tuple(sum(widths[:end]) for end in range(1, len(widths))), sites.dtype)
+        sites = jnp.hstack(parts)
+    if targets.floors is not None:
+        positions, floors = targets.floors
+        means = (means - kernel.row_sums(sites, sites[positions], floors)) / jnp.maximum(1 - floors.sum(), 1e-12)
+    return Problem(kernel, sites, means)
