@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.compression.pool import Problem
+from herdjax.compression.pool import Problem, Tabulated
 from herdjax.kernels import Kernel
 from herdjax.numerics.tiles import weighted_self_sums
 
@@ -75,7 +75,10 @@ def steered(problem: Problem, targets: Targets, is_default: bool) -> Problem:
     parts = _Parts(sites.astype(float), none, none, none, none)
     if targets.focus is not None:
         density, overall, untilted = targets.focus
-        means = density * means + UNTILTED * weighted_self_sums(kernel, sites, untilted)
+        as_given = (
+            kernel.matrix @ untilted if isinstance(kernel, Tabulated) else weighted_self_sums(kernel, sites, untilted)
+        )
+        means = density * means + UNTILTED * as_given
         parts = parts._replace(density=density[:, None], overall=(MEANS * scale) ** 0.5 * overall)
     if targets.strata is not None:
         strata, shares, offsets = targets.strata
