@@ -7,25 +7,23 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from herdjax.compression.arrays import namespace
-from herdjax.compression.balancing import balanced_assignment
+from herdjax.compression.balancing import rebalanced
 from herdjax.compression.columns import check_finite, encode, fill_missing
 from herdjax.compression.marks import Labels, read_labels
-from herdjax.compression.options import Options
-from herdjax.compression.picking import matched
+from herdjax.compression.nearest import Centres, nearest
+from herdjax.compression.options import Names, Options
+from herdjax.compression.picking import Columns, matched
 from herdjax.compression.plan import LONGEST_PADDED, padded_rows
 from herdjax.compression.reading import column_names
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
-from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.sharding import on_each_device, row_mesh, take_rows
-from herdjax.numerics.tiles import map_tiles, tile_side
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables import Container, Field
+from herdjax.tables.records import is_records
 
 _OTHER_ROWS = 1e-100  # their weight in the encoding, which so comes from the summary and yet knows their labels
 _EVERY_LABEL = 10**150  # an n at which no label or gap is too rare for an indicator
@@ -35,7 +33,7 @@ class Metric(eqx.Module):
     """The user's kernel, or else the columns' units."""
 
     kernel: Kernel | None
-    spreads: Any
+    units: Any
     columns: tuple[str, ...] = eqx.field(static=True)
 
 
@@ -52,39 +50,41 @@ class Sites(NamedTuple):
 
 def assign(sites: Sites, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool) -> Any:
     columns, source, names = matched(data.points if isinstance(data, Rows) else data, options)
-    by_values = options.features is not None and names.features is None
-    own_options = options._replace(
-        chains=False, **({"features": None, "weights": None, "focus": None} if by_values else {})
-    )
-    own_columns, own_source, _ = matched(sites.rows, own_options)
-    fields = _paired(own_columns.fields_of(own_source, names), columns.fields_of(source, names))
+    fields = _paired(_own_fields(sites.rows, options, names), columns.fields_of(source, names))
     own, points, importance, encoded = _encoded(fields, source, sites.weights)
-    kernel = metric and metric.kernel
-    if metric is not None and kernel is not None and encoded != metric.columns:
+    metric = metric or Metric(None, np.zeros(1), ())
+    if metric.kernel is not None and encoded != metric.columns:
         raise ValueError("The summary's kernel took other labels or gaps as its columns. Pass numeric features.")
-    stored = dict(zip(metric.columns, range(len(metric.columns)), strict=True)) if metric else {}
-    spreads = metric.spreads if metric else np.zeros(1)
-    places = np.array([stored.get(name, -1) for name in encoded])
-    own_labels, labels = _shared_labels(sites, read_labels(columns, strata), len(points[0]))
+    stored = {name: place for place, name in enumerate(metric.columns)}
+    places, rows = np.array([stored.get(name, -1) for name in encoded]), math.prod(source.row_shape)
+    own_labels, labels = _shared_labels(sites, read_labels(columns, strata), rows)
     indices = sites.indices if source.row_shape == sites.row_shape else np.full(len(own[0]), -1)
-    problem = _Problem(own, own_labels, sites.weights, indices, spreads, places, importance, kernel)
-    rows, on_device = math.prod(source.row_shape), namespace(points) is jnp
-    if is_traced((problem, points, labels)):
-        if balanced:
-            raise TypeError("balanced=True is solved on the host, so call it outside jit, vmap and grad.")
-        return _nearest(*frozen((problem, points, labels)))[0].reshape(source.row_shape)
+    centres = Centres(own, own_labels, sites.weights, indices, metric.units, places, importance, metric.kernel)
     if not rows:
         return np.zeros(source.row_shape, int)
+    if is_traced((centres, points, labels)):
+        if balanced:
+            raise TypeError("balanced=True is solved on the host, so call it outside jit, vmap and grad.")
+        return nearest(*frozen((centres, points, labels)))[0].reshape(source.row_shape)
+    on_device = namespace(points) is jnp
     with eager_float64():
         if not on_device and rows <= LONGEST_PADDED:  # so that batches of about one length share a program
-            points, labels = jax.tree.map(
-                lambda x: x[np.minimum(np.arange(padded_rows(rows)), rows - 1)], (points, labels)
-            )
-        found, is_own = _nearest(problem, points, labels)
-        if balanced:
-            found = _balanced(problem, points, np.asarray(labels)[:rows], np.asarray(found)[:rows], np.asarray(is_own))
-        found = np.asarray(found, np.int64)[:rows].reshape(source.row_shape)
-    return jax.device_put(found) if on_device else found
+            padding = np.minimum(np.arange(padded_rows(rows)), rows - 1)
+            points, labels = [block[padding] for block in points], labels[padding]
+        found, is_own = map(np.asarray, nearest(centres, points, labels))
+        found = found[:rows].astype(np.int64)
+        found = rebalanced(centres, points, labels[:rows], found, is_own) if balanced else found
+    return (jax.device_put if on_device else np.asarray)(found.reshape(source.row_shape))
+
+
+def _own_fields(rows: Any, options: Options, names: Names) -> list[Field]:
+    if options.features is not None and names.features is None:  # these are the features themselves
+        return Columns(rows, False).source.fields()
+    # The summary's few records may all lack a key, which then has no say.
+    if names.features is not None and is_records(rows):
+        options = options._replace(features=[name for name in names.features if Columns(rows, False).has(name)])
+    columns, source, _ = matched(rows, options._replace(chains=False))
+    return columns.fields_of(source, names)
 
 
 def _paired(own: list[Field], given: list[Field]) -> list[tuple[Field, Field]]:
@@ -138,80 +138,3 @@ def _shared_labels(sites: Sites, labels: Labels | None, rows: int) -> tuple[Any,
     known = {None if level != level else level: place for place, level in enumerate(levels)}
     places = [known.get(None if level != level else level, -1) for level in labels.levels]
     return codes, np.array(places, np.int32)[labels.codes]
-
-
-class _Problem(NamedTuple):
-    own: list[Any]
-    labels: Any
-    weights: Any
-    indices: Any  # of the summary's rows in the data, or −1
-    spreads: Any
-    places: Any  # of each column among the spreads, or −1
-    importance: Any
-    kernel: Kernel | None
-
-
-def _join(blocks: list[Array]) -> Array:
-    return jnp.hstack([block.astype(float) for block in blocks])
-
-
-def _distances(problem: _Problem, points: Array) -> Array:
-    """Squared, from each point to each of the summary's rows, less a term that is the same for all of those."""
-    own = _join(problem.own)
-    if problem.kernel is not None:
-        return problem.kernel.diagonal(own)[None] - 2 * problem.kernel.pairwise(points, own)
-    spreads = jnp.where(problem.places >= 0, problem.spreads[problem.places], own.std(0))
-    # A column in which the summary's rows are all alike is equally far from each of them.
-    units = jnp.where((own != own[:1]).any(0) & (spreads > 0), spreads / problem.importance, jnp.inf)[None]
-    own, points = (own - own[:1]) / units, (points - own[:1]) / units
-    return (own**2).sum(1)[None] - 2 * points @ own.T
-
-
-@in_float64
-def _nearest(problem: _Problem, blocks: list[Array], labels: Array) -> tuple[Array, Array]:
-    """Positions in the summary, and which of its rows are in the data where they were."""
-
-    def on_tile(problem: _Problem, points: Array, labels: Array) -> Array:
-        theirs, ours = labels[:, None], problem.labels[None]
-        alike = (theirs == ours) | ((theirs != theirs) & (ours != ours))
-        # A label that the summary lacks may go to any row. A row of no weight stands for no other.
-        allowed = (alike | ~alike.any(1, keepdims=True)) & (problem.weights != 0)[None]
-        return jnp.argmin(jnp.where(allowed, _distances(problem, points), jnp.inf), axis=1)
-
-    def own_rows(rows: tuple[Array, Array], problem: _Problem) -> Array:
-        size = max(1, tile_side() ** 2 // len(problem.weights))
-        return map_tiles(lambda tile: on_tile(problem, *tile), rows, size)
-
-    points, count = _join(blocks), len(problem.weights)
-    found = on_each_device(own_rows, row_mesh(points), (points, labels), problem, returns_rows=True)
-    places = jnp.maximum(problem.indices, 0)
-    there, ours = take_rows(labels.astype(float), places), problem.labels.astype(float)
-    is_own = (problem.indices >= 0) & ((there == ours) | (there != there))
-    # The summary may hold its rows in float32.
-    is_own &= jnp.isclose(take_rows(points, places), _join(problem.own), rtol=1e-7, atol=0).all(1)
-    is_own &= jnp.diff(problem.indices, prepend=-1) != 0
-    return found.at[jnp.where(is_own, places, len(found))].set(jnp.arange(count), mode="drop"), is_own
-
-
-_distances_alone = in_float64(_distances)
-
-
-def _balanced(problem: _Problem, blocks: list[Any], labels: np.ndarray, nearest: np.ndarray, is_own: Any) -> np.ndarray:
-    points = np.concatenate(blocks, axis=1, dtype=np.float64)
-    weights, own_labels, indices = (np.asarray(x) for x in (problem.weights, problem.labels, problem.indices))
-    if (weights < 0).any():
-        raise ValueError("balanced=True needs weights that are not negative: use weighting='simplex' or 'equal'.")
-    found = nearest.copy()
-    others = np.ones(len(nearest), bool)
-    others[indices[is_own]] = False
-    for label in np.unique(own_labels):
-        members, rows = np.flatnonzero(own_labels == label), np.flatnonzero((labels == label) & others)
-        found[rows] = balanced_assignment(
-            lambda some: np.asarray(_distances_alone(problem, points[some])),
-            rows,
-            nearest[rows],
-            members,
-            weights[members].astype(np.float64),
-            is_own[members],
-        )
-    return found

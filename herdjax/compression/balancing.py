@@ -1,33 +1,36 @@
 """Rows dealt to a summary's rows in the numbers that its weights ask for."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from herdjax.compression.nearest import Centres, distances
 from herdjax.compression.steering import apportion
+from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.tiles import tile_count
 
 _BATCH = 512  # rows that are solved for together, exactly: a year's days, in a few milliseconds
+_distances = in_float64(distances)
 
 
-def balanced_assignment(
-    distances: Callable[[np.ndarray], np.ndarray],
-    rows: np.ndarray,
-    nearest: np.ndarray,
-    members: np.ndarray,
-    weights: np.ndarray,
-    has_one: np.ndarray,
-) -> np.ndarray:
-    """One of the members for each of the rows. Those that have one row already get one fewer."""
-    if not len(rows):
-        return nearest
-    total, least = len(rows) + has_one.sum(), has_one.astype(float)
-    seats = np.repeat(members, apportion(total * weights / weights.sum(), least, total) - has_one)
-    # Both are dealt out like cards, so that each batch is like the whole.
-    order, batches, found = np.argsort(nearest, kind="stable"), tile_count(len(rows), _BATCH), nearest.copy()
-    for batch in range(batches):
-        some, offered = order[batch::batches], seats[batch::batches]
-        costs = distances(np.resize(rows[some], _BATCH))[: len(some)]
-        found[some] = offered[linear_sum_assignment(costs[:, offered])[1]]
+def rebalanced(centres: Centres, blocks: list[Any], labels: Any, nearest: np.ndarray, is_own: Any) -> np.ndarray:
+    """Within each stratum, at the least sum of squared distances. The summary's own rows stay with themselves."""
+    points = np.concatenate(blocks, axis=1, dtype=np.float64)
+    weights, own_labels, indices = (np.asarray(x) for x in (centres.weights, centres.labels, centres.indices))
+    if (weights < 0).any():
+        raise ValueError("balanced=True needs weights that are not negative: use weighting='simplex' or 'equal'.")
+    found, free = nearest.copy(), np.ones(len(nearest), bool)
+    free[indices[is_own]] = False
+    for label in np.unique(own_labels):
+        members, rows = np.flatnonzero(own_labels == label), np.flatnonzero((labels == label) & free)
+        shares, taken = weights[members].astype(np.float64), is_own[members].astype(int)
+        total = len(rows) + taken.sum()
+        seats = np.repeat(members, apportion(total * shares / shares.sum(), taken, total) - taken)
+        # Both are dealt out like cards, so that each batch is like the whole.
+        rows, batches = rows[np.argsort(nearest[rows], kind="stable")], tile_count(len(rows), _BATCH)
+        for batch in range(batches):
+            some, offered = rows[batch::batches], seats[batch::batches]
+            costs = np.asarray(_distances(centres, points[np.resize(some, _BATCH)]))[: len(some)]
+            found[some] = offered[linear_sum_assignment(costs[:, offered])[1]]
     return found

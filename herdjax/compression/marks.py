@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression.picking import Columns
+from herdjax.compression.picking import Columns, opened
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
-from herdjax.tables import Frame, container
+from herdjax.tables import Frame
 from herdjax.tables.missing import is_blank
 
 
@@ -40,7 +40,7 @@ def read_labels(columns: Columns, strata: Any) -> Labels | None:
 def _label_array(values: Any) -> Any:
     if is_traced(values):
         return jnp.asarray(values)
-    if np.ndim(values) and isinstance(frame := container(values), Frame) and len(frame.series) == 1:
+    if np.ndim(values) and isinstance(frame := opened(values), Frame) and len(frame.series) == 1:
         return frame.fields()[0].values[:, 0]  # which knows each library's missing values
     return np.asarray(values)
 
@@ -48,19 +48,25 @@ def _label_array(values: Any) -> Any:
 def _factorized(values: np.ndarray) -> Labels:
     if values.dtype.kind in "biufmM":
         levels, codes = np.unique(values, return_inverse=True)
-        times = values.dtype.kind in "mM"
-        return Labels(codes.astype(np.int32), tuple(None if np.isnat(t) else t for t in levels) if times else levels)
+        return Labels(codes.astype(np.int32), tuple(map(_plain, levels)) if values.dtype.kind in "mM" else levels)
     code_of: dict[Any, int] = {}
     try:
         codes = np.array([code_of.setdefault(label, len(code_of)) for label in values.tolist()])
     except TypeError:
         raise TypeError("strata holds lists or other values that cannot be labels. Use text or numbers.") from None
-    found = [None if is_blank(label) else label for label in code_of]
-    if all(isinstance(label, int) and abs(label) < 2**63 for label in found):
+    found = [_plain(label) for label in code_of]
+    if all(isinstance(label, int | float) and abs(label) < 2**53 for label in found):
         return _factorized(np.array(found)[codes])
     # Sorted, so that the order of the rows does not break ties.
     places = {label: place for place, label in enumerate(sorted(set(found), key=lambda x: (x is None, repr(x))))}
     return Labels(np.array([places[label] for label in found], np.int32)[codes], tuple(places))
+
+
+def _plain(label: Any) -> Any:
+    """As a Python value, which can be a static part of a pytree."""
+    if isinstance(label, np.datetime64 | np.timedelta64):
+        label = label.astype(f"{label.dtype.kind}8[us]")
+    return None if is_blank(label) else label.item() if isinstance(label, np.generic) else label
 
 
 def read_focus(columns: Columns, focus: Any) -> Any:

@@ -18,11 +18,25 @@ from herdjax.tables.records import Records, _cells
 _LISTED = 8  # names in an error
 
 
+def opened(data: Any, chains: bool = False) -> Container:
+    _check_unique_names(data)
+    source = container(data, chains)
+    if isinstance(source, Frame):  # NumPy has no integers so wide
+        source.series = [x.cast(nw.Float64) if x.dtype in (nw.Int128, nw.UInt128) else x for x in source.series]
+    return source
+
+
+def _check_unique_names(data: Any) -> None:
+    if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
+        name = data.columns[data.columns.duplicated()][0]
+        raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
+
+
 class Columns:
     """The user's data, of which only the columns that are asked for are ever read."""
 
     def __init__(self, data: Any, chains: bool, owner: str = "data") -> None:
-        self.data, self.owner, self.source = data, owner, container(data, chains)
+        self.data, self.owner, self.source = data, owner, opened(data, chains)
 
     def names(self) -> list[Any]:
         """A nested name, such as `address.city`, is listed in full."""
@@ -63,12 +77,14 @@ class Columns:
             for field in view.fields()
         ]
 
+    def has(self, wanted: Any) -> bool:
+        return any(self._is_under(name, wanted) for name in self.names())
+
+    def _is_under(self, name: Any, wanted: Any) -> bool:
+        return f"{name}.".startswith(f"{wanted}.") if isinstance(self.source, Tree | Records) else name == wanted
+
     def _places(self, wanted: Any, names: list[Any], keyword: str) -> list[int]:
-        nests = isinstance(self.source, Tree | Records)
-        places = [
-            i for i, name in enumerate(names) if name == wanted or (nests and f"{name}.".startswith(f"{wanted}."))
-        ]
-        if places:
+        if places := [place for place, name in enumerate(names) if self._is_under(name, wanted)]:
             return places
         if isinstance(self.source, Tree) and names == ["data"]:
             raise ValueError(
@@ -127,7 +143,8 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
         return columns, columns.only(names.features, "features"), names
     if features is not None:
         row_shape = columns.source.row_shape
-        source = container(columns.aligned(features, "features"), len(row_shape) == 2)
+        _check_unique_names(features)
+        source = opened(columns.aligned(features, "features"), len(row_shape) == 2)
         if source.row_shape != row_shape:
             raise ValueError(
                 f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
@@ -146,10 +163,10 @@ def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
     is_text = isinstance(features, np.ndarray) and features.ndim == 1 and features.dtype.kind in "OUT"
     if not (is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")):
         return None
-    names = tuple(features.tolist() if hasattr(features, "tolist") else features)
+    names = tuple(name.item() if isinstance(name, np.generic) else name for name in features)
     if not names:
         raise ValueError("features is empty. Name at least one column.")
-    if not all(isinstance(name, str | int | np.integer) for name in names):
+    if not all(isinstance(name, str | int) for name in names):
         return None
     if len(names) == columns.source.row_shape[0]:  # these may as well be a value for each row
         return names if len(set(names)) == len(names) and set(names) <= set(columns.names()) else None

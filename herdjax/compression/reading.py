@@ -50,6 +50,8 @@ def read(data: Any, n: int, options: Options) -> Read:
         # Only a row with nothing at all is left out, and a label or an unmatched column is something.
         whole = source is columns.source and (options.strata is None or names.strata is not None)
         weights = _without_rows(empty_rows(fields) if whole else [], weights, rows)
+        if options.masses is None:  # rows that stand for others do not add up
+            check_total_row(fields, np.arange(rows) if weights is None else np.flatnonzero(weights))
         blocks = _encode_table(fields, n, weights)
         # A gap has no score, so with scores it is left to be refused.
         blocks = fill_missing(blocks, n, weights) if scores is None else blocks
@@ -85,7 +87,6 @@ def _without_rows(empty: Any, weights: Any, rows: int) -> Any:
 
 
 def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
-    check_total_row(fields, np.arange(len(fields[0].values)) if weights is None else np.flatnonzero(weights))
     try:
         return encode(fields, n, weights)
     except ValueError:

@@ -1,5 +1,6 @@
 """Weighted means and quantiles of values that have a row for each row of a summary."""
 
+import datetime
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from herdjax.compression.columns import object_numbers
+from herdjax.compression.picking import opened
 from herdjax.numerics.checks import as_floats, is_traced
-from herdjax.tables import container
+from herdjax.tables.missing import blanks
 from herdjax.tables.times import seconds
 
 # Optimal weights on continuous data seldom pass 3/n. A heavier row is a value that the data repeats, so the quantile
@@ -27,29 +29,31 @@ def weighted_average(weights: Any, values: Any) -> Any:
     return _reduce(lambda xp, values, weights: (weights * values).sum(axis=0), weights, values, None)
 
 
-def weighted_quantile(weights: Any, values: Any, q: Any, n: int, rows: int) -> Any:
-    """For a summary that was asked for n of so many rows."""
+def weighted_quantile(weights: Any, values: Any, q: Any, n: int, rows: int, density: Any) -> Any:
+    """For a summary that was asked for n of so many rows. With a focus, each row is as one of n × its `density`."""
     q = as_floats(q, "q")
     if q.ndim > 1 or not (is_traced(q) or ((np.asarray(q) >= 0) & (np.asarray(q) <= 1)).all()):
         raise ValueError(f"q must be a level from 0 to 1, or a vector of them, not {q}.")
-    return _reduce(lambda xp, values, weights: _quantiles(xp, values, weights, q, n, rows), weights, values, q)
+    counts = n * (np.ones(weights.shape) if density is None else density)
+    return _reduce(lambda xp, values, weights: _quantiles(xp, values, weights, q, counts, rows), weights, values, q)
 
 
-def _quantiles(xp: Any, values: Any, weights: Any, q: Any, n: int, rows: int) -> Any:
+def _quantiles(xp: Any, values: Any, weights: Any, q: Any, counts: Any, rows: int) -> Any:
     """Straight lines between the midpoints of the rows' weights (Hazen's rule), averaged over the levels near q."""
     failed = xp.isnan(values * weights).any(axis=0)
     # A row of no weight becomes one more copy of the greatest value, where it changes nothing.
     values = xp.where(weights != 0, values, xp.where(weights != 0, values, -xp.inf).max(axis=0, keepdims=True))
     order = xp.argsort(values, axis=0)
     values, weights = xp.take_along_axis(values, order, axis=0), xp.take_along_axis(weights, order, axis=0)
+    widest, n = WIDEST_SPREAD / xp.asarray(counts)[order], xp.asarray(counts).max()
     running = xp.cumsum(weights, axis=0)
     # With negative weights the running total can fall, and a distribution function cannot.
     upper = xp.clip(xp.maximum.accumulate(running / running[-1:], axis=0), 0, 1)
     lower = xp.concatenate([xp.zeros_like(upper[:1]), upper[:-1]])
-    inset = xp.minimum(upper - lower, WIDEST_SPREAD / n) / 2
+    inset = xp.minimum(upper - lower, widest) / 2
     knots = xp.stack([lower + inset, xp.maximum(upper - inset, lower + inset)], axis=1).reshape(2 * len(values), -1)
     heights = xp.repeat(values, 2, axis=0)
-    half_width = xp.minimum(xp.sqrt(q * (1 - q) * max(1 / n - 1 / rows, 0)), xp.minimum(q, 1 - q))
+    half_width = xp.minimum(xp.sqrt(q * (1 - q) * xp.maximum(1 / n - 1 / rows, 0)), xp.minimum(q, 1 - q))
     levels = xp.expand_dims(q, -1) + xp.expand_dims(half_width, -1) * WINDOW.reshape(*(1,) * q.ndim, -1)
     centre, nearby = _interpolate(xp, q, knots, heights), _interpolate(xp, levels, knots, heights)
     # Beside a gap or in a long tail, the far side of the window would drag the average after it.
@@ -58,7 +62,7 @@ def _quantiles(xp: Any, values: Any, weights: Any, q: Any, n: int, rows: int) ->
     smooth = centre + xp.clip(offsets, -reach, reach).mean(axis=-2)
     # The average stops at repeated values, so that counts and flags keep quantiles that they can take.
     tied = (values[1:] == values[:-1]) & (weights[1:] != 0) & (weights[:-1] != 0)
-    repeated = (upper - lower > WIDEST_SPREAD / n) | xp.pad(tied, [(0, 1), (0, 0)])
+    repeated = (upper - lower > widest) | xp.pad(tied, [(0, 1), (0, 0)])
     values, centre = values[None], centre.reshape(-1, 1, values.shape[1])
     least = xp.where(repeated[None] & (values <= centre), values, values[:, :1]).max(axis=1)
     most = xp.where(repeated[None] & (values >= centre), values, values[:, -1:]).min(axis=1)
@@ -75,8 +79,25 @@ def _interpolate(xp: Any, levels: Any, knots: Any, heights: Any) -> Any:
     return jax.vmap(jnp.interp, (None, 1, 1), -1)(levels, knots, heights)
 
 
+def _comparable(cells: np.ndarray) -> np.ndarray:
+    """Periods as their starts and intervals as their midpoints; dates and durations as NumPy's, in UTC."""
+    present = ~blanks(cells)
+    points = [_in_utc(getattr(cell, "start_time", getattr(cell, "mid", cell))) for cell in cells[present]]
+    found = np.full(cells.shape, None)
+    found[present] = np.fromiter(points, object, len(points))
+    for kind, dtype in (datetime.date, "datetime64[us]"), (datetime.timedelta, "timedelta64[us]"):
+        if points and all(isinstance(point, kind) for point in points):
+            return found.astype(dtype)
+    return found
+
+
+def _in_utc(point: Any) -> Any:
+    is_zoned = isinstance(point, datetime.datetime) and point.tzinfo
+    return point.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else point
+
+
 def _reduce(statistic: Statistic, weights: Any, values: Any, levels: Any) -> Any:
-    source = container(values)
+    source = opened(values)
     if source.row_shape != weights.shape:
         raise ValueError(
             f"values must have a row for each of the summary's {weights.shape[-1]} rows, not rows {source.row_shape}. "
@@ -96,6 +117,7 @@ def _reduce(statistic: Statistic, weights: Any, values: Any, levels: Any) -> Any
         return result.reshape(result.shape[:-1] + array.shape[1:])[()]
 
     def of_column(name: str, array: Any) -> Any:
+        array = _comparable(array) if array.dtype == object else array
         if array.dtype.kind in "mM":
             offsets = np.asarray(of_numbers(seconds(array)), np.float64)
             return np.fmin.reduce(array, axis=0) + np.round(1e6 * offsets).astype("timedelta64[us]")

@@ -11,9 +11,9 @@ from herdjax.compression.pool import Problem, Tabulated
 from herdjax.kernels import Kernel
 from herdjax.numerics.tiles import weighted_self_sums
 
-UNTILTED = 0.03
+UNTILTED = 0.2
 # Costs, over the kernel's mean diagonal.
-MEANS = 0.5  # with a focus, of the untilted means: what the default kernel charges for its own
+MEANS = 4.0  # with a focus, of the untilted means: what the default kernel charges for its own
 SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
 STRATUM_MEANS = 5e-4  # enough that a stratum's few rows are typical of it, and too little to cost the whole
 

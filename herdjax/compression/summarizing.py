@@ -33,7 +33,7 @@ from herdjax.numerics.transforms import frozen, refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.selection.schedule import loop_floats
 from herdjax.selection.sweeps import pool_stages
-from herdjax.tables import Tree
+from herdjax.tables import Container, Tree
 
 _take = in_float64(take_rows)
 LEAST_EFFORT = 1e-3  # here the plan is down to one landmark and no sweeps, so there is nothing more to save
@@ -74,29 +74,35 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
     if traced:
         chosen = choose_rows(*frozen((table, kernel)), key, job)
         indices, row_weights = _padded(_spread(chosen, frozen(table), size, weighting, key), n)
-        chosen_rows, features = source.take(indices), _features(given, options, indices)
+        chosen_rows = _taken(source, indices)
         if weighting != "equal" and isinstance(source, Tree):
-            chosen_rows = with_gradients_of_copies(chosen_rows, source.leaves, source.axes, table, indices)
+            # Copies are equal only in what is matched.
+            matched = {id(leaf) for leaf in getattr(given.matched, "leaves", [])}
+            leaves = [leaf if id(leaf) in matched else None for leaf in source.leaves]
+            chosen_rows = with_gradients_of_copies(chosen_rows, leaves, source.axes, table, indices)
     else:
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
-        precision = jnp.result_type(float)
         with eager_float64():
             padded = table.padded()
             chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
             _check_lengthscale(kernel, chosen)
             indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
-            chosen_rows, features = source.take(indices), _features(given, options, indices)
-            if isinstance(source, Tree):
-                chosen_rows = jax.tree.map(lambda leaf: _narrowed(leaf, precision), chosen_rows)
-    marks = jax.tree.map(lambda mark: _at(mark, indices), given.table.marks) or Marks(None, None, None)
+        chosen_rows = _taken(source, indices)
+    spreads = chosen.spreads if traced else np.asarray(chosen.spreads, np.float64)
+    return _summary(given, options, n, chosen_rows, row_weights, indices, spreads)
+
+
+def _summary(given: Read, options: Options, n: int, rows: Any, weights: Any, indices: Any, spreads: Any) -> Summary:
+    marks = jax.tree.map(lambda mark: _at(mark, indices), frozen(given.table.marks)) or Marks(None, None, None)
     levels, strata = given.labels and given.labels.levels, marks.strata
     if not isinstance(levels, tuple | None):
         levels, strata = None, _at(levels, strata)
-    spreads = chosen.spreads if traced else np.asarray(chosen.spreads, np.float64)
-    if not traced and any(isinstance(leaf, Array) for leaf in [*table.blocks, *getattr(source, "leaves", [])]):
-        indices, row_weights = jax.device_put((indices, row_weights))
+    features = None if options.features is None or given.names.features else _taken(given.matched, indices)
+    leaves = [*given.table.blocks, *getattr(given.source, "leaves", [])]
+    if not is_traced(indices) and any(isinstance(leaf, Array) for leaf in leaves):
+        indices, weights = jax.device_put((indices, weights))
     return Summary(
-        *(chosen_rows, row_weights, indices, weighting, source.row_shape, given.weighted, n),
+        *(rows, weights, indices, options.weighting, given.source.row_shape, given.weighted, n),
         total=given.table.total(),
         features=features,
         focus=marks.focus,
@@ -104,16 +110,23 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
         names=given.names,
         _strata=strata,
         _labels=levels,
-        _metric=Metric(kernel, spreads, given.columns),
+        _metric=Metric(options.kernel, spreads / given.table.importance.astype(spreads.dtype), given.columns),
     )
 
 
-def _features(given: Read, options: Options, indices: Any) -> Any:
-    return None if options.features is None or given.names.features else given.matched.take(indices)
+def _taken(source: Container, indices: Any) -> Any:
+    """Concrete rows are taken now, even inside someone's jit. With concrete features, the rows may yet be traced."""
+    if not isinstance(source, Tree) or is_traced((source.leaves, indices)):
+        return source.take(indices)
+    precision = jnp.result_type(float)
+    with eager_float64():
+        return jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
 
 
 def _at(values: Any, places: Any) -> Any:
-    return _take(values, places) if is_traced((values, places)) else np.asarray(values)[np.asarray(places)]
+    if not is_traced((values, places)):
+        return np.asarray(values)[places]
+    return _take(values, places).astype(jax.dtypes.canonicalize_dtype(values.dtype))
 
 
 def _spread(chosen: Chosen, table: Table, n: Any, weighting: Weighting, key: Any) -> Chosen:

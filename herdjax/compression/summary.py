@@ -14,6 +14,7 @@ from herdjax.compression.options import Names, Options
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.reading import read
 from herdjax.compression.statistics import weighted_average, weighted_quantile
+from herdjax.compression.steering import densities
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
 from herdjax.tables import container
@@ -85,7 +86,8 @@ class Summary(eqx.Module):
         the least or greatest value.
         """
         n = max(self.asked, self.weights.shape[-1])
-        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape))
+        density = None if self.focus is None else densities(self.focus, abs(self.weights))
+        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape), density)
 
     def expect(self, f: Callable[[Any], Any]) -> Any:
         """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.

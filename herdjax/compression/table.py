@@ -87,11 +87,13 @@ class Table(Checked):
 
     def measure(self) -> Empirical | Scored:
         """For use in compiled code."""
-        rows = _join(self.blocks)
+        rows = join_blocks(self.blocks)
         # Ones that come from the data: XLA would spend seconds folding a million constant ones.
         weights = jnp.isfinite(rows[:, 0]).astype(float) if self.weights is None else self.weights
         return (
-            Empirical(rows, weights) if self.score_blocks is None else Scored(rows, _join(self.score_blocks), weights)
+            Empirical(rows, weights)
+            if self.score_blocks is None
+            else Scored(rows, join_blocks(self.score_blocks), weights)
         )
 
 
@@ -107,5 +109,5 @@ def looks_transposed(source: Container, rows: int, dim: int) -> bool:
     return isinstance(source, Tree) and len(source.row_shape) == 1 and dim >= max(10 * rows, 50)
 
 
-def _join(blocks: list[Array]) -> Array:
+def join_blocks(blocks: list[Array]) -> Array:
     return jnp.hstack([block.astype(jnp.float64) for block in blocks])

@@ -50,7 +50,7 @@ def test_a_real_table_beats_random_rows():
 
 @seeded
 @given(st.integers(0, 2**32), st.sampled_from([0.0, 1e3, 1e9]))
-def test_results_follow_a_shift_and_a_rescaling_and_ignore_row_order(seed, offset):
+def test_a_table_that_is_all_in_the_pool_follows_a_shift_a_rescaling_and_a_shuffle(seed, offset):
     rng = np.random.default_rng(seed)
     x = np.round(rng.gamma(2.0, size=SMALL.shape) * 2**20) / 2**20  # so that the offset rounds nothing
     scales, order = 2.0 ** rng.integers(-20, 21, 3), rng.permutation(len(x))
@@ -58,6 +58,18 @@ def test_results_follow_a_shift_and_a_rescaling_and_ignore_row_order(seed, offse
     back = np.argsort(order[moved.indices])
     np.testing.assert_array_equal(order[moved.indices][back], clean.indices)
     np.testing.assert_allclose(moved.weights[back], clean.weights, atol=1e-8)
+
+
+def test_a_sampled_table_is_summarised_as_well_when_it_is_sorted():
+    x = np.random.default_rng(0).gamma(2.0, size=(20_000, 3))
+    ordered = x[np.argsort(x[:, 0])]
+    levels = np.quantile(x[:, 0], np.linspace(0.05, 0.95, 19))
+
+    def error(rows):
+        summaries = [hj.compress(rows, N, key=key) for key in range(4)]
+        return np.std([s.weights @ (s.data[:, :1] <= levels) - np.linspace(0.05, 0.95, 19) for s in summaries])
+
+    assert max(error(ordered), error(ordered[::-1])) < 1.5 * error(x)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])

@@ -1,0 +1,63 @@
+"""The nearest of a summary's rows to each of many, a tile at a time."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from herdjax.compression.table import join_blocks
+from herdjax.kernels import Kernel
+from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.sharding import on_each_device, row_mesh, take_rows
+from herdjax.numerics.tiles import map_tiles, tile_side
+
+
+class Centres(NamedTuple):
+    """A summary's rows, and how far anything is from them."""
+
+    own: list[Any]
+    labels: Any
+    weights: Any
+    indices: Any  # of the summary's rows in the data, or −1
+    units: Any  # of the columns that `compress` saw
+    places: Any  # of each column among those, or −1
+    importance: Any
+    kernel: Kernel | None
+
+
+def distances(centres: Centres, points: Any) -> Array:
+    """Squared, from each point to each of the summary's rows, less a term that is the same for all of those."""
+    own = join_blocks(centres.own)
+    if centres.kernel is not None:
+        return centres.kernel.diagonal(own)[None] - 2 * centres.kernel.pairwise(points, own)
+    units = jnp.where(centres.places >= 0, centres.units[centres.places], own.std(0) / centres.importance)
+    # A column in which the summary's rows are all alike is equally far from each of them.
+    units = jnp.where((own != own[:1]).any(0) & (units > 0), units, jnp.inf)[None]
+    own, points = (own - own[:1]) / units, (points - own[:1]) / units
+    return (own**2).sum(1)[None] - 2 * points @ own.T
+
+
+@in_float64
+def nearest(centres: Centres, blocks: list[Array], labels: Array) -> tuple[Array, Array]:
+    """Positions in the summary, and which of its rows are in the data where they were."""
+
+    def on_tile(centres: Centres, points: Array, labels: Array) -> Array:
+        theirs, ours = labels[:, None], centres.labels[None]
+        alike = (theirs == ours) | ((theirs != theirs) & (ours != ours))
+        # A label that the summary lacks may go to any row. A row of no weight stands for no other.
+        allowed = (alike | ~alike.any(1, keepdims=True)) & (centres.weights != 0)[None]
+        return jnp.argmin(jnp.where(allowed, distances(centres, points), jnp.inf), axis=1)
+
+    def own_rows(rows: tuple[Array, Array], centres: Centres) -> Array:
+        size = max(1, tile_side() ** 2 // len(centres.weights))
+        return map_tiles(lambda tile: on_tile(centres, *tile), rows, size)
+
+    points, count = join_blocks(blocks), len(centres.weights)
+    found = on_each_device(own_rows, row_mesh(points), (points, labels), centres, returns_rows=True)
+    places = jnp.maximum(centres.indices, 0)
+    there, ours = take_rows(labels.astype(float), places), centres.labels.astype(float)
+    is_own = (centres.indices >= 0) & ((there == ours) | (there != there))
+    # The summary may hold its rows in float32.
+    is_own &= jnp.isclose(take_rows(points, places), join_blocks(centres.own), rtol=1e-7, atol=0).all(1)
+    is_own &= jnp.diff(centres.indices, prepend=-1) != 0
+    return found.at[jnp.where(is_own, places, len(found))].set(jnp.arange(count), mode="drop"), is_own
