@@ -41,7 +41,8 @@ def net_load(load, solar, wind):
 
 
 def recipe(days, n, key):
-    raise NotImplementedError
+    hardest = net_load(*days.transpose(2, 0, 1)).sum(axis=1).argmax()
+    return hj.compress(days, n, features=days[:, :, 1:].mean(axis=1), keep=[hardest], key=key)
 
 
 def clustered(table, n, method, extremes):

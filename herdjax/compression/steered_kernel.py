@@ -11,9 +11,11 @@ from herdjax.compression.pool import Problem, Tabulated
 from herdjax.kernels import Kernel
 from herdjax.numerics.tiles import weighted_self_sums
 
+# With a focus, the data as it is still counts this much. With none, its shares were worse than those of random rows;
+# twice as much gained little, and raised a CVaR portfolio's regret.
 UNTILTED = 0.2
 # Costs, over the kernel's mean diagonal.
-MEANS = 4.0  # with a focus, of the untilted means: what the default kernel charges for its own
+MEANS = 4.0  # with a focus, of the untilted means, which are then as exact as without one
 SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
 STRATUM_MEANS = 5e-4  # enough that a stratum's few rows are typical of it, and too little to cost the whole
 

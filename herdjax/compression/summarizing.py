@@ -119,7 +119,7 @@ def _taken(source: Container, indices: Any) -> Any:
     if not isinstance(source, Tree) or is_traced((source.leaves, indices)):
         return source.take(indices)
     precision = jnp.result_type(float)
-    with eager_float64():
+    with eager_float64(), jax.numpy_dtype_promotion("standard"):
         return jax.tree.map(lambda leaf: _narrowed(leaf, precision), source.take(indices))
 
 
