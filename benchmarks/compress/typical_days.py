@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import tsam
 
+import herdjax as hj
 from benchmarks.compress.cache import cached
 from benchmarks.compress.planning import HELD_OUT, TUNING, solve, year
 from benchmarks.harness import report
@@ -24,7 +25,7 @@ METHODS = {
     "hierarchical, means": tsam.ClusterConfig(method="hierarchical", representation="mean"),
     "hierarchical, distribution": tsam.ClusterConfig(method="hierarchical", representation="distribution_minmax"),
     "k-means": tsam.ClusterConfig(method=tsam.KMeans(random_state=0)),
-    "k-medoids": tsam.ClusterConfig(method="kmedoids"),
+    "k-medoids": tsam.ClusterConfig(method=tsam.KMedoids(options={"time_limit": 90})),  # some would take many minutes
 }
 # With "net", tsam is given the net load that the recipe uses, as one more column.
 EXTREMES = {
