@@ -25,7 +25,7 @@ METHODS = {
     "hierarchical, means": tsam.ClusterConfig(method="hierarchical", representation="mean"),
     "hierarchical, distribution": tsam.ClusterConfig(method="hierarchical", representation="distribution_minmax"),
     "k-means": tsam.ClusterConfig(method=tsam.KMeans(random_state=0)),
-    "k-medoids": tsam.ClusterConfig(method=tsam.KMedoids(options={"time_limit": 90})),  # some would take many minutes
+    "k-medoids": tsam.ClusterConfig(method="kmedoids"),  # exact, and up to several minutes for each setting
 }
 # With "net", tsam is given the net load that the recipe uses, as one more column.
 EXTREMES = {
