@@ -1,5 +1,6 @@
 """What `compress` returns."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +9,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from herdjax.compression.assignment import Metric, Sites, assign
+from herdjax.compression.options import Names, Options
 from herdjax.compression.quality import Quality, measure_quality
+from herdjax.compression.reading import read
 from herdjax.compression.statistics import weighted_average, weighted_quantile
-from herdjax.compression.table import read
-from herdjax.measures import Rows
+from herdjax.compression.steering import densities
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
 from herdjax.tables import container
@@ -29,6 +32,11 @@ class Summary(eqx.Module):
         row_shape: The leading axes of the full data, (rows,) or (chains, draws).
         from_weights: Whether the full data came with weights.
         asked: The n passed to `compress`, which is more than the rows kept if the data had fewer distinct ones.
+        total: The weight of all the rows that it stands for, on the scale given; without weights, their number.
+        features: The rows' features, if those were given as values and not as names.
+        focus: Each row's focus, if there was one.
+        kept: Whether each row is in because of `keep`, if that was given.
+        names: The columns that `features`, `weights`, `strata` and `focus` named.
     """
 
     data: Any
@@ -38,6 +46,22 @@ class Summary(eqx.Module):
     row_shape: tuple[int, ...] = eqx.field(static=True)
     from_weights: bool = eqx.field(static=True)
     asked: int = eqx.field(static=True, default=0)
+    total: Any = None
+    features: Any = None
+    focus: Any = None
+    kept: Any = None
+    names: Names = eqx.field(static=True, default=Names())
+    # Text cannot pass through jit, so labels that are not numbers are static, and each row holds a place among them.
+    _strata: Any = None
+    _labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+    _metric: Metric | None = None
+
+    @property
+    def strata(self) -> Any:
+        """Each row's label, if `strata` was given. A missing label is NaN among numbers, and otherwise None."""
+        if self._labels is None:
+            return self._strata
+        return np.fromiter(self._labels, object, len(self._labels))[np.asarray(self._strata)]
 
     @property
     def chains(self) -> bool:
@@ -62,7 +86,8 @@ class Summary(eqx.Module):
         the least or greatest value.
         """
         n = max(self.asked, self.weights.shape[-1])
-        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape))
+        density = None if self.focus is None else densities(self.focus, abs(self.weights))
+        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape), density)
 
     def expect(self, f: Callable[[Any], Any]) -> Any:
         """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
@@ -74,20 +99,51 @@ class Summary(eqx.Module):
             return jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
         return weighted_total(self.weights, values)
 
-    def quality(self, data: Any, *, weights: Any = None, scores: Any = None) -> Quality:
+    def quality(self, data: Any, *, weights: Any = None, scores: Any = None, features: Any = None) -> Quality:
         """The summary's errors beside those of as many random rows, given the arguments that `compress` had.
 
-        With scores, both are measured against the draws as reweighted to agree with them, and `effective_share` says
-        how much of the draws that leaves.
+        Columns that were named need no telling. With scores, both are measured against the draws as reweighted to agree
+        with them, and `effective_share` says how much of the draws that leaves.
         """
-        if is_traced((self.weights, data, weights, scores)):
+        if is_traced((self.weights, data, weights, scores, features)):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
-        source, table = read(data, self.asked or len(self.weights), weights, scores, self.chains)
-        if source.row_shape != self.row_shape:
-            raise ValueError(f"This summary came from data with rows {self.row_shape}, not {source.row_shape}.")
-        if self.from_weights and (data.weights if isinstance(data, Rows) else weights) is None:
+        options = self._options(features, "quality")._replace(scores=scores, chains=self.chains)
+        options = options._replace(**{"weights" if options.weights is None else "masses": weights})
+        given = read(data, self.asked or len(self.weights), options)
+        if given.source.row_shape != self.row_shape:
+            raise ValueError(f"This summary came from data with rows {self.row_shape}, not {given.source.row_shape}.")
+        if self.from_weights and not given.weighted:
             raise ValueError("This summary came from weighted rows: pass the same weights to quality.")
-        return measure_quality(table, self.indices, self.weights)
+        return measure_quality(dataclasses.replace(given.table, marks=None), self.indices, self.weights)
+
+    def assign(
+        self, data: Any, *, features: Any = None, strata: Any = None, balanced: bool = False, chains: bool | None = None
+    ) -> Any:
+        """For each row of `data`, the position in the summary of the nearest row of its stratum, in the features.
+
+        The data may be new, or a part. The summary's own rows get themselves. Pass `features` and `strata` if
+        `compress` had them as values. How many rows each gets need not follow the weights; with `balanced` it does, as
+        nearly as whole numbers can, so that the rebuilt data has the summary's averages. `chains` is by default as it
+        was, and the result then has those two axes.
+        """
+        options = self._options(features, "assign")._replace(chains=self.chains if chains is None else chains)
+        if strata is None and self._strata is not None and self.names.strata is None:
+            raise ValueError("This summary's strata were given as values: pass each row's label to assign as strata.")
+        if strata is not None and self._strata is None:
+            raise ValueError("This summary was made without strata, so assign takes none.")
+        if balanced and self.from_weights:
+            raise ValueError("balanced=True counts rows, but this summary came from rows of unequal weight.")
+        if np.ndim(self.weights) > 1:
+            raise ValueError("This Summary is a batch, as jax.vmap returns. Call assign inside jax.vmap.")
+        own = self.data if self.features is None else self.features
+        sites = Sites(own, self.weights, self.indices, self.row_shape, self._strata, self._labels)
+        return assign(sites, self._metric, data, options, options.strata if strata is None else strata, balanced)
+
+    def _options(self, features: Any, method: str) -> Options:
+        if features is None and self.features is not None:
+            raise ValueError(f"This summary's features were given as values: pass them to {method} as well.")
+        names = self.names
+        return Options(names.weights, names.features if features is None else features, names.strata, None, names.focus)
 
     def __repr__(self) -> str:
         text = f"Summary({np.shape(self.weights)[-1]:,} of {math.prod(self.row_shape):,} rows, {self.weighting} weights"

@@ -1,0 +1,140 @@
+"""For each row of some data, the row of a summary that stands for it."""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from herdjax.compression.arrays import namespace
+from herdjax.compression.balancing import rebalanced
+from herdjax.compression.columns import check_finite, encode, fill_missing
+from herdjax.compression.marks import Labels, read_labels
+from herdjax.compression.nearest import Centres, nearest
+from herdjax.compression.options import Names, Options
+from herdjax.compression.picking import Columns, matched
+from herdjax.compression.plan import LONGEST_PADDED, padded_rows
+from herdjax.compression.reading import column_names
+from herdjax.kernels import Kernel
+from herdjax.measures import Rows
+from herdjax.numerics.checks import is_traced
+from herdjax.numerics.transforms import frozen
+from herdjax.numerics.unstable import eager_float64
+from herdjax.tables import Container, Field
+from herdjax.tables.records import is_records
+
+_OTHER_ROWS = 1e-100  # their weight in the encoding, which so comes from the summary and yet knows their labels
+_EVERY_LABEL = 10**150  # an n at which no label or gap is too rare for an indicator
+
+
+class Metric(eqx.Module):
+    """The user's kernel, or else the columns' units."""
+
+    kernel: Kernel | None
+    units: Any
+    columns: tuple[str, ...] = eqx.field(static=True)
+
+
+class Sites(NamedTuple):
+    """What `assign` needs of a summary."""
+
+    rows: Any
+    weights: Any
+    indices: Any
+    row_shape: tuple[int, ...]
+    strata: Any
+    labels: tuple[Any, ...] | None
+
+
+def assign(sites: Sites, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool) -> Any:
+    columns, source, names = matched(data.points if isinstance(data, Rows) else data, options)
+    fields = _paired(_own_fields(sites.rows, options, names), columns.fields_of(source, names))
+    own, points, importance, encoded = _encoded(fields, source, sites.weights)
+    metric = metric or Metric(None, np.zeros(1), ())
+    if metric.kernel is not None and encoded != metric.columns:
+        raise ValueError("The summary's kernel took other labels or gaps as its columns. Pass numeric features.")
+    stored = {name: place for place, name in enumerate(metric.columns)}
+    places, rows = np.array([stored.get(name, -1) for name in encoded]), math.prod(source.row_shape)
+    own_labels, labels = _shared_labels(sites, read_labels(columns, strata), rows)
+    indices = sites.indices if source.row_shape == sites.row_shape else np.full(len(own[0]), -1)
+    centres = Centres(own, own_labels, sites.weights, indices, metric.units, places, importance, metric.kernel)
+    if not rows:
+        return np.zeros(source.row_shape, int)
+    if is_traced((centres, points, labels)):
+        if balanced:
+            raise TypeError("balanced=True is solved on the host, so call it outside jit, vmap and grad.")
+        return nearest(*frozen((centres, points, labels)))[0].reshape(source.row_shape)
+    on_device = namespace(points) is jnp
+    with eager_float64():
+        if not on_device and rows <= LONGEST_PADDED:  # so that batches of about one length share a program
+            padding = np.minimum(np.arange(padded_rows(rows)), rows - 1)
+            points, labels = [block[padding] for block in points], labels[padding]
+        found, is_own = map(np.asarray, nearest(centres, points, labels))
+        found = found[:rows].astype(np.int64)
+        found = rebalanced(centres, points, labels[:rows], found, is_own) if balanced else found
+    return (jax.device_put if on_device else np.asarray)(found.reshape(source.row_shape))
+
+
+def _own_fields(rows: Any, options: Options, names: Names) -> list[Field]:
+    if options.features is not None and names.features is None:  # these are the features themselves
+        return Columns(rows, False).source.fields()
+    # The summary's few records may all lack a key, which then has no say.
+    if names.features is not None and is_records(rows):
+        options = options._replace(features=[name for name in names.features if Columns(rows, False).has(name)])
+    columns, source, _ = matched(rows, options._replace(chains=False))
+    return columns.fields_of(source, names)
+
+
+def _paired(own: list[Field], given: list[Field]) -> list[tuple[Field, Field]]:
+    """By name, since new data may have its columns in another order."""
+    by_name = {tuple(field.names): field for field in given}
+    if lacking := [field.names for field in own if tuple(field.names) not in by_name]:
+        shown = [name for field in given for name in field.names]
+        raise ValueError(
+            f"data must have the columns that were matched, but lacks {_span(lacking[0])}. It has {_span(shown)}."
+        )
+    return [(field, by_name[tuple(field.names)]) for field in own]
+
+
+def _span(names: list[str]) -> str:
+    return ", ".join(map(repr, names)) if len(names) <= 6 else f"{names[0]!r} to {names[-1]!r}"
+
+
+def _encoded(pairs: list[tuple[Field, Field]], source: Container, weights: Any) -> tuple[Any, Any, Any, Any]:
+    """The summary's rows and the data's as blocks of the same numeric columns, their importance and their names."""
+    count = len(weights)
+    if not source.allows_missing and all(field.values.dtype.kind not in "OUSTmM" for pair in pairs for field in pair):
+        own, blocks = (encode(list(side), 1, None) for side in zip(*pairs, strict=True))
+        check_finite(blocks, "data")
+        first, second = [block.values for block in own], [block.values for block in blocks]
+    else:  # labels, times and gaps get their numbers from all the values at once
+        fields = [own._replace(values=_joined(own.values, other.values)) for own, other in pairs]
+        masses = np.r_[np.abs(weights) + _OTHER_ROWS, np.full(math.prod(source.row_shape), _OTHER_ROWS)]
+        blocks = encode(fields, _EVERY_LABEL, masses)
+        blocks = fill_missing(blocks, _EVERY_LABEL, masses) if source.allows_missing else blocks
+        check_finite([block._replace(values=block.values[count:]) for block in blocks], "data")
+        joined = np.concatenate([block.values for block in blocks], axis=1, dtype=np.float64)
+        first, second = [joined[:count]], [joined[count:]]
+    importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
+    return first, second, importance, column_names(blocks)
+
+
+def _joined(first: Any, second: Any) -> np.ndarray:
+    kinds = {np.asarray(values).dtype.kind for values in (first, second)}
+    return np.concatenate([first, second], dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
+
+
+def _shared_labels(sites: Sites, labels: Labels | None, rows: int) -> tuple[Any, Any]:
+    """Numbers that are equal where the labels are, for the summary's rows and the data's."""
+    if labels is None:
+        return np.zeros(len(sites.weights), np.int32), np.zeros(rows, np.int32)
+    if sites.labels is None and is_traced((sites.strata, labels)):
+        return sites.strata, jnp.asarray(labels.levels)[labels.codes]
+    if is_traced(labels):
+        raise TypeError("This summary's strata are not numbers, so they cannot be traced.")
+    levels, codes = (sites.labels, sites.strata) if sites.labels else np.unique(sites.strata, return_inverse=True)
+    known = {None if level != level else level: place for place, level in enumerate(levels)}
+    places = [known.get(None if level != level else level, -1) for level in labels.levels]
+    return codes, np.array(places, np.int32)[labels.codes]
