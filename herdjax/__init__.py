@@ -1,6 +1,6 @@
 """Kernel herding and Bayesian quadrature in JAX: a few weighted points that stand in for a distribution."""
 
-from herdjax.compression import Summary, compress
+from herdjax.compression import Summary
 from herdjax.embeddings import register_embedding
 from herdjax.inference import Evidence, EvidenceIntegrator, evidence
 from herdjax.integration import Copula, EvaluationError, Integrator, integrate
@@ -32,6 +32,7 @@ from herdjax.numerics.memory import set_memory_limit
 from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
 from herdjax.rules import cubature
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
+from herdjax.streaming import compress, merge
 
 __all__ = [
     "IMQ",
@@ -73,6 +74,7 @@ __all__ = [
     "herd",
     "integrate",
     "kernel_mean",
+    "merge",
     "mmd",
     "refine",
     "register_embedding",

@@ -20,7 +20,7 @@ LAYERS = [
     {"selection"},
     {"runs"},
     {"compression", "integration"},
-    {"inference", "rules"},
+    {"inference", "rules", "streaming"},
     {"plot"},
 ]
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression import compress
+from herdjax.compression.options import Options
+from herdjax.compression.summarizing import summarize
 from herdjax.embeddings.moments import moments, pooled
 from herdjax.embeddings.tilting import stein_tilt
 from herdjax.measures import Density, Empirical, Gaussian, GaussianMixture, Scored
@@ -26,7 +27,7 @@ _EXACT = 1e-9  # in standard deviations
 
 
 def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
-    summary = compress(measure, n, key=key)
+    summary = summarize(measure, n, Options(key=key))
     if is_traced((measure, key)):
         return Rule(jnp.asarray(measure.points)[summary.indices], summary.weights, "simplex", summary.indices)
     indices = np.array(summary.indices)

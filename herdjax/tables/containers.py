@@ -15,6 +15,7 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
+from herdjax.tables.batches import is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
@@ -137,9 +138,14 @@ def container(data: Any, chains: bool = False) -> Container:
     if is_records(data):
         return Records(data, chains)
     native = nw.from_native(data, pass_through=True, allow_series=True)
-    if isinstance(native, nw.LazyFrame):
-        raise TypeError("data is a lazy frame. Collect it first.")
-    return Frame(native, chains) if isinstance(native, nw.DataFrame | nw.Series) else Tree(data, chains)
+    if isinstance(native, nw.DataFrame | nw.Series):
+        return Frame(native, chains)
+    if is_stream(data):
+        raise TypeError(
+            f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
+            "pass one batch at a time. For quality, collect a part that fits in memory and compress that."
+        )
+    return Tree(data, chains)
 
 
 def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:

@@ -9,6 +9,8 @@ from herdjax.compression.summarizing import summarize
 from herdjax.compression.summary import Summary
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
+from herdjax.streaming.one_pass import read_once
+from herdjax.tables.batches import is_stream
 
 
 def compress(
@@ -36,6 +38,8 @@ def compress(
     Args:
         data: An array, a pytree of arrays with a common leading axis, a DataFrame, a list of dicts, a sparse matrix,
             xarray or ArviZ data, or an `Empirical` or `Scored`. Tables and xarray may have missing values.
+            Or a stream, which is read once in bounded memory: an iterator of batches of any of those containers, a
+            Polars LazyFrame, a PyArrow dataset or a Dask DataFrame. The keywords must then name their columns.
         n: How many rows to keep.
         weights: One non-negative number for each row, on any scale, or the name of a column of them.
         features: What is matched: the names of columns, or an array or table with a row for each row. The rows come
@@ -57,4 +61,7 @@ def compress(
         progress: Show a progress bar.
     """
     options = Options(weights, features, strata, keep, focus, scores, kernel, weighting, key, chains, effort, progress)
-    return summarize(data, n, options)
+    if not is_stream(data):
+        return summarize(data, n, options)
+    rows = read_once(data, n, options)
+    return rows.placed(summarize(rows.data, n, rows.options))

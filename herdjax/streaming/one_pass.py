@@ -1,0 +1,76 @@
+"""A stream read once, with the options that a stream can take."""
+
+import math
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from herdjax.compression.marks import kept_positions
+from herdjax.compression.options import Options, check_options
+from herdjax.numerics.checks import is_traced
+from herdjax.streaming.parcels import Parcels
+from herdjax.streaming.reservoir import Reservoir
+from herdjax.streaming.stand_ins import StandIns
+
+
+def read_once(stream: Any, n: int, options: Options) -> StandIns:
+    _check_options(options, n)
+    kept = None if options.keep is None else _kept(options.keep, n)
+    reservoir, parcels = Reservoir(int(n), options, kept), Parcels(stream)
+    with tqdm(desc="reading", unit=" rows", unit_scale=True, disable=not options.progress) as bar:
+        for parcel in parcels:
+            reservoir.add(parcel)
+            bar.update(reservoir.seen - bar.n)
+    if kept is not None:
+        _check_reach(options.keep, kept, reservoir.seen)
+    return StandIns(*reservoir.contents(), (reservoir.seen,), options.weights is not None, parcels.devices)
+
+
+def _check_options(options: Options, n: int) -> None:
+    check_options(options, n)
+    if is_traced((options.key, options.kernel, options.keep)):
+        raise TypeError("A stream cannot be compressed under jit or vmap. Call compress outside.")
+    if options.scores is not None:
+        raise ValueError(
+            "scores are tested on all the draws at once, so a stream cannot take them. Compress each chain with its "
+            "scores, and join the summaries with hj.merge."
+        )
+    if options.chains:
+        raise ValueError(
+            "A stream's rows are the first axis of each batch, so it cannot take chains=True. Join the (chain, draw) "
+            "axes of each batch, as x.reshape(-1, *x.shape[2:]) does."
+        )
+    by_name = {keyword: isinstance(getattr(options, keyword), str | None) for keyword in ("weights", "strata", "focus")}
+    for keyword, is_name in (by_name | {"features": _are_names(options.features)}).items():
+        if not is_name:
+            raise TypeError(
+                f"With a stream, {keyword} must name columns of the batches. If those are arrays, yield dicts such as "
+                f"{{'x': x, 'other': values}}, and pass {keyword}='other'."
+            )
+
+
+def _are_names(features: Any) -> bool:
+    if isinstance(features, str | None):
+        return True
+    is_text = isinstance(features, np.ndarray) and features.dtype.kind in "OUT"
+    is_listed = is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")
+    return is_listed and all(isinstance(name, str | int | np.integer) for name in features)
+
+
+def _kept(keep: Any, n: int) -> np.ndarray:
+    positions = np.unique(kept_positions(keep)).astype(np.int64)
+    if len(positions) > n:
+        raise ValueError(f"keep has {len(positions)} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+    if (positions < 0).any():
+        raise ValueError(f"keep has position {positions[0]}, but a stream's end is not known. Count from its start.")
+    return positions
+
+
+def _check_reach(keep: Any, positions: np.ndarray, rows: int) -> None:
+    is_mask = not hasattr(keep, "row_shape") and np.asarray(keep).dtype == bool
+    if (length := np.size(keep) if is_mask else math.prod(getattr(keep, "row_shape", [rows]))) != rows:
+        raise ValueError(f"keep is for data of {length} rows, but the stream has {rows}. Pass positions instead.")
+    if (positions >= rows).any():
+        raise ValueError(f"keep has position {positions[-1]}, but data has {rows} rows. It takes positions, not labels.")

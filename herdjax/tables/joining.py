@@ -1,0 +1,98 @@
+"""Rows copied out of a batch, and batches joined end to end, in the container that they came in."""
+
+import copy
+import sys
+from typing import Any
+
+import jax
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from herdjax.tables.containers import Frame, Tree, container
+from herdjax.tables.field import Container, on_host
+from herdjax.tables.frames import joined_frames
+from herdjax.tables.labelled import Labelled
+from herdjax.tables.records import Records
+
+_OBJECT_BYTES = 64  # a small Python object and the pointer to it
+_WEIGHED_RECORDS = 64
+
+
+def copied(source: Container, start: int, stop: int) -> Any:
+    """Some rows, on the host. They share no memory with the batch, whose maker may write the next one over it."""
+    if isinstance(source, Frame) and source.native.implementation.is_pandas_like():
+        rows = source.native.to_native().iloc[start:stop].copy()  # `take` of every row would give a view
+        return rows.set_axis(rows.index.copy(deep=True))
+    if isinstance(source, Tree):
+        leaves = [leaf if sparse.issparse(leaf) else on_host(leaf, "A stream") for leaf in source.leaves]
+        return _tree_like(source, [leaf[start:stop].copy() for leaf in leaves])
+    rows = source.take(np.arange(start, stop))
+    return rows if isinstance(source, Frame) else copy.deepcopy(rows)
+
+
+def joined(parts: list[Any]) -> Any:
+    """Parts that a `Schema` has passed, with the first one's order of columns and dtypes that hold all the values."""
+    if len(parts) == 1:
+        return parts[0]
+    first = container(parts[0])
+    if isinstance(first, Frame):
+        return joined_frames(parts)
+    if isinstance(first, Tree):
+        leaves = zip(*(Tree(part, chains=False).leaves for part in parts), strict=True)
+        return _tree_like(first, [_joined_arrays(arrays) for arrays in leaves])
+    if isinstance(first, Labelled):
+        return _joined_labelled(parts, first)
+    if isinstance(parts[0], np.ndarray):
+        concatenate = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
+        return concatenate([part[list(parts[0].dtype.names)] for part in parts])
+    return type(parts[0])(record for part in parts for record in part)
+
+
+def on_devices(source: Container) -> list[bool]:
+    """Whether each leaf is a JAX array."""
+    return [isinstance(leaf, jax.Array) for leaf in source.leaves] if isinstance(source, Tree) else []
+
+
+def moved_to_devices(data: Any, devices: list[bool]) -> Any:
+    source = Tree(data, chains=False)
+    return _tree_like(source, [jax.device_put(x) if on else x for x, on in zip(source.leaves, devices, strict=True)])
+
+
+def held_bytes(source: Container) -> float:
+    """About how much memory the rows take, with the columns that are not matched."""
+    if isinstance(source, Frame):
+        frame = source.native.to_frame() if isinstance(source.native, nw.Series) else source.native
+        return frame.estimated_size()
+    if isinstance(source, Records) and not isinstance(source.records, np.ndarray):
+        some = source.records[:_WEIGHED_RECORDS]
+        return source.row_shape[0] / len(some) * sum(map(_object_bytes, jax.tree.leaves(list(map(dict, some)))))
+    arrays = source.leaves if isinstance(source, Tree) else [field.values for field in source.fields()]
+    return sum(np.prod(x.shape) * (_OBJECT_BYTES if x.dtype == object else x.dtype.itemsize) for x in arrays)
+
+
+def _object_bytes(cell: Any) -> int:
+    return _OBJECT_BYTES + sys.getsizeof(cell)
+
+
+def _tree_like(source: Tree, leaves: list[Any]) -> Any:
+    return source.structure.unflatten(
+        leaf.asformat(form) if form else leaf.tolist() if listed else leaf
+        for leaf, listed, form in zip(leaves, source.listed, source.formats, strict=True)
+    )
+
+
+def _joined_arrays(arrays: tuple[Any, ...]) -> Any:
+    if any(map(sparse.issparse, arrays)):
+        return sparse.vstack(arrays, "csr")
+    return np.concatenate(arrays)
+
+
+def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
+    import xarray as xr
+
+    if first.groups:
+        raise TypeError(f"{type(parts[0]).__name__} objects cannot be joined. Pass the posterior of each.")
+    datasets = [Labelled(part, chains=False).data for part in parts]
+    only_rows: dict[str, Any] = {} if first.lone else {"data_vars": "minimal"}
+    return xr.concat(datasets, first.dims[0], coords="minimal", compat="override", join="exact", **only_rows)

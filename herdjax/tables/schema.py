@@ -1,0 +1,105 @@
+"""The check that batches, or the summaries of parts, have the same columns."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from herdjax.tables.containers import Frame, Tree
+from herdjax.tables.field import Container
+from herdjax.tables.labelled import Labelled
+from herdjax.tables.missing import blanks
+from herdjax.tables.records import Records
+
+_ARRAY_KINDS = dict.fromkeys("biuf", "numbers") | dict.fromkeys("UST", "labels") | {"M": "times", "m": "durations"}
+_FRAME_KINDS = {
+    nw.Boolean: "numbers",
+    nw.Datetime: "times",
+    nw.Date: "dates",
+    nw.Time: "times of day",
+    nw.Duration: "durations",
+    nw.String: "labels",
+    nw.Categorical: "labels",
+    nw.Enum: "labels",
+}
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]  # of a cell
+    kind: str | None  # None for objects, which may be anything
+    is_empty: Callable[[], bool]
+
+
+class Schema:
+    """What the first batch was like. Columns may change their order, and their dtype within its kind."""
+
+    def __init__(self, noun: str) -> None:
+        self.noun = noun
+        self.first: tuple[int, str, dict[Any, tuple[int, ...]]] | None = None
+        self.kinds: dict[Any, tuple[int, str]] = {}  # from the first batch in which each column has a value
+
+    @property
+    def cells(self) -> int:
+        """In a row, or 1 if that is not known."""
+        return max(sum(map(math.prod, self.first[2].values())) if self.first else 0, 1)
+
+    def check(self, source: Container, number: int) -> None:
+        form, columns = _form(source), _columns(source)
+        self.first = self.first or (number, form, {name: column.shape for name, column in columns.items()})
+        first, first_form, shapes = self.first
+        this, that = f"{self.noun.capitalize()} {number}", f"{self.noun} {first}"
+        if form.split(" of the form")[0] == first_form.split(" of the form")[0]:
+            for name in columns.keys() ^ shapes.keys():
+                has, had = ("has a", "does not") if name in columns else ("has no", "does")
+                raise ValueError(f"{this} {has} column {name!r}, and {that} {had}. Give them all the same columns.")
+        if form != first_form:
+            raise TypeError(f"{this} is {form}, but {that} is {first_form}. Give them all the same form.")
+        for name, (shape, kind, is_empty) in columns.items():
+            if shape != shapes[name]:
+                raise ValueError(f"{this} has rows of shape {shape} in {name!r}, but {that} has {shapes[name]}.")
+            earlier, known = self.kinds.get(name, (number, None))
+            # A file reader has to guess the dtype of a column that has no values.
+            if kind is None or kind == known or is_empty():
+                continue
+            if known is not None:
+                raise ValueError(
+                    f"{this} has {kind} in column {name!r}, but {self.noun} {earlier} has {known}. Give the column one "
+                    "dtype, as with the dtype and na_values of a file reader."
+                )
+            self.kinds[name] = number, kind
+
+
+def _form(source: Container) -> str:
+    if isinstance(source, Frame):
+        return f"a {source.native.implementation} {type(source.native).__name__}"
+    if isinstance(source, Tree):
+        return "an array" if source.structure.num_nodes == 1 else f"a pytree of the form {source.structure}"
+    if isinstance(source, Labelled):
+        return f"a {type(source.native).__name__} with rows along {source.dims}"
+    assert isinstance(source, Records)
+    return "a structured array" if isinstance(source.records, np.ndarray) else "a list of dicts"
+
+
+def _columns(source: Container) -> dict[Any, Column]:
+    if isinstance(source, Frame):
+        lone = isinstance(source.native, nw.Series)
+        return {"data" if lone else series.name: _of_series(series) for series in source.series}
+    if isinstance(source, Tree):
+        return {name: _of_array(leaf) for name, leaf in zip(source.names, source.leaves, strict=True)}
+    if isinstance(source, Labelled):
+        return {name: _of_array(x, len(source.dims)) for name, x in source.variables.items()}
+    assert isinstance(source, Records)
+    names = source.records.dtype.names if isinstance(source.records, np.ndarray) else ()  # a dict may lack any key
+    return {name: _of_array(source.records[name]) for name in names or ()}
+
+
+def _of_series(series: nw.Series) -> Column:
+    kind = "numbers" if series.dtype.is_numeric() else _FRAME_KINDS.get(type(series.dtype))
+    return Column((), kind, lambda: series.null_count() == len(series))
+
+
+def _of_array(array: Any, axes: int = 1) -> Column:
+    kind = _ARRAY_KINDS.get(array.dtype.kind)
+    return Column(array.shape[axes:], kind, lambda: kind != "numbers" and bool(blanks(np.asarray(array)).all()))
