@@ -13,7 +13,7 @@ from herdjax.tables.batches import batches_of
 from herdjax.tables.joining import copied, joined, on_devices
 from herdjax.tables.schema import Schema
 
-_CELLS, _LEAST_ROWS, _MOST_ROWS = 2**19, 256, 2**16  # of a parcel: enough to hide the overhead of a DataFrame
+_CELLS, _LEAST_ROWS, MOST_ROWS = 2**19, 256, 2**16  # of a parcel: enough to hide the overhead of a DataFrame
 _MOST_PIECES = 256  # held before they are joined, since a DataFrame of one row takes kilobytes
 _WIDEST_ROW = 64  # longer vectors are more likely batches of one column
 
@@ -34,7 +34,7 @@ class Parcels:
                 continue
             schema.check(source, number)
             if not length:
-                length, self.devices = int(np.clip(_CELLS // schema.cells, _LEAST_ROWS, _MOST_ROWS)), on_devices(source)
+                length, self.devices = int(np.clip(_CELLS // schema.cells, _LEAST_ROWS, MOST_ROWS)), on_devices(source)
             vectors.add(min(rows, _WIDEST_ROW + 1) if _is_vector(source) else 0)
             while start < rows:
                 stop = min(rows, start + length - held)

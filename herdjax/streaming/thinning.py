@@ -47,12 +47,13 @@ def thin(
         strata: A code from zero for each row. Rows in different strata are distinct.
         copies: A row with a share w of the mass keeps ⌈w · copies⌉ of its copies, and at least one.
     """
-    rows, unit = np.asfortranarray(rows), masses.max()
-    total = np.sum(masses / unit)
+    total = np.sum(masses / (unit := masses.max()))
     shares = np.maximum(masses / unit / total, np.finfo(float).tiny)
-    standardized = standardize(rows, shares).rows
+    standardized, identities = _by_columns(rows, strata)
+    for column in standardized.T:  # one at a time, since fresh memory for whole tables would cost more than the work
+        column[:] = standardize(column[:, None], shares).rows[:, 0]
     whitened, spreads = _on_axes(standardized, shares, size)
-    points, identities = standardized if whitened is None else whitened, _identities(rows, strata)
+    points = standardized if whitened is None else whitened
 
     places = _places(points, spreads)
     order = np.argsort(places | identities & np.uint64(2**_PLACE_BITS - 1))  # copies come side by side
@@ -94,10 +95,14 @@ def _on_axes(standardized: np.ndarray, shares: np.ndarray, size: int) -> tuple[n
     return ((directions[:, : len(spreads)] / spreads).T @ standardized.T).T, spreads
 
 
-def _identities(rows: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    step = max(_TILE // rows.shape[1], 1)
-    tiles = [fingerprints(rows[start : start + step]) for start in range(0, len(rows), step)]
-    return np.concatenate(tiles) + strata.astype(np.uint64)
+def _by_columns(rows: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A copy in which NumPy's inner loops run along the long axis, and numbers that are equal for copies of a row."""
+    copy, identities, step = np.empty(rows.shape, order="F"), strata.astype(np.uint64), max(_TILE // rows.shape[1], 1)
+    for start in range(0, len(rows), step):
+        some = slice(start, start + step)
+        copy[some] = rows[some]
+        identities[some] += fingerprints(copy[some])
+    return copy, identities
 
 
 def _places(points: np.ndarray, units: np.ndarray) -> np.ndarray:

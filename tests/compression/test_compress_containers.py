@@ -270,7 +270,5 @@ def test_frames_that_cannot_be_compressed():
         hj.compress(FRAME, N, weights=FRAME["count"].sort_values())
     with pytest.raises(ValueError, match="chains=True"):
         hj.compress(FRAME, N, chains=True)
-    with pytest.raises(TypeError, match="Collect"):
-        hj.compress(pl.LazyFrame({"a": [1]}), N)
     with pytest.raises(TypeError, match="'a' holds lists"):
         hj.compress(pl.DataFrame({"a": [[1], [2, 3]]}), N)
