@@ -104,7 +104,9 @@ def _options(numbered: dict[int, Summary]) -> Options:
         given["strata"] = np.concatenate([part.strata for part in parts])
     marked = [np.zeros(len(part.weights), bool) if part.kept is None else part.kept for part in parts]
     # A row that a summary repeats, as padding or for its weight, is kept once.
-    kept = [np.asarray(mask) & (np.diff(part.indices, prepend=-1) != 0) for mask, part in zip(marked, parts, strict=True)]
+    kept = [
+        np.asarray(mask) & (np.diff(part.indices, prepend=-1) != 0) for mask, part in zip(marked, parts, strict=True)
+    ]
     keep = np.concatenate(kept) if any(part.kept is not None for part in parts) else None
     shares = (np.asarray(part.weights, np.float64) for part in parts)
     masses = [each / each.sum() * float(part.total) for each, part in zip(shares, parts, strict=True)]

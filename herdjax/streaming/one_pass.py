@@ -73,4 +73,6 @@ def _check_reach(keep: Any, positions: np.ndarray, rows: int) -> None:
     if (length := np.size(keep) if is_mask else math.prod(getattr(keep, "row_shape", [rows]))) != rows:
         raise ValueError(f"keep is for data of {length} rows, but the stream has {rows}. Pass positions instead.")
     if (positions >= rows).any():
-        raise ValueError(f"keep has position {positions[-1]}, but data has {rows} rows. It takes positions, not labels.")
+        raise ValueError(
+            f"keep has position {positions[-1]}, but data has {rows} rows. It takes positions, not labels."
+        )

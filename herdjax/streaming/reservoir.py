@@ -83,7 +83,9 @@ class Reservoir:
         self.parts, self.positions, self.width = [container(data).take(indices)], positions[indices], table.shape[1]
 
     def _sample(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        usual = min(max(USUAL_SAMPLE * self.n, SMALLEST_SAMPLE), self._room(max(self.width, table.shape[1])) // USUAL_BLOCK)
+        usual = min(
+            max(USUAL_SAMPLE * self.n, SMALLEST_SAMPLE), self._room(max(self.width, table.shape[1])) // USUAL_BLOCK
+        )
         size, rows = max(usual, LEAST_SAMPLE * self.n), table.shape[0]
         strata, kept, focus = table.marks or Marks(None, None, None)
         strata, focus = np.zeros(rows, int) if strata is None else strata, np.ones(rows) if focus is None else focus

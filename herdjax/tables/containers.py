@@ -137,15 +137,18 @@ def container(data: Any, chains: bool = False) -> Container:
         return Labelled(data, chains)
     if is_records(data):
         return Records(data, chains)
-    native = nw.from_native(data, pass_through=True, allow_series=True)
-    if isinstance(native, nw.DataFrame | nw.Series):
-        return Frame(native, chains)
     if is_stream(data):
         raise TypeError(
             f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
-            "pass one batch at a time. For quality, collect a part that fits in memory and compress that."
+            "pass assign one batch at a time. For quality, compress a part that fits in memory."
         )
-    return Tree(data, chains)
+    native = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(native, nw.LazyFrame):
+        raise TypeError(
+            f"data is a lazy frame of {native.implementation}. Pass an iterator of its batches, such as a PyArrow "
+            "RecordBatchReader, or compress each partition and join the summaries with hj.merge."
+        )
+    return Frame(native, chains) if isinstance(native, nw.DataFrame | nw.Series) else Tree(data, chains)
 
 
 def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:

@@ -12,7 +12,9 @@ import herdjax as hj
 N, ROWS = 16, 1500
 RNG = np.random.default_rng(0)
 X = np.c_[np.sort(RNG.normal(size=ROWS)), RNG.normal(size=ROWS)]
-FRAME = pd.DataFrame({"x": X[:, 0], "y": X[:, 1], "w": np.geomspace(1, 100, ROWS), "side": np.where(X[:, 0] > 2, "a", "b")})
+FRAME = pd.DataFrame(
+    {"x": X[:, 0], "y": X[:, 1], "w": np.geomspace(1, 100, ROWS), "side": np.where(X[:, 0] > 2, "a", "b")}
+)
 PARTS = [slice(0, 500), slice(500, 505), slice(505, 1000), slice(1000, ROWS)]  # sorted, unequal, and one shorter than n
 
 
@@ -68,7 +70,11 @@ def test_parts_that_cannot_be_merged():
         (part, TypeError, "list of summaries"),
         ([part, FRAME], TypeError, "Part 1 is a DataFrame"),
         ([part, None, hj.compress(few[["x", "y", "w"]], N)], ValueError, "Part 2 has no column 'side'"),
-        ([part, hj.compress(few, N, strata="side")], ValueError, "Part 1 had strata='side', but part 0 had strata=None"),
+        (
+            [part, hj.compress(few, N, strata="side")],
+            ValueError,
+            "Part 1 had strata='side', but part 0 had strata=None",
+        ),
         ([part, dataclasses.replace(part, weighting="free")], ValueError, "pass weighting to merge"),
         ([dataclasses.replace(part, weights=part.weights - 0.3)], ValueError, "negative"),
     ]:
@@ -84,7 +90,7 @@ def test_partitions_are_compressed_on_a_dask_cluster(tmp_path):
     frame = dd.from_pandas(FRAME, npartitions=3)
     frame, whole = frame[~frame["w"].between(4, 22)], FRAME[~FRAME["w"].between(4, 22)]  # empties the second partition
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=2, local_directory=tmp_path, **options)
+    cluster = distributed.LocalCluster(n_workers=2, processes=False, local_directory=tmp_path, **options)
     with cluster, distributed.Client(cluster):
         summarize = dask.delayed(lambda rows: hj.compress(rows, 2 * N, weights="w") if len(rows) else None)
         parts = dask.compute(*map(summarize, frame.to_delayed()))

@@ -67,7 +67,9 @@ def test_few_distinct_rows_get_exact_weights_or_their_own_copies():
     assert len(set(hj.compress(batches(values), N, weighting="equal").indices)) == N
 
 
-@pytest.mark.parametrize("scale", [np.geomspace(1e-6, 1e6, ROWS), np.geomspace(1e6, 1e-6, ROWS), np.arange(ROWS) > 7000])
+@pytest.mark.parametrize(
+    "scale", [np.geomspace(1e-6, 1e6, ROWS), np.geomspace(1e6, 1e-6, ROWS), np.arange(ROWS) > 7000]
+)
 def test_early_batches_may_be_nothing_like_late_ones(scale):
     x = np.c_[X[:, 0] * scale, np.sort(X[:, 1]) + 1e9]
     rows, shares, _ = held(batches(x))
@@ -211,7 +213,7 @@ def test_memory_does_not_grow_with_the_rows_or_their_labels():
         tracemalloc.stop()
         return most
 
-    peak(4)
+    peak(6)
     assert peak(40) < 1.5 * peak(10)
 
 

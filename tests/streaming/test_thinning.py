@@ -7,7 +7,9 @@ from herdjax.streaming.thinning import thin
 
 def thinned(rows, masses=None, strata=None, focus=None, size=400, copies=0, seed=0):
     ones = np.ones(len(rows))
-    given = (default if x is None else x for x, default in [(masses, ones), (strata, 0 * ones.astype(int)), (focus, ones)])
+    given = (
+        default if x is None else x for x, default in [(masses, ones), (strata, 0 * ones.astype(int)), (focus, ones)]
+    )
     with np.errstate(all="ignore"):
         return thin(rows, *given, size, copies, np.random.default_rng(seed))
 
