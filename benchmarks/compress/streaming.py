@@ -62,7 +62,7 @@ def timed(source, rows, folder):
         import pyarrow.dataset
 
         data = pyarrow.dataset.dataset(folder)
-    hj.compress(data if source == "in memory" else normal_batches(10**6), N)
+    hj.compress(data if source == "in memory" else next(normal_batches(BATCH)), N)
     began = clocks()
     assert hj.compress(data, N).row_shape == (rows,)
     wall, cpu = (clocks() - began - making) / rows * 1e6

@@ -23,7 +23,7 @@ from herdjax.tables.joining import held_bytes, joined
 from herdjax.tables.layout import check_total_row
 from herdjax.tables.missing import blanks
 
-BLOCK_FLOATS = 2**24  # the new rows that wait to be thinned; the work on them takes about five times as much
+BLOCK_FLOATS = 3 * 2**22  # 96 MiB of new rows wait to be thinned; the work on them takes about five times as much
 _BLOCKS_IN_LIMIT = 8  # under a lower memory limit, there is room for this many
 _ROW_FLOATS = 12  # besides its columns: a row's mass, position, place, rate and so on
 # Rows of the sample for each row of the summary. Even before it is calibrated, its error is then a sixteenth of that of
