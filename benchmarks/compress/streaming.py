@@ -3,7 +3,8 @@
 python -m benchmarks.compress.streaming speed [--rows 100000000] [--file-rows 30000000]
 python -m benchmarks.compress.streaming errors [--rows 1000000] [--seeds 8] [--only clusters]
 
-Tuning used Gaussian and log-normal tables of 1, 3 and 10 columns, and none of the tables here.
+Tuning used Gaussian and log-normal tables of 1, 3 and 10 columns, and none of the tables here. Errors in the moments
+vary tenfold from seed to seed, so one such ratio from 8 seeds is good to about 40%: read the last rows, which pool them.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import herdjax as hj
 from benchmarks.harness import in_new_processes, peak_gigabytes, report
@@ -142,6 +144,9 @@ def errors(rows, seeds, names, with_merge):
             found[way] = {kind: np.mean([line[kind].summary ** 2 for line in lines]) ** 0.5 for kind in lines[0]}
             units = dict.fromkeys(found[way], 1.0) if way == "in memory" else found["in memory"]
             table.append({"table": name, "way": way} | {kind: found[way][kind] / units[kind] for kind in units})
+    for way in list(ways)[1:]:
+        ratios = [[row[kind] for kind in units] for row in table if row["way"] == way]
+        table.append({"table": "geometric mean", "way": way} | dict(zip(units, stats.gmean(ratios), strict=True)))
     report(f"compress-streaming-errors-{rows}", table)
 
 

@@ -47,8 +47,8 @@ def compress(
         strata: A label for each row, or the name of a column of them. Each label gets at least one row, and exactly its
             share of the weight; with equal weights, the nearest whole number of rows.
         keep: Rows that must be in, and count towards n: positions, a boolean mask or an earlier `Summary`.
-        focus: A positive number for each row, or the name of a column of them. Rows are spent in proportion to weight
-            times focus, and the weights still stand for the data as it is.
+        focus: A positive number for each row, or the name of a column of them. Rows are spent about in proportion to
+            weight times focus, and the weights still stand for the data as it is.
         scores: ∇log p at each row, in the same container. Draws that disagree with them are first reweighted to
             stand for p. Scores that cannot describe the draws are refused.
         kernel: Used on the columns as they are. By default the columns are scaled, and the kernel matches moments,

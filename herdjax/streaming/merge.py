@@ -38,7 +38,7 @@ def merge(
     carry over. `indices` count through the parts' data in the order given.
 
     Args:
-        summaries: Of parts with the same columns, each best of 2n to 4n rows. None stands for a part with no rows.
+        summaries: Of parts with the same columns, each best of 2n rows or more. None stands for a part with no rows.
         n: How many rows to keep.
         kernel: By default, the one that the parts had.
         weighting: By default, the one that the parts had.

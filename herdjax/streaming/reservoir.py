@@ -83,18 +83,17 @@ class Reservoir:
         self.parts, self.positions, self.width = [container(data).take(indices)], positions[indices], table.shape[1]
 
     def _sample(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        usual = min(
-            max(USUAL_SAMPLE * self.n, SMALLEST_SAMPLE), self._room(max(self.width, table.shape[1])) // USUAL_BLOCK
-        )
+        room = self._room(max(self.width, table.shape[1]))
+        usual = min(max(USUAL_SAMPLE * self.n, SMALLEST_SAMPLE), room // USUAL_BLOCK)
         size, rows = max(usual, LEAST_SAMPLE * self.n), table.shape[0]
         strata, kept, focus = table.marks or Marks(None, None, None)
         strata, focus = np.zeros(rows, int) if strata is None else strata, np.ones(rows) if focus is None else focus
         if kept is not None:  # as a stratum of its own, a row is sure to stay, and with its own weight
             strata = np.where(kept, strata.max() + np.cumsum(kept), strata)
         counted = slice(None) if table.weights.all() else table.weights > 0
-        values = (each[counted] for each in (table.blocks[0], table.weights, strata, focus))
+        values, masses = table.blocks[0][counted], table.weights[counted]
         with np.errstate(all="ignore"):  # hashes overflow, and unused strata have no total
-            indices, masses = thin(*values, size=size, copies=RARER * self.n, rng=self.rng)
+            indices, masses = thin(values, masses, strata[counted], focus[counted], size, RARER * self.n, self.rng)
         return np.arange(rows)[counted][indices], masses
 
     def _table(self, data: Any, options: Options) -> Table:

@@ -5,7 +5,7 @@ heavy stays until the rest have caught up, and many rounds add no more variance 
 a curve through the rows, which in few dimensions is far more even than a random one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def thin(
     return Thinned(members, (weights / counts * total * unit)[owners])
 
 
-def _on_axes(standardized: np.ndarray, shares: np.ndarray, size: int) -> tuple[np.ndarray | None, np.ndarray]:
+def _on_axes(standardized: Any, shares: Any, size: int) -> tuple[Any, np.ndarray]:
     """The rows in standard units along their principal axes, and those units. None if there are too many to meet."""
     if ROWS_PER_TERM * standardized.shape[1] > size or not standardized.any():
         return None, np.ones(standardized.shape[1])
@@ -97,7 +97,8 @@ def _on_axes(standardized: np.ndarray, shares: np.ndarray, size: int) -> tuple[n
 
 def _by_columns(rows: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A copy in which NumPy's inner loops run along the long axis, and numbers that are equal for copies of a row."""
-    copy, identities, step = np.empty(rows.shape, order="F"), strata.astype(np.uint64), max(_TILE // rows.shape[1], 1)
+    copy: Any = np.empty(rows.shape, order="F")
+    identities, step = strata.astype(np.uint64), max(_TILE // rows.shape[1], 1)
     for start in range(0, len(rows), step):
         some = slice(start, start + step)
         copy[some] = rows[some]

@@ -17,6 +17,7 @@ from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.batches import is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
+from herdjax.tables.frames import detached
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
@@ -53,7 +54,7 @@ class Frame:
         return fields
 
     def take(self, indices: Any) -> Any:
-        return self.native[on_host(indices, "A DataFrame")].to_native()
+        return detached(self.native[on_host(indices, "A DataFrame")])
 
     def reduce(self, f: Reduction, levels: Any = None) -> Any:
         results = [f(_name(series), _values(series)) for series in self.series]

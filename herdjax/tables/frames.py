@@ -1,4 +1,4 @@
-"""DataFrames joined end to end. Each library has its own way to settle dtypes that differ."""
+"""What DataFrame libraries each do their own way: settling dtypes that differ in a join, and letting go of memory."""
 
 from typing import Any
 
@@ -14,6 +14,20 @@ def joined_frames(parts: list[Any]) -> Any:
         return join(parts)
     frames = [nw.from_native(part, series_only=True).alias("data").to_frame().to_native() for part in parts]
     return nw.from_native(join(frames), eager_only=True)["data"].alias(first.name).to_native()
+
+
+def detached(rows: nw.DataFrame | nw.Series) -> Any:
+    """Rows taken from a frame. Polars' would hold on to all of its text, and be pickled with it."""
+    if not rows.implementation.is_polars():
+        return rows.to_native()
+    import polars as pl
+
+    def rewritten(column: Any) -> Any:
+        holds_text = column.dtype in (pl.String, pl.Binary) or column.dtype.is_nested()
+        return pl.read_ipc(column.to_frame().write_ipc(None).getvalue()).to_series() if holds_text else column
+
+    native = rows.to_native()
+    return rewritten(native) if isinstance(rows, nw.Series) else native.with_columns(map(rewritten, native))
 
 
 def _pandas(frames: list[Any]) -> Any:

@@ -90,7 +90,9 @@ def test_partitions_are_compressed_on_a_dask_cluster(tmp_path):
     frame = dd.from_pandas(FRAME, npartitions=3)
     frame, whole = frame[~frame["w"].between(4, 22)], FRAME[~FRAME["w"].between(4, 22)]  # empties the second partition
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    cluster = distributed.LocalCluster(n_workers=2, processes=False, local_directory=tmp_path, **options)
+    cluster = distributed.LocalCluster(
+        n_workers=2, processes=False, protocol="tcp://", local_directory=tmp_path, **options
+    )
     with cluster, distributed.Client(cluster):
         summarize = dask.delayed(lambda rows: hj.compress(rows, 2 * N, weights="w") if len(rows) else None)
         parts = dask.compute(*map(summarize, frame.to_delayed()))

@@ -217,6 +217,13 @@ def test_memory_does_not_grow_with_the_rows_or_their_labels():
     assert peak(40) < 1.5 * peak(10)
 
 
+def test_polars_rows_let_go_of_the_text_of_their_batches():
+    text = [f"{row:0200}" for row in range(ROWS)]
+    rows, _, positions = held(batches(pl.DataFrame({"x": X[:, 0], "text": text})), features="x")
+    assert rows["text"].to_list() == [text[row] for row in positions]
+    assert rows.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < 300 * len(rows)
+
+
 def test_unused_categories_are_dropped_where_they_would_pile_up(monkeypatch):
     monkeypatch.setattr("herdjax.tables.frames._MOST_UNUSED", 1000)
     stream = (pd.DataFrame({"id": pd.Categorical(some)}) for some in batches(np.arange(ROWS)))
