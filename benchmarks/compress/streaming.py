@@ -4,7 +4,7 @@ python -m benchmarks.compress.streaming speed [--rows 100000000] [--file-rows 30
 python -m benchmarks.compress.streaming errors [--rows 1000000] [--seeds 8] [--only clusters]
 
 Tuning used Gaussian and log-normal tables of 1, 3 and 10 columns, and none of the tables here. Errors in the moments
-vary tenfold from seed to seed, so one such ratio from 8 seeds is good to about 40%: read the last rows, which pool them.
+vary tenfold from seed to seed, so one such ratio from 8 seeds is good to about 40%. The last rows pool them.
 """
 
 import argparse
