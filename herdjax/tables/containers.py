@@ -15,7 +15,9 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
+from herdjax.tables.batches import is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
+from herdjax.tables.frames import detached
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
@@ -52,7 +54,7 @@ class Frame:
         return fields
 
     def take(self, indices: Any) -> Any:
-        return self.native[on_host(indices, "A DataFrame")].to_native()
+        return detached(self.native[on_host(indices, "A DataFrame")])
 
     def reduce(self, f: Reduction, levels: Any = None) -> Any:
         results = [f(_name(series), _values(series)) for series in self.series]
@@ -136,9 +138,17 @@ def container(data: Any, chains: bool = False) -> Container:
         return Labelled(data, chains)
     if is_records(data):
         return Records(data, chains)
+    if is_stream(data):
+        raise TypeError(
+            f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
+            "pass assign one batch at a time. For quality, compress a part that fits in memory."
+        )
     native = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
-        raise TypeError("data is a lazy frame. Collect it first.")
+        raise TypeError(
+            f"data is a lazy frame of {native.implementation}. Pass an iterator of its batches, such as a PyArrow "
+            "RecordBatchReader, or compress each partition and join the summaries with hj.merge."
+        )
     return Frame(native, chains) if isinstance(native, nw.DataFrame | nw.Series) else Tree(data, chains)
 
 
