@@ -11,7 +11,7 @@ import numpy as np
 
 from herdjax.compression.hashing import fingerprints
 from herdjax.compression.scaling import principal_axes, standardize
-from herdjax.integration.warped import resampled
+from herdjax.numerics.sampling import resampled
 from herdjax.streaming.calibration import ROWS_PER_TERM, calibrated
 
 ORDERED_AXES = 8  # a sample's rows are too few to be spread evenly along more
