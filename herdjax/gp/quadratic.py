@@ -1,30 +1,33 @@
-"""A Gaussian process for a peak: a random quadratic, plus a rational quadratic kernel for the rest. Needs x64 on."""
+"""A Gaussian process for a peak: a random quadratic, plus a rational quadratic kernel for the rest.
 
-from typing import Any, NamedTuple, Self
+It is fitted in NumPy, with derivatives by hand: all the fits of a run take less time than compiling one would.
+"""
 
-import jax
-import jax.numpy as jnp
+import functools
+from typing import NamedTuple, Self
+
 import numpy as np
-from jax import Array
-from scipy import linalg
+from scipy import linalg, optimize
+from scipy.spatial.distance import cdist
 
 from herdjax.gp.conditioning import Conditioned
-from herdjax.gp.fitting import Fit, Prior, fit_log_params
-from herdjax.gp.model import compiled, padded
-from herdjax.numerics.padding import padded_size
 
-_SIZE_STEP = 128  # a smaller fit would save less time than it takes to compile
-_STEPS, _TOLERANCE = 10, 0.3
+_STEPS, _TOLERANCE = 10, 0.5  # the search ends once a Newton step promises less than this in log posterior
+_FIRST_RADIUS = 1.5  # of the trust region, in prior deviations
 _BOWL = 1 / 16  # the variance of the multiple of |x|², which is -1/2 for a whitened Gaussian
 _JITTER, _RELATIVE_JITTER = 1e-6, 1e-11
-# After the log lengthscales come the logs of these standard deviations, each with its centre, deviation and bound.
+_LENGTH_BOUND = 3.5  # on the log of each lengthscale, from its centre
+_TILT_DEVIATION, _TILT_BOUND = 0.15, 1.5  # a scale parameter that is fitted to n data tilts it by (2 / n)^½
+_MOST_GAIN = 3.0  # in the log: the tilt levels off, so that far sites do not set it
+# After the log lengthscales and the tilt come the logs of these standard deviations: centre, deviation and bound.
 _AMPLITUDES = np.array(
     [
-        (0.0, 3.0, 9.0),  # the rational quadratic
-        (0.5, 2.0, 4.5),  # the linear terms
-        (-1.5, 2.0, 5.0),  # the quadratic terms
-        (-3.45, 2.0, 1.15),  # the factor on `Noise.slack`: 1% to 10%
-        (-0.5, 2.0, 7.0),  # the factor on `Noise.unit`
+        (-0.5, 3.0, 11.0),  # the even rational quadratic
+        (0.0, 3.0, 11.0),  # the tilted one
+        (0.5, 2.0, 5.0),  # the linear terms
+        (-1.5, 2.0, 6.0),  # the quadratic terms
+        (-3.8, 2.0, 1.6),  # the factor on `Noise.slack`: 0.5% to 11%
+        (-0.5, 2.0, 8.0),  # the factor on `Noise.unit`
     ]
 )
 
@@ -32,9 +35,51 @@ _AMPLITUDES = np.array(
 class Noise(NamedTuple):
     """Three standard deviations for each value, which add in squares. The last two have factors that are learnt."""
 
-    known: Any
-    slack: Any
-    unit: Any
+    known: np.ndarray
+    slack: np.ndarray
+    unit: np.ndarray
+
+
+class Kernel(NamedTuple):
+    """Part of its rough term grows exponentially along a learnt direction, the tilt.
+
+    A log-likelihood does so wherever a parameter sets the scale of the residuals, and under a log link.
+    """
+
+    scores: np.ndarray  # of its parameters, which are standard normal under their prior
+    rates: np.ndarray  # of each parameter, for a unit of each score
+    precisions: np.ndarray
+    tilt: np.ndarray
+    variances: np.ndarray  # in the order of `_AMPLITUDES`
+
+    @classmethod
+    def of(cls, scores: np.ndarray) -> Self:
+        dim = (len(scores) - len(_AMPLITUDES)) // 2
+        centre, root, bound = _prior(dim)
+        squashed = np.tanh(root @ scores / bound)
+        logs, tilt, amplitudes = np.split(centre + bound * squashed, [dim, 2 * dim])
+        return cls(scores, (1 - squashed**2)[:, None] * root, np.exp(-2 * logs), tilt, np.exp(2 * amplitudes))
+
+    def __call__(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+        _, _, linear, quadratic, *_ = self.variances
+        rough, dots = self.factors(xs) @ self.factors(ys).T, xs @ ys.T
+        rough /= self.spans(xs, ys) ** 2
+        rough += dots * (linear + quadratic * dots)
+        rough += np.outer(_BOWL * (xs**2).sum(1), (ys**2).sum(1))
+        return rough
+
+    def diagonal(self, xs: np.ndarray) -> np.ndarray:
+        squares, (_, _, linear, quadratic, *_) = (xs**2).sum(1), self.variances
+        return (self.factors(xs) ** 2).sum(1) + squares * (linear + (quadratic + _BOWL) * squares)
+
+    def factors(self, xs: np.ndarray) -> np.ndarray:
+        """The standard deviations of the even and the tilted rough term, as columns."""
+        return np.sqrt(self.variances[:2]) * np.exp(np.outer(np.tanh(xs @ self.tilt / _MOST_GAIN), [0, _MOST_GAIN]))
+
+    def spans(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+        """The rough terms' correlation is the inverse square of this."""
+        scales = np.sqrt(self.precisions) / 2
+        return 1 + cdist(scales * xs, scales * ys, "sqeuclidean")
 
 
 class Quadratic(NamedTuple):
@@ -42,76 +87,113 @@ class Quadratic(NamedTuple):
 
     sites: np.ndarray
     values: np.ndarray
-    log_params: np.ndarray
+    kernel: Kernel
     conditioned: Conditioned
     loss: float  # minus the log posterior, up to a constant that depends on the number of values
 
     @classmethod
-    def fit(
-        cls, sites: np.ndarray, values: np.ndarray, noise: Noise, start: np.ndarray | None, *, search: bool = True
-    ) -> Self:
-        """From the log parameters `start`, or the prior's if those do better. Without `search`, they are kept."""
-        count, dim = sites.shape
-        prior = _prior(dim)
-        start = prior.centre if start is None else start
-        rows, padding = padded(np.column_stack([values, *noise, sites]), size=padded_size(count, _SIZE_STEP))
-        starts = np.array([start, prior.centre if search else start])
-        arguments = rows[:, 4:], rows[:, :1], Noise(*rows[:, 1:4].T), padding, prior, starts
-        fit = jax.device_get(_fit(*arguments, _TOLERANCE if search else 1e300))
-        root, level, *rest = fit.conditioned
-        conditioned = Conditioned(root[:count, :count].copy(), level[:count], *rest)
-        return cls(sites, values, fit.log_params, conditioned, float(fit.loss))
+    def at(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, scores: np.ndarray) -> Self:
+        """With the kernel that has these scores."""
+        covariance = (kernel := Kernel.of(scores))(sites, sites)
+        errors = np.append(1, kernel.variances[-2:]) @ np.square(noise)
+        covariance.flat[:: len(sites) + 1] += errors + _JITTER + _RELATIVE_JITTER * covariance.diagonal()
+        conditioned = _conditioned(covariance)
+        whitened = conditioned.whitened(values)
+        loss = (whitened @ whitened + conditioned.log_volume + scores @ scores) / 2
+        return cls(sites, values, kernel, conditioned, float(loss))
+
+    @classmethod
+    def fit(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, start: np.ndarray | None) -> "Quadratic":
+        """With the likeliest kernel, sought from the scores `start`, or from the prior's centre if that does better."""
+
+        @functools.lru_cache(3)
+        def process(scores: tuple[float, ...]) -> Quadratic:
+            return cls.at(sites, values, noise, np.array(scores))
+
+        @functools.lru_cache(1)
+        def derivatives(scores: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+            return process(scores).derivatives(noise)
+
+        def stop_if_near(scores: np.ndarray) -> None:
+            gradient, curvature = derivatives(tuple(scores))
+            if gradient @ np.linalg.solve(curvature, gradient) / 2 < _TOLERANCE:
+                raise StopIteration
+
+        starts = [np.zeros(2 * sites.shape[1] + len(_AMPLITUDES))] + ([] if start is None else [start])
+        found = optimize.minimize(
+            lambda scores: process(tuple(scores)).loss,
+            min(starts, key=lambda scores: process(tuple(scores)).loss),
+            method="dogleg",
+            jac=lambda scores: derivatives(tuple(scores))[0],
+            hess=lambda scores: derivatives(tuple(scores))[1],
+            callback=stop_if_near,
+            options={"maxiter": _STEPS, "initial_trust_radius": _FIRST_RADIUS},
+        )
+        return process(tuple(found.x))
 
     @property
     def noise_factor(self) -> float:
         """What was learnt for `Noise.unit`."""
-        return float(np.exp(self.log_params[-1]))
+        return float(np.sqrt(self.kernel.variances[-1]))
 
     def predict(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation."""
-        cross, squares = _kernel(self.log_params, self.sites, sites), (sites**2).sum(1)
-        prior = _from_products(self.log_params, 0.0, squares, squares**2)
+        cross, prior = self.kernel(self.sites, sites), self.kernel.diagonal(sites)
         variance = np.maximum(prior - self.conditioned.explained(cross), _RELATIVE_JITTER * prior / 10)
         return self.conditioned.predict(cross, self.values[:, None])[:, 0], np.sqrt(variance)
 
     def covariance(self, sites: np.ndarray) -> np.ndarray:
-        cross, prior = _kernel(self.log_params, self.sites, sites), _kernel(self.log_params, sites, sites)
-        return self.conditioned.covariance(cross, prior)
+        return self.conditioned.covariance(self.kernel(self.sites, sites), self.kernel(sites, sites))
+
+    def derivatives(self, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+        """Of `loss`, by the scores: its gradient, and the average information in place of its Hessian."""
+        xs, kernel, root = self.sites, self.kernel, self.conditioned.root
+        duals, dots = root @ self.conditioned.whitened(self.values), xs @ xs.T
+        factors, inverses = kernel.factors(xs), 1 / kernel.spans(xs, xs)
+        even, tilted = (np.outer(each, each) * inverses**2 for each in factors.T)
+        steepness = (even + tilted) * inverses
+        turns = xs * (1 - np.tanh(xs @ kernel.tilt / _MOST_GAIN) ** 2)[:, None]
+        terms = [even, tilted, kernel.variances[2] * dots, kernel.variances[3] * dots**2]
+        errors = kernel.variances[-2:] * np.square(noise[1:]).T
+        # For the derivative K′ by each parameter: its sum against `entries`, and K′ times the duals.
+        entries = root @ root.T - np.outer(duals, duals)
+        pulls, loaded = entries * steepness, duals[:, None] * xs
+        sums = [
+            2 * kernel.precisions * (pulls.sum(1) @ xs**2 - (xs * (pulls @ xs)).sum(0)),
+            2 * (entries * tilted).sum(1) @ turns,
+            [2 * np.vdot(entries, term) for term in terms],
+            2 * entries.diagonal() @ errors,
+        ]
+        products = [
+            kernel.precisions
+            * (xs**2 * (steepness @ duals)[:, None] - 2 * xs * (steepness @ loaded) + steepness @ (loaded * xs)),
+            turns * (tilted @ duals)[:, None] + tilted @ (turns * duals[:, None]),
+            *(2 * term @ duals for term in terms),
+            2 * errors * duals[:, None],
+        ]
+        slopes = self.conditioned.whitened(np.column_stack(products) @ kernel.rates)
+        return np.concatenate(sums) @ kernel.rates / 2 + kernel.scores, slopes.T @ slopes / 2 + np.eye(slopes.shape[1])
 
 
-def rough_log_params(dim: int) -> np.ndarray:
-    """For values of unit spread with several peaks: short lengthscales, and next to no trend."""
-    return np.append(np.full(dim, np.log(0.7 * dim**0.5)), [0.3, -2.0, -4.0, *_AMPLITUDES[3:, 0]])
-
-
-def _prior(dim: int) -> Prior:
+@functools.cache
+def _prior(dim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The parameters' centre, the root of their covariance, and how far from the centre each may go."""
     centres, deviations, bounds = _AMPLITUDES.T
     # The lengthscales are within a factor of about 1.6 of each other, and of about e of twice the sites' radius.
-    covariance = linalg.block_diag(np.eye(dim) / 4 + 1, np.diag(deviations**2))
-    centre = np.append(np.full(dim, np.log(2 * dim**0.5)), centres)
-    return Prior(centre, np.linalg.inv(covariance), np.append(np.full(dim, 3.3), bounds))
+    lengths = np.linalg.cholesky(np.eye(dim) / 4 + 1)
+    return (
+        np.concatenate([np.full(dim, np.log(2 * dim**0.5)), np.zeros(dim), centres]),
+        linalg.block_diag(lengths, _TILT_DEVIATION * np.eye(dim), np.diag(deviations)),
+        np.concatenate([np.repeat([_LENGTH_BOUND, _TILT_BOUND], dim), bounds]),
+    )
 
 
-def _kernel(log_params: Any, xs: Any, ys: Any) -> Any:
-    """For NumPy or JAX arrays."""
-    precisions = log_params.__array_namespace__().exp(-2 * log_params[: xs.shape[1]])
-    distances = (xs**2 @ precisions)[:, None] + ys**2 @ precisions - (2 * precisions * xs) @ ys.T
-    return _from_products(log_params, distances, xs @ ys.T, (xs**2).sum(1)[:, None] * (ys**2).sum(1))
-
-
-def _from_products(log_params: Any, distances: Any, dots: Any, squares: Any) -> Any:
-    rough, linear, quadratic = log_params.__array_namespace__().exp(2 * log_params[-5:-2])
-    return 16 * rough / (4 + distances) ** 2 + dots * (linear + quadratic * dots) + _BOWL * squares
-
-
-@compiled
-def _fit(
-    sites: Array, values: Array, noise: Noise, padding: Array, prior: Prior, starts: Array, tolerance: float
-) -> Fit:
-    def covariance_row(log_params: Array, index: Array) -> Array:
-        row, (slack, unit) = _kernel(log_params, sites[index][None], sites)[0], jnp.exp(2 * log_params[-2:])
-        own = noise.known[index] ** 2 + slack * noise.slack[index] ** 2 + unit * noise.unit[index] ** 2
-        return row + (jnp.arange(len(sites)) == index) * (own + _JITTER + _RELATIVE_JITTER * row + padding)
-
-    freedom = (padding == 0).sum() - 1
-    return fit_log_params(covariance_row, values, freedom, jnp.array(False), prior, starts, _STEPS, tolerance)
+def _conditioned(covariance: np.ndarray) -> Conditioned:
+    """`Conditioned.on`, in NumPy."""
+    lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    root = linalg.lapack.dtrtri(lower, lower=True)[0].T
+    ones = root.sum(0)
+    level = root @ ones / (total := ones @ ones)
+    return Conditioned(
+        root - np.outer(level, ones), level, 1 / total, 2 * np.log(lower.diagonal()).sum() + np.log(total)
+    )

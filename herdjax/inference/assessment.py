@@ -55,7 +55,7 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + _UNSAMPLED**2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
-    is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
+    is_vague = stage.has_rising_rival or any(mode.is_blurred() for mode in itertools.compress(stage.modes, is_rival))
     parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
     at_end = sum(weights @ stage.prior.is_at_end(draws) for draws, weights in parts)
     is_early = stage.count <= 2 * first_size(stage.prior.dim)

@@ -3,9 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import moments
+
+_FARTHEST = 1e6  # posterior deviations: the kernel takes the fourth power of a site
 
 
 class Runs(NamedTuple):
@@ -50,4 +53,9 @@ class Frame(NamedTuple):
         return cls(prior, in_own_units, centre, axes / np.sqrt(variances.clip(1e-12)) @ axes.T / deviations[:, None])
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-1e6, 1e6)
+        return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-_FARTHEST, _FARTHEST)
+
+
+def is_among(point: np.ndarray, points: np.ndarray) -> bool:
+    """But for the rounding of a trip through the user's units."""
+    return bool((cdist(point[None], points) < 1e-6).any())

@@ -16,6 +16,7 @@ from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
+from herdjax.inference.threads import one_blas_thread
 from herdjax.integration import Step
 from herdjax.integration.spaces import Space, space_for
 from herdjax.numerics.checks import is_traced
@@ -114,14 +115,14 @@ class EvidenceIntegrator(Study):
 
     def result(self) -> Evidence:
         """The evidence and the posterior, from the results so far."""
-        with self._lock, jax.enable_x64(True):
+        with self._lock, jax.enable_x64(True), one_blas_thread():
             assessment = assess(stage := self._latest(), _FINE, self._seed)
             return Evidence.of(assessment, stage.prior, self, self._ledger.points(self._ledger.results))
 
     @property
     def history(self) -> list[Step]:
         """log Z and its 95% interval after each stage in which it was finite."""
-        with self._lock, jax.enable_x64(True):
+        with self._lock, jax.enable_x64(True), one_blas_thread():
             stage: Stage | None = self._latest() if len(self._runs().values) else None
             steps: list[Step] = []
             while stage and stage.modes:
@@ -160,7 +161,7 @@ class EvidenceIntegrator(Study):
 
     def _plan(self, count: int) -> np.ndarray:
         ledger, prior = self._ledger, self._prior
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), one_blas_thread():
             stage = self._scheduled(runs := self._runs())
             waiting = ledger.count(Status.PLANNED, Status.PENDING)
             count = max(count, (stage.next_count if stage else first_size(prior.dim)) - len(runs.values) - waiting)
@@ -168,18 +169,20 @@ class EvidenceIntegrator(Study):
             unanswered = ledger.points(ledger.where(Status.PLANNED, Status.PENDING, Status.FAILED))
             later = np.vstack([runs.points[stage.count if stage else 0 :], prior.from_user(unanswered)])
 
-            def propose(_: np.ndarray, drawn: int, count: int) -> np.ndarray:
+            def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
                 # The prior's own points come first of all, and later make up for any repeats on a discrete support.
-                points = prior.sequence(drawn + count, self._seed)[drawn:]
+                points, rng = (
+                    prior.sequence(drawn + count, self._seed)[drawn:],
+                    np.random.default_rng([self._seed, drawn]),
+                )
                 if stage and stage.modes:
-                    rng = np.random.default_rng([self._seed, drawn])
                     points = np.vstack([next_points(stage, later, count, rng), points])
-                return prior.to_user(points)
+                return prior.to_user(np.vstack([points, prior.spares(len(taken) + count, rng)]))
 
             return self._new_points(propose, count)
 
     def _summary(self) -> str:
-        with self._lock, jax.enable_x64(True):
+        with self._lock, jax.enable_x64(True), one_blas_thread():
             if not len(self._runs().values):
                 return ""
             mean, std, *_ = assess(self._latest(), _COARSE, self._seed)

@@ -1,6 +1,7 @@
 """One mode of the posterior: its temperature, its model, and weighted draws from what that model says."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,18 @@ from herdjax.inference.sampling import Proposal, effective_size, log_sum, soften
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know
+RISE = 1.0  # nats by which one value is clearly above another
+_MEMORY = 0.5  # how much of the best run's rise still counts a stage later
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
+_SLIGHT_GROWTH = 1.1  # of β: less is not worth a new set of draws
 _TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
 _BLURRED = 0.35  # nats of `Mode.blur`
-_RUNS_IN_PROPOSAL = 5  # good runs, far apart, that each get a component
+_NOISE_BLUR = 1 / 3  # of the noise's standard deviation: about the blur that it leaves at the usual number of runs
+_RUNS_IN_PROPOSAL, _APART = 5, 2.5  # good runs that each get a component, if this many of the mode's radii apart
+_RUNS_IN_CLOUD = 0.2  # their share of it
+_DRAWS, _FEW_PARAMETERS = 1024, 4  # in each set, and twice as many for more parameters than this
+_LEAST_ALIVE = 1e-3  # of the mass, on the side of the edge where the likelihood is
 _MOST_ADAPTATIONS = 10  # sets of draws in a stage
 _EASY_TURNS = 3  # of those: at the start, where a good proposal is asked for, and at the end, where β stays
 _GOOD_SHARE, _FAIR_SHARE = 0.15, 0.04  # of the draws that must be effective: in those first turns, and after them
@@ -32,6 +40,8 @@ class Seed(NamedTuple):
     starts: tuple[Start, Start] = Start(), Start()  # for the space's coordinates, and for the user's units
     in_own_units: bool = False
     age: int = 0
+    peak: float = np.inf  # the log posterior of its best run
+    rise: float = 0.0  # of that, lately, in tempered nats
     is_climbing: bool = False  # whether its model promised far more than any run had shown
 
 
@@ -62,15 +72,20 @@ class Mode:
         starts = self._fit(seed, alive, noise)
         self.edge = None if is_alive.all() else Edge.fit(self.frame(runs.points), is_alive)
         self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
+        peak = (runs.values + runs.log_prior).max()
+        rise = _MEMORY * seed.rise + seed.beta * max(peak - seed.peak - 2 * self.noise, 0)
+        # A higher β would shorten the steps of a climb.
+        self.beta = seed.beta if seed.is_climbing or rise > RISE else min(1.0, _LEAST_GROWTH * seed.beta)
         self._temper(seed, alive, is_inside, rng)
 
         best = alive.points[alive.depths(self.beta).argsort()[: self.dim + 1]]
         weights = softened(self.log_weights + self.heights(self.view), self.dim)
         # The best runs are part of the cloud, so that a model that has strayed from them is drawn back.
-        cloud = np.vstack([self.draws, best]), np.append(0.8 * weights, np.full(len(best), 0.2 / len(best)))
+        shares = np.append((1 - _RUNS_IN_CLOUD) * weights, np.full(len(best), _RUNS_IN_CLOUD / len(best)))
+        cloud, is_climbing = (np.vstack([self.draws, best]), shares), self.promise > RISE
         root = Proposal.fitted(self.draws, weights, rng, most=1).roots[0]
         cell = Cell(best[0], np.linalg.inv(root) / np.sqrt(self.beta))
-        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1, self.promise > 1)
+        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1, peak, rise, is_climbing)
         self.log_mass = self.top + log_sum(self.log_weights + self.log_likelihoods(self.view))
 
     def look(self, points: np.ndarray) -> View:
@@ -88,8 +103,11 @@ class Mode:
         return np.minimum(heights, bulk) + np.log1p(np.maximum(heights - bulk, 0)) + RULED_OUT * (view.margin < 0)
 
     def log_likelihoods(self, view: View) -> np.ndarray:
-        """The same untempered, and never further above the best run than a Gaussian's peak is above its draws."""
-        return np.minimum(self.heights(view) / self.beta, self.headroom)
+        """The same untempered, and never further above the best run than a Gaussian's peak is above its draws.
+
+        That limit falls where the model does not know, or a wild guess far away could outweigh the mode.
+        """
+        return np.minimum(self.heights(view) / self.beta, self.headroom - np.maximum(view.deviation - MOST_DOUBT, 0))
 
     def slopes(self, view: View) -> np.ndarray:
         """Nats of the tempered log-likelihood for each unit of the warped one."""
@@ -98,7 +116,7 @@ class Mode:
     def edge_doubts(self, view: View, log_weights: np.ndarray) -> np.ndarray:
         """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
         weights = special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
-        return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), 1e-3)
+        return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), _LEAST_ALIVE)
 
     @property
     def best(self) -> float:
@@ -115,16 +133,15 @@ class Mode:
         heights = self.heights(self.view)
         return float(special.softmax(self.log_weights + heights) @ np.maximum(heights - self.headroom, 0))
 
-    @property
+    @cached_property
     def blur(self) -> float:
         """The model's standard deviation in nats, averaged over this mode."""
         weights = special.softmax(self.log_weights + self.heights(self.view))
         return float(weights @ (self.view.deviation * self.slopes(self.view))) / self.beta
 
-    @property
-    def is_blurred(self) -> bool:
+    def is_blurred(self, limit: float = _BLURRED) -> bool:
         """Whether its peak may yet turn out to be a slope."""
-        return self.blur > _BLURRED + self.noise / 3
+        return self.blur > limit + _NOISE_BLUR * self.noise
 
     @property
     def shortfall(self) -> float:
@@ -148,11 +165,10 @@ class Mode:
         self, seed: Seed, alive: Runs, is_inside: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
     ) -> None:
         """Raise β as far as the model can be trusted, while the proposal follows the mass."""
-        proposal, depths, count = Proposal.fitted(*seed.cloud, rng), alive.depths(seed.beta), 1024 << (self.dim > 4)
+        proposal, depths = Proposal.fitted(*seed.cloud, rng), alive.depths(seed.beta)
+        count = _DRAWS if self.dim <= _FEW_PARAMETERS else 2 * _DRAWS
         good = alive.points[depths.argsort()[: max(2, int((depths < bulk_depth(self.dim)).sum()))]]
-        good = good[spread_out(good @ np.linalg.inv(proposal.local_root).T, 2.5 * self.dim**0.5, _RUNS_IN_PROPOSAL)]
-        # A higher β would shorten the steps of a climb.
-        self.beta = seed.beta if seed.is_climbing else min(1.0, _LEAST_GROWTH * seed.beta)
+        good = good[spread_out(good @ np.linalg.inv(proposal.local_root).T, _APART * self.dim**0.5, _RUNS_IN_PROPOSAL)]
         for turn in range(_MOST_ADAPTATIONS):
             self.draws, logs = self.prior.draw(proposal.guarded(good), count, rng)
             self.view, self.log_weights = self.look(self.draws), logs + RULED_OUT * ~is_inside(self.draws)
@@ -161,7 +177,7 @@ class Mode:
             is_settled = self.prior.is_listed or effective_size(weights) > count * wanted
             if is_settled and self.beta < 1 and turn < _MOST_ADAPTATIONS - _EASY_TURNS:
                 bearable = _TOLERATED * self.fitted_beta / (weights @ self.view.deviation)
-                if (higher := min(1.0, _MOST_GROWTH * self.beta, bearable)) >= min(1.0, 1.1 * self.beta):
+                if (higher := min(1.0, _MOST_GROWTH * self.beta, bearable)) >= min(1.0, _SLIGHT_GROWTH * self.beta):
                     self.beta, is_settled = higher, False
             proposal = Proposal.fitted(self.draws, softened(self.log_weights + self.heights(self.view), self.dim), rng)
             if is_settled:

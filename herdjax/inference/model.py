@@ -12,9 +12,15 @@ NoiseSetting = float | Literal["fit"]
 
 _KNEE = 10.0  # nats below the best value, at which the warp starts to bend
 _POWERS = np.arange(1, 61) / 20  # of the warp: near 0 it is a logarithm, and at 1 a Gaussian stays a quadratic
-_DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
+_POWER_PENALTY = 2.0  # on its squared distance from 1: a normal prior with a standard deviation of a half
+DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
 _MOST_DROP = 1e9  # nats: such a run is left out even if there are few others
 _HARMLESS = 0.05  # nats: a leave-one-out error this small is no failure, however sure the model was
+_EDGE_REACH = 20.0  # posterior deviations, to which the edge's sites are drawn in so that far ones do not set it
+_BEND, _BEND_LENGTH = (
+    4.0,
+    18.0,
+)  # the variance of its bends beside a plane's, and their squared length in each dimension
 
 
 def bulk_depth(dim: int) -> float:
@@ -25,7 +31,7 @@ def bulk_depth(dim: int) -> float:
 class Start(NamedTuple):
     """What one fit hands to the next."""
 
-    log_params: np.ndarray | None = None
+    scores: np.ndarray | None = None  # of the kernel
     power: float = 1.0
 
 
@@ -44,23 +50,26 @@ class Model(NamedTuple):
         """`depths` are the drops in the tempered posterior, and `beta` is the power that tempers the likelihood."""
         dim, bulk = sites.shape[1], bulk_depth(sites.shape[1])
         enough = min(len(drops) - 1, (dim + 1) * (dim + 2) // 2 + 2 * dim)  # for a quadratic, and some to spare
-        is_kept = (depths <= max(_DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
+        is_kept = (depths <= max(DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
         looseness = (1 - bulk / np.maximum(depths, bulk)) ** 2
 
-        def process_at(power: float, log_params: np.ndarray | None, *, search: bool) -> Quadratic:
+        def data(power: float) -> tuple[np.ndarray, np.ndarray, Noise]:
             kept = drops[is_kept]
             values, slopes = -_warp(kept, power), beta * (1 + kept / _KNEE) ** (power - 1)
             known, unit = (0 * slopes, slopes) if noise == "fit" else (noise**0.5 * slopes, 0 * slopes)
-            errors = Noise(known, looseness[is_kept] * values, unit)
-            return Quadratic.fit(sites[is_kept], values, errors, log_params, search=search)
+            return sites[is_kept], values, Noise(known, looseness[is_kept] * values, unit)
 
         stretch = np.log1p(drops[is_kept] / _KNEE).sum()  # the log Jacobian, for each unit of power
-        process = process_at(start.power, start.log_params, search=start.log_params is None)
+        process = (
+            Quadratic.fit(*data(start.power), None)
+            if start.scores is None
+            else Quadratic.at(*data(start.power), start.scores)
+        )
         squares = (process.conditioned.whitened(_warp(drops[is_kept, None], _POWERS)) ** 2).sum(0)
         freedom = is_kept.sum() - 1
-        losses = freedom / 2 * np.log(squares + 1e-300) - _POWERS * stretch + 2 * (_POWERS - 1) ** 2
+        losses = freedom / 2 * np.log(squares + 1e-300) - _POWERS * stretch + _POWER_PENALTY * (_POWERS - 1) ** 2
         power = float(_POWERS[losses.argmin()])
-        process = process_at(power, process.log_params, search=True)
+        process = Quadratic.fit(*data(power), process.kernel.scores)
         loss, loo_error = process.loss - power * stretch, _loo_error(process, depths[is_kept])
 
         # A deep run that the model takes for high comes back, as a loose value just deep enough to keep mass away.
@@ -70,16 +79,20 @@ class Model(NamedTuple):
                 drops = drops.copy()
                 drops[wrong] = np.maximum(2 * bulk + drops[wrong] - depths[wrong], bulk)
                 is_kept[wrong], looseness[wrong] = True, 1
-                process = process_at(power, process.log_params, search=False)
+                process = Quadratic.at(*data(power), process.kernel.scores)
         return cls(process, power, loss, loo_error)
 
     @property
     def start(self) -> Start:
-        return Start(self.process.log_params, self.power)
+        return Start(self.process.kernel.scores, self.power)
 
     def height(self, warped: np.ndarray) -> np.ndarray:
         """The tempered log-likelihood above the best value."""
         return _unwarp(warped, self.power)
+
+    def warped(self, heights: np.ndarray) -> np.ndarray:
+        """The inverse of `height`."""
+        return np.maximum(heights, 0) - _warp(np.maximum(-heights, 0), self.power)
 
     def slope(self, warped: np.ndarray) -> np.ndarray:
         """Of `height`, but held level far down, where it would only mislead."""
@@ -107,9 +120,9 @@ class Edge(NamedTuple):
 
 
 def _edge_kernel(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    """A plane that may bend slowly. Sites are drawn in to 20 standard deviations, so that far ones do not set it."""
-    xs, ys = (each / np.sqrt(1 + (each**2).sum(1, keepdims=True) / 20**2) for each in (xs, ys))
-    return 1 + xs @ ys.T + 4 / (1 + cdist(xs, ys, "sqeuclidean") / (18 * xs.shape[1]))
+    """A plane that may bend slowly."""
+    xs, ys = (each / np.sqrt(1 + (each**2).sum(1, keepdims=True) / _EDGE_REACH**2) for each in (xs, ys))
+    return 1 + xs @ ys.T + _BEND / (1 + cdist(xs, ys, "sqeuclidean") / (_BEND_LENGTH * xs.shape[1]))
 
 
 def _loo_error(process: Quadratic, depths: np.ndarray) -> float:

@@ -21,6 +21,9 @@ _FARTHEST = 30.0  # normal scores: a little further out, the probability underfl
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
 _RARE_LEVEL = 1e-6  # of the prior: a likelier last level is no tail, and what was cut beside it is never run
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
+_SPARE_WIDTH = 3  # times the prior's: for points that reach its rarer levels
+_NEAR_SHARE = 0.9  # of a listed prior's draws follow the proposal, and the rest follow the prior
+_ADAPTATIONS, _ADAPTING_DRAWS = 12, 2**11  # of the proposal that normalises a `Density`
 
 
 class Prior(abc.ABC):
@@ -47,6 +50,10 @@ class Prior(abc.ABC):
     @abc.abstractmethod
     def sequence(self, count: int, seed: int) -> np.ndarray:
         """The start of one sequence of points that covers it."""
+
+    def spares(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points to fall back on, where those of `sequence` can repeat."""
+        return np.empty((0, self.dim))
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
         return -(standard**2).sum(1) / 2 - self.dim / 2 * np.log(2 * np.pi)
@@ -119,6 +126,9 @@ class ScorePrior(Prior):
     def sequence(self, count: int, seed: int) -> np.ndarray:
         return np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])
 
+    def spares(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return _SPARE_WIDTH * rng.normal(size=(count if self.space.is_discrete.all() else 0, self.dim))
+
     def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
         coordinates = self.coordinates(standard)
         if not in_own_units:
@@ -164,7 +174,7 @@ class UnnormalisedPrior(DensityPrior):
         super().__init__(space, space.sample)
         rng, seeds = np.random.default_rng(0), super().sequence(8, 0)
         proposal = Proposal(np.ones(1), np.zeros((1, self.dim)), np.eye(self.dim)[None])
-        for count in [2**11] * 12 + [_STAND_INS]:
+        for count in [_ADAPTING_DRAWS] * _ADAPTATIONS + [_STAND_INS]:
             self.draws, logs = self.draw(proposal.guarded(seeds), count, rng)
             proposal = Proposal.fitted(self.draws, softened(logs, self.dim), rng)
         self.log_constant, self.weights = log_sum(logs), special.softmax(logs)
@@ -195,6 +205,9 @@ class ListedPrior(ScaledPrior):
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         return self.space.to_user(self.listed[self._tree.query(standard)[1]])  # to the last bit
 
+    def spares(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.rows[np.argsort(rng.exponential(size=len(self.rows)) / self.masses)[:count]]  # without replacement
+
     def nearest(self, standard: np.ndarray) -> np.ndarray:
         return self.rows[self._tree.query(standard)[1]]
 
@@ -206,7 +219,7 @@ class ListedPrior(ScaledPrior):
         if len(self.rows) <= count:
             return self.rows, np.log(self.masses)
         near = special.softmax(np.log(self.masses) + proposal.log_density(self.rows) - self.log_density(self.rows))
-        chances = np.minimum(count * (0.9 * near + 0.1 * self.masses), 1)
+        chances = np.minimum(count * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * self.masses), 1)
         size = int(chances.sum())
         rows = resampled_counts(chances, size, rng)[0]
         return self.rows[rows], np.log(self.masses[rows] / chances[rows] * chances.sum() / size)

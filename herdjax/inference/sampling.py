@@ -1,6 +1,7 @@
 """Importance sampling from a mixture of Student distributions, fitted to the draws before."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,11 @@ _NET_SIZE = 2**16
 _MOST_COMPONENTS, _FITTING_DRAWS, _EM_STEPS = 8, 768, 4
 # Shares of the draws: the fitted mixture, one component twice as wide as the whole, the prior, and those at good runs.
 _FITTED, _WIDE, _PRIOR, _AT_RUNS = 0.7, 0.15, 0.03, 0.12
+_LEVELLED = 0.25  # of the fitted mixture's draws go equally to its components, so that small ones can grow
+_THINNEST = 0.01  # of the whole variance in any direction: added to what the components are shrunk towards
+_DRAWS_FOR_COMPONENT, _DRAWS_FOR_SHAPE = 4, 8  # effective ones for each dimension: in a mixture, and for the whole
+_SOFTENINGS = 0.7 ** np.arange(80)  # powers of the weights, down to one that flattens 1e12 nats
+_JITTER, _RELATIVE_JITTER = 1e-6, 1e-4  # on a variance, so that nothing is learnt from what rounding leaves
 
 
 class Proposal(NamedTuple):
@@ -32,7 +38,7 @@ class Proposal(NamedTuple):
         mean, covariance = moments(draws[rows], weights)
         root = np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-24))
         whitened = (draws[rows] - mean) @ np.linalg.inv(root).T
-        count = int(np.clip(size / (4 * dim + 4), 1, most))
+        count = int(np.clip(size / (_DRAWS_FOR_COMPONENT * (dim + 1)), 1, most))
         centres = whitened[rng.choice(len(rows), count, replace=False, p=weights)]
         logs = -cdist(centres, whitened, "sqeuclidean")
         for _ in range(_EM_STEPS):
@@ -41,7 +47,7 @@ class Proposal(NamedTuple):
             centres = masses @ whitened / shares[:, None]
             offsets = whitened - centres[:, None]
             scatters = (offsets * masses[..., None]).mT @ offsets
-            pooled = (dim + 2) * (scatters.sum(0) + 0.01 * np.eye(dim))
+            pooled = (dim + 2) * (scatters.sum(0) + _THINNEST * np.eye(dim))
             roots = np.linalg.cholesky((size * scatters + pooled) / (size * shares + dim + 2)[:, None, None])
             squares = ((offsets @ np.linalg.inv(roots).mT) ** 2).sum(2)
             logs = (np.log(shares) - _log_volumes(roots))[:, None] - squares / 2
@@ -55,8 +61,9 @@ class Proposal(NamedTuple):
     def guarded(self, runs: np.ndarray) -> Self:
         """With components for mass that it may have lost: further out, anywhere in the prior, and at these runs."""
         local, (mean, between) = self.local_root, moments(self.means, self.shares)
-        whole, levelled = np.linalg.cholesky(local @ local.T + between), 3 * self.shares + 1 / len(self.shares)
-        shares = np.concatenate([_FITTED * levelled / 4, [_WIDE, _PRIOR], np.full(len(runs), _AT_RUNS) / len(runs)])
+        whole = np.linalg.cholesky(local @ local.T + between)
+        levelled = (1 - _LEVELLED) * self.shares + _LEVELLED / len(self.shares)
+        shares = np.concatenate([_FITTED * levelled, [_WIDE, _PRIOR], np.full(len(runs), _AT_RUNS) / len(runs)])
         roots = np.array([*self.roots, 2 * whole, np.eye(len(mean)), *[local] * len(runs)])
         return type(self)(shares / shares.sum(), np.vstack([self.means, mean, 0 * mean, runs]), roots)
 
@@ -96,8 +103,8 @@ def log_sum(logs: np.ndarray) -> float:
 
 def softened(logs: np.ndarray, dim: int) -> np.ndarray:
     """Weights from their logs, flattened until enough of them count to give a covariance in this dimension."""
-    for power in 0.7 ** np.arange(80):
-        if effective_size(weights := special.softmax(power * logs)) > 8 * dim + 16:
+    for power in _SOFTENINGS:
+        if effective_size(weights := special.softmax(power * logs)) > _DRAWS_FOR_SHAPE * (dim + 2):
             break
     return weights
 
@@ -115,6 +122,28 @@ def spread_out(points: np.ndarray, radius: float, most: int) -> list[int]:
         rows.append(int(is_free.argmax()))
         is_free &= ((points - points[rows[-1]]) ** 2).sum(1) > radius**2
     return rows
+
+
+def greedy(
+    covariance: np.ndarray,
+    noise: np.ndarray | float,
+    taken: int,
+    count: int,
+    score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> list[int]:
+    """Rows that each have the best `score(covariance, variances)`, given those before and the last `taken` rows."""
+    free, noise = len(covariance) - taken, noise + _JITTER + _RELATIVE_JITTER * np.median(np.abs(covariance.diagonal()))
+    chosen: list[int] = []
+    for turn in range(taken + min(count, free)):
+        variances, row = covariance.diagonal().clip(0) + noise, free + turn
+        if turn >= taken:
+            scores = score(covariance, variances)[:free]
+            scores[chosen] = -np.inf
+            chosen.append(row := int(scores.argmax()))
+        # Rounding can leave a covariance past what the variances allow, which the update would amplify.
+        column = np.clip(covariance[row] / np.sqrt(variances[row]), -np.sqrt(variances), np.sqrt(variances))
+        covariance = covariance - np.outer(column, column)
+    return chosen
 
 
 def _log_volumes(roots: np.ndarray) -> np.ndarray:
