@@ -1,6 +1,6 @@
 """Errors, intervals and modes of `hj.evidence` at 25(d + 2) calls, and with noise at twice as many.
 
-python -m benchmarks.evidence.accuracy [--set tuning|held-out] [--seeds 10] [--noise] [names]
+python -m benchmarks.evidence.accuracy [--set first|further|held-out] [--seeds 10] [--noise] [names]
 """
 
 import argparse
@@ -10,12 +10,10 @@ import jax
 import numpy as np
 
 import herdjax as hj
-from benchmarks.evidence.held_out import HELD_OUT
-from benchmarks.evidence.problems import TUNING
+from benchmarks.evidence.sets import SETS
 from benchmarks.evidence.truths import truth_of
 from benchmarks.harness import report
 
-SETS = {"tuning": TUNING, "held-out": HELD_OUT}
 MISSES_A_MODE = "pk4"
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.evidence.held_out import HELD_OUT
-from benchmarks.evidence.problems import TUNING
+from benchmarks.evidence.sets import PROBLEMS
 
 FOLDER = Path(os.environ.get("HERDJAX_RESULTS", "results")) / "pyvbmc"
 
@@ -50,5 +49,5 @@ if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:]:
         if not (path := FOLDER / f"{name}.json").exists():
-            path.write_text(json.dumps(run((TUNING | HELD_OUT)[name])))
+            path.write_text(json.dumps(run(PROBLEMS[name])))
         print(name, path.read_text(), flush=True)

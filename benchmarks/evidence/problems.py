@@ -1,4 +1,4 @@
-"""The problems that `evidence` was tuned on. Each log-likelihood takes points of shape (..., d)."""
+"""The first sixteen problems that `evidence` was tuned on. Each log-likelihood takes points of shape (..., d)."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -157,16 +157,6 @@ def predator_prey(x):
     return normal_errors(_CENSUS, _log_populations(x), 0.15)
 
 
-_CLUSTERED = np.concatenate([rng(23).normal(-1.2, 0.6, 18), rng(24).normal(1.4, 0.6, 22)])
-
-
-def swapped_labels(x):
-    """Two clusters whose means can swap, which gives two modes."""
-    first, second, deviation = parameters(x)
-    logs = [-(((_CLUSTERED - mean) / deviation) ** 2) / 2 for mean in (first, second)]
-    return np.sum(np.logaddexp(*logs) - np.log(2 * deviation * np.sqrt(2 * np.pi)), axis=-1)
-
-
 STANDARD = stats.norm()
 _DECAY = [log_normal(1, 1), log_normal(1, 1), stats.uniform(), stats.halfnorm(scale=0.5)]
 _LINE = [
@@ -176,11 +166,10 @@ _LINE = [
     stats.gamma(2, scale=10),
     stats.norm(0, 0.5),
 ]
-TUNING = {
+FIRST = {
     "narrow2": conjugate(([0.7, -0.4], 0.05**2 * np.eye(2), -1000)),
     "banana2": Problem(rosenbrock(10, 0.5), [stats.norm(0, 2)] * 2),
     "modes2": two_modes(2),
-    "labels3": Problem(swapped_labels, [stats.norm(0, 2), stats.norm(0.3, 2), log_normal(0.7, 0.5)], modes=2),
     "rosen4": Problem(rosenbrock(3, 0.2), [stats.norm(0, 2)] * 4),
     "modes4": two_modes(4),
     "student4": Problem(student(), [STANDARD] * 4),

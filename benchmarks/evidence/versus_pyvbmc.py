@@ -2,7 +2,7 @@
 
 python -m benchmarks.evidence.versus_pyvbmc [--seeds 10] [names]
 
-Times are CPU seconds without imports or the likelihood. Each problem has a new process, whose first run compiles.
+Times are CPU seconds without imports or the likelihood. Each problem has a new process, whose first run is timed apart.
 """
 
 import argparse
@@ -14,13 +14,11 @@ import numpy as np
 from scipy import stats
 
 import herdjax as hj
-from benchmarks.evidence.held_out import HELD_OUT
 from benchmarks.evidence.peer import FOLDER
-from benchmarks.evidence.problems import TUNING
+from benchmarks.evidence.sets import PROBLEMS, SETS
 from benchmarks.evidence.truths import truth_of
 from benchmarks.harness import in_new_processes, report
 
-PROBLEMS = TUNING | HELD_OUT
 FLOOR = 0.003  # smaller errors count as this
 
 
@@ -42,14 +40,14 @@ def compare(name, seeds):
     theirs, ours = abs(peer["mean"] - truth), np.median(errors)
     row = {
         "problem": name,
-        "set": "tuning" if name in TUNING else "held-out",
+        "set": next(group for group in SETS if name in SETS[group]),
         "n": peer["n"],
         "PyVBMC's error": theirs,
         "ours": ours,
         "times less": max(theirs, FLOOR) / max(ours, FLOOR),
         "PyVBMC's seconds": peer["seconds"],
         "our share, warm": np.median(seconds[1:]) / peer["seconds"],
-        "with compiling": seconds[0] / peer["seconds"],
+        "first run": seconds[0] / peer["seconds"],
     }
     print(*(f"{each:.3g}" if isinstance(each, float) else each for each in row.values()), flush=True)
     return row

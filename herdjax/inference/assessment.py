@@ -16,7 +16,8 @@ _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
 _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 # Factors that make 95% intervals hold: on the model's deviation for the integral and for a point, and on the drift.
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
-_UNSAMPLED = 5e-4  # of the mass: thin tails that every replicate misses
+_STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
+_UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
 _BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
@@ -52,7 +53,7 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     shortfall = log_sum(masses - mean + [mode.shortfall for mode in stage.modes])
     drift = _drift(stage, *map(np.concatenate, zip(*(each.check for each in integrals), strict=True)))
     variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
-    std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + _UNSAMPLED**2))
+    std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + (_UNSAMPLED * stage.prior.dim) ** 2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
     is_vague = stage.has_rising_rival or any(mode.is_blurred() for mode in itertools.compress(stage.modes, is_rival))
@@ -99,7 +100,7 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     view, logs = View(*map(np.concatenate, zip(*views, strict=True))), np.concatenate(parts) - np.log(_REPLICATES)
     weights, slopes = special.softmax(logs), mode.slopes(view) / mode.beta
 
-    sampling = _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
+    sampling = _STUDENT * _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
     if not prior.is_exact:
         sampling += 1 / effective_size(special.softmax(parts[0]))
     rows, copies = resampled_counts(weights, _COVARIANCE_DRAWS, rng)

@@ -1,5 +1,3 @@
-"""Two parameters and at most 128 calls throughout, so that one program serves them all."""
-
 import jax
 import numpy as np
 import pytest
@@ -54,6 +52,34 @@ def test_two_modes_get_their_shares():
     np.testing.assert_allclose([mode.mean for mode in result.modes], [[1, -1], [-1, 1]], atol=0.04)
 
 
+@pytest.mark.parametrize("other", [[-1.5, 0.8], [-0.8, -1.5], [-1.1, 0.3]], ids=["swapped", "flipped", "neither"])
+def test_a_second_narrow_mode_is_found(other):
+    first = [0.8, -1.5]
+    result = run(lambda x: np.logaddexp(peak(first, 0.03)(x), peak(other, 0.03)(x)), n=100)
+    assert_near(result, np.logaddexp(conjugate(first, 0.03), conjugate(other, 0.03)))
+
+
+def test_a_ridge_that_bends_is_one_mode():
+    result = run(lambda x: stats.norm.logpdf(x[:, 1], x[:, 0] ** 2 - 1, 0.1), n=100)
+    truth = integrate.quad(lambda x: stats.norm.pdf(x) * stats.norm.pdf(x**2 - 1, 0, np.hypot(1, 0.1)), -6, 6)[0]
+    assert_near(result, np.log(truth))
+    assert len(result.modes) == 1
+
+
+def test_a_regression_with_unknown_noise_matches_its_conjugate_form():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(12, 3))
+    data = design @ [1.0, -0.5, 0.2] + 0.3 * rng.normal(size=12)
+
+    def given(deviation):
+        return stats.multivariate_normal.pdf(data, cov=design @ design.T + deviation**2 * np.eye(12))
+
+    truth = np.log(integrate.quad(lambda each: given(each) * stats.lognorm.pdf(each, 1), 0.02, 5, epsabs=0)[0])
+    prior = [*[stats.norm()] * 3, stats.lognorm(1)]
+    result = run(lambda x: stats.norm.logpdf(data, x[:, :3] @ design.T, x[:, 3:]).sum(1), prior, 150)
+    assert_near(result, truth, 0.01)
+
+
 @pytest.mark.parametrize("nothing", [-np.inf, -1e10])
 def test_a_region_of_no_likelihood_through_the_posterior(nothing):
     result = run(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)), n=100)
@@ -69,8 +95,21 @@ def test_a_likelihood_that_is_zero_over_most_of_the_prior():
 def test_no_likelihood_anywhere():
     result = run(lambda x: np.full(len(x), -np.inf), n=30)
     assert (result.log_evidence.mean, result.log_evidence.std, result.converged) == (-np.inf, np.inf, False)
+    assert result.log_evidence.interval() == (-np.inf, np.inf)
     with pytest.raises(ValueError, match="All 30 values are -inf"):
         result.sample(3)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        [stats.bernoulli(0.02)] * 5,
+        [stats.poisson(0.2)] * 6,
+        hj.Empirical(np.arange(40.0)[:, None], 0.7 ** np.arange(40)),
+    ],
+)
+def test_no_point_of_a_discrete_prior_is_run_twice_while_there_are_others(prior):
+    assert len(np.unique(run(lambda x: np.full(len(x), -np.inf), prior, 32).runs, axis=0)) == 32
 
 
 def test_a_constant_likelihood_may_be_a_floor_unless_every_point_has_been_run():
@@ -87,7 +126,7 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
     truth = np.logaddexp(2 * stats.norm.logpdf(1, 0, np.hypot(3, 0.1)), -8)
     estimates = [run(background, [stats.norm(0, 3)] * 2, 100, key=jax.random.key(k)).log_evidence for k in range(5)]
     assert all(abs(each.mean - truth) < 3 * each.std for each in estimates)
-    assert sum(abs(each.mean - truth) < 0.3 for each in estimates) >= 2
+    assert sum(abs(each.mean - truth) < 0.3 for each in estimates) >= 4
 
 
 @pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])

@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import herdjax as hj
 
@@ -14,6 +15,7 @@ matplotlib.use("Agg")
 import matplotlib.pyplot as plt
 
 from herdjax import plot
+from herdjax.inference.threads import one_blas_thread
 
 VERSION_1 = Path(__file__).with_name("evidence_version_1.npz")
 PRIOR = {"$a$": stats.norm(), "b": stats.norm()}
@@ -66,9 +68,22 @@ def test_an_executor():
     assert result.log_evidence.mean == pytest.approx(TRUTH, abs=0.05)
 
 
-def test_a_run_compiles_once(whole, compilations):
+def test_a_run_compiles_nothing(whole, compilations):
     hj.evidence(lambda x: -(x**4).sum(), [stats.norm(), stats.gamma(2)], 40, noise="fit")
     assert not compilations
+
+
+def test_blas_has_its_threads_back_in_the_likelihood_and_after_fits_that_overlap():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen, first, second = set(), one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        hj.evidence(lambda x: seen.update(threads()) or log_likelihood(x), PRIOR, 16, vectorized=True)
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert seen == threads() == {2}
 
 
 def test_a_stored_file_opens_whole():

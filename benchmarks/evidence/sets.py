@@ -1,0 +1,8 @@
+"""The problems, in the sets that are reported apart."""
+
+from benchmarks.evidence.further import FURTHER
+from benchmarks.evidence.held_out import HELD_OUT
+from benchmarks.evidence.problems import FIRST
+
+SETS = {"first": FIRST, "further": FURTHER, "held-out": HELD_OUT}
+PROBLEMS = FIRST | FURTHER | HELD_OUT
