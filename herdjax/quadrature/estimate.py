@@ -36,7 +36,7 @@ class Estimate(eqx.Module):
             lambda mean, std: width * std * (1 + 1j if np.iscomplexobj(mean) else 1), self.mean, self.std
         )
         low = jax.tree.map(lambda mean, half: mean - half, self.mean, half)
-        return low, jax.tree.map(lambda mean, half: mean + half, self.mean, half)
+        return low, jax.tree.map(lambda mean, half: half if _is_minus_inf(mean) else mean + half, self.mean, half)
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
@@ -47,6 +47,11 @@ class Estimate(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Estimate(mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)})"
+
+
+def _is_minus_inf(mean: Any) -> bool:
+    """As the log of an evidence can be, whose error is then infinite."""
+    return isinstance(mean, float) and mean == -np.inf
 
 
 def estimate_by(integrator: Any, mean: Any, std: Any) -> Estimate:
