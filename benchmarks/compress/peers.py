@@ -17,6 +17,9 @@ import herdjax as hj
 from benchmarks.compress.scoring import clustered, median_lengthscale, mmd_to_rows, mmd_to_standard_normal
 from benchmarks.harness import output_path, report, time_call, time_once
 
+# The last is the call with no options. It is scored by the peer's kernel too, though it does not aim at that.
+WAYS = {"equal": {"weighting": "equal"}, "simplex": {}, "own kernel": {"kernel": None}}
+
 
 def goodpoints(x, lengthscale, g, seed):
     """Indices of √N rows, and the time taken."""
@@ -25,36 +28,36 @@ def goodpoints(x, lengthscale, g, seed):
 
 
 def ours(x, lengthscale, seed, repeats=3, **options):
-    kernel, key = hj.RBF(lengthscale), jax.random.key(seed)
-    timing = time_call(lambda: hj.compress(x, int(len(x) ** 0.5), kernel=kernel, key=key, **options), repeats, 1.0)
+    options = {"kernel": hj.RBF(lengthscale), "key": jax.random.key(seed)} | options
+    timing = time_call(lambda: hj.compress(x, int(len(x) ** 0.5), **options), repeats, 1.0)
     return timing.result, timing.warm
 
 
-def side_by_side(x, lengthscale, g, seed, judge, weightings):
+def side_by_side(x, lengthscale, g, seed, judge, ways):
     indices, seconds = goodpoints(x, lengthscale, g, seed)
     figures = {"Compress++ s": seconds, "Compress++ MMD": judge(x, lengthscale, indices)}
-    for weighting in weightings:
-        summary, figures[f"{weighting} s"] = ours(x, lengthscale, seed, weighting=weighting)
-        figures[f"{weighting} MMD"] = judge(x, lengthscale, summary.indices, summary.weights)
+    for way in ways:
+        summary, figures[f"{way} s"] = ours(x, lengthscale, seed, **WAYS[way])
+        figures[f"{way} MMD"] = judge(x, lengthscale, summary.indices, summary.weights)
     return figures
 
 
-def averaged(runs, weightings):
+def averaged(runs, ways):
     means = {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
-    for weighting in weightings:
-        means[f"{weighting}: speed-up"] = means["Compress++ s"] / means[f"{weighting} s"]
-        means[f"{weighting}: MMD ratio"] = means[f"{weighting} MMD"] / means["Compress++ MMD"]
+    for way in ways:
+        means[f"{way}: speed-up"] = means["Compress++ s"] / means[f"{way} s"]
+        means[f"{way}: MMD ratio"] = means[f"{way} MMD"] / means["Compress++ MMD"]
     return means
 
 
 def clustered_table(arguments):
-    table, weightings = [], ("equal", "simplex")
+    table, ways = [], list(WAYS)
     for rows in arguments.rows:
         for dim in arguments.dims:
             x = clustered(rows, dim, seed=1)
             lengthscale = median_lengthscale(x)
-            runs = [side_by_side(x, lengthscale, 4, seed, mmd_to_rows, weightings) for seed in range(arguments.seeds)]
-            table.append({"N": rows, "d": dim} | averaged(runs, weightings))
+            runs = [side_by_side(x, lengthscale, 4, seed, mmd_to_rows, ways) for seed in range(arguments.seeds)]
+            table.append({"N": rows, "d": dim} | averaged(runs, ways))
     report("compress-clustered", table)
 
 
