@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression.picking import Columns, opened
+from herdjax.compression.picking import Columns
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
-from herdjax.tables import Frame
+from herdjax.tables import Frame, container
 from herdjax.tables.missing import is_blank
 
 
@@ -40,7 +40,7 @@ def read_labels(columns: Columns, strata: Any) -> Labels | None:
 def _label_array(values: Any) -> Any:
     if is_traced(values):
         return jnp.asarray(values)
-    if np.ndim(values) and isinstance(frame := opened(values), Frame) and len(frame.series) == 1:
+    if np.ndim(values) and isinstance(frame := container(values), Frame) and len(frame.series) == 1:
         return frame.fields()[0].values[:, 0]  # which knows each library's missing values
     return np.asarray(values)
 

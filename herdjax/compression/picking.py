@@ -3,40 +3,26 @@
 import copy
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from herdjax.compression.columns import object_numbers
 from herdjax.compression.options import Names, Options
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
-from herdjax.tables.records import Records, _cells
+from herdjax.tables.records import Records, flat_record
 
 _LISTED = 8  # names in an error
-
-
-def opened(data: Any, chains: bool = False) -> Container:
-    _check_unique_names(data)
-    source = container(data, chains)
-    if isinstance(source, Frame):  # NumPy has no integers so wide
-        source.series = [x.cast(nw.Float64) if x.dtype in (nw.Int128, nw.UInt128) else x for x in source.series]
-    return source
-
-
-def _check_unique_names(data: Any) -> None:
-    if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
-        name = data.columns[data.columns.duplicated()][0]
-        raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
 
 
 class Columns:
     """The user's data, of which only the columns that are asked for are ever read."""
 
     def __init__(self, data: Any, chains: bool, owner: str = "data") -> None:
-        self.data, self.owner, self.source = data, owner, opened(data, chains)
+        self.data, self.owner, self.source = data, owner, container(data, chains)
 
     def names(self) -> list[Any]:
         """A nested name, such as `address.city`, is listed in full."""
@@ -49,7 +35,7 @@ class Columns:
             return source.names
         if isinstance(self.data, np.ndarray):
             return list(self.data.dtype.names or ())
-        return list(dict.fromkeys(name for record in self.data for name in _flat(record)))
+        return list(dict.fromkeys(name for record in self.data for name in flat_record(record)))
 
     def only(self, wanted: Iterable[Any], keyword: str) -> Container:
         """A view of these columns, in the data's order."""
@@ -59,7 +45,7 @@ class Columns:
             chosen = [names[place] for place in places]
             if isinstance(self.data, np.ndarray):
                 return Records(self.data[chosen], False)
-            return Records([{name: row.get(name) for name in chosen} for row in map(_flat, self.data)], False)
+            return Records([{name: row.get(name) for name in chosen} for row in map(flat_record, self.data)], False)
         view: Any = copy.copy(source)
         if isinstance(source, Labelled):
             view.variables = {names[place]: source.variables[names[place]] for place in places}
@@ -98,9 +84,7 @@ class Columns:
 
     def aligned(self, values: Any, keyword: str) -> Any:
         """Values that come beside the data, once any index or coordinates of theirs are seen to be the data's."""
-        frames = [nw.from_native(x, pass_through=True, allow_series=True) for x in (values, self.data)]
-        first, second = (nw.maybe_get_index(x) if isinstance(x, nw.DataFrame | nw.Series) else None for x in frames)
-        if first is not None and second is not None and not first.equals(second):
+        if _has_index(values) and _has_index(self.data) and not values.index.equals(self.data.index):
             raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
         return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
 
@@ -133,6 +117,10 @@ class Columns:
         return as_floats(values, keyword)
 
 
+def _has_index(values: Any) -> bool:
+    return is_pandas_like_dataframe(values) or is_pandas_like_series(values)
+
+
 def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
     """The data, the container of its features, and the names that the keywords gave."""
     features, chains = options.features, options.chains
@@ -143,8 +131,7 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
         return columns, columns.only(names.features, "features"), names
     if features is not None:
         row_shape = columns.source.row_shape
-        _check_unique_names(features)
-        source = opened(columns.aligned(features, "features"), len(row_shape) == 2)
+        source = container(columns.aligned(features, "features"), len(row_shape) == 2)
         if source.row_shape != row_shape:
             raise ValueError(
                 f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
@@ -194,7 +181,3 @@ def _unread(data: Any, features: Any, chains: bool) -> Columns:
     if isinstance(tree := columns.source, Tree):
         tree.listed = [was or any(x is box for box in boxes) for was, x in zip(tree.listed, tree.leaves, strict=True)]
     return columns
-
-
-def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
-    return dict(_cells(record))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from herdjax.compression.columns import object_numbers
-from herdjax.compression.picking import opened
 from herdjax.numerics.checks import as_floats, is_traced
+from herdjax.tables import container
 from herdjax.tables.missing import blanks
 from herdjax.tables.times import seconds
 
@@ -97,7 +97,7 @@ def _in_utc(point: Any) -> Any:
 
 
 def _reduce(statistic: Statistic, weights: Any, values: Any, levels: Any) -> Any:
-    source = opened(values)
+    source = container(values)
     if source.row_shape != weights.shape:
         raise ValueError(
             f"values must have a row for each of the summary's {weights.shape[-1]} rows, not rows {source.row_shape}. "

@@ -35,7 +35,9 @@ class Frame:
             raise ValueError("chains=True is for arrays with (chain, draw) axes, and a DataFrame has only rows.")
         self.native = native
         self.row_shape: tuple[int, ...] = (len(native),)
-        self.series = [native] if isinstance(native, nw.Series) else list(native.iter_columns())
+        columns = [native] if isinstance(native, nw.Series) else native.iter_columns()
+        # NumPy has no integers so wide.
+        self.series = [x.cast(nw.Float64) if x.dtype in (nw.Int128, nw.UInt128) else x for x in columns]
 
     def fields(self) -> list[Field]:
         fields = [
@@ -143,6 +145,9 @@ def container(data: Any, chains: bool = False) -> Container:
             f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
             "pass assign one batch at a time. For quality, compress a part that fits in memory."
         )
+    if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
+        name = data.columns[data.columns.duplicated()][0]
+        raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
     native = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
         raise TypeError(

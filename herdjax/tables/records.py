@@ -29,7 +29,7 @@ class Records:
         for place, record in enumerate(self.records):
             if not isinstance(record, Mapping):
                 raise TypeError(f"Row {place} is a {type(record).__name__}, but the rows before it are dicts.")
-        rows = [dict(_cells(record)) for record in self.records]
+        rows = [flat_record(record) for record in self.records]
         names = sorted({name for row in rows for name in row})  # as for a pytree, the order of keys plays no part
         return {name: _column(name, [row.get(name) for row in rows]) for name in names}
 
@@ -57,6 +57,11 @@ def is_records(data: Any) -> bool:
         return False
     cells = (cell for record in data if isinstance(record, Mapping) for _, cell in _cells(record))
     return any(cell is not None and jax.tree_util.all_leaves([cell]) and np.ndim(cell) == 0 for cell in cells)
+
+
+def flat_record(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """Its cells by their full names, such as `address.city`."""
+    return dict(_cells(record))
 
 
 def _cells(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
