@@ -8,13 +8,12 @@ from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_qu
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
 from herdjax.embeddings.stein import Stein
+from herdjax.embeddings.tilting.identities import NORMAL_IQR
 from herdjax.kernels import IMQ
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import weighted_sums
-
-_NORMAL_QUARTILES = 1.349  # their distance apart, in standard deviations
 
 
 @in_float64
@@ -26,7 +25,7 @@ def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) ->
     sample = sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1))
     # Burn-in inflates a standard deviation without limit, so a column's unit comes from its quartiles if they differ.
     lower, upper = sample_quantiles(rows, sample, np.array([0.25, 0.75]))[:, None]
-    unit = jnp.where(upper > lower, (upper - lower) / _NORMAL_QUARTILES, standardize(rows, masses).spread[None])
+    unit = jnp.where(upper > lower, (upper - lower) / NORMAL_IQR, standardize(rows, masses).spread[None])
     kernel = Stein(IMQ(jnp.where(unit[0] > 0, jnp.sqrt(2.0 * jnp.maximum(jnp.sum(unit > 0), 1)), 1e30)))
 
     def sites(indices: Array) -> Array:

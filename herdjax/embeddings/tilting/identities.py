@@ -1,0 +1,55 @@
+"""Stein's identities on draws, and the test of whether they hold.
+
+For a smooth g, E[g(x) ∂ⱼlog p(x) + ∂ⱼg(x)] = 0 under p.
+"""
+
+import numpy as np
+from scipy import special
+
+from herdjax.embeddings.tilting.chains import correlation_times, is_chain
+
+_FALSE_ALARMS = 1e-3  # the chance of tilting a mode whose draws are right
+_STEP_CENTRES = (-2.0, -1.0, 0.0, 1.0, 2.0)  # of the tanh steps among the g, in standard units
+_DRAWS_PER_IDENTITY = 5  # with fewer, meeting the finer identities costs more than it gains
+_MOST_IDENTITIES, _MOST_VALUES = 256, 2**25  # bound the time and memory that the finer identities take
+NORMAL_IQR = 1.349  # the distance between a Gaussian's quartiles, in standard deviations
+WEAKEST_PULL = 0.2  # if no column's scores pull harder, a tilt could meet the identities only by fitting noise
+
+
+def stein_identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool) -> np.ndarray:
+    """Columns of mean zero under p: for location and scale, and then for shape and correlation if the draws allow."""
+    n, dim = x.shape
+    low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf")
+    unit = np.where(high > low, (high - low) / NORMAL_IQR, np.ptp(x, axis=0))
+    z, s = (x - middle) / np.where(unit > 0, unit, 1), s * unit
+    columns = [s, z * s + (unit > 0)]
+    room = finer * min(effective_size(weights) / _DRAWS_PER_IDENTITY, _MOST_IDENTITIES, _MOST_VALUES / n) - 2 * dim
+    if len(_STEP_CENTRES) * dim <= room:
+        room -= len(_STEP_CENTRES) * dim
+        steps = (np.tanh(z - centre) for centre in _STEP_CENTRES)
+        columns += [step * s + (1 - step**2) * (unit > 0) for step in steps]
+    if dim * (dim - 1) / 2 <= room:
+        first, second = np.triu_indices(dim, 1)
+        columns.append(z[:, first] * s[:, second] + z[:, second] * s[:, first])
+    return np.hstack(columns)
+
+
+def agrees(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether every identity holds to within its sampling error."""
+    terms = weights[:, None] * stein_identities(x, s, weights, finer=True)
+    times = correlation_times(terms) if is_chain(x) else np.ones(terms.shape[1])
+    # Under p an identity's variance is about 1 or more. A few draws that miss the tails would put it far lower.
+    variances = np.maximum((terms**2).sum(0), weights @ weights) * times
+    # A short chain shows its correlation time only roughly.
+    freedom = np.where(times > 1, len(x) / (2 * times), np.inf)
+    chances = 2 * special.stdtr(freedom, -np.abs(terms.sum(0)) / np.sqrt(variances))
+    return chances.min() * len(chances) > _FALSE_ALARMS
+
+
+def column_pulls(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """−cov(x, s) for each column, which is 1 under p. For a Gaussian p it is the draws' variance over p's."""
+    return -weights @ ((x - weights @ x) * s)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    return 1 / (weights @ weights)

@@ -1,0 +1,129 @@
+"""Weights on draws, as near their given ones as the draws' scores allow.
+
+Stein's identities hold within each of several separate modes, whatever their shares, so each mode is tested and tilted
+alone and keeps the share that the draws gave.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from herdjax.embeddings.tilting.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
+from herdjax.embeddings.tilting.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
+from herdjax.embeddings.tilting.identities import WEAKEST_PULL, agrees, column_pulls, effective_size, stein_identities
+from herdjax.embeddings.tilting.modes import split_modes
+
+# A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
+_LARGEST_UNMET = 0.5  # as a share of the identity's size, for when the draws are so few that any error is standard
+_SMALLEST_SHARE, _FEWEST_LEFT = 0.01, (2, 50)  # under 2 is always too few, and 50 never is
+_NEWTON_STEPS, _HALVINGS = 40, 60  # bounds for a hopeless tilt; so many halvings take any step below rounding
+
+
+class Tilted(NamedTuple):
+    weights: np.ndarray  # they sum to 1
+    effective: float  # how many independent draws they are worth, given the weights and any autocorrelation
+    tilted: bool  # False if the weights are the given masses
+
+
+def stein_tilt(points: Any, scores: Any, masses: Any = None) -> Tilted:
+    """Weights under which the draws `points`, of shape (n, d), agree with their `scores` ∇log p.
+
+    Draws that meet Stein's identities to within sampling error keep their `masses`. Others get the weights nearest to
+    those, in relative entropy, that meet the identities. The rows are read in the order drawn, as one chain or as
+    several of equal length.
+
+    Raises:
+        ValueError: If no weights on these draws can agree with the scores.
+    """
+    points, scores = np.asarray(points, float), np.asarray(scores, float)
+    given = np.ones(len(points)) if masses is None else np.asarray(masses, float) / np.max(masses)
+    early = burn_in_of_chains(points, scores, given > 0)
+    given[early] = 0
+    given /= given.sum()
+    rows = np.flatnonzero(given > 0)
+    # Copies of a row are one draw with their total mass, wherever they stand.
+    _, firsts, copy_of = np.unique(points[rows], axis=0, return_index=True, return_inverse=True)
+    distinct, copy_of = rows[np.sort(firsts)], np.argsort(np.argsort(firsts))[copy_of.ravel()]
+    x, s, mass = points[distinct], scores[distinct], np.bincount(copy_of, given[rows]).astype(float)
+
+    found, hopeless = mass.copy(), 0.0
+    for mode in split_modes(x, s, np.arange(len(x))):
+        varying = np.ix_(mode, np.ptp(x[mode], axis=0) > 0)
+        weights = _mode_weights(x[varying], s[varying], mass[mode], len(early) > 0)
+        if weights is None:
+            hopeless += mass[mode].sum()
+        else:
+            found[mode] = weights
+    tilted = bool(len(early) or (found != mass).any())
+    # At a bound the identities fail though the draws are right, and a tilt would meet them by emptying that edge.
+    if (tilted or hopeless) and (column := untransformed_bound(x, s, mass)) is not None:
+        raise refusal(AT_A_BOUND.format(column))
+    if hopeless > 0.5:
+        raise refusal(likely_cause(x, s, mass))
+
+    if tilted:
+        found /= found.sum()
+        given[rows] *= (found / mass)[copy_of]
+    x, found = x[found > 0], found[found > 0]
+    time = correlation_times(found[:, None] * (x - found @ x)).max() if is_chain(x) else 1.0
+    return Tilted(given, max(float(effective_size(found) / time), 1.0), tilted)
+
+
+def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool) -> np.ndarray | None:
+    """Weights with the total mass of the draws that are not burn-in, or None if none can meet the identities."""
+    if not x.size:
+        return mass
+    # Burn-in is one long excursion, which would widen the test's error bars enough to pass it.
+    start = burn_in(x, s) if is_chain(x) else 0
+    x, s, total = x[start:], s[start:], mass[start:].sum()
+    weights = kept = mass[start:] / total
+    agree = agrees(x, s, kept)
+    if agree and not start and not trimmed:  # the end of a burn-in is left, which is too faint for the test
+        return mass
+    if not agree and column_pulls(x, s, kept).max() < WEAKEST_PULL:
+        return None
+    for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
+        values = stein_identities(x, s, weights, finer=finer)
+        weights = _tilt(values / _sizes(values, weights), kept, ridge=(0.1 if finer else 1) / effective_size(weights))
+    basic, left = values[:, : 2 * x.shape[1]], effective_size(weights)
+    unmet = np.abs(weights @ basic / _sizes(basic, weights)).max() > min(left**-0.5, _LARGEST_UNMET)
+    if unmet or left < np.clip(_SMALLEST_SHARE * effective_size(kept), *_FEWEST_LEFT):
+        if not agree:
+            return None
+        weights = kept
+    return np.r_[np.zeros(start), total * weights]
+
+
+def _tilt(values: np.ndarray, mass: np.ndarray, ridge: float) -> np.ndarray:
+    """Weights ∝ mass · exp(values @ λ) under which the values have mean zero, by Newton's method on the convex dual.
+
+    The `ridge` keeps λ finite where no weights would do. It leaves means of ridge · λ.
+    """
+    logs = np.log(mass)
+
+    def dual(tilts: np.ndarray) -> float:
+        return special.logsumexp(logs + values @ tilts) + ridge / 2 * tilts @ tilts
+
+    tilts = np.zeros(values.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        weights = special.softmax(logs + values @ tilts)
+        means = weights @ values
+        spread = np.sqrt(weights)[:, None] * (values - means)
+        slope = means + ridge * tilts
+        curvatures, directions = linalg.eigh(spread.T @ spread)
+        step = directions @ (slope @ directions / (np.maximum(curvatures, 0) + ridge))
+        value, gain = dual(tilts), slope @ step
+        if gain < 1e-6 * ridge:
+            break
+        for _ in range(_HALVINGS):
+            if dual(tilts - step) <= value - 0.1 * gain:
+                break
+            step, gain = step / 2, gain / 2
+        tilts -= step
+    return weights
+
+
+def _sizes(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's root mean square. The identities are in standard units, so the floor is on their scale."""
+    return np.maximum(np.sqrt(weights @ values**2), 1e-6)
