@@ -20,12 +20,14 @@ from benchmarks.compress.planning import HELD_OUT, TUNING, solve, year
 from benchmarks.harness import report
 
 SIZES = 8, 24
+# For tsam's exact k-medoids, which returns the best found when the seconds run out. Presolve could use them all up.
+SOLVER = {"time_limit": 180, "presolve": "off"}
 METHODS = {
     "hierarchical": tsam.ClusterConfig(method="hierarchical"),
     "hierarchical, means": tsam.ClusterConfig(method="hierarchical", representation="mean"),
     "hierarchical, distribution": tsam.ClusterConfig(method="hierarchical", representation="distribution_minmax"),
     "k-means": tsam.ClusterConfig(method=tsam.KMeans(random_state=0)),
-    "k-medoids": tsam.ClusterConfig(method="kmedoids"),  # exact, and up to several minutes for each setting
+    "k-medoids": tsam.ClusterConfig(method=tsam.KMedoids(options=SOLVER)),
 }
 # With "net", tsam is given the net load that the recipe uses, as one more column.
 EXTREMES = {

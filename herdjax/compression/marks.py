@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from narwhals.dependencies import is_pandas_like_index
 
-from herdjax.compression.picking import Columns
+from herdjax.compression.picking import Columns, has_index
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.tables import Frame, container
@@ -24,6 +25,7 @@ class Labels(NamedTuple):
 def read_labels(columns: Columns, strata: Any) -> Labels | None:
     if strata is None:
         return None
+    _refuse_several_columns(columns, strata)
     if isinstance(strata, str):
         values = columns.named(strata, "strata")
     elif isinstance(strata, list | tuple) and not is_traced(strata) and len(columns.source.row_shape) == 1:
@@ -35,6 +37,16 @@ def read_labels(columns: Columns, strata: Any) -> Labels | None:
         levels = jnp.unique(values, size=len(values), fill_value=jnp.sort(values)[-1])
         return Labels(jnp.searchsorted(levels, values).astype(jnp.int32), levels)
     return _factorized(np.asarray(values))
+
+
+def _refuse_several_columns(columns: Columns, strata: Any) -> None:
+    is_short = isinstance(strata, list | tuple) and 0 < len(strata) < columns.source.row_shape[0]
+    are_names = is_short and all(isinstance(name, str) for name in strata) and set(strata) <= set(columns.names())
+    if are_names or len(getattr(strata, "columns", ())) > 1:
+        raise ValueError(
+            "strata takes one column, as in strata='a'. To cross several, give each row a tuple as its label: "
+            "strata=list(zip(data['a'], data['b']))."
+        )
 
 
 def _label_array(values: Any) -> Any:
@@ -64,6 +76,8 @@ def _factorized(values: np.ndarray) -> Labels:
 
 def _plain(label: Any) -> Any:
     """As a Python value, which can be a static part of a pytree."""
+    if isinstance(label, tuple):
+        return tuple(map(_plain, label))
     if isinstance(label, np.datetime64 | np.timedelta64):
         label = label.astype(f"{label.dtype.kind}8[us]")
     return None if is_blank(label) else label.item() if isinstance(label, np.generic) else label
@@ -74,10 +88,11 @@ def read_focus(columns: Columns, focus: Any) -> Any:
     if values is None or is_traced(values):
         return values
     require_finite(values, "focus")
-    if (bad := np.asarray(values) <= 0).any():
+    if (values := np.asarray(values)).min(initial=1) <= 0:
         raise ValueError(
-            f"focus must be positive, but is {np.asarray(values)[bad.argmax()]:g} in row {bad.argmax()}. "
-            "To favour the rows of a mask, pass np.where(mask, 10, 1)."
+            f"focus must be positive, since every row must still be stood for, but is {values.min():g} in row "
+            f"{values.argmin()}. To favour the rows of a mask, pass np.where(mask, 10, 1); to follow a loss, "
+            "np.maximum(loss, 1e-9)."
         )
     return values
 
@@ -113,6 +128,7 @@ def read_kept(columns: Columns, keep: Any) -> Any:
         return columns.flat(_as_array(columns.aligned(keep, "keep")), "A boolean keep")
     if given.ndim > 1:
         raise ValueError(f"keep must be a vector of positions, not shape {given.shape}. They count through any chains.")
+    _refuse_index_labels(columns.data, keep)
     given = given.reshape(-1)
     if is_traced(given):
         return jnp.zeros(rows, bool).at[given].set(True) | ((given < -rows) | (given >= rows)).any()
@@ -123,6 +139,14 @@ def read_kept(columns: Columns, keep: Any) -> Any:
     mask = np.zeros(rows, bool)
     mask[given] = True
     return mask
+
+
+def _refuse_index_labels(data: Any, keep: Any) -> None:
+    """`data.nlargest(3, "loss").index` holds labels, which are positions only until the rows are sorted or filtered."""
+    if is_pandas_like_index(keep) and has_index(data):
+        positions = np.asarray(keep)
+        if positions.max(initial=-1) >= len(data) or not np.array_equal(data.index[positions], positions):
+            raise ValueError("keep takes positions, not an index's labels. Pass data.index.isin(labels).")
 
 
 def checked_against(table: Table, n: int, tilted: bool) -> Table:

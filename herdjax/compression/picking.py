@@ -13,6 +13,7 @@ from herdjax.compression.columns import object_numbers
 from herdjax.compression.options import Names, Options
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
+from herdjax.tables.missing import is_blank
 from herdjax.tables.records import Records, flat_record
 
 _LISTED = 8  # names in an error
@@ -64,13 +65,21 @@ class Columns:
         ]
 
     def has(self, wanted: Any) -> bool:
-        return any(self._is_under(name, wanted) for name in self.names())
+        return bool(self._matches(wanted, self.names()))
 
-    def _is_under(self, name: Any, wanted: Any) -> bool:
-        return f"{name}.".startswith(f"{wanted}.") if isinstance(self.source, Tree | Records) else name == wanted
+    def _matches(self, wanted: Any, names: list[Any]) -> list[int]:
+        """The column of that name, or else those nested under it. Beside `price`, `price.usd` is another column."""
+        if not isinstance(self.source, Tree | Records):
+            return [place for place, name in enumerate(names) if name == wanted]
+        exact = [place for place, name in enumerate(names) if name == str(wanted)]
+        nested = [place for place, name in enumerate(names) if name.startswith(f"{wanted}.")]
+        if exact and nested and isinstance(self.source, Records) and not isinstance(self.data, np.ndarray):
+            # A nested dict that is None in some records also gives a column of blanks under its own name.
+            exact = exact if any(not is_blank(flat_record(row).get(str(wanted))) for row in self.data) else []
+        return exact or nested
 
     def _places(self, wanted: Any, names: list[Any], keyword: str) -> list[int]:
-        if places := [place for place, name in enumerate(names) if self._is_under(name, wanted)]:
+        if places := self._matches(wanted, names):
             return places
         if isinstance(self.source, Tree) and names == ["data"]:
             raise ValueError(
@@ -84,7 +93,7 @@ class Columns:
 
     def aligned(self, values: Any, keyword: str) -> Any:
         """Values that come beside the data, once any index or coordinates of theirs are seen to be the data's."""
-        if _has_index(values) and _has_index(self.data) and not values.index.equals(self.data.index):
+        if has_index(values) and has_index(self.data) and not values.index.equals(self.data.index):
             raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
         return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
 
@@ -117,7 +126,7 @@ class Columns:
         return as_floats(values, keyword)
 
 
-def _has_index(values: Any) -> bool:
+def has_index(values: Any) -> bool:
     return is_pandas_like_dataframe(values) or is_pandas_like_series(values)
 
 

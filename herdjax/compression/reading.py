@@ -67,7 +67,7 @@ def read(data: Any, n: int, options: Options) -> Read:
     labels = read_labels(columns, options.strata)
     marks = Marks(labels and labels.codes, read_kept(columns, options.keep), read_focus(columns, options.focus))
     any_marks = marks if any(mark is not None for mark in marks) else None
-    table = Table(arrays_of(blocks), importance, weights, score_blocks and arrays_of(score_blocks), any_marks)
+    table = Table(_arrays_of(blocks), importance, weights, score_blocks and _arrays_of(score_blocks), any_marks)
     return Read(columns.source, source, table, names, labels, column_names(blocks), weighted)
 
 
@@ -124,12 +124,12 @@ def _difference(names: list[str], score_names: list[str]) -> str:
 
 
 def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
-    way_out = "Compress it in parts and then their summaries" if dim <= rows else "Use fewer columns"
+    way_out = "Pass an iterator of its batches instead" if dim <= rows else "Use fewer columns"
     way_out = AXES_ADVICE if looks_transposed(source, rows, dim) else way_out
     require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
 
 
-def arrays_of(blocks: list[Block]) -> list[Any]:
+def _arrays_of(blocks: list[Block]) -> list[Any]:
     arrays = [block.values for block in blocks]
     if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
         return [np.concatenate(arrays, axis=1, dtype=np.float64)]

@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from herdjax.compression import Summary
+from herdjax.compression.options import Options
+from herdjax.compression.picking import Columns, matched
 from herdjax.measures import Rows
 from herdjax.plot.common import DRAWS, literal
-from herdjax.tables import Labelled, container, named_columns
+from herdjax.tables import Container
 from herdjax.tables.missing import empty_rows
 
 _MOST_PANELS = 24
@@ -21,24 +23,28 @@ _MOST_LABELS = 20
 def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequence[str] | None = None) -> Figure:
     """Each column's distribution in the summary against the full data, given the `data` and `weights` it came from.
 
-    Numbers and dates get distribution functions, and labels get bars for the commonest. `columns` picks some by name.
-    A distribution function stops short of 1 by the share that is missing.
+    Numbers and dates get distribution functions, and labels get bars for the commonest. A distribution function stops
+    short of 1 by the share that is missing. `columns` picks some by name; by default they are those that were matched.
+    Weights that `compress` had by name need no telling.
     """
-    rows = data.points if isinstance(data, Rows) else data
-    full, kept = named_columns(rows, summary.chains), named_columns(summary.data)
+    named = summary.names
+    options = Options(weights=named.weights, features=named.features, focus=named.focus, chains=summary.chains)
+    table, source, _ = matched(data.points if isinstance(data, Rows) else data, options)
+    own, features, _ = matched(summary.data, options._replace(chains=False))
+    full, kept = _columns(table, source, columns), _columns(own, features, columns)
     names = list(full) if columns is None else [str(name) for name in columns]
     if missing := [name for name in names if name not in full or name not in kept]:
-        raise ValueError(f"There is no column {missing[0]!r}. The summary has {list(kept)}.")
+        raise ValueError(f"There is no column {missing[0]!r}. The summary has {list(kept) or own.names()}.")
     if not 0 < len(names) <= _MOST_PANELS:
         raise ValueError(
             f"One figure takes 1 to {_MOST_PANELS} columns, not {len(names)}: pick some with columns=[...]."
         )
-    if summary.from_weights and weights is None:
+    given = table.numbers(named.weights if weights is None else weights, "weights")
+    if summary.from_weights and given is None:
         raise ValueError("This summary came from weighted rows: pass the same weights.")
-    source = container(rows, summary.chains)
-    weights = source.aligned(weights, "weights") if isinstance(source, Labelled) else weights
-    masses = np.ones(len(full[names[0]])) if weights is None else np.array(weights, float).ravel()
-    if source.allows_missing:
+    masses = np.ones(len(full[names[0]])) if given is None else np.array(given, float)
+    is_labelled = summary.strata is not None and named.strata is None  # then no row is empty
+    if source.allows_missing and source is table.source and summary.features is None and not is_labelled:
         masses[empty_rows(source.fields())] = 0
     across = min(len(names), 4)
     down = -(-len(names) // across)
@@ -50,6 +56,16 @@ def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequ
         ax.set_title(literal(name), fontsize=10)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
+
+
+def _columns(table: Columns, source: Container, wanted: Sequence[str] | None) -> dict[str, np.ndarray]:
+    """Those of `source`, or else the wanted ones, which may be elements such as `theta[2]`. No others are read."""
+    if wanted is not None:
+        stems = {stem for name in map(str, wanted) for stem in (name, name.rpartition("[")[0])}
+        source = table.only([name for name in table.names() if str(name) in stems], "columns")
+    return {
+        name: x for field in source.fields() for name, x in zip(field.names, np.asarray(field.values).T, strict=True)
+    }
 
 
 _SIDES: Any = {"label": "all rows", "color": "0.7"}, {"label": "summary", "color": "tab:blue"}

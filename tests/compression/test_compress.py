@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jax.sharding import NamedSharding
-from jax.sharding import PartitionSpec as P
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
+from summaries import assert_same, sharded
 
 import herdjax as hj
 
@@ -22,11 +21,6 @@ seeded = settings(max_examples=8, deadline=None, derandomize=True)
 
 def rbf(xs, ys):
     return np.exp(-0.5 * cdist(xs, ys, "sqeuclidean"))
-
-
-def assert_same(first, second):
-    np.testing.assert_array_equal(first.indices, second.indices)
-    np.testing.assert_allclose(first.weights, second.weights, atol=1e-6)
 
 
 def test_default_summary_is_distinct_rows_with_probabilities():
@@ -188,9 +182,6 @@ def test_under_jit_and_grad_on_sharded_rows():
         summary = hj.compress(x + shift, N)
         return summary.expect(lambda row: row[0]), summary
 
-    def sharded(x):
-        return jax.device_put(x, NamedSharding(jax.make_mesh((jax.device_count(),), ("rows",)), P("rows")))
-
     x = LARGE.astype(np.float32)
     compiled = jax.jit(jax.grad(mean, has_aux=True)).lower(0.0, sharded(x)).compile()
     assert not [line for line in compiled.as_text().splitlines() if " all-gather(" in line and "6000" in line]
@@ -252,7 +243,7 @@ def with_value(value):
         ({"kernel": "rbf"}, TypeError, "kernel must be"),
         ({"effort": 0}, ValueError, "effort"),
         ({"data": np.arange(10.0**5), "n": 50_000}, ValueError, "GiB.*weighting='equal'"),
-        ({"data": np.broadcast_to(0.0, (10**9, 4))}, ValueError, "GiB.*in parts"),
+        ({"data": np.broadcast_to(0.0, (10**9, 4))}, ValueError, "GiB.*iterator of its batches"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(arguments, error, message):

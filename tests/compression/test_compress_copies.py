@@ -4,16 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import NamedSharding
-from jax.sharding import PartitionSpec as P
+from summaries import sharded
 
 import herdjax as hj
 
 RNG = np.random.default_rng(0)
-
-
-def sharded(x):
-    return jax.device_put(x, NamedSharding(jax.make_mesh((jax.device_count(),), ("rows",)), P("rows")))
 
 
 @pytest.mark.parametrize("codes", [RNG.integers(0, 32, 20_000), np.arange(20_000) // 625], ids=["random", "balanced"])

@@ -2,14 +2,17 @@
 
 import jax
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
+from summaries import assert_same
 
 import herdjax as hj
+from herdjax import plot
 
 ROWS, N = 200, 20
 RNG = np.random.default_rng(0)
@@ -34,11 +37,6 @@ CONTAINERS = {
     "dict": lambda: COLUMNS,
     "xarray": lambda: TABLE.to_xarray(),
 }
-
-
-def assert_same(found, expected):
-    np.testing.assert_array_equal(found.indices, expected.indices)
-    np.testing.assert_allclose(found.weights, expected.weights, atol=1e-7)
 
 
 @pytest.mark.parametrize("kind", CONTAINERS)
@@ -82,6 +80,27 @@ def test_one_name_nested_names_and_numbered_columns():
     assert_same(hj.compress([{"at": {"x": x, "y": y}, "id": "?"} for x, y in X], N, features="at"), expected)
     assert_same(hj.compress({"at": {"x": X[:, 0], "y": X[:, 1], "z": W}}, N, features=["at.x", "at.y"]), expected)
     assert_same(hj.compress(pd.DataFrame(np.c_[W, X]), N, features=[1, 2]), expected)
+
+
+def test_a_name_with_a_dot_is_not_nested_under_a_column():
+    table, expected = pd.DataFrame({"x": X[:, 0], "x.old": X[:, 1]}), hj.compress(X[:, 0], N)
+    for data in table.to_dict("list"), table.to_dict("records"), table.to_records(index=False):
+        assert_same(hj.compress(data, N, features="x"), expected)
+    records = [{"at": None if x > 1 else {"x": x}} for x in X[:, 0]]
+    assert_same(hj.compress(records, N, features="at"), hj.compress(table["x"].where(table["x"] <= 1), N))
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_marginals_follow_the_names(kind):
+    data = CONTAINERS[kind]()
+    summary = hj.compress(data, N, features=["a", "b"], weights="w")
+    first, second = plot.marginals(summary, data).axes
+    assert (first.get_title(), second.get_title()) == ("a", "b")
+    values, shares = first.lines[0].get_data()
+    np.testing.assert_allclose(shares, (X[:, 0] <= values[:, None]) @ W / W.sum())
+    (labels,) = plot.marginals(summary, data, columns=["kind"]).axes
+    assert labels.patches[0].get_height() == pytest.approx(np.average(LABELS == "low", weights=W))
+    plt.close("all")
 
 
 def test_a_row_whose_features_are_all_missing_still_counts():

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
+from summaries import assert_same
 
 import herdjax as hj
 from herdjax import plot
@@ -26,11 +27,6 @@ HEADER, BODY = TEXT.split("\n", 1)
 
 def read(text, **options):
     return pd.read_csv(io.StringIO(text), **options)
-
-
-def assert_same(summary, expected, shift=0):
-    np.testing.assert_array_equal(summary.indices - shift, expected.indices)
-    np.testing.assert_allclose(summary.weights, expected.weights, atol=1e-6)
 
 
 @pytest.mark.parametrize("weights", [None, np.where(UNKNOWN, 3, 1) * np.linspace(1, 2, 200)])

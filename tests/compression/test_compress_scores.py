@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import NamedSharding
-from jax.sharding import PartitionSpec as P
 from scipy import special, stats
+from summaries import sharded
 
 import herdjax as hj
 
@@ -121,8 +120,7 @@ def test_under_jit_vmap_and_grad_a_refusal_is_nan():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_sharded_draws(wrap):
-    mesh = jax.make_mesh((jax.device_count(),), ("rows",))
-    draws = jax.device_put(BIASED.astype(np.float32), NamedSharding(mesh, P("rows")))
+    draws = sharded(BIASED.astype(np.float32))
     summary = wrap(lambda x: hj.compress(x, N, scores=-x, weighting="equal"))(draws)
     np.testing.assert_allclose(np.mean(np.asarray(summary.data), axis=0), 0, atol=0.05)
 

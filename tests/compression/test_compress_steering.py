@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from summaries import assert_same, sharded
 
 import herdjax as hj
 from herdjax.compression.steering import apportion
@@ -25,7 +26,8 @@ LONG = RNG.normal(size=(6000, 2))
 def assert_meets(summary, labels, weights, keep):
     shares = np.bincount(labels, weights) / weights.sum()
     np.testing.assert_allclose(np.bincount(labels[summary.indices], summary.weights, len(shares)), shares, rtol=1e-5)
-    assert set(keep) == set(np.asarray(summary.indices)[np.asarray(summary.kept)].tolist())
+    if keep is not None:
+        assert set(keep) == set(np.asarray(summary.indices)[np.asarray(summary.kept)].tolist())
 
 
 @given(st.integers(0, 2**32), st.integers(1, 12), st.integers(0, 8))
@@ -91,6 +93,24 @@ def test_a_missing_label_is_a_label_and_equal_rows_of_two_strata_are_not_copies(
     assert len(set(summary.assign(np.ones(4), strata=labels)[[1, 3]])) == 1
 
 
+def test_tuples_cross_two_columns_even_with_gaps():
+    table = pd.DataFrame({"a": LABELS > 2, "b": np.where(X[:, 0] > 0, np.nan, 1.0)})
+    summary = hj.compress(X, N, strata=list(zip(table["a"], table["b"], strict=True)))
+    assert set(summary.strata) == {(False, None), (False, 1), (True, None), (True, 1)}
+    assert_meets(summary, 2 * (LABELS > 2) + (X[:, 0] > 0), np.ones(ROWS), None)
+    with pytest.raises(ValueError, match="one column.*zip"):
+        hj.compress(table, N, strata=["a", "b"])
+
+
+def test_an_index_is_taken_for_positions_only_where_they_are_the_same():
+    table = pd.DataFrame(X)
+    worst = table.nlargest(2, 0).index
+    assert_same(hj.compress(table, N, keep=worst), hj.compress(X, N, keep=np.argsort(X[:, 0])[-2:]))
+    for moved in table[::-1], table[1:], table.loc[worst]:
+        with pytest.raises(ValueError, match=r"index.isin\(labels\)"):
+            hj.compress(moved, N, keep=worst)
+
+
 def test_a_label_of_no_weight_takes_no_row():
     summary = hj.compress(X, N, weights=np.arange(ROWS) % 10 == 0, strata=np.arange(ROWS))
     np.testing.assert_array_equal(summary.indices, range(0, ROWS, 10))
@@ -151,6 +171,18 @@ def test_traced_keywords_give_the_same_summary_and_contradictions_give_nan():
     assert np.isnan(batch.weights[1:]).all()
 
 
+def test_sharded_rows_and_keywords_give_the_same_summary():
+    def summarize(x, labels, keep, focus):
+        summary = hj.compress(x, N, strata=labels, keep=keep, focus=focus)
+        return summary, summary.assign(x, strata=labels)
+
+    x = LONG.astype(np.float32)
+    given = x, np.digitize(x[:, 1], [0, 3]), np.arange(len(x)) % 2500 == 7, np.where(x[:, 0] > 1, 10, 1)
+    (found, assigned), (expected, nearest) = summarize(*map(sharded, given)), summarize(*given)
+    assert_same(found, expected)
+    np.testing.assert_array_equal(assigned, nearest)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -165,7 +197,9 @@ def test_traced_keywords_give_the_same_summary_and_contradictions_give_nan():
         ({"keep": hj.Summary(None, np.ones(1), np.zeros(1, int), "equal", (7,), False)}, r"rows \(7,\)"),
         ({"keep": [0], "weights": np.arange(ROWS)}, "row 0, which is empty or has weight zero"),
         ({"keep": np.flatnonzero(LABELS == 1)[:16], "strata": LABELS}, "at least 21"),
-        ({"focus": FOCUS > 1}, "must be positive"),
+        ({"strata": pd.DataFrame({"a": LABELS, "b": LABELS})}, "one column.*zip"),
+        ({"focus": FOCUS > 1}, r"must be positive.*np.where\(mask, 10, 1\)"),
+        ({"focus": np.maximum(X[:, 0], 0)}, r"must be positive.*np.maximum\(loss, 1e-9\)"),
         ({"focus": FOCUS * np.inf}, "must be finite"),
         ({"focus": FOCUS, "weighting": "equal"}, "weighting='equal' cannot"),
     ],
