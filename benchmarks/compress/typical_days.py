@@ -44,8 +44,9 @@ def net_load(load, solar, wind):
 
 
 def recipe(days, n, key):
-    hardest = net_load(*days.transpose(2, 0, 1)).sum(axis=1).argmax()
-    return hj.compress(days, n, features=days[:, :, 1:].mean(axis=1), keep=[hardest], key=key)
+    net = net_load(*days.transpose(2, 0, 1))
+    hardest = [net.sum(axis=1).argmax(), net.max(axis=1).argmax()]
+    return hj.compress(days, n, features=days.mean(axis=1), keep=hardest, key=key)
 
 
 def clustered(table, n, method, extremes):

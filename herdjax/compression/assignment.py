@@ -10,13 +10,12 @@ import numpy as np
 
 from herdjax.compression.arrays import namespace
 from herdjax.compression.balancing import rebalanced
-from herdjax.compression.columns import check_finite, encode, fill_missing
+from herdjax.compression.columns import all_missing, check_finite, column_names, encode, fill_missing, importances
 from herdjax.compression.marks import Labels, read_labels
 from herdjax.compression.nearest import Centres, nearest
 from herdjax.compression.options import Names, Options
 from herdjax.compression.picking import Columns, matched
 from herdjax.compression.plan import LONGEST_PADDED, padded_rows
-from herdjax.compression.reading import column_names
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows
 from herdjax.numerics.checks import is_traced
@@ -25,7 +24,7 @@ from herdjax.numerics.unstable import eager_float64
 from herdjax.tables import Container, Field
 from herdjax.tables.records import is_records
 
-_OTHER_ROWS = 1e-100  # their weight in the encoding, which so comes from the summary and yet knows their labels
+_TRACE = 1e-100  # a weight that makes a row's labels and gaps known to the encoding, and moves no mean
 _EVERY_LABEL = 10**150  # an n at which no label or gap is too rare for an indicator
 
 
@@ -51,8 +50,8 @@ class Sites(NamedTuple):
 def assign(sites: Sites, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool) -> Any:
     columns, source, names = matched(data.points if isinstance(data, Rows) else data, options)
     fields = _paired(_own_fields(sites.rows, options, names), columns.fields_of(source, names))
-    own, points, importance, encoded = _encoded(fields, source, sites.weights)
     metric = metric or Metric(None, np.zeros(1), ())
+    own, points, importance, encoded = _encoded(fields, source, sites.weights, metric.kernel is not None)
     if metric.kernel is not None and encoded != metric.columns:
         raise ValueError("The summary's kernel took other labels or gaps as its columns. Pass numeric features.")
     stored = {name: place for place, name in enumerate(metric.columns)}
@@ -102,28 +101,37 @@ def _span(names: list[str]) -> str:
     return ", ".join(map(repr, names)) if len(names) <= 6 else f"{names[0]!r} to {names[-1]!r}"
 
 
-def _encoded(pairs: list[tuple[Field, Field]], source: Container, weights: Any) -> tuple[Any, Any, Any, Any]:
-    """The summary's rows and the data's as blocks of the same numeric columns, their importance and their names."""
-    count = len(weights)
+def _encoded(
+    pairs: list[tuple[Field, Field]], source: Container, weights: Any, has_kernel: bool
+) -> tuple[Any, Any, Any, Any]:
+    """The summary's rows and the data's as blocks of the same numeric columns, their importance and their names.
+
+    The summary alone decides the columns, so that no row's result depends on the others. A label that it lacks is as
+    far from one of its rows as from another. Only a user's kernel needs every column that it saw.
+    """
+    count, rows = len(weights), math.prod(source.row_shape)
     if not source.allows_missing and all(field.values.dtype.kind not in "OUSTmM" for pair in pairs for field in pair):
         own, blocks = (encode(list(side), 1, None) for side in zip(*pairs, strict=True))
         check_finite(blocks, "data")
         first, second = [block.values for block in own], [block.values for block in blocks]
     else:  # labels, times and gaps get their numbers from all the values at once
         fields = [own._replace(values=_joined(own.values, other.values)) for own, other in pairs]
-        masses = np.r_[np.abs(weights) + _OTHER_ROWS, np.full(math.prod(source.row_shape), _OTHER_ROWS)]
+        masses = np.r_[np.abs(weights) + _TRACE, np.full(rows, _TRACE * has_kernel)]
         blocks = encode(fields, _EVERY_LABEL, masses)
         blocks = fill_missing(blocks, _EVERY_LABEL, masses) if source.allows_missing else blocks
+        blocks = blocks or all_missing(count + rows)
         check_finite([block._replace(values=block.values[count:]) for block in blocks], "data")
         joined = np.concatenate([block.values for block in blocks], axis=1, dtype=np.float64)
         first, second = [joined[:count]], [joined[count:]]
-    importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
-    return first, second, importance, column_names(blocks)
+    return first, second, importances(blocks), column_names(blocks)
 
 
 def _joined(first: Any, second: Any) -> np.ndarray:
-    kinds = {np.asarray(values).dtype.kind for values in (first, second)}
-    return np.concatenate([first, second], dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
+    both = [np.asarray(first), np.asarray(second)]
+    if both[0].dtype != both[1].dtype:  # as objects, nanoseconds would become plain integers
+        both = [x.astype(f"{x.dtype.kind}8[us]") if x.dtype.kind in "mM" else x for x in both]
+    kinds = {values.dtype.kind for values in both}
+    return np.concatenate(both, dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
 
 
 def _shared_labels(sites: Sites, labels: Labels | None, rows: int) -> tuple[Any, Any]:

@@ -67,8 +67,22 @@ def fill_missing(blocks: list[Block], n: int, weights: Any) -> list[Block]:
             if share := masses[gaps].sum() / masses.sum():
                 # In standard units a gap that is too rare for n rows to show would look like a far outlier.
                 indicator = Block([f"{name} is missing"], gaps[:, None], min(1.0, 2 * n * share) ** 0.5)
-                indicators.setdefault(np.packbits(gaps).tobytes(), indicator)  # one for columns that go together
+                together = np.packbits(gaps[masses > 0]).tobytes()  # columns with the same gaps share one
+                indicators.setdefault(together, indicator)
     return filled + list(indicators.values())
+
+
+def all_missing(rows: int) -> list[Block]:
+    """What is left to match where every column is empty: the rows are all alike."""
+    return [Block(["missing"], np.ones((rows, 1)))]
+
+
+def column_names(blocks: list[Block]) -> tuple[str, ...]:
+    return tuple(name for block in blocks for name in block.names)
+
+
+def importances(blocks: list[Block]) -> np.ndarray:
+    return np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
 
 
 def object_numbers(cells: np.ndarray) -> np.ndarray | None:
@@ -146,14 +160,16 @@ def _interval_numbers(intervals: np.ndarray) -> list[np.ndarray] | None:
 
 def _encode_labels(name: str, codes: np.ndarray, texts: np.ndarray, n: int, weights: Any) -> list[Block]:
     mass = np.bincount(codes, None if weights is None else np.asarray(weights, np.float64))
-    if not (used := mass > 0).all() and used.any():  # a label that only weightless rows have takes no place
-        codes, texts, mass = np.maximum(np.cumsum(used) - 1, 0)[codes], texts[used], mass[used]
+    # A label that only weightless rows have gets no indicator, and the place of the one before it.
+    used = mass > 0 if mass.any() else np.ones(len(mass), bool)
+    places, present, texts, mass = np.maximum(np.cumsum(used) - 1, 0), np.flatnonzero(used), texts[used], mass[used]
     shown = np.sort(np.argsort(-mass, kind="stable")[:MAX_INDICATORS])
     if 2 * len(texts) > n:
         shown = shown[2 * n * mass[shown] >= mass.sum()]
     blocks = []
     if len(shown):
-        blocks.append(Block([f"{name}={text}" for text in texts[shown]], codes[:, None] == shown, len(shown) ** -0.5))
+        names = [f"{name}={text}" for text in texts[shown]]
+        blocks.append(Block(names, codes[:, None] == present[shown], len(shown) ** -0.5))
     if len(shown) < len(texts):
-        blocks.append(Block([name], codes[:, None], PLACE_IMPORTANCE))
+        blocks.append(Block([name], places[codes, None], PLACE_IMPORTANCE))
     return blocks

@@ -79,7 +79,8 @@ def _plain(label: Any) -> Any:
     if isinstance(label, tuple):
         return tuple(map(_plain, label))
     if isinstance(label, np.datetime64 | np.timedelta64):
-        label = label.astype(f"{label.dtype.kind}8[us]")
+        coarse = label.astype(f"{label.dtype.kind}8[us]")
+        label = str(label) if coarse < label else coarse  # Python's times end at microseconds
     return None if is_blank(label) else label.item() if isinstance(label, np.generic) else label
 
 

@@ -27,10 +27,19 @@ class Centres(NamedTuple):
 
 def distances(centres: Centres, points: Any) -> Array:
     """Squared, from each point to each of the summary's rows, less a term that is the same for all of those."""
+    if centres.kernel is None:
+        return _euclidean(centres, points)
     own = join_blocks(centres.own)
-    if centres.kernel is not None:
-        return centres.kernel.diagonal(own)[None] - 2 * centres.kernel.pairwise(points, own)
+    diagonal = centres.kernel.diagonal(own)  # without its common part, which would round away a far row's values
+    return (diagonal - diagonal.min())[None] - 2 * centres.kernel.pairwise(points, own)
+
+
+def _euclidean(centres: Centres, points: Any) -> Array:
+    own = join_blocks(centres.own)
     units = jnp.where(centres.places >= 0, centres.units[centres.places], own.std(0) / centres.importance)
+    if centres.kernel is not None:
+        lengthscales = jnp.broadcast_to(centres.kernel.reach(), units.shape)
+        units = jnp.where(jnp.isfinite(lengthscales), lengthscales, units)
     # A column in which the summary's rows are all alike is equally far from each of them.
     units = jnp.where((own != own[:1]).any(0) & (units > 0), units, jnp.inf)[None]
     own, points = (own - own[:1]) / units, (points - own[:1]) / units
@@ -46,7 +55,10 @@ def nearest(centres: Centres, blocks: list[Array], labels: Array) -> tuple[Array
         alike = (theirs == ours) | ((theirs != theirs) & (ours != ours))
         # A label that the summary lacks may go to any row. A row of no weight stands for no other.
         allowed = (alike | ~alike.any(1, keepdims=True)) & (centres.weights != 0)[None]
-        return jnp.argmin(jnp.where(allowed, distances(centres, points), jnp.inf), axis=1)
+        found = distances(centres, points)
+        if centres.kernel is not None:  # far enough out, it is zero for all of them
+            found = jnp.where((allowed & (found != 0)).any(1, keepdims=True), found, _euclidean(centres, points))
+        return jnp.argmin(jnp.where(allowed, found, jnp.inf), axis=1)
 
     def own_rows(rows: tuple[Array, Array], centres: Centres) -> Array:
         size = max(1, tile_side() ** 2 // len(centres.weights))

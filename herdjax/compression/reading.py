@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.columns import Block, check_finite, encode, fill_missing
+from herdjax.compression.columns import (
+    Block,
+    all_missing,
+    check_finite,
+    column_names,
+    encode,
+    fill_missing,
+    importances,
+)
 from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
 from herdjax.compression.options import Names, Options
 from herdjax.compression.picking import Columns, matched
@@ -55,12 +63,13 @@ def read(data: Any, n: int, options: Options) -> Read:
         blocks = _encode_table(fields, n, weights)
         # A gap has no score, so with scores it is left to be refused.
         blocks = fill_missing(blocks, n, weights) if scores is None else blocks
-        if not blocks:
+        if whole and not blocks:
             raise ValueError("data is empty: every value is missing.")
+        blocks = blocks or all_missing(rows)
     else:
         blocks = encode(fields, n, weights)
     score_blocks = None if scores is None else _read_scores(scores, columns, names, blocks)
-    importance = np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
+    importance = importances(blocks)
     _require_memory(source, rows, len(importance) * (1 if scores is None else 2), blocks[0].values)
     check_finite(blocks, "data" if options.features is None else "features")
     check_finite(score_blocks or [], "scores")
@@ -69,10 +78,6 @@ def read(data: Any, n: int, options: Options) -> Read:
     any_marks = marks if any(mark is not None for mark in marks) else None
     table = Table(_arrays_of(blocks), importance, weights, score_blocks and _arrays_of(score_blocks), any_marks)
     return Read(columns.source, source, table, names, labels, column_names(blocks), weighted)
-
-
-def column_names(blocks: list[Block]) -> tuple[str, ...]:
-    return tuple(name for block in blocks for name in block.names)
 
 
 def _without_rows(empty: Any, weights: Any, rows: int) -> Any:

@@ -11,12 +11,12 @@ from herdjax.compression.pool import Problem, Tabulated
 from herdjax.kernels import Kernel
 from herdjax.numerics.tiles import weighted_self_sums
 
-# With a focus, the data as it is still counts this much. With none, its shares were worse than those of random rows;
-# twice as much gained little, and raised a CVaR portfolio's regret.
-UNTILTED = 0.2
+# With a focus, the data as it is still counts this much. Both a third and twice as much raised a CVaR portfolio's
+# regret, and the former also left the bulk's tails no better than random rows'.
+UNTILTED = 0.1
 # Costs, over the kernel's mean diagonal.
-MEANS = 4.0  # with a focus, of the untilted means, which are then as exact as without one
-SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
+MEANS = 4.0  # with a focus, of the untilted means, which are then about as exact as without one
+STRATUM_SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
 STRATUM_MEANS = 5e-4  # enough that a stratum's few rows are typical of it, and too little to cost the whole
 
 
@@ -85,11 +85,11 @@ def steered(problem: Problem, targets: Targets, is_default: bool) -> Problem:
     if targets.strata is not None:
         strata, shares, offsets = targets.strata
         within = jnp.hstack(
-            [jnp.full((len(sites), 1), SHARES**0.5), STRATUM_MEANS**0.5 * offsets if is_default else none]
+            [jnp.full((len(sites), 1), STRATUM_SHARES**0.5), STRATUM_MEANS**0.5 * offsets if is_default else none]
         )
         parts = parts._replace(stratum=strata[:, None].astype(float), within=within * (scale / shares[:, None]) ** 0.5)
-        # The mean of that term is the same everywhere, SHARES × scale.
-        means = means + SHARES * scale
+        # The mean of that term is the same everywhere, STRATUM_SHARES × scale.
+        means = means + STRATUM_SHARES * scale
     if targets.focus is not None or targets.strata is not None:
         widths = [part.shape[1] for part in parts]
         kernel = Steered(kernel, tuple(sum(widths[:end]) for end in range(1, len(widths))), sites.dtype)

@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.arrays import like_rows, linear_algebra, namespace, segment_sum, take_rows
+from herdjax.compression.arrays import like_rows, linear_algebra, namespace, scan, segment_sum, take_rows
 from herdjax.compression.hashing import exponentials
-from herdjax.compression.sampling import Sample
+from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.steered_kernel import Targets
 from herdjax.compression.table import Marks
 from herdjax.selection.demands import Demands
 
 LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows
+# With a focus, the shares beyond these quantiles cost this much beside the means. Without them those shares were worse
+# than random rows' in a wide table; at twice the cost, a CVaR portfolio's regret began to rise.
+QUANTILES, QUANTILE_COST = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]), 0.004
 _SURE = 1e20  # a sampling rate at which a row is certain to be in the pool
 _EVEN_RATE = 0.5  # is shared evenly among the strata, beside the rate of about 2 that goes by weight and distance
-_MARGIN = 1e-9  # keeps rounding from deciding a whole number of rows
+_MARGIN = 1e-9  # keeps rounding from deciding a whole number of rows, or from parting equal values
 
 
 def tags_of(marks: Marks | None) -> Any:
@@ -29,6 +32,13 @@ def tags_of(marks: Marks | None) -> Any:
     xp, (strata, kept, focus) = namespace(marks), marks
     places = None if kept is None else xp.where(kept, xp.arange(len(kept)), -1)
     return xp.stack([tag.astype(np.float64) for tag in (strata, places, focus) if tag is not None], axis=1)
+
+
+def steered_width(marks: Marks | None, dim: int) -> int:
+    """About how many numbers the keywords add to the description of a row of the pool."""
+    if marks is None:
+        return 0
+    return dim * ((marks.strata is not None) + (marks.focus is not None) * (1 + len(QUANTILES)))
 
 
 def densities(focus: Any, masses: Any) -> Any:
@@ -122,7 +132,9 @@ class Steering(NamedTuple):
         if self.marks.focus is not None:
             spread = xp.sqrt(self.masses @ (self.density - 1) ** 2 + _MARGIN)
             centred = xp.hstack([pooled * scale, (density[:, None] - 1) / spread])
-            focus = density, centred, _calibrated(pool.weights / density, centred)
+            untilted = _calibrated(pool.weights / density, centred)
+            beyond = self._beyond_quantiles(standardized, pool._replace(weights=pool.weights / density), scale)
+            focus = density, xp.hstack([centred, beyond]), untilted
         if self.marks.strata is not None:
             shares = xp.where(self.shares > 0, self.shares, 1.0)
             centres = segment_sum(self.masses[:, None] * standardized, self.strata, count) / shares[:, None]
@@ -130,6 +142,18 @@ class Steering(NamedTuple):
         first = xp.argsort(~kept, stable=True)[:count]
         floors = None if self.marks.kept is None else (first, own[first])
         return Targets(pool.weights, focus, stratified, floors)
+
+    def _beyond_quantiles(self, standardized: Array, pool: Sample, scale: Array) -> Array:
+        """For the pool's rows, whether each column is past each quantile, less the share of the data that is."""
+        xp, pooled = namespace(standardized), take_rows(standardized, pool.indices)
+
+        def centred(_: None, knot: Array) -> tuple[None, Array]:
+            shares = self.masses @ (standardized > knot[None]).astype(float)
+            return None, (pooled > knot[None]).astype(float) - shares[None]
+
+        beyond = scan(centred, None, sample_quantiles(standardized, pool, QUANTILES) + _MARGIN)[1]
+        gains = (QUANTILE_COST / len(QUANTILES) / (QUANTILES * (1 - QUANTILES))) ** 0.5
+        return xp.hstack(list(beyond * gains[:, None, None] * scale[None]))
 
     def weights(self, found: Array, slots: Array, live: Array, pool: Sample) -> Array:
         """The search's weights, with the kept rows' own put back, and each stratum's made exactly its share."""

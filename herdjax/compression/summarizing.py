@@ -18,6 +18,7 @@ from herdjax.compression.options import Options, check_options
 from herdjax.compression.plan import plan_for
 from herdjax.compression.reading import Read, read
 from herdjax.compression.scores import without_scores
+from herdjax.compression.steering import steered_width
 from herdjax.compression.summary import Summary
 from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
 from herdjax.embeddings import checked_target
@@ -61,7 +62,7 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
     small = not traced and is_small(table, plan)
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
-    width = (site_width(dim) if kernel is None else dim) + (0 if table.marks is None else 2 * dim)
+    width = (site_width(dim) if kernel is None else dim) + steered_width(table.marks, dim)
     search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
     require_memory(
         table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
@@ -153,8 +154,9 @@ def _narrowed(leaf: Any, precision: Any) -> Any:
 
 
 def _padded(chosen: Chosen, n: int) -> tuple[Array, Array]:
-    padding = 0, max(n - len(chosen.indices), 0)
-    return jnp.pad(chosen.indices[:n], padding, "edge"), jnp.pad(chosen.weights[:n], padding)
+    """The padding repeats the last row, so that the indices still ascend and a repeat is beside its first use."""
+    weights = jnp.pad(chosen.weights[:n], (0, max(n - len(chosen.indices), 0)))
+    return chosen.indices[jnp.minimum(jnp.arange(n, dtype=chosen.filled.dtype), chosen.filled - 1)], weights
 
 
 def _trimmed(chosen: Chosen) -> tuple[Any, Any]:

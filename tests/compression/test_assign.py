@@ -1,5 +1,6 @@
 """`Summary.assign`."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,8 +27,10 @@ def test_rows_go_to_the_nearest_in_the_original_units():
 
 def test_a_kernel_of_ones_own_sets_the_distance():
     summary = hj.compress(X, N, kernel=hj.RBF(np.array([1.0, 3000.0])))
-    expected = cdist(NEW, summary.data, "seuclidean", V=[1, 3000**2]).argmin(1)
-    np.testing.assert_array_equal(summary.assign(NEW), expected)
+    for stretch in 1, 10, 100:  # the kernel's values are then lost beside 1, and then underflow
+        rows = X.mean(0) + stretch * (NEW - X.mean(0))
+        expected = cdist(rows, summary.data, "seuclidean", V=[1, 3000**2]).argmin(1)
+        np.testing.assert_array_equal(summary.assign(rows), expected)
 
 
 def test_rows_stay_in_their_stratum_unless_the_summary_lacks_it():
@@ -56,6 +59,43 @@ def test_labels_times_and_gaps_mean_the_same_in_a_part_of_a_table():
     assert np.mean(summary.data["kind"].to_numpy()[whole] == table["kind"]) > 0.8
     with pytest.raises(ValueError, match="lacks 'when'"):
         summary.assign(table[["x", "kind"]])
+
+
+def test_no_row_depends_on_the_rare_labels_or_the_gaps_of_the_others():
+    rng = np.random.default_rng(1)
+    gaps = rng.random(ROWS) < 0.3
+    table = pd.DataFrame(
+        {
+            "city": [f"city {code}" for code in rng.zipf(1.2, ROWS)],
+            "a": np.where(gaps, np.nan, X[:, 0]),
+            "b": np.where(gaps ^ (rng.random(ROWS) < 0.03), np.nan, NEW[:, 0]),
+        }
+    )
+    summary = hj.compress(table, N)
+    parts = [summary.assign(table[start : start + 5]) for start in range(0, ROWS, 5)]
+    np.testing.assert_array_equal(np.concatenate(parts), summary.assign(table))
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", "timedelta64[ns]"])
+def test_nanoseconds_mean_the_same_beside_another_dtype(dtype):
+    table = pd.DataFrame({"x": X[:, 0], "when": (10**15 * np.arange(ROWS)).astype(dtype)})
+    summary, unknown = hj.compress(table, N), table.assign(when=np.array("NaT", dtype))
+    assert len(set(summary.assign(unknown))) > 1
+    np.testing.assert_array_equal(summary.assign(table.assign(when=np.nan)), summary.assign(unknown))
+    np.testing.assert_array_equal(summary.assign(table.to_dict("records")), summary.assign(table))
+
+
+def test_labels_a_nanosecond_apart_are_two():
+    labels = LABELS.astype("datetime64[ns]")
+    summary = hj.compress(X, N, strata=labels)
+    np.testing.assert_array_equal(LABELS[summary.indices][summary.assign(X, strata=labels)], LABELS)
+
+
+def test_no_row_goes_to_a_traced_summarys_padding():
+    x = np.tile(NEW[:5, 0].astype(np.float32), 4)
+    summary = jax.jit(lambda x: hj.compress(x, 8))(x)
+    assert (np.diff(summary.indices) >= 0).all()
+    assert summary.assign(x).max() == 4
 
 
 def test_balanced_counts_follow_the_weights_at_the_least_distance():

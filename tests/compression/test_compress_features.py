@@ -107,6 +107,10 @@ def test_a_row_whose_features_are_all_missing_still_counts():
     table = TABLE.assign(a=TABLE["a"].where(W > 1.5), b=TABLE["b"].where(W > 1.5))
     summary = hj.compress(table, N, features=["a", "b"])
     assert summary.average(summary.data["a"].isna()) == pytest.approx(np.mean(W <= 1.5), abs=0.01)
+    part = table[W <= 1.5]
+    alike = hj.compress(part, N, features=["a", "b"])
+    assert (alike.weights.tolist(), alike.total) == ([pytest.approx(1)], len(part))
+    assert not alike.assign(table).any()
 
 
 def test_chains_take_a_coordinate_as_strata():
