@@ -36,7 +36,7 @@ class Metric(eqx.Module):
     columns: tuple[str, ...] = eqx.field(static=True)
 
 
-class Sites(NamedTuple):
+class SummaryRows(NamedTuple):
     """What `assign` needs of a summary."""
 
     rows: Any
@@ -47,18 +47,20 @@ class Sites(NamedTuple):
     labels: tuple[Any, ...] | None
 
 
-def assign(sites: Sites, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool) -> Any:
+def assign(
+    summary: SummaryRows, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool
+) -> Any:
     columns, source, names = matched(data.points if isinstance(data, Rows) else data, options)
-    fields = _paired(_own_fields(sites.rows, options, names), columns.fields_of(source, names))
+    fields = _paired(_own_fields(summary.rows, options, names), columns.fields_of(source, names))
     metric = metric or Metric(None, np.zeros(1), ())
-    own, points, importance, encoded = _encoded(fields, source, sites.weights, metric.kernel is not None)
+    own, points, importance, encoded = _encoded(fields, source, summary.weights, metric.kernel is not None)
     if metric.kernel is not None and encoded != metric.columns:
         raise ValueError("The summary's kernel took other labels or gaps as its columns. Pass numeric features.")
     stored = {name: place for place, name in enumerate(metric.columns)}
     places, rows = np.array([stored.get(name, -1) for name in encoded]), math.prod(source.row_shape)
-    own_labels, labels = _shared_labels(sites, read_labels(columns, strata), rows)
-    indices = sites.indices if source.row_shape == sites.row_shape else np.full(len(own[0]), -1)
-    centres = Centres(own, own_labels, sites.weights, indices, metric.units, places, importance, metric.kernel)
+    own_labels, labels = _shared_labels(summary, read_labels(columns, strata), rows)
+    indices = summary.indices if source.row_shape == summary.row_shape else np.full(len(own[0]), -1)
+    centres = Centres(own, own_labels, summary.weights, indices, metric.units, places, importance, metric.kernel)
     if not rows:
         return np.zeros(source.row_shape, int)
     if is_traced((centres, points, labels)):
@@ -134,15 +136,17 @@ def _joined(first: Any, second: Any) -> np.ndarray:
     return np.concatenate(both, dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
 
 
-def _shared_labels(sites: Sites, labels: Labels | None, rows: int) -> tuple[Any, Any]:
+def _shared_labels(summary: SummaryRows, labels: Labels | None, rows: int) -> tuple[Any, Any]:
     """Numbers that are equal where the labels are, for the summary's rows and the data's."""
     if labels is None:
-        return np.zeros(len(sites.weights), np.int32), np.zeros(rows, np.int32)
-    if sites.labels is None and is_traced((sites.strata, labels)):
-        return sites.strata, jnp.asarray(labels.levels)[labels.codes]
+        return np.zeros(len(summary.weights), np.int32), np.zeros(rows, np.int32)
+    if summary.labels is None and is_traced((summary.strata, labels)):
+        return summary.strata, jnp.asarray(labels.levels)[labels.codes]
     if is_traced(labels):
         raise TypeError("This summary's strata are not numbers, so they cannot be traced.")
-    levels, codes = (sites.labels, sites.strata) if sites.labels else np.unique(sites.strata, return_inverse=True)
+    levels, codes = (
+        (summary.labels, summary.strata) if summary.labels else np.unique(summary.strata, return_inverse=True)
+    )
     known = {None if level != level else level: place for place, level in enumerate(levels)}
     places = [known.get(None if level != level else level, -1) for level in labels.levels]
     return codes, np.array(places, np.int32)[labels.codes]

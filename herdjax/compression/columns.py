@@ -14,7 +14,7 @@ from herdjax.tables.missing import blanks, is_blank
 from herdjax.tables.text import check_labels
 from herdjax.tables.times import iso_seconds, seconds, text_seconds
 
-MAX_INDICATORS = 64
+MAX_INDICATORS = 64  # for one column: each is a column of the table, and costs as much
 # A label's place in sorted order says little, but it is all that tells apart the labels that have no indicator.
 PLACE_IMPORTANCE = 0.1
 

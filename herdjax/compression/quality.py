@@ -18,7 +18,7 @@ from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import rows_at_quantiles, take_rows
 from herdjax.numerics.tiles import weighted_sums
 
-BUMPS, THIN_AXES = 256, 4
+BUMPS, THIN_AXES = 256, 4  # each is a pass over the rows
 # An outlier that few random subsets hold can make their mean square huge, and flatter a summary that also lacks it.
 # So it counts for no more than twice the median error of some subsets; normal errors reach only 1.5 times.
 SUBSETS, MOST_OVER_MEDIAN = 63, 2.0

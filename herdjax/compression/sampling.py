@@ -16,12 +16,13 @@ from jaxtyping import Array, Float, Int, UInt64
 
 from herdjax.compression.arrays import like_rows, namespace, scan, segment_min, segment_sum, sort_by, take_rows
 from herdjax.compression.hashing import exponentials, fingerprints, scramble
+from herdjax.numerics.tiles import tile_count
 
-ANCHOR_ROUNDS, ANCHORS_PER_ROUND = 4, 8
+ANCHOR_ROUNDS, ANCHORS_PER_ROUND = 4, 8  # each round is a pass over the rows, and k-means|| needs only a few
 # With a slot for each row sought, the share of them that collisions have kept out goes 0.37, 0.06, 2e-3, 2e-6, 1e-12.
 TABLES = 5
 LEAST_SLOTS = 1024  # in a smaller table, chance could keep out far more than those shares
-SORTED_ROWS = 2048
+SORTED_ROWS = 2048  # place a quantile to about 1%; the share beyond it is then counted over all the rows
 _NEVER = np.uint64(2**64 - 1)
 
 
@@ -95,7 +96,7 @@ def sample_distinct(
 
 def sample_quantiles(rows: Float[Array, "rows dim"], sample: Sample, levels: Any) -> Float[Array, "levels dim"]:
     """The least value in each column with `level` of the weight at or below it, judged by part of the sample."""
-    xp, some = namespace(rows), slice(None, None, -(-len(sample.indices) // SORTED_ROWS))
+    xp, some = namespace(rows), slice(None, None, tile_count(len(sample.indices), SORTED_ROWS))
     columns, weights = take_rows(rows, sample.indices[some]).T, sample.weights[some]
     values, ordered = sort_by(columns, xp.broadcast_to(weights[None], columns.shape), stable=False)
     below = xp.cumsum(ordered, axis=1) / weights.sum()

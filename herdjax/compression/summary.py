@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from herdjax.compression.assignment import Metric, Sites, assign
+from herdjax.compression.assignment import Metric, SummaryRows, assign
 from herdjax.compression.options import Names, Options
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.reading import read
@@ -136,8 +136,8 @@ class Summary(eqx.Module):
         if np.ndim(self.weights) > 1:
             raise ValueError("This Summary is a batch, as jax.vmap returns. Call assign inside jax.vmap.")
         own = self.data if self.features is None else self.features
-        sites = Sites(own, self.weights, self.indices, self.row_shape, self._strata, self._labels)
-        return assign(sites, self._metric, data, options, options.strata if strata is None else strata, balanced)
+        rows = SummaryRows(own, self.weights, self.indices, self.row_shape, self._strata, self._labels)
+        return assign(rows, self._metric, data, options, options.strata if strata is None else strata, balanced)
 
     def _options(self, features: Any, method: str) -> Options:
         if features is None and self.features is not None:

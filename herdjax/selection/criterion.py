@@ -54,6 +54,10 @@ class Picks(NamedTuple):
         uses = like_rows(jnp.zeros_like(pool.means, jnp.int32), pool.sites)
         return cls(chosen, jnp.zeros(capacity, bool), jnp.int32(0), uses, jnp.zeros((2, capacity)))
 
+    def excess_at(self, size: Size) -> Array:
+        """MMD² − z when the rule last had this size."""
+        return self.history[0, size - 1]
+
     def free_slots(self, block: int) -> Array:
         return first_true(~self.held, block)
 

@@ -21,8 +21,7 @@ from herdjax.selection.region import Region
 # Two points can imitate a derivative by merging, with huge opposite weights. A ridge of this share of MMD² stops that.
 _RIDGE_SHARE = 0.05
 _MAX_NEWTON_DIMENSIONS, _MAX_NEWTON_UNKNOWNS = 6, 2400  # a Newton step costs (nd)³, against n³ for L-BFGS
-_NEWTON_STEPS = 100
-_LBFGS_STEPS = 600
+_NEWTON_STEPS, _LBFGS_STEPS = 100, 600  # at most; either ends sooner once it stalls
 _PATIENCE = 8  # Newton steps in a row without a gain: by then the damping has grown 65,000-fold
 _NEWTON_GAIN, _LBFGS_GAIN = 1e-4, 1e-5  # shares of MMD²: a step that gains less has stalled
 _FIRST_DAMPING = 1e-2  # of the curvature: light, since a greedy rule starts near a minimum

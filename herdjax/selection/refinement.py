@@ -26,7 +26,7 @@ from herdjax.selection.schedule import Stage
 from herdjax.selection.search import Pool, length_units, pool_finder
 from herdjax.selection.sweeps import anneal
 
-_SWEEPS = 3
+_SWEEPS = 3  # each costs as much as choosing the rule did, and a cold sweep soon finds no swap that gains
 _DRAWS = 512  # enough to tell the measure's spread to 3%
 
 

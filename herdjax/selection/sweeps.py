@@ -23,17 +23,17 @@ NOISE_OFFSETS = 4093  # a prime, so that the hash of a step's number reaches eve
 _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
 # The share of swaps that should change a point, at the start and at the end of the annealing.
 _HOT, _COLD = 0.7, 0.02
-_STEERING = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
+_THERMOSTAT = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
 # With over this many swaps to cool in, start so hot that points cross between clusters: local swaps cannot mend the
 # greedy shares. Past the second figure, times the best candidate's lead, the draws are uniform already.
 _MELTING_SWAPS, _HOTTEST = 400, 1e4
 _QUENCHES = 2  # last sweeps, which run at temperature zero
 _BARRED = -1e290  # a bonus that rules out a swap
-_LARGEST_EXACT = 256  # rows: up to here the exact order costs less than preparing the table
+_LARGEST_ONE_BY_ONE = 256  # rows: up to here the exact order costs less than preparing the table
 
 
 def pool_stages(capacity: int, weighting: Weighting) -> list[Stage]:
-    block = 1 if padded_size(capacity) <= _LARGEST_EXACT else None
+    block = 1 if padded_size(capacity) <= _LARGEST_ONE_BY_ONE else None
     return schedule(capacity, block, PICKED, weighting, exact_lead=False)
 
 
@@ -122,8 +122,8 @@ def anneal(
             if demands is not None:  # a pinned point never changes, however hot it gets
                 size = (~demands.pinned[before] & (jnp.arange(block) < size)).sum()
             wanted = size * (_HOT + (_COLD - _HOT) * jnp.minimum(step / warm_steps, 1))
-            steered = temperature * jnp.exp(_STEERING / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed))
-            return state, jnp.minimum(steered, criterion.scale)
+            adjusted = temperature * jnp.exp(_THERMOSTAT / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed))
+            return state, jnp.minimum(adjusted, criterion.scale)
 
         state, temperature, best = loop
         if is_warm:
@@ -136,7 +136,7 @@ def anneal(
         return state, temperature, tree_where((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
 
     def judged(state: Any) -> tuple[Array, Array, Array]:
-        return state.picks.history[0, n - 1], state.picks.chosen.positions, criterion.weights(state)
+        return state.picks.excess_at(n), state.picks.chosen.positions, criterion.weights(state)
 
     state = criterion.droppable(state)
     return lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]
