@@ -11,8 +11,8 @@ from herdjax.compression.pool import Problem, Tabulated
 from herdjax.kernels import Kernel
 from herdjax.numerics.tiles import weighted_self_sums
 
-# With a focus, the data as it is still counts this much. Both a third and twice as much raised a CVaR portfolio's
-# regret, and the former also left the bulk's tails no better than random rows'.
+# With a focus, the data as it is still counts this much. A third of it left tails no better than random rows', and
+# five times as much raised a CVaR portfolio's regret by a fifth.
 UNTILTED = 0.1
 # Costs, over the kernel's mean diagonal.
 MEANS = 4.0  # with a focus, of the untilted means, which are then about as exact as without one

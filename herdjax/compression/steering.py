@@ -18,7 +18,7 @@ from herdjax.selection.demands import Demands
 
 LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows
 # With a focus, the shares beyond these quantiles cost this much beside the means. Without them those shares were worse
-# than random rows' in a wide table; at twice the cost, a CVaR portfolio's regret began to rise.
+# than random rows' in a wide table; at eight times the cost, a CVaR portfolio's regret was a third higher.
 QUANTILES, QUANTILE_COST = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]), 0.004
 _SURE = 1e20  # a sampling rate at which a row is certain to be in the pool
 _EVEN_RATE = 0.5  # is shared evenly among the strata, beside the rate of about 2 that goes by weight and distance

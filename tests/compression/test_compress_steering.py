@@ -154,13 +154,13 @@ def test_focus_moves_rows_and_leaves_the_averages():
 
 def test_a_steep_focus_leaves_a_wide_tables_shares_better_than_random_rows():
     levels, errors = np.array([0.2, 0.4, 0.6, 0.8])[:, None], []
-    for seed in range(6):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         x = rng.standard_t(4, (2000, 1)) + rng.standard_t(4, (2000, 20))
         summary = hj.compress(x, 48, focus=np.where(x.mean(1) < np.quantile(x.mean(1), 0.12), 30, 1))
         shares = summary.average(summary.data[:, None] <= np.quantile(x, levels[:, 0], axis=0))
         errors.append((shares - levels) ** 2 / (levels * (1 - levels) / 48))
-    assert np.mean(errors) < 1
+    assert np.mean(errors) < 0.85  # random rows have 1
 
 
 def test_traced_keywords_give_the_same_summary_and_contradictions_give_nan():
