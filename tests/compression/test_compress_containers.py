@@ -18,6 +18,7 @@ import pyarrow as pa
 import pytest
 from jax.experimental.sparse import BCOO
 from scipy import sparse
+from summaries import assert_same
 
 import herdjax as hj
 from herdjax.tables import named_columns
@@ -31,9 +32,7 @@ Draws = namedtuple("Draws", ["mu", "theta"])
 
 
 def assert_as_clean(summary, clean=X):
-    expected = hj.compress(clean, N)
-    np.testing.assert_array_equal(summary.indices, expected.indices)
-    np.testing.assert_allclose(summary.weights, expected.weights, atol=1e-6)
+    assert_same(summary, hj.compress(clean, N))
 
 
 @pytest.mark.parametrize(
