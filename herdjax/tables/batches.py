@@ -1,5 +1,7 @@
 """Data that comes a batch at a time: iterators, lazy frames and datasets."""
 
+import io
+import os
 import sys
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
@@ -13,10 +15,17 @@ _LAZY_FRAME, _DASK = ("polars", "LazyFrame"), ("dask.dataframe", "DataFrame", "S
 
 def is_stream(data: Any) -> bool:
     """Whether `data` is read in batches. What can be indexed, as a list can, is rows instead."""
+    if is_file(data):
+        return False
     if isinstance(data, Iterator) or any(_is_a(data, *kind) for kind in (_DATASET, _SCANNER, _LAZY_FRAME, _DASK)):
         return True
     only_iterates = isinstance(data, Iterable) and not hasattr(type(data), "__getitem__")  # as a data loader does
     return only_iterates and not isinstance(data, Set) and jax.tree_util.all_leaves([data])
+
+
+def is_file(data: Any) -> bool:
+    """Whether `data` is a path or an open file, which has yet to be given to a reader."""
+    return isinstance(data, str | os.PathLike | io.IOBase) or _is_a(data, "pyarrow.parquet", "ParquetFile")
 
 
 def batches_of(data: Any) -> Iterator[Any]:
@@ -27,7 +36,8 @@ def batches_of(data: Any) -> Iterator[Any]:
     elif _is_a(data, *_SCANNER):
         batches = data.to_batches()
     elif _is_a(data, *_LAZY_FRAME):
-        batches = data.collect_batches(chunk_size=_BATCH_ROWS)
+        # Straight from a scan, Polars queues whole row groups. With a step in between, it queues only slices of them.
+        batches = data.map_batches(lambda rows: rows, streamable=True).collect_batches(chunk_size=_BATCH_ROWS)
     elif _is_a(data, *_DASK):
         batches = (partition.compute() for partition in data.to_delayed())
     else:

@@ -15,9 +15,9 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
-from herdjax.tables.batches import is_stream
+from herdjax.tables.batches import is_file, is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
-from herdjax.tables.frames import detached
+from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
@@ -41,7 +41,7 @@ class Frame:
 
     def fields(self) -> list[Field]:
         fields = [
-            as_field(_name(series), _values(series))._replace(categorical=series.dtype in (nw.Categorical, nw.Enum))
+            as_field(_name(series), values_of(series))._replace(categorical=series.dtype in (nw.Categorical, nw.Enum))
             for series in self.series
         ]
         if fields and len(self.native) and isinstance(self.native, nw.DataFrame):
@@ -56,10 +56,10 @@ class Frame:
         return fields
 
     def take(self, indices: Any) -> Any:
-        return detached(self.native[on_host(indices, "A DataFrame")])
+        return rows_at(self.native, on_host(indices, "A DataFrame"))
 
     def reduce(self, f: Reduction, levels: Any = None) -> Any:
-        results = [f(_name(series), _values(series)) for series in self.series]
+        results = [f(_name(series), values_of(series)) for series in self.series]
         if isinstance(self.native, nw.Series):
             return results[0]
         return dict(zip(self.native.columns, results, strict=True))
@@ -140,10 +140,15 @@ def container(data: Any, chains: bool = False) -> Container:
         return Labelled(data, chains)
     if is_records(data):
         return Records(data, chains)
+    if is_file(data):
+        raise TypeError(
+            f"Expected rows, but got the {type(data).__name__} {data!r:.60}. Open a file with a reader, such as "
+            "pl.scan_parquet(path), pyarrow.dataset.dataset(path) or pd.read_csv(path, chunksize=100_000)."
+        )
     if is_stream(data):
         raise TypeError(
             f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
-            "pass assign one batch at a time. For quality, compress a part that fits in memory."
+            "pass assign one batch at a time. To judge n by quality, compress a random part that fits in memory."
         )
     if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
         name = data.columns[data.columns.duplicated()][0]
@@ -165,11 +170,6 @@ def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:
 
 def _name(series: nw.Series) -> str:
     return "data" if series.name is None else str(series.name)
-
-
-def _values(series: nw.Series) -> np.ndarray:
-    values = series.to_numpy()
-    return np.where(series.is_null().to_numpy(), np.array(None), values) if values.dtype == object else values
 
 
 def _is_one_array(x: Any) -> bool:

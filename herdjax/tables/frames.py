@@ -1,25 +1,64 @@
-"""What DataFrame libraries each do their own way: settling dtypes that differ in a join, and letting go of memory."""
+"""What DataFrame libraries each do their own way: missing values, taking rows, and settling dtypes in a join."""
 
 from typing import Any
 
 import narwhals as nw
+import numpy as np
+
+from herdjax.tables.dtypes import EXACT_INTEGERS, alike_series
 
 _MOST_UNUSED = 2**16  # categories; where batches bring ever more, those that no row has are dropped
 
 
+def values_of(series: nw.Series) -> np.ndarray:
+    """Missing values are NaN or NaT, and None among objects. Integers that floats would round are objects instead."""
+    if series.implementation.is_pyarrow():
+        from herdjax.tables import arrow
+
+        series = nw.from_native(arrow.decoded(series.to_native()), series_only=True)
+    values = series.to_numpy()
+    may_be_rounded = values.dtype.kind == "f" and (series.dtype.is_integer() or series.dtype == nw.Categorical)
+    if may_be_rounded and (np.abs(values) >= EXACT_INTEGERS).any():
+        values = np.full(len(series), None)
+        values[~series.is_null().to_numpy()] = series.drop_nulls().to_list()
+    return np.where(series.is_null().to_numpy(), np.array(None), values) if values.dtype == object else values
+
+
+def rows_at(frame: nw.DataFrame | nw.Series, indices: np.ndarray) -> Any:
+    """In the library's own container."""
+    if frame.implementation.is_pyarrow():
+        from herdjax.tables import arrow
+
+        return arrow.rows_at(frame.to_native(), indices)
+    return _detached(frame[indices]) if frame.implementation.is_polars() else frame[indices].to_native()
+
+
 def joined_frames(parts: list[Any]) -> Any:
     first = nw.from_native(parts[0], allow_series=True)
-    join = {nw.Implementation.POLARS: _polars, nw.Implementation.PYARROW: _arrow}.get(first.implementation, _pandas)
-    if not isinstance(first, nw.Series):
-        return join(parts)
-    frames = [nw.from_native(part, series_only=True).alias("data").to_frame().to_native() for part in parts]
-    return nw.from_native(join(frames), eager_only=True)["data"].alias(first.name).to_native()
+    if isinstance(first, nw.Series):
+        frames = [nw.from_native(part, series_only=True).alias("data").to_frame().to_native() for part in parts]
+        return nw.from_native(joined_frames(frames), eager_only=True)["data"].alias(first.name).to_native()
+    if first.implementation.is_pyarrow():
+        from herdjax.tables import arrow
+
+        return arrow.joined(parts)
+    return _joined_polars(parts) if first.implementation.is_polars() else _joined_pandas(parts)
 
 
-def detached(rows: nw.DataFrame | nw.Series) -> Any:
-    """Rows taken from a frame. Polars' would hold on to all of its text, and be pickled with it."""
-    if not rows.implementation.is_polars():
-        return rows.to_native()
+def with_categories(data: Any, most: int) -> Any:
+    """Each column of text that has at most so many distinct values, as categories."""
+    frame = nw.from_native(data, eager_only=True, allow_series=True)
+    columns = [frame] if isinstance(frame, nw.Series) else frame.iter_columns()
+    cast = [
+        column.cast(nw.Categorical) for column in columns if column.dtype == nw.String and column.n_unique() <= most
+    ]
+    if not cast:
+        return data
+    return (cast[0] if isinstance(frame, nw.Series) else frame.with_columns(cast)).to_native()
+
+
+def _detached(rows: nw.DataFrame | nw.Series) -> Any:
+    """Rows taken from a Polars frame would hold on to all of its text, and be pickled with it."""
     import polars as pl
 
     def rewritten(column: Any) -> Any:
@@ -30,7 +69,7 @@ def detached(rows: nw.DataFrame | nw.Series) -> Any:
     return rewritten(native) if isinstance(rows, nw.Series) else native.with_columns(map(rewritten, native))
 
 
-def _pandas(frames: list[Any]) -> Any:
+def _joined_pandas(frames: list[Any]) -> Any:
     import pandas as pd
 
     dtypes = [dict(frame.dtypes) for frame in frames]
@@ -38,18 +77,29 @@ def _pandas(frames: list[Any]) -> Any:
     for name, dtype in dtypes[0].items():
         if all(own[name] == dtype for own in dtypes):
             continue
-        columns = [frame[name] for frame in frames]
+        columns = alike_series(name, [frame[name] for frame in frames])
         is_empty = [column.isna().all() for column in columns]
         filled = [column for column, empty in zip(columns, is_empty, strict=True) if not empty] or columns[:1]
-        gaps = filled[0].iloc[:0].reset_index(drop=True).reindex([0]).dtype  # the dtype in which it can be missing
         are_categories = all(isinstance(column.dtype, pd.CategoricalDtype) for column in filled)
-        gaps = _all_categories(filled) if are_categories else gaps
+        gaps = _all_categories(filled) if are_categories else _dtype_with_gaps(filled)
         for frame, column, empty in zip(frames, columns, is_empty, strict=True):
             if empty:
                 frame[name] = pd.Series(index=frame.index, dtype=gaps).array
             elif are_categories:
                 frame[name] = column.cat.set_categories(gaps.categories, ordered=gaps.ordered).array
-    return pd.concat(frames, sort=False)
+            else:
+                frame[name] = column.array
+    whole = pd.concat(frames, sort=False)
+    if isinstance(whole.index, pd.MultiIndex):  # its levels would keep the labels of every row that was ever held
+        whole.index = whole.index.remove_unused_levels()
+    return whole
+
+
+def _dtype_with_gaps(columns: list[Any]) -> Any:
+    """What pandas turns the dtype into when values go missing, unless those are floats that would round them."""
+    nothing = columns[0].iloc[:0].reset_index(drop=True)
+    is_long = nothing.dtype.kind in "iu" and any(column.abs().max() >= EXACT_INTEGERS for column in columns)
+    return nothing.convert_dtypes().dtype if is_long else nothing.reindex([0]).dtype
 
 
 def _all_categories(columns: list[Any]) -> Any:
@@ -62,42 +112,17 @@ def _all_categories(columns: list[Any]) -> Any:
     return widest if len(categories) == len(widest.categories) else pd.CategoricalDtype(categories)
 
 
-def _polars(frames: list[Any]) -> Any:
+def _joined_polars(frames: list[Any]) -> Any:
     import polars as pl
 
-    schemas = [frame.schema for frame in frames]
-    mixed = [name for name, dtype in schemas[0].items() if any(schema[name] != dtype for schema in schemas)]
-
-    def settled(column: Any) -> Any:
+    def settled(column: Any, kinds: set[Any]) -> Any:
         if column.null_count() == len(column):
             return pl.repeat(None, len(column), eager=True).alias(column.name)
-        kinds = {frame[column.name].dtype for frame in frames if frame[column.name].null_count() < len(frame)}
         return column.cast(pl.Categorical) if column.dtype == pl.Enum and len(kinds) > 1 else column
 
-    frames = [frame.with_columns(settled(frame[name]) for name in mixed)[frames[0].columns] for frame in frames]
-    return pl.concat(frames, how="vertical_relaxed", rechunk=True)
-
-
-def _arrow(tables: list[Any]) -> Any:
-    import pyarrow as pa
-
-    columns = {name: _arrow_column([table[name] for table in tables]) for name in tables[0].column_names}
-    return pa.table(columns, metadata=tables[0].schema.metadata)
-
-
-def _arrow_column(columns: list[Any]) -> Any:
-    import pyarrow as pa
-
-    kinds = [column.type for column in columns if column.null_count < len(column)] or [columns[0].type]
-    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
-    kind = pa.unify_schemas([pa.schema({"": kind}) for kind in plain], promote_options="permissive").types[0]
-    chunks = [chunk for column in columns for chunk in column.chunks if len(chunk)]
-    are_coded = all(map(pa.types.is_dictionary, kinds))
-    if are_coded and all(chunk.type == kinds[0] and chunk.dictionary == chunks[0].dictionary for chunk in chunks):
-        return pa.chunked_array(chunks)
-    chunks = [pa.nulls(len(x), kind) if x.null_count == len(x) else x.cast(kind, safe=False) for x in chunks]
-    if not are_coded:
-        return pa.chunked_array(chunks, kind)
-    coded = pa.chunked_array(chunks, kind).dictionary_encode()  # afresh, so that it holds only the values in use
-    fits = len(coded.chunks[-1].dictionary) < 2 ** (kinds[0].index_type.bit_width - 1)
-    return coded.cast(pa.dictionary(kinds[0].index_type, kind)) if fits else coded
+    schemas = [frame.schema for frame in frames]
+    for name in [name for name, dtype in schemas[0].items() if any(schema[name] != dtype for schema in schemas)]:
+        columns = alike_series(name, [frame[name] for frame in frames])
+        kinds = {column.dtype for column in columns if column.null_count() < len(column)}
+        frames = [frame.with_columns(settled(column, kinds)) for frame, column in zip(frames, columns, strict=True)]
+    return pl.concat([frame[frames[0].columns] for frame in frames], how="vertical_relaxed", rechunk=True)

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from herdjax.tables.containers import Frame, Tree, container
+from herdjax.tables.dtypes import alike_arrays
 from herdjax.tables.field import Container, on_host
 from herdjax.tables.frames import joined_frames
 from herdjax.tables.labelled import Labelled
 from herdjax.tables.records import Records
 
 _OBJECT_BYTES = 64  # a small Python object and the pointer to it
-_WEIGHED_RECORDS = 64
+_WEIGHED_RECORDS = 64  # enough to tell the size of the rest
 
 
 def copied(source: Container, start: int, stop: int) -> Any:
@@ -40,12 +41,11 @@ def joined(parts: list[Any]) -> Any:
         return joined_frames(parts)
     if isinstance(first, Tree):
         leaves = zip(*(Tree(part, chains=False).leaves for part in parts), strict=True)
-        return _tree_like(first, [_joined_arrays(arrays) for arrays in leaves])
+        return _tree_like(first, list(map(_joined_arrays, first.names, leaves)))
     if isinstance(first, Labelled):
         return _joined_labelled(parts, first)
     if isinstance(parts[0], np.ndarray):
-        concatenate = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
-        return concatenate([part[list(parts[0].dtype.names)] for part in parts])
+        return _joined_structured(parts)
     return type(parts[0])(record for part in parts for record in part)
 
 
@@ -82,10 +82,17 @@ def _tree_like(source: Tree, leaves: list[Any]) -> Any:
     )
 
 
-def _joined_arrays(arrays: tuple[Any, ...]) -> Any:
+def _joined_arrays(name: str, arrays: tuple[Any, ...]) -> Any:
     if any(map(sparse.issparse, arrays)):
         return sparse.vstack(arrays, "csr")
-    return np.concatenate(arrays)
+    return np.concatenate(alike_arrays(name, arrays))
+
+
+def _joined_structured(parts: list[Any]) -> Any:
+    columns = {name: _joined_arrays(name, tuple(part[name] for part in parts)) for name in parts[0].dtype.names}
+    dtype = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    concatenate = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
+    return concatenate([part[list(columns)].astype(dtype) for part in parts])
 
 
 def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
@@ -94,5 +101,8 @@ def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
     if first.groups:
         raise TypeError(f"{type(parts[0]).__name__} objects cannot be joined. Pass the posterior of each.")
     datasets = [Labelled(part, chains=False).data for part in parts]
+    for name in first.variables:
+        arrays = alike_arrays(name, [data if first.lone else data[name] for data in datasets])
+        datasets = [x if first.lone else data.assign({name: x}) for data, x in zip(datasets, arrays, strict=True)]
     only_rows: dict[str, Any] = {} if first.lone else {"data_vars": "minimal"}
     return xr.concat(datasets, first.dims[0], coords="minimal", compat="override", join="exact", **only_rows)

@@ -29,7 +29,7 @@ class Labelled:
         variables = {"data": self.data} if self.lone else self.data.data_vars
         self.dims = _row_dims(list(dict.fromkeys(dim for x in variables.values() for dim in x.dims)), chains)
         firsts = {x.dims[0] for x in variables.values() if x.dims}
-        if len(firsts) > 1 and not {"chain", "draw", "sample"} & set(self.dims) and not chains:
+        if len(firsts) > 1 and not _ROW_DIMS & set(self.dims) and not chains:
             raise ValueError(
                 f"The variables start with different dims, {sorted(map(str, firsts))}, so any could be the rows. "
                 "Rename the one that is to 'sample'."

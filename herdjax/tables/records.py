@@ -1,12 +1,13 @@
 """Tables held a row at a time: a list of dicts, or a structured NumPy array."""
 
 from collections.abc import Callable, Iterator, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import jax
 import numpy as np
 
+from herdjax.tables.dtypes import EXACT_INTEGERS
 from herdjax.tables.field import Field, Reduction, as_field, on_host, stack
 from herdjax.tables.missing import blanks, is_blank
 
@@ -86,5 +87,7 @@ def _column(name: str, cells: list[Any]) -> np.ndarray:
     if isinstance(first, np.datetime64 | np.timedelta64):
         return np.array([type(first)("NaT") if blank else cell for cell, blank in zip(cells, missing, strict=True)])
     if all(isinstance(cell, Real | np.bool_) for cell in values[~missing]):
-        return np.where(missing, np.nan, values).astype(np.float64)
+        numbers = np.where(missing, np.nan, values).astype(np.float64)
+        if not any(isinstance(cell, Integral) for cell in values[np.abs(numbers) >= EXACT_INTEGERS]):
+            return numbers
     return np.where(missing, np.array(None), values)

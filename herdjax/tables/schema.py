@@ -13,6 +13,7 @@ from herdjax.tables.labelled import Labelled
 from herdjax.tables.missing import blanks
 from herdjax.tables.records import Records
 
+_PYTREE = "a pytree of the form"
 _ARRAY_KINDS = dict.fromkeys("biuf", "numbers") | dict.fromkeys("UST", "labels") | {"M": "times", "m": "durations"}
 _FRAME_KINDS = {
     nw.Boolean: "numbers",
@@ -32,28 +33,35 @@ class Column(NamedTuple):
     is_empty: Callable[[], bool]
 
 
+class _First(NamedTuple):
+    number: int
+    form: str
+    shapes: dict[Any, tuple[int, ...]]
+
+
 class Schema:
     """What the first batch was like. Columns may change their order, and their dtype within its kind."""
 
     def __init__(self, noun: str) -> None:
         self.noun = noun
-        self.first: tuple[int, str, dict[Any, tuple[int, ...]]] | None = None
+        self.first: _First | None = None
         self.kinds: dict[Any, tuple[int, str]] = {}  # from the first batch in which each column has a value
 
     @property
     def cells(self) -> int:
         """In a row, or 1 if that is not known."""
-        return max(sum(map(math.prod, self.first[2].values())) if self.first else 0, 1)
+        return max(sum(map(math.prod, self.first.shapes.values())) if self.first else 0, 1)
 
     def check(self, source: Container, number: int) -> None:
         form, columns = _form(source), _columns(source)
-        self.first = self.first or (number, form, {name: column.shape for name, column in columns.items()})
+        self.first = self.first or _First(number, form, {name: column.shape for name, column in columns.items()})
         first, first_form, shapes = self.first
         this, that = f"{self.noun.capitalize()} {number}", f"{self.noun} {first}"
-        if form.split(" of the form")[0] == first_form.split(" of the form")[0]:
-            for name in columns.keys() ^ shapes.keys():
-                has, had = ("has a", "does not") if name in columns else ("has no", "does")
-                raise ValueError(f"{this} {has} column {name!r}, and {that} {had}. Give them all the same columns.")
+        odd = [name for name in shapes | columns if (name in shapes) != (name in columns)]
+        # A pytree's form shows its columns, but it is clearer to name the one that differs.
+        if odd and (form == first_form or (form.startswith(_PYTREE) and first_form.startswith(_PYTREE))):
+            has, had = ("has a", "does not") if odd[0] in columns else ("has no", "does")
+            raise ValueError(f"{this} {has} column {odd[0]!r}, and {that} {had}. Give them all the same columns.")
         if form != first_form:
             raise TypeError(f"{this} is {form}, but {that} is {first_form}. Give them all the same form.")
         for name, (shape, kind, is_empty) in columns.items():
@@ -75,7 +83,7 @@ def _form(source: Container) -> str:
     if isinstance(source, Frame):
         return f"a {source.native.implementation} {type(source.native).__name__}"
     if isinstance(source, Tree):
-        return "an array" if source.structure.num_nodes == 1 else f"a pytree of the form {source.structure}"
+        return "an array" if source.structure.num_nodes == 1 else f"{_PYTREE} {source.structure}"
     if isinstance(source, Labelled):
         return f"a {type(source.native).__name__} with rows along {source.dims}"
     assert isinstance(source, Records)
@@ -97,6 +105,8 @@ def _columns(source: Container) -> dict[Any, Column]:
 
 def _of_series(series: nw.Series) -> Column:
     kind = "numbers" if series.dtype.is_numeric() else _FRAME_KINDS.get(type(series.dtype))
+    if zone := getattr(series.dtype, "time_zone", None):
+        kind = f"{kind} in {zone}"
     return Column((), kind, lambda: series.null_count() == len(series))
 
 

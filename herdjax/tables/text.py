@@ -15,7 +15,7 @@ _DATE = re.compile(
 )
 _NUMBER = re.compile(r"[-+−(]?\s?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s?[%$€£¥]?[-)]?", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")  # a file reader takes these, so they are not what stopped it
-_INSPECTED = 1000
+_INSPECTED = 1000  # texts: enough to tell what most of them are
 
 
 def is_value(text: str) -> bool:
