@@ -19,10 +19,10 @@ PAIRED_AXES = 22  # the widest and thinnest, whose products are met. A summary c
 # Where later rows may take the centre, in standard deviations along the trend of those so far, as sorted rows do.
 AHEAD = np.array([0.1, 0.25, 0.45, 0.7, 1.0, 1.4, 1.9, 2.6])[:, None]
 _SAMPLED = 2.0  # times the mean weight. A heavier row was kept for its weight, and so has no error to make up.
-_LEAST_FACTOR = 0.25
+_LEAST_FACTOR = 0.25  # by which a weight may fall: all stay positive, and the sample stays about as even as it was
 _RIDGES = 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1e10  # tried until no weight falls too far; the last gives the terms up
 _MEANS_RIDGE = 1e-13  # the means are never given up: this only covers the rounding of their covariance
-_TINY = 1e-100
+_TINY = 1e-100  # keeps a zero from being divided by, even after it is squared
 
 
 class Terms(NamedTuple):

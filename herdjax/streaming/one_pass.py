@@ -60,11 +60,21 @@ def _are_names(features: Any) -> bool:
 
 
 def _kept(keep: Any, n: int) -> np.ndarray:
-    positions = np.unique(kept_positions(keep)).astype(np.int64)
+    """What `read_kept` would refuse, as far as that can be told with no rows."""
+    given = kept_positions(keep)
+    if not hasattr(keep, "row_shape") and np.asarray(keep).dtype.kind in "iu":
+        if np.ndim(keep) > 1:
+            raise ValueError(f"keep must be a vector of positions, not shape {np.shape(keep)}.")
+        if len(given) > 2 and np.isin(given, (0, 1)).all():
+            raise ValueError("keep has only zeros and ones. If it is a mask, make it boolean with astype(bool).")
+    positions = np.unique(given).astype(np.int64)
     if len(positions) > n:
         raise ValueError(f"keep has {len(positions)} rows, and they count towards n = {n}. Raise n, or keep fewer.")
     if (positions < 0).any():
-        raise ValueError(f"keep has position {positions[0]}, but a stream's end is not known. Count from its start.")
+        raise ValueError(
+            f"keep has position {positions[0]}, but a stream's end is not known until it has been read. Add the number "
+            "of rows, so as to count from its start."
+        )
     return positions
 
 

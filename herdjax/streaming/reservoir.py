@@ -18,7 +18,8 @@ from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
 from herdjax.streaming.thinning import ROWS_PER_STRATUM, thin
-from herdjax.tables import Field, container
+from herdjax.tables import Field, Frame, container
+from herdjax.tables.frames import with_categories
 from herdjax.tables.joining import held_bytes, joined
 from herdjax.tables.layout import check_total_row
 from herdjax.tables.missing import blanks
@@ -73,10 +74,11 @@ class Reservoir:
             data = columns.source.take(np.flatnonzero(counted))
             positions, masses, own = positions[counted], masses[counted], own[counted]
         self.waiting = 0
-        if not len(positions):
+        if not masses.any():  # any rows left are those of `keep`, which are refused once another row has weight
+            self.parts, self.positions, self.masses = [data] if len(masses) else [], positions, masses
             return
         with _numbered(positions):
-            table = checked_against(self._table(data, self._options(positions, masses)), self.n, tilted=False)
+            table = checked_against(self._table(data, self._options(positions, masses), last), self.n, tilted=False)
             if last:
                 _check_last_row(data, self.options, masses / own, np.flatnonzero(table.weights))
         indices, self.masses = self._sample(table)
@@ -92,17 +94,20 @@ class Reservoir:
             strata = np.where(kept, strata.max() + np.cumsum(kept), strata)
         counted = slice(None) if table.weights.all() else table.weights > 0
         values, masses = table.blocks[0][counted], table.weights[counted]
-        with np.errstate(all="ignore"):  # hashes overflow, and unused strata have no total
-            indices, masses = thin(values, masses, strata[counted], focus[counted], size, RARER * self.n, self.rng)
+        indices, masses = thin(values, masses, strata[counted], focus[counted], size, RARER * self.n, self.rng)
         return np.arange(rows)[counted][indices], masses
 
-    def _table(self, data: Any, options: Options) -> Table:
+    def _table(self, data: Any, options: Options, last: bool) -> Table:
+        """What would be refused in a whole table may yet be put right by later rows."""
         try:
             return read(data, RARER * self.n, options).table
         except ValueError:
             columns, source, _ = matched(data, options)
             if not source.allows_missing or not all(blanks(field.values).all() for field in source.fields()):
-                raise
+                if last or not isinstance(source, Frame):
+                    raise
+                # A few labels, such as "1", "2" and "X", look like numbers only until the others come.
+                return self._table(with_categories(data, MAX_INDICATORS), options, last=True)
         # Every value so far is missing, so the rows are all copies. Later rows will show whether they count.
         labels = read_labels(columns, options.strata)
         marks = Marks(labels and labels.codes, options.keep, None)

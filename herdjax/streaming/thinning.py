@@ -17,6 +17,7 @@ from herdjax.streaming.calibration import ROWS_PER_TERM, calibrated
 ORDERED_AXES = 8  # a sample's rows are too few to be spread evenly along more
 _PLACE_BITS, _MOST_AXIS_BITS = 32, 20  # of a row's sort key; its fingerprint fills the rest
 _FLAT = 1e-12  # a direction with less variance is only rounding
+_REACH = 2.0  # standard deviations of a column, within which the curve has half of its cells along each axis
 _TILE = 2**15  # values; NumPy's temporaries then stay in the cache
 
 # Half the rates follow the weights, which bounds the variance. The rest go to what a summary must not miss.
@@ -31,6 +32,7 @@ class Thinned(NamedTuple):
     masses: np.ndarray  # with the same total as before, in each stratum
 
 
+@np.errstate(all="ignore")  # hashes overflow, and unused strata have no total
 def thin(
     rows: np.ndarray,
     masses: np.ndarray,
@@ -74,16 +76,25 @@ def thin(
             weights = _with_totals(weights, strata[sample], totals)  # mends only rounding
 
     lengths = np.diff(starts, append=len(rows))[drawn]
-    owners = np.repeat(np.arange(len(drawn)), lengths)
-    ranks = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
-    members = order[starts[drawn][owners] + ranks]
-    parts = shares[members] / own[drawn][owners]
     counts = np.clip(np.ceil(weights * copies), 1, lengths)
-    times = rng.exponential(size=len(members))  # copies may differ in columns that are not matched, so race by weight
-    won = ranks < counts[owners]
-    members, owners = members[np.argsort(2.0 * owners + times / (times + parts))][won], owners[won]
-    members, owners = np.sort(members), owners[np.argsort(members)]
+    members, owners = _some_copies(order, starts[drawn], lengths, counts, shares, rng)
     return Thinned(members, (weights / counts * total * unit)[owners])
+
+
+def _some_copies(
+    order: Any, starts: Any, lengths: Any, counts: Any, shares: Any, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """`counts` rows from each of these runs of `order`, ascending, and the run of each.
+
+    Copies may differ in columns that are not matched, so they race by weight.
+    """
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    ranks = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+    members = order[starts[owners] + ranks]
+    parts = shares[members] / np.bincount(owners, shares[members])[owners]
+    times, won = rng.exponential(size=len(members)), ranks < counts[owners]
+    members = members[np.argsort(2.0 * owners + times / (times + parts))][won]  # by run, and then by times / parts
+    return np.sort(members), owners[won][np.argsort(members)]
 
 
 def _on_axes(standardized: Any, shares: Any, size: int) -> tuple[Any, np.ndarray]:
@@ -114,7 +125,7 @@ def _places(points: np.ndarray, units: np.ndarray) -> np.ndarray:
     for bit in range(bits):
         spaced = np.r_[spaced, spaced | np.uint64(1 << (64 - axes * (bits - bit)))]
     for axis in range(axes):
-        squashed = points[:, axis] / (np.abs(points[:, axis]) + 2 / units[axis])
+        squashed = points[:, axis] / (np.abs(points[:, axis]) + _REACH / units[axis])
         places |= (spaced << (axes - 1 - axis)).take(((squashed + 1) * 2 ** (bits - 1)).astype(int), mode="clip")
     return places
 

@@ -276,6 +276,8 @@ def test_only_the_end_of_the_stream_can_be_a_total_row():
         ([FRAME, FRAME.assign(count=-1)], {"weights": "count"}, ValueError, r"negative \(row 9000\)"),
         ([FRAME], {"weights": "cuont"}, ValueError, "Did you mean 'count'"),
         ([FRAME], {"strata": "time"}, ValueError, "each of which needs a row"),
+        ([FRAME.assign(w=0), FRAME.assign(w=1)], {"weights": "w", "keep": [3]}, ValueError, "keep has row 3"),
+        ([FRAME, FRAME.assign(time=pd.Timestamp(0))], {}, ValueError, "times in column 'time', .* has times in UTC"),
         ([X], {"keep": [ROWS]}, ValueError, "position 9000, but data has 9000 rows"),
         ([X], {"keep": np.arange(50) < 2}, ValueError, "data of 50 rows"),
     ],
@@ -297,6 +299,8 @@ def test_bad_streams(stream, options, error, message):
         ({"weights": np.ones(ROWS)}, "weights must name"),
         ({"features": X}, "features must name"),
         ({"keep": range(N + 1)}, "count towards n"),
+        ({"keep": 1 * (np.arange(ROWS) == 77)}, "If it is a mask"),
+        ({"keep": [[1, 2], [3, 4]]}, "vector of positions"),
         ({"keep": [-1]}, "end is not known"),
         ({"scores": -X}, "hj.merge"),
         ({"chains": True}, "reshape"),
@@ -318,3 +322,45 @@ def test_rows_passed_as_batches_get_a_warning():
 def test_a_stream_under_jit_is_refused():
     with pytest.raises(TypeError, match="A stream cannot be compressed under jit"):
         jax.jit(lambda x: hj.compress(iter([x]), N))(X)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_early_labels_may_look_like_numbers(library):
+    labels = np.r_[np.resize(["1", "2", "X"], 6000), np.resize(list("ABC"), 3000)]
+    rows, shares, _ = held(batches(library({"x": X[:, 0], "label": labels})))
+    assert shares @ (np.asarray(rows["label"]) == "X") == pytest.approx(2 / 9)
+    with pytest.raises(ValueError, match="numbers as text"):
+        held(batches(library({"x": X[:6000, 0], "label": labels[:6000]})))
+    stream = batches(library({"x": X[:, 0].astype(str)}))
+    with pytest.raises(ValueError, match="numbers as text"):
+        held(stream)
+    assert next(stream, None) is not None  # so many numbers are refused without reading on
+
+
+def test_an_index_does_not_keep_the_labels_of_rows_that_have_gone():
+    frames = (
+        pd.DataFrame({"x": X[some, 0]}, pd.MultiIndex.from_arrays([some, some % 2]))
+        for some in batches(np.arange(ROWS))
+    )
+    assert len(held(frames)[0].index.levels[0]) < ROWS / 2
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 18, reason="PyArrow cannot yet cast views")
+def test_arrow_views_as_polars_writes_them():
+    frame = pl.DataFrame({"x": X[:, 0], "text": np.where(X[:, 1] > 1, "long" * 9, "short")})
+    text = pl.col("text")
+    frame = frame.with_columns(coded=text.cast(pl.Categorical), listed=pl.concat_list(text), nested=pl.struct(text))
+    table, features = frame.to_arrow(compat_level=pl.CompatLevel.newest()), ["x", "text", "coded"]
+    assert table["text"].type == pa.string_view()
+    for data in table[:400], iter([table[:5000], frame[5000:].to_arrow()]):
+        summary = hj.compress(data, N, features=features)
+        assert summary.data.schema == table.schema
+        assert summary.data.to_pylist() == frame[summary.indices].to_dicts()
+
+
+def test_a_file_is_refused_with_the_way_to_read_it(tmp_path):
+    pyarrow.parquet.write_table(pa.table(FRAME[:5]), path := tmp_path / "rows.parquet")
+    with pyarrow.parquet.ParquetFile(path) as parquet, path.open("rb") as file:
+        for data in path, str(path), parquet, file:
+            with pytest.raises(TypeError, match=r"pl\.scan_parquet\(path\)"):
+                hj.compress(data, N)

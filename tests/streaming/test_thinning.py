@@ -10,8 +10,7 @@ def thinned(rows, masses=None, strata=None, focus=None, size=400, copies=0, seed
     given = (
         default if x is None else x for x, default in [(masses, ones), (strata, 0 * ones.astype(int)), (focus, ones)]
     )
-    with np.errstate(all="ignore"):
-        return thin(rows, *given, size, copies, np.random.default_rng(seed))
+    return thin(rows, *given, size, copies, np.random.default_rng(seed))
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 30), st.floats(-200, 200))
