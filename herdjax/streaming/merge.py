@@ -1,7 +1,8 @@
 """One summary from the summaries of parts."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
@@ -59,7 +60,8 @@ def merge(
     draws = {part.row_shape[1:] for part in parts}  # chains of one length are still chains when joined
     row_shape = (sum(part.row_shape[0] for part in parts), *draws.pop()) if len(draws) == 1 else (int(starts[-1]),)
     data = _joined({number: part.data for number, part in numbered.items()})
-    from_weights, devices = any(part.from_weights for part in parts), on_devices(container(parts[0].data))
+    from_weights = any(part.from_weights for part in parts)
+    devices = np.all([on_devices(container(part.data)) for part in parts], axis=0)
     rows = StandIns(data, options, np.concatenate(positions), row_shape, from_weights, devices)
     return rows.placed(summarize(data, n, options))
 
@@ -83,9 +85,14 @@ def _parts(summaries: Iterable[Summary | None]) -> dict[int, Summary]:
                 f"Part {number} is a batch, as jax.vmap returns. Pass each summary, as jax.tree.map(lambda x: x[i], "
                 "batch) gives it."
             )
+        if part.total is None and part.from_weights:
+            raise ValueError(
+                f"Part {number} does not record the total weight of its rows. Compress it again, or set that, as "
+                "dataclasses.replace(part, total=weights.sum()) does."
+            )
         if not (np.asarray(part.weights) >= 0).all():
             raise ValueError(
-                f"Part {number} has negative or NaN weights. Compress the parts with weighting='simplex' or 'equal', "
+                f"Part {number} has negative or NaN weights. Compress the parts with weighting='simplex', "
                 "and pass any other weighting to merge."
             )
     return parts
@@ -95,22 +102,28 @@ def _options(numbered: dict[int, Summary]) -> Options:
     """What was named is named again, and what was given as values is given at the parts' rows."""
     parts, given = list(numbered.values()), {}
     for keyword in "features", "weights", "strata", "focus":
-        given[keyword] = _shared(numbered, keyword, lambda part, keyword=keyword: _how_given(part, keyword))
+        given[keyword] = _shared(numbered, keyword, functools.partial(_how_given, keyword=keyword))
     if given["features"] is _AS_VALUES:
         given["features"] = _joined({number: part.features for number, part in numbered.items()})
     if given["focus"] is _AS_VALUES:
         given["focus"] = np.concatenate([part.focus for part in parts])
     if given["strata"] is _AS_VALUES:
         given["strata"] = np.concatenate([part.strata for part in parts])
-    marked = [np.zeros(len(part.weights), bool) if part.kept is None else part.kept for part in parts]
-    # A row that a summary repeats, as padding or for its weight, is kept once.
-    kept = [
-        np.asarray(mask) & (np.diff(part.indices, prepend=-1) != 0) for mask, part in zip(marked, parts, strict=True)
-    ]
-    keep = np.concatenate(kept) if any(part.kept is not None for part in parts) else None
-    shares = (np.asarray(part.weights, np.float64) for part in parts)
-    masses = [each / each.sum() * float(part.total) for each, part in zip(shares, parts, strict=True)]
-    return Options(**given, keep=keep, masses=np.concatenate(masses))
+    keep = np.concatenate(list(map(_kept, parts))) if any(part.kept is not None for part in parts) else None
+    return Options(**given, keep=keep, masses=np.concatenate(list(map(_masses, parts))))
+
+
+def _kept(part: Summary) -> np.ndarray:
+    """A row that a summary repeats, as padding or for its weight, is kept once."""
+    kept, firsts = np.zeros(len(part.weights), bool), np.unique(np.asarray(part.indices), return_index=True)[1]
+    if part.kept is not None:
+        kept[firsts] = np.asarray(part.kept)[firsts]
+    return kept
+
+
+def _masses(part: Summary) -> np.ndarray:
+    weights = np.asarray(part.weights, np.float64)
+    return weights / weights.sum() * float(math.prod(part.row_shape) if part.total is None else part.total)
 
 
 def _how_given(part: Summary, keyword: str) -> Any:
@@ -119,7 +132,7 @@ def _how_given(part: Summary, keyword: str) -> Any:
     return None if keyword == "weights" or getattr(part, keyword) is None else _AS_VALUES
 
 
-def _shared(parts: dict[int, Summary], keyword: str, choice: Any) -> Any:
+def _shared(parts: dict[int, Summary], keyword: str, choice: Callable[[Summary], Any]) -> Any:
     (first, wanted), *others = ((number, choice(part)) for number, part in parts.items())
     for number, found in others:
         if not eqx.tree_equal(found, wanted):

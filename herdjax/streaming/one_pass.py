@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from herdjax.compression.marks import kept_positions
 from herdjax.compression.options import Options, check_options
+from herdjax.compression.picking import Columns
 from herdjax.numerics.checks import is_traced
 from herdjax.streaming.parcels import Parcels
 from herdjax.streaming.reservoir import Reservoir
@@ -25,7 +26,10 @@ def read_once(stream: Any, n: int, options: Options) -> StandIns:
             bar.update(reservoir.seen - bar.n)
     if kept is not None:
         _check_reach(options.keep, kept, reservoir.seen)
-    return StandIns(*reservoir.contents(), (reservoir.seen,), options.weights is not None, parcels.devices)
+    rows = StandIns(*reservoir.contents(), (reservoir.seen,), options.weights is not None, parcels.devices)
+    if hasattr(options.keep, "iloc") and _is_mask(options.keep):  # a mask with an index, which must be the rows'
+        Columns(rows.data, chains=False).aligned(options.keep.iloc[rows.positions], "keep")
+    return rows
 
 
 def _check_options(options: Options, n: int) -> None:
@@ -78,9 +82,12 @@ def _kept(keep: Any, n: int) -> np.ndarray:
     return positions
 
 
+def _is_mask(keep: Any) -> bool:
+    return not hasattr(keep, "row_shape") and np.asarray(keep).dtype == bool
+
+
 def _check_reach(keep: Any, positions: np.ndarray, rows: int) -> None:
-    is_mask = not hasattr(keep, "row_shape") and np.asarray(keep).dtype == bool
-    if (length := np.size(keep) if is_mask else math.prod(getattr(keep, "row_shape", [rows]))) != rows:
+    if (length := np.size(keep) if _is_mask(keep) else math.prod(getattr(keep, "row_shape", [rows]))) != rows:
         raise ValueError(f"keep is for data of {length} rows, but the stream has {rows}. Pass positions instead.")
     if (positions >= rows).any():
         raise ValueError(

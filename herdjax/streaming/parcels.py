@@ -23,7 +23,7 @@ class Parcels:
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
-        self.devices: list[bool] = []  # whether each leaf came as a JAX array
+        self.devices: Any = True  # whether each leaf has come as a JAX array every time
 
     def __iter__(self) -> Iterator[Any]:
         schema, pieces, held, length, vectors = Schema("batch"), [], 0, 0, set()
@@ -33,8 +33,8 @@ class Parcels:
             if not rows:
                 continue
             schema.check(source, number)
-            if not length:
-                length, self.devices = int(np.clip(_CELLS // schema.cells, _LEAST_ROWS, MOST_ROWS)), on_devices(source)
+            length = length or int(np.clip(_CELLS // schema.cells, _LEAST_ROWS, MOST_ROWS))
+            self.devices &= on_devices(source)
             vectors.add(min(rows, _WIDEST_ROW + 1) if _is_vector(source) else 0)
             while start < rows:
                 stop = min(rows, start + length - held)

@@ -18,7 +18,7 @@ from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
 from herdjax.streaming.thinning import ROWS_PER_STRATUM, thin
-from herdjax.tables import Field, Frame, container
+from herdjax.tables import Container, Field, Frame, container
 from herdjax.tables.frames import with_categories
 from herdjax.tables.joining import held_bytes, joined
 from herdjax.tables.layout import check_total_row
@@ -49,11 +49,15 @@ class Reservoir:
         self.width = 1.0  # the most numbers that a waiting row takes, as it is held or as it is encoded
 
     def add(self, parcel: Any) -> None:
-        rows, width = math.prod(container(parcel).row_shape), self._width_of(parcel)
-        if self.waiting >= max(self._room(max(self.width, width)), LEAST_BLOCK * LEAST_SAMPLE * self.n):
-            self.thin()
-        self.parts.append(parcel)
-        self.seen, self.waiting, self.width = self.seen + rows, self.waiting + rows, max(self.width, width)
+        source = container(parcel)
+        rows, width = math.prod(source.row_shape), self._width_of(source)
+        step = self._block_rows(width)  # less than a parcel where labels make the rows far wider than they look
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            if self.waiting and self.waiting + count > self._block_rows(max(self.width, width)):
+                self.thin()
+            self.parts.append(parcel if count == rows else source.take(np.arange(start, start + count)))
+            self.seen, self.waiting, self.width = self.seen + count, self.waiting + count, max(self.width, width)
 
     def contents(self) -> tuple[Any, Options, np.ndarray]:
         """At the stream's end: the rows, the options under which they stand for it, and their positions."""
@@ -122,8 +126,10 @@ class Reservoir:
     def _room(self, width: float) -> int:
         return int(min(BLOCK_FLOATS, memory_limit() / 8 / _BLOCKS_IN_LIMIT) / (width + _ROW_FLOATS))
 
-    def _width_of(self, parcel: Any) -> float:
-        source = container(parcel)
+    def _block_rows(self, width: float) -> int:
+        return max(self._room(width), LEAST_BLOCK * LEAST_SAMPLE * self.n)
+
+    def _width_of(self, source: Container) -> float:
         rows = math.prod(source.row_shape)
         fields = matched(source.take(np.arange(0, rows, -(-rows // _PROBED))), self.options)[1].fields()
         return max(held_bytes(source) / 8 / rows, sum(map(_encoded_width, fields)))

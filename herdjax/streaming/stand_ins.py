@@ -19,7 +19,7 @@ class StandIns(NamedTuple):
     positions: np.ndarray
     row_shape: tuple[int, ...]
     from_weights: bool
-    devices: list[bool]
+    devices: np.ndarray  # whether each leaf goes back as a JAX array
 
     def placed(self, summary: Summary) -> Summary:
         """A summary of these rows, as one of all the rows."""

@@ -49,12 +49,12 @@ def joined(parts: list[Any]) -> Any:
     return type(parts[0])(record for part in parts for record in part)
 
 
-def on_devices(source: Container) -> list[bool]:
+def on_devices(source: Container) -> np.ndarray:
     """Whether each leaf is a JAX array."""
-    return [isinstance(leaf, jax.Array) for leaf in source.leaves] if isinstance(source, Tree) else []
+    return np.array([isinstance(leaf, jax.Array) for leaf in source.leaves] if isinstance(source, Tree) else [], bool)
 
 
-def moved_to_devices(data: Any, devices: list[bool]) -> Any:
+def moved_to_devices(data: Any, devices: np.ndarray) -> Any:
     source = Tree(data, chains=False)
     return _tree_like(source, [jax.device_put(x) if on else x for x, on in zip(source.leaves, devices, strict=True)])
 
@@ -85,7 +85,7 @@ def _tree_like(source: Tree, leaves: list[Any]) -> Any:
 def _joined_arrays(name: str, arrays: tuple[Any, ...]) -> Any:
     if any(map(sparse.issparse, arrays)):
         return sparse.vstack(arrays, "csr")
-    return np.concatenate(alike_arrays(name, arrays))
+    return np.concatenate(alike_arrays(name, list(map(np.asarray, arrays))))
 
 
 def _joined_structured(parts: list[Any]) -> Any:
@@ -104,5 +104,6 @@ def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
     for name in first.variables:
         arrays = alike_arrays(name, [data if first.lone else data[name] for data in datasets])
         datasets = [x if first.lone else data.assign({name: x}) for data, x in zip(datasets, arrays, strict=True)]
-    only_rows: dict[str, Any] = {} if first.lone else {"data_vars": "minimal"}
-    return xr.concat(datasets, first.dims[0], coords="minimal", compat="override", join="exact", **only_rows)
+    # What has no rows in a part, such as its chain or its station, runs along the rows if the parts differ in it.
+    variables: dict[str, Any] = {} if first.lone else {"data_vars": "different"}
+    return xr.concat(datasets, first.dims[0], coords="different", compat="equals", join="exact", **variables)

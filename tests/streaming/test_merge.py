@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import herdjax as hj
 
@@ -63,6 +64,25 @@ def test_equal_weights_chains_and_jax_arrays_carry_over():
     np.testing.assert_allclose(summary.weights, 1 / N)
 
 
+def test_a_part_that_records_no_total_counts_by_its_rows():
+    parts = [dataclasses.replace(hj.compress([1, 1, 1], N), total=None), hj.compress([2], N)]
+    np.testing.assert_allclose(hj.merge(parts, N).weights, [0.75, 0.25])
+
+
+def test_padding_that_repeats_a_kept_row_is_not_kept():
+    part = hj.compress(np.arange(3.0), N, keep=[0])
+    rows = {name: getattr(part, name)[[0, 1, 2, 0]] for name in ("data", "indices", "kept")}
+    summary = hj.merge([dataclasses.replace(part, **rows, weights=np.r_[part.weights, 0])], N)
+    assert summary.kept.tolist() == [True, False, False]
+
+
+def test_chains_that_were_compressed_apart_keep_their_numbers():
+    draws = xr.DataArray(X[:6].T, {"chain": [0, 1], "draw": np.arange(6)})
+    summary = hj.merge([hj.compress(draws.sel(chain=chain), N) for chain in (0, 1)], N)
+    np.testing.assert_array_equal(summary.data, draws.values[summary.data["chain"], summary.data["draw"]])
+    assert len(summary.weights) == 12
+
+
 def test_parts_that_cannot_be_merged():
     part, few = hj.compress(FRAME[:5], N), FRAME[:5]
     for parts, error, message in [
@@ -76,6 +96,7 @@ def test_parts_that_cannot_be_merged():
             "Part 1 had strata='side', but part 0 had strata=None",
         ),
         ([part, dataclasses.replace(part, weighting="free")], ValueError, "pass weighting to merge"),
+        ([dataclasses.replace(part, total=None, from_weights=True)], ValueError, "total weight"),
         ([dataclasses.replace(part, weights=part.weights - 0.3)], ValueError, "negative"),
     ]:
         with pytest.raises(error, match=message):

@@ -14,6 +14,7 @@ from scipy import sparse
 
 import herdjax as hj
 from herdjax.compression.options import Options
+from herdjax.compression.table import table_floats
 from herdjax.streaming.one_pass import read_once
 from herdjax.streaming.reservoir import Reservoir
 
@@ -278,6 +279,7 @@ def test_only_the_end_of_the_stream_can_be_a_total_row():
         ([FRAME], {"strata": "time"}, ValueError, "each of which needs a row"),
         ([FRAME.assign(w=0), FRAME.assign(w=1)], {"weights": "w", "keep": [3]}, ValueError, "keep has row 3"),
         ([FRAME, FRAME.assign(time=pd.Timestamp(0))], {}, ValueError, "times in column 'time', .* has times in UTC"),
+        ([FRAME], {"keep": pd.Series(FRAME.index < 3)[::-1]}, ValueError, "keep and data have different indexes"),
         ([X], {"keep": [ROWS]}, ValueError, "position 9000, but data has 9000 rows"),
         ([X], {"keep": np.arange(50) < 2}, ValueError, "data of 50 rows"),
     ],
@@ -364,3 +366,31 @@ def test_a_file_is_refused_with_the_way_to_read_it(tmp_path):
         for data in path, str(path), parquet, file:
             with pytest.raises(TypeError, match=r"pl\.scan_parquet\(path\)"):
                 hj.compress(data, N)
+
+
+def test_a_parcel_is_cut_to_the_width_of_its_labels(monkeypatch):
+    monkeypatch.setattr("herdjax.streaming.parcels.MOST_ROWS", ROWS)
+    monkeypatch.setattr("herdjax.streaming.reservoir.BLOCK_FLOATS", 2**30)
+    monkeypatch.setattr("herdjax.streaming.reservoir.memory_limit", lambda: 2**23)
+    sizes, sample = [], Reservoir._sample
+    monkeypatch.setattr(Reservoir, "_sample", lambda self, table: sizes.append(table.shape) or sample(self, table))
+    held(iter([pd.DataFrame({"x": X[:, 0], "label": pd.Categorical(np.arange(ROWS) * 60 // ROWS)})]))
+    assert max(table_floats(*size, None) for size in sizes) * 8 < 2**23 < table_floats(ROWS, 61, None) * 8
+
+
+def test_a_leaf_goes_back_to_jax_only_if_it_always_came_so():
+    ids = hj.compress(iter([jnp.arange(3), 2**40 + np.arange(3)]), N).data
+    assert ids.tolist() == [0, 1, 2, 2**40, 2**40 + 1, 2**40 + 2]
+    assert hj.merge([hj.compress(jnp.arange(3), N), hj.compress(ids[3:], N)], N).data.tolist() == ids.tolist()
+
+
+def test_what_is_constant_in_each_xarray_batch_follows_its_rows():
+    def stream():
+        for station, some in enumerate(batches(X[:, 0], 3000)):
+            yield xr.Dataset({"v": ("sample", some), "height": 10.0 * station, "unit": 1}, {"station": station})
+
+    summary = hj.compress(stream(), N, strata="station")
+    np.testing.assert_array_equal(summary.data["station"], summary.indices // 3000)
+    np.testing.assert_array_equal(summary.data["height"], summary.indices // 3000 * 10)
+    np.testing.assert_allclose(np.bincount(summary.strata, summary.weights), 1 / 3)
+    assert summary.data["unit"].dims == ()
