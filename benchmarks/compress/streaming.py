@@ -2,9 +2,11 @@
 
 python -m benchmarks.compress.streaming speed [--rows 100000000] [--file-rows 30000000]
 python -m benchmarks.compress.streaming errors [--rows 1000000] [--seeds 8] [--only clusters]
+python -m benchmarks.compress.streaming moments [--rows 1000000] [--seeds 8] [--only clusters]
 
 Tuning used Gaussian and log-normal tables of 1, 3 and 10 columns, and none of the tables here. Errors in the moments
-vary tenfold from seed to seed, so one such ratio from 8 seeds is good to about 40%. The last rows pool them.
+vary tenfold from seed to seed, so one such ratio from 8 seeds is good to about 40%. `moments` measures those alone,
+which is quick enough for many seeds, and gives each ratio its standard error.
 """
 
 import argparse
@@ -150,9 +152,36 @@ def errors(rows, seeds, names, with_merge):
     report(f"compress-streaming-errors-{rows}", table)
 
 
+def moment_errors(z, summary, order):
+    rows = z[order[summary.indices]]
+    products = rows.T * summary.weights @ rows - z.T @ z / len(z)
+    found = summary.weights @ rows, np.diag(products), products[np.triu_indices_from(products, 1)]
+    return [np.mean(each**2) ** 0.5 for each in found]
+
+
+def moments(rows, seeds, names):
+    """The geometric mean of streamed errors over those in memory, with a new table for each seed."""
+    table = []
+    for name in (name for name in names if name != "orders"):  # whose columns are not all numbers
+        logs = {"shuffled": [], "sorted": []}
+        for seed in range(seeds):
+            rng = np.random.default_rng([list(TABLES).index(name), seed, 1])
+            frame = TABLES[name](rng, rows)
+            z = stats.zscore(frame.to_numpy())
+            units = moment_errors(z, hj.compress(frame, N, key=seed), np.arange(rows))
+            for way, order in zip(logs, (rng.permutation(rows), np.argsort(z[:, 0])), strict=True):
+                logs[way].append(np.log(moment_errors(z, streamed(frame, order, seed), order)) - np.log(units))
+        for way, found in logs.items():
+            ratios = np.exp(np.mean(found, axis=0))
+            cells = map("{:.2f} ± {:.2f}".format, ratios, ratios * stats.sem(found))
+            kinds = "means", "second moments", "cross moments"
+            table.append({"table": name, "way": way} | dict(zip(kinds, cells, strict=True)))
+    report(f"compress-streaming-moments-{rows}", table)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "errors"])
+    parser.add_argument("part", choices=["speed", "errors", "moments"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--file-rows", type=int, default=30_000_000)
     parser.add_argument("--seeds", type=int, default=8)
@@ -161,6 +190,8 @@ def main():
     arguments = parser.parse_args()
     if arguments.part == "speed":
         speed(arguments.rows or 10**8, arguments.file_rows)
+    elif arguments.part == "moments":
+        moments(arguments.rows or 10**6, arguments.seeds, arguments.only)
     else:
         errors(arguments.rows or 10**6, arguments.seeds, arguments.only, arguments.merge)
 

@@ -63,7 +63,8 @@ def held_bytes(source: Container) -> float:
     """About how much memory the rows take, with the columns that are not matched."""
     if isinstance(source, Frame):
         frame = source.native.to_frame() if isinstance(source.native, nw.Series) else source.native
-        return frame.estimated_size()
+        is_arrow = frame.implementation.is_pyarrow()  # whose own estimate fails on views in some releases
+        return frame.to_native().get_total_buffer_size() if is_arrow else frame.estimated_size()
     if isinstance(source, Records) and not isinstance(source.records, np.ndarray):
         some = source.records[:_WEIGHED_RECORDS]
         return source.row_shape[0] / len(some) * sum(map(_object_bytes, jax.tree.leaves(list(map(dict, some)))))

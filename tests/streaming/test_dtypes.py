@@ -35,14 +35,14 @@ def test_a_join_changes_no_value(library):
     assert returned(library, -LONG, LONG.astype(np.uint64)).tolist() == [*(-LONG).tolist(), *LONG.tolist()]
     assert returned(library, np.array([True, False]), np.array([7])).tolist() == [1, 0, 7]
     assert returned(library, np.array([2**25 + 1]), np.array([0.5], np.float32)).tolist() == [2**25 + 1, 0.5]
-    np.testing.assert_array_equal(returned(library, NOW.astype("M8[ms]"), NOW + 1), np.r_[NOW - 1000, NOW + 1])
     for pieces in (-LONG, unsigned), (LONG, np.array([0.5])):
         with pytest.raises(ValueError, match=r"Column 'v' comes as int64 and as .* no dtype holds"):
             returned(library, *pieces)
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table, dict])
-def test_a_date_beyond_the_range_of_nanoseconds_does_not_wrap(library):
+def test_times_in_two_units_are_neither_rounded_nor_wrapped(library):
+    np.testing.assert_array_equal(returned(library, NOW.astype("M8[ms]"), NOW + 1), np.r_[NOW - 1000, NOW + 1])
     assert returned(library, NEVER, NOW).tolist() == [NEVER[0].item(), NOW.astype("M8[us]")[0].item()]
     with pytest.raises(ValueError, match="no dtype holds"):
         returned(library, NEVER, NOW + 1)
