@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import jax
+from scipy.sparse import issparse
 
 _BATCH_ROWS = 2**16  # asked of a library's reader: enough to hide its overhead, and little to hold
 _DATASET, _SCANNER = ("pyarrow.dataset", "Dataset"), ("pyarrow.dataset", "Scanner")
@@ -15,7 +16,7 @@ _LAZY_FRAME, _DASK = ("polars", "LazyFrame"), ("dask.dataframe", "DataFrame", "S
 
 def is_stream(data: Any) -> bool:
     """Whether `data` is read in batches. What can be indexed, as a list can, is rows instead."""
-    if is_file(data):
+    if is_file(data) or issparse(data):  # these iterate, by lines or rows, and not all can be indexed
         return False
     if isinstance(data, Iterator) or any(_is_a(data, *kind) for kind in (_DATASET, _SCANNER, _LAZY_FRAME, _DASK)):
         return True

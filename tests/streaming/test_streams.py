@@ -394,3 +394,7 @@ def test_what_is_constant_in_each_xarray_batch_follows_its_rows():
     np.testing.assert_array_equal(summary.data["height"], summary.indices // 3000 * 10)
     np.testing.assert_allclose(np.bincount(summary.strata, summary.weights), 1 / 3)
     assert summary.data["unit"].dims == ()
+
+
+def test_a_sparse_matrix_that_cannot_be_indexed_is_still_rows():
+    np.testing.assert_array_equal(hj.compress(sparse.dia_array(np.eye(3)), N).data.toarray(), np.eye(3))
