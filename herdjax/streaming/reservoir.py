@@ -18,7 +18,8 @@ from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
 from herdjax.streaming.thinning import ROWS_PER_STRATUM, thin
-from herdjax.tables import Field, container
+from herdjax.tables import Container, Field, Frame, container
+from herdjax.tables.frames import with_categories
 from herdjax.tables.joining import held_bytes, joined
 from herdjax.tables.layout import check_total_row
 from herdjax.tables.missing import blanks
@@ -48,11 +49,15 @@ class Reservoir:
         self.width = 1.0  # the most numbers that a waiting row takes, as it is held or as it is encoded
 
     def add(self, parcel: Any) -> None:
-        rows, width = math.prod(container(parcel).row_shape), self._width_of(parcel)
-        if self.waiting >= max(self._room(max(self.width, width)), LEAST_BLOCK * LEAST_SAMPLE * self.n):
-            self.thin()
-        self.parts.append(parcel)
-        self.seen, self.waiting, self.width = self.seen + rows, self.waiting + rows, max(self.width, width)
+        source = container(parcel)
+        rows, width = math.prod(source.row_shape), self._width_of(source)
+        step = self._block_rows(width)  # less than a parcel where labels make the rows far wider than they look
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            if self.waiting and self.waiting + count > self._block_rows(max(self.width, width)):
+                self.thin()
+            self.parts.append(parcel if count == rows else source.take(np.arange(start, start + count)))
+            self.seen, self.waiting, self.width = self.seen + count, self.waiting + count, max(self.width, width)
 
     def contents(self) -> tuple[Any, Options, np.ndarray]:
         """At the stream's end: the rows, the options under which they stand for it, and their positions."""
@@ -73,10 +78,11 @@ class Reservoir:
             data = columns.source.take(np.flatnonzero(counted))
             positions, masses, own = positions[counted], masses[counted], own[counted]
         self.waiting = 0
-        if not len(positions):
+        if not masses.any():  # any rows left are those of `keep`, which are refused once another row has weight
+            self.parts, self.positions, self.masses = [data] if len(masses) else [], positions, masses
             return
         with _numbered(positions):
-            table = checked_against(self._table(data, self._options(positions, masses)), self.n, tilted=False)
+            table = checked_against(self._table(data, self._options(positions, masses), last), self.n, tilted=False)
             if last:
                 _check_last_row(data, self.options, masses / own, np.flatnonzero(table.weights))
         indices, self.masses = self._sample(table)
@@ -92,17 +98,20 @@ class Reservoir:
             strata = np.where(kept, strata.max() + np.cumsum(kept), strata)
         counted = slice(None) if table.weights.all() else table.weights > 0
         values, masses = table.blocks[0][counted], table.weights[counted]
-        with np.errstate(all="ignore"):  # hashes overflow, and unused strata have no total
-            indices, masses = thin(values, masses, strata[counted], focus[counted], size, RARER * self.n, self.rng)
+        indices, masses = thin(values, masses, strata[counted], focus[counted], size, RARER * self.n, self.rng)
         return np.arange(rows)[counted][indices], masses
 
-    def _table(self, data: Any, options: Options) -> Table:
+    def _table(self, data: Any, options: Options, last: bool) -> Table:
+        """What would be refused in a whole table may yet be put right by later rows."""
         try:
             return read(data, RARER * self.n, options).table
         except ValueError:
             columns, source, _ = matched(data, options)
             if not source.allows_missing or not all(blanks(field.values).all() for field in source.fields()):
-                raise
+                if last or not isinstance(source, Frame):
+                    raise
+                # A few labels, such as "1", "2" and "X", look like numbers only until the others come.
+                return self._table(with_categories(data, MAX_INDICATORS), options, last=True)
         # Every value so far is missing, so the rows are all copies. Later rows will show whether they count.
         labels = read_labels(columns, options.strata)
         marks = Marks(labels and labels.codes, options.keep, None)
@@ -117,8 +126,10 @@ class Reservoir:
     def _room(self, width: float) -> int:
         return int(min(BLOCK_FLOATS, memory_limit() / 8 / _BLOCKS_IN_LIMIT) / (width + _ROW_FLOATS))
 
-    def _width_of(self, parcel: Any) -> float:
-        source = container(parcel)
+    def _block_rows(self, width: float) -> int:
+        return max(self._room(width), LEAST_BLOCK * LEAST_SAMPLE * self.n)
+
+    def _width_of(self, source: Container) -> float:
         rows = math.prod(source.row_shape)
         fields = matched(source.take(np.arange(0, rows, -(-rows // _PROBED))), self.options)[1].fields()
         return max(held_bytes(source) / 8 / rows, sum(map(_encoded_width, fields)))

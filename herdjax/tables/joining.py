@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from herdjax.tables.containers import Frame, Tree, container
+from herdjax.tables.dtypes import alike_arrays
 from herdjax.tables.field import Container, on_host
 from herdjax.tables.frames import joined_frames
 from herdjax.tables.labelled import Labelled
 from herdjax.tables.records import Records
 
 _OBJECT_BYTES = 64  # a small Python object and the pointer to it
-_WEIGHED_RECORDS = 64
+_WEIGHED_RECORDS = 64  # enough to tell the size of the rest
 
 
 def copied(source: Container, start: int, stop: int) -> Any:
@@ -40,21 +41,20 @@ def joined(parts: list[Any]) -> Any:
         return joined_frames(parts)
     if isinstance(first, Tree):
         leaves = zip(*(Tree(part, chains=False).leaves for part in parts), strict=True)
-        return _tree_like(first, [_joined_arrays(arrays) for arrays in leaves])
+        return _tree_like(first, list(map(_joined_arrays, first.names, leaves)))
     if isinstance(first, Labelled):
         return _joined_labelled(parts, first)
     if isinstance(parts[0], np.ndarray):
-        concatenate = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
-        return concatenate([part[list(parts[0].dtype.names)] for part in parts])
+        return _joined_structured(parts)
     return type(parts[0])(record for part in parts for record in part)
 
 
-def on_devices(source: Container) -> list[bool]:
+def on_devices(source: Container) -> np.ndarray:
     """Whether each leaf is a JAX array."""
-    return [isinstance(leaf, jax.Array) for leaf in source.leaves] if isinstance(source, Tree) else []
+    return np.array([isinstance(leaf, jax.Array) for leaf in source.leaves] if isinstance(source, Tree) else [], bool)
 
 
-def moved_to_devices(data: Any, devices: list[bool]) -> Any:
+def moved_to_devices(data: Any, devices: np.ndarray) -> Any:
     source = Tree(data, chains=False)
     return _tree_like(source, [jax.device_put(x) if on else x for x, on in zip(source.leaves, devices, strict=True)])
 
@@ -63,7 +63,8 @@ def held_bytes(source: Container) -> float:
     """About how much memory the rows take, with the columns that are not matched."""
     if isinstance(source, Frame):
         frame = source.native.to_frame() if isinstance(source.native, nw.Series) else source.native
-        return frame.estimated_size()
+        is_arrow = frame.implementation.is_pyarrow()  # whose own estimate fails on views in some releases
+        return frame.to_native().get_total_buffer_size() if is_arrow else frame.estimated_size()
     if isinstance(source, Records) and not isinstance(source.records, np.ndarray):
         some = source.records[:_WEIGHED_RECORDS]
         return source.row_shape[0] / len(some) * sum(map(_object_bytes, jax.tree.leaves(list(map(dict, some)))))
@@ -82,10 +83,17 @@ def _tree_like(source: Tree, leaves: list[Any]) -> Any:
     )
 
 
-def _joined_arrays(arrays: tuple[Any, ...]) -> Any:
+def _joined_arrays(name: str, arrays: tuple[Any, ...]) -> Any:
     if any(map(sparse.issparse, arrays)):
         return sparse.vstack(arrays, "csr")
-    return np.concatenate(arrays)
+    return np.concatenate(alike_arrays(name, list(map(np.asarray, arrays))))
+
+
+def _joined_structured(parts: list[Any]) -> Any:
+    columns = {name: _joined_arrays(name, tuple(part[name] for part in parts)) for name in parts[0].dtype.names}
+    dtype = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    concatenate = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
+    return concatenate([part[list(columns)].astype(dtype) for part in parts])
 
 
 def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
@@ -94,5 +102,9 @@ def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
     if first.groups:
         raise TypeError(f"{type(parts[0]).__name__} objects cannot be joined. Pass the posterior of each.")
     datasets = [Labelled(part, chains=False).data for part in parts]
-    only_rows: dict[str, Any] = {} if first.lone else {"data_vars": "minimal"}
-    return xr.concat(datasets, first.dims[0], coords="minimal", compat="override", join="exact", **only_rows)
+    for name in first.variables:
+        arrays = alike_arrays(name, [data if first.lone else data[name] for data in datasets])
+        datasets = [x if first.lone else data.assign({name: x}) for data, x in zip(datasets, arrays, strict=True)]
+    # What has no rows in a part, such as its chain or its station, runs along the rows if the parts differ in it.
+    variables: dict[str, Any] = {} if first.lone else {"data_vars": "different"}
+    return xr.concat(datasets, first.dims[0], coords="different", compat="equals", join="exact", **variables)

@@ -14,6 +14,7 @@ from scipy import sparse
 
 import herdjax as hj
 from herdjax.compression.options import Options
+from herdjax.compression.table import table_floats
 from herdjax.streaming.one_pass import read_once
 from herdjax.streaming.reservoir import Reservoir
 
@@ -276,6 +277,9 @@ def test_only_the_end_of_the_stream_can_be_a_total_row():
         ([FRAME, FRAME.assign(count=-1)], {"weights": "count"}, ValueError, r"negative \(row 9000\)"),
         ([FRAME], {"weights": "cuont"}, ValueError, "Did you mean 'count'"),
         ([FRAME], {"strata": "time"}, ValueError, "each of which needs a row"),
+        ([FRAME.assign(w=0), FRAME.assign(w=1)], {"weights": "w", "keep": [3]}, ValueError, "keep has row 3"),
+        ([FRAME, FRAME.assign(time=pd.Timestamp(0))], {}, ValueError, "times in column 'time', .* has times in UTC"),
+        ([FRAME], {"keep": pd.Series(FRAME.index < 3)[::-1]}, ValueError, "keep and data have different indexes"),
         ([X], {"keep": [ROWS]}, ValueError, "position 9000, but data has 9000 rows"),
         ([X], {"keep": np.arange(50) < 2}, ValueError, "data of 50 rows"),
     ],
@@ -297,6 +301,8 @@ def test_bad_streams(stream, options, error, message):
         ({"weights": np.ones(ROWS)}, "weights must name"),
         ({"features": X}, "features must name"),
         ({"keep": range(N + 1)}, "count towards n"),
+        ({"keep": 1 * (np.arange(ROWS) == 77)}, "If it is a mask"),
+        ({"keep": [[1, 2], [3, 4]]}, "vector of positions"),
         ({"keep": [-1]}, "end is not known"),
         ({"scores": -X}, "hj.merge"),
         ({"chains": True}, "reshape"),
@@ -318,3 +324,77 @@ def test_rows_passed_as_batches_get_a_warning():
 def test_a_stream_under_jit_is_refused():
     with pytest.raises(TypeError, match="A stream cannot be compressed under jit"):
         jax.jit(lambda x: hj.compress(iter([x]), N))(X)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_early_labels_may_look_like_numbers(library):
+    labels = np.r_[np.resize(["1", "2", "X"], 6000), np.resize(list("ABC"), 3000)]
+    rows, shares, _ = held(batches(library({"x": X[:, 0], "label": labels})))
+    assert shares @ (np.asarray(rows["label"]) == "X") == pytest.approx(2 / 9)
+    with pytest.raises(ValueError, match="numbers as text"):
+        held(batches(library({"x": X[:6000, 0], "label": labels[:6000]})))
+    stream = batches(library({"x": X[:, 0].astype(str)}))
+    with pytest.raises(ValueError, match="numbers as text"):
+        held(stream)
+    assert next(stream, None) is not None  # so many numbers are refused without reading on
+
+
+def test_an_index_does_not_keep_the_labels_of_rows_that_have_gone():
+    frames = (
+        pd.DataFrame({"x": X[some, 0]}, pd.MultiIndex.from_arrays([some, some % 2]))
+        for some in batches(np.arange(ROWS))
+    )
+    assert len(held(frames)[0].index.levels[0]) < ROWS / 2
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 18, reason="PyArrow cannot yet cast views")
+def test_arrow_views_as_polars_writes_them():
+    frame = pl.DataFrame({"x": X[:, 0], "text": np.where(X[:, 1] > 1, "long" * 9, "short")})
+    text = pl.col("text")
+    frame = frame.with_columns(coded=text.cast(pl.Categorical), listed=pl.concat_list(text), nested=pl.struct(text))
+    table, features = frame.to_arrow(compat_level=pl.CompatLevel.newest()), ["x", "text", "coded"]
+    assert table["text"].type == pa.string_view()
+    for data in table[:400], iter([table[:5000], frame[5000:].to_arrow()]):
+        summary = hj.compress(data, N, features=features)
+        assert summary.data.schema == table.schema
+        assert summary.data.to_pylist() == frame[summary.indices].to_dicts()
+
+
+def test_a_file_is_refused_with_the_way_to_read_it(tmp_path):
+    pyarrow.parquet.write_table(pa.table(FRAME[:5]), path := tmp_path / "rows.parquet")
+    with pyarrow.parquet.ParquetFile(path) as parquet, path.open("rb") as file:
+        for data in path, str(path), parquet, file:
+            with pytest.raises(TypeError, match=r"pl\.scan_parquet\(path\)"):
+                hj.compress(data, N)
+
+
+def test_a_parcel_is_cut_to_the_width_of_its_labels(monkeypatch):
+    monkeypatch.setattr("herdjax.streaming.parcels.MOST_ROWS", ROWS)
+    monkeypatch.setattr("herdjax.streaming.reservoir.BLOCK_FLOATS", 2**30)
+    monkeypatch.setattr("herdjax.streaming.reservoir.memory_limit", lambda: 2**23)
+    sizes, sample = [], Reservoir._sample
+    monkeypatch.setattr(Reservoir, "_sample", lambda self, table: sizes.append(table.shape) or sample(self, table))
+    held(iter([pd.DataFrame({"x": X[:, 0], "label": pd.Categorical(np.arange(ROWS) * 60 // ROWS)})]))
+    assert max(table_floats(*size, None) for size in sizes) * 8 < 2**23 < table_floats(ROWS, 61, None) * 8
+
+
+def test_a_leaf_goes_back_to_jax_only_if_it_always_came_so():
+    ids = hj.compress(iter([jnp.arange(3), 2**40 + np.arange(3)]), N).data
+    assert ids.tolist() == [0, 1, 2, 2**40, 2**40 + 1, 2**40 + 2]
+    assert hj.merge([hj.compress(jnp.arange(3), N), hj.compress(ids[3:], N)], N).data.tolist() == ids.tolist()
+
+
+def test_what_is_constant_in_each_xarray_batch_follows_its_rows():
+    def stream():
+        for station, some in enumerate(batches(X[:, 0], 3000)):
+            yield xr.Dataset({"v": ("sample", some), "height": 10.0 * station, "unit": 1}, {"station": station})
+
+    summary = hj.compress(stream(), N, strata="station")
+    np.testing.assert_array_equal(summary.data["station"], summary.indices // 3000)
+    np.testing.assert_array_equal(summary.data["height"], summary.indices // 3000 * 10)
+    np.testing.assert_allclose(np.bincount(summary.strata, summary.weights), 1 / 3)
+    assert summary.data["unit"].dims == ()
+
+
+def test_a_sparse_matrix_that_cannot_be_indexed_is_still_rows():
+    np.testing.assert_array_equal(hj.compress(sparse.dia_array(np.eye(3)), N).data.toarray(), np.eye(3))
