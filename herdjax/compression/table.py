@@ -1,7 +1,7 @@
 """The user's data, weights and scores, laid out as numbers."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,8 @@ class Marks(NamedTuple):
 
 class Table(Checked):
     """Blocks of columns. Those on devices are joined only in compiled code, where integers lose no digits."""
+
+    called: ClassVar[str] = "data"
 
     blocks: list[Any]
     importance: Any

@@ -27,6 +27,7 @@ class Checked(eqx.Module):
     """A pytree whose values are checked on construction, or inside the compiled program if they are traced."""
 
     ranks: ClassVar[dict[str, int]] = {}  # of some fields, which would have more axes in a batch
+    called: ClassVar[str] = ""  # in messages, where users never see the class
 
     def faults(self) -> Iterator[Fault]:
         """Conditions that its values must not meet, besides being NaN or infinite. Runs on NumPy and JAX arrays."""
@@ -48,7 +49,7 @@ def require_valid(node: Checked) -> None:
     """Raise for bad values. `tree_map` and optax rebuild pytrees without this check, so callers ask again."""
     if id(node) in _checked:
         return
-    name = type(node).__name__
+    name = node.called or type(node).__name__
     values = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     for field, rank in node.ranks.items():
         if np.ndim(values[field]) > rank:
