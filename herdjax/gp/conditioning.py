@@ -4,6 +4,7 @@ It keeps an explicit root of the precision, so that thousands of predictions, ev
 likelihood are matrix products, in NumPy too. `GramSystem` solves for one set of weights instead, under any constraint.
 """
 
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -26,11 +27,15 @@ class Conditioned(NamedTuple):
     @classmethod
     def on(cls, covariance: Array) -> Self:
         factor = Cholesky.of(covariance, jnp.eye(len(covariance)))
-        ones = factor.whitened.sum(0)
+        return cls.of_factor(factor.whitened, jnp.diagonal(factor.upper), jnp)
+
+    @classmethod
+    def of_factor(cls, inverse: Any, diagonal: Any, xp: ModuleType) -> Self:
+        """From L⁻ᵀ and the diagonal of L, where LLᵀ = K. `xp` is NumPy, or JAX's."""
+        ones = inverse.sum(0)
         total = ones @ ones
-        level = factor.whitened @ ones / total
-        log_volume = 2 * jnp.log(jnp.diagonal(factor.upper)).sum() + jnp.log(total)
-        return cls(factor.whitened - jnp.outer(level, ones), level, 1 / total, log_volume)
+        level = inverse @ ones / total
+        return cls(inverse - xp.outer(level, ones), level, 1 / total, 2 * xp.log(diagonal).sum() + xp.log(total))
 
     def whitened(self, values: Any) -> Any:
         return self.root.T @ values

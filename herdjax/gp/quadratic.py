@@ -97,7 +97,8 @@ class Quadratic(NamedTuple):
         covariance = (kernel := Kernel.of(scores))(sites, sites)
         errors = np.append(1, kernel.variances[-2:]) @ np.square(noise)
         covariance.flat[:: len(sites) + 1] += errors + _JITTER + _RELATIVE_JITTER * covariance.diagonal()
-        conditioned = _conditioned(covariance)
+        lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+        conditioned = Conditioned.of_factor(linalg.lapack.dtrtri(lower, lower=True)[0].T, lower.diagonal(), np)
         whitened = conditioned.whitened(values)
         loss = (whitened @ whitened + conditioned.log_volume + scores @ scores) / 2
         return cls(sites, values, kernel, conditioned, float(loss))
@@ -185,15 +186,4 @@ def _prior(dim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         np.concatenate([np.full(dim, np.log(2 * dim**0.5)), np.zeros(dim), centres]),
         linalg.block_diag(lengths, _TILT_DEVIATION * np.eye(dim), np.diag(deviations)),
         np.concatenate([np.repeat([_LENGTH_BOUND, _TILT_BOUND], dim), bounds]),
-    )
-
-
-def _conditioned(covariance: np.ndarray) -> Conditioned:
-    """`Conditioned.on`, in NumPy."""
-    lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-    root = linalg.lapack.dtrtri(lower, lower=True)[0].T
-    ones = root.sum(0)
-    level = root @ ones / (total := ones @ ones)
-    return Conditioned(
-        root - np.outer(level, ones), level, 1 / total, 2 * np.log(lower.diagonal()).sum() + np.log(total)
     )

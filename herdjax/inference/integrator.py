@@ -1,13 +1,12 @@
 """`evidence`, and the ask/tell engine behind it."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
 
 from herdjax.inference.assessment import assess
 from herdjax.inference.design import next_points
@@ -16,10 +15,10 @@ from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
-from herdjax.inference.threads import one_blas_thread
+from herdjax.inference.threads import one_blas_thread, sparing_the_likelihood
 from herdjax.integration import Step
 from herdjax.integration.spaces import Space, space_for
-from herdjax.numerics.checks import is_traced
+from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature.bq import as_noise_setting
 from herdjax.quadrature.estimate import Estimate
@@ -27,6 +26,7 @@ from herdjax.runs import Study
 from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath, Format
+from herdjax.runs.study import require_untraced
 
 _MOST_PARAMETERS = 20  # a quadratic alone then takes 231 runs
 _FINE, _COARSE = 4096, 512  # draws in each replicate: for a result, and for a progress bar or the history
@@ -38,7 +38,7 @@ def evidence(
     prior: Any,
     n: int,
     *,
-    key: Array | None = None,
+    key: Key = None,
     noise: NoiseSetting = 0.0,
     progress: bool = False,
     checkpoint: FilePath | None = None,
@@ -99,9 +99,8 @@ class EvidenceIntegrator(Study):
     _format = Format("herdjax.EvidenceIntegrator", 1)
     _value_format = _LogLikelihood
 
-    def __init__(self, prior: Any, key: Array | None = None, *, noise: NoiseSetting = 0.0) -> None:
-        if is_traced((key, list(prior.values()) if isinstance(prior, Mapping) else prior)):
-            raise TypeError("evidence and EvidenceIntegrator cannot be traced: call them outside jit, grad and vmap.")
+    def __init__(self, prior: Any, key: Key = None, *, noise: NoiseSetting = 0.0) -> None:
+        require_untraced(prior, key, "evidence and EvidenceIntegrator", "Call them outside jit, grad and vmap.")
         with jax.enable_x64(True):
             space = space_for(prior)
             if space.dim > _MOST_PARAMETERS:
@@ -143,17 +142,18 @@ class EvidenceIntegrator(Study):
         vectorized: bool = False,
     ) -> Evidence:
         """Call it, at pending points first, until there are n results in all. The keywords are `Integrator.run`'s."""
-        self._run(
-            log_likelihood,
-            n,
-            lambda _: False,
-            label="evidence",
-            progress=progress,
-            checkpoint=checkpoint,
-            executor=executor,
-            workers=workers,
-            vectorized=vectorized,
-        )
+        with sparing_the_likelihood(executor):
+            self._run(
+                log_likelihood,
+                n,
+                lambda _: False,
+                label="evidence",
+                progress=progress,
+                checkpoint=checkpoint,
+                executor=executor,
+                workers=workers,
+                vectorized=vectorized,
+            )
         return self.result()
 
     def _require_room(self, n: int) -> None:

@@ -1,21 +1,19 @@
 """The prior in standard coordinates, in which it has about zero mean and unit spread. Needs x64 on."""
 
 import abc
-from functools import cached_property, partial
+from functools import cached_property
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import special
 from scipy.spatial import KDTree
 
-from herdjax.gp.model import compiled, in_chunks
 from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, resampled_counts, softened
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
-from herdjax.integration.spaces.base import Sample, normal_net
+from herdjax.integration.spaces.base import Sample
 from herdjax.integration.spaces.marginal import Marginal
+from herdjax.integration.spaces.summaries import log_densities
 from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+from herdjax.numerics.sampling import normal_net
 
 _FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
@@ -163,7 +161,7 @@ class DensityPrior(ScaledPrior):
     log_constant = 0.0
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
-        logs = in_chunks(partial(_log_densities, self.space.given), self.coordinates(standard))
+        logs = log_densities(self.space.given, self.coordinates(standard))
         return np.where(np.isnan(logs), -np.inf, logs) + np.log(self.spread).sum() - self.log_constant
 
 
@@ -249,20 +247,3 @@ def _has_density(part: Measure) -> bool:
         regular = part.is_regular() if isinstance(part, Gaussian) else part.over_components(Gaussian.is_regular)
         return bool(regular.all())
     return isinstance(part, Independent | Mixture)
-
-
-@compiled
-def _log_densities(measure: Measure, points: Array) -> Array:
-    return jax.vmap(partial(_log_density, measure))(points)
-
-
-def _log_density(measure: Measure, x: Array) -> Array:
-    """The measure's own, less the faint tail that a `Uniform` gives itself."""
-    if isinstance(measure, Independent):
-        parts = jnp.split(x, np.cumsum([factor.dim for factor in measure.factors[:-1]], dtype=int))
-        return jnp.stack(list(map(_log_density, measure.factors, parts))).sum()
-    if isinstance(measure, Mixture):
-        each = measure.over_components(lambda component: _log_density(component, x))
-        return jax.nn.logsumexp(each + jnp.log(measure.weights / measure.weights.sum()))
-    is_outside = isinstance(measure, Uniform) and (measure.project(x) != x).any()
-    return jnp.where(is_outside, -jnp.inf, measure.log_density(x))

@@ -4,12 +4,11 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jax import Array
 
 from herdjax.inference.assessment import Assessment
 from herdjax.inference.priors import Prior
 from herdjax.measures import Empirical
-from herdjax.numerics.checks import as_count, as_key
+from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.numerics.memory import draw_floats, require_memory
 from herdjax.quadrature.estimate import Estimate, estimate_by
 from herdjax.runs.points import PointFormat
@@ -76,7 +75,7 @@ class Evidence:
         self._require_mass()
         return Empirical(self._format.filled(self._rows), self._weights.copy())
 
-    def sample(self, n: int, key: Array | None = None) -> Any:
+    def sample(self, n: int, key: Key = None) -> Any:
         """n independent draws from `posterior`, as `ask` gives points: in shape (n, d), or a dict of arrays."""
         self._require_mass()
         require_memory(draw_floats(n := as_count(n), self._format.width), f"Drawing {n} points", "Draw them in batches")

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from herdjax.integration.spaces.base import normal_net
-from herdjax.integration.warped import resampled
+from herdjax.numerics.sampling import normal_net, resampled
 
 _FREEDOM = 6  # tails heavy enough for most posteriors, at little cost for a Gaussian one
 _NET_SIZE = 2**16

@@ -1,6 +1,6 @@
 """`integrate`, and the ask/tell engine behind it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from herdjax.integration.design import Guide, guide_from, next_points, stage_siz
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import Space, space_for
 from herdjax.integration.surrogate import Surrogate
-from herdjax.numerics.checks import Key, as_scalar, is_traced, require_finite
+from herdjax.numerics.checks import Key, as_scalar, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise_setting
@@ -23,6 +23,7 @@ from herdjax.runs import Study
 from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath
+from herdjax.runs.study import require_untraced
 
 _FEWEST_TO_STOP = 16  # the design probes no tail before then
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
@@ -73,8 +74,7 @@ class Integrator(Study):
     _space: Space
 
     def __init__(self, measure: Any, key: Key = None, *, noise: Noise = 0.0, budget: int | None = None) -> None:
-        if is_traced((key, list(measure.values()) if isinstance(measure, Mapping) else measure)):
-            raise TypeError("integrate and Integrator cannot be traced. Under jit or grad, use hj.sbq and hj.bq.")
+        require_untraced(measure, key, "integrate and Integrator", "Under jit or grad, use hj.sbq and hj.bq.")
         with jax.enable_x64(True):
             space = space_for(measure)
         super().__init__(measure, space, key, as_noise_setting(noise), budget)

@@ -1,13 +1,13 @@
 """Running a function until there are enough results: in turn, a batch at a time, or on an executor."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any, Self
 
 from tqdm import tqdm
 
-from herdjax.numerics.checks import as_count
+from herdjax.numerics.checks import Key, as_count, is_traced
 from herdjax.runs.calls import Caller
 from herdjax.runs.parallel import Planner
 from herdjax.runs.storage import FilePath
@@ -65,6 +65,11 @@ class Study(Caller):
             error.integrator = self  # type: ignore[attr-defined]
             error.add_note(_RECOVERY.format(count=self.n))
             raise
+
+
+def require_untraced(measure: Any, key: Key, names: str, advice: str) -> None:
+    if is_traced((key, list(measure.values()) if isinstance(measure, Mapping) else measure)):  # names need not sort
+        raise TypeError(f"{names} cannot be traced. {advice}")
 
 
 def _require_one_way(executor: Any, workers: int | None, vectorized: bool) -> None:

@@ -1,5 +1,7 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import matplotlib
@@ -73,17 +75,44 @@ def test_a_run_compiles_nothing(whole, compilations):
     assert not compilations
 
 
-def test_blas_has_its_threads_back_in_the_likelihood_and_after_fits_that_overlap():
-    def threads():
-        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+def blas_threads(*_):
+    return max(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
 
-    seen, first, second = set(), one_blas_thread(), one_blas_thread()
+
+def test_blas_has_its_threads_back_after_fits_that_overlap_or_raise():
+    first, second = one_blas_thread(), one_blas_thread()
     with threadpool_limits(2, "blas"):
-        hj.evidence(lambda x: seen.update(threads()) or log_likelihood(x), PRIOR, 16, vectorized=True)
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert threads() == {1}
+        assert blas_threads() == 1
         second.__exit__(None, None, None)
-        assert seen == threads() == {2}
+        assert blas_threads() == 2
+        with pytest.raises(ValueError, match="no results yet"):
+            hj.EvidenceIntegrator(PRIOR).result()
+        assert blas_threads() == 2
+
+
+@pytest.mark.parametrize("has_executor", [False, True])
+def test_a_likelihood_keeps_its_blas_threads_while_another_thread_fits(has_executor):
+    seen = set()
+
+    def during_a_fit():
+        with one_blas_thread():
+            return blas_threads()
+
+    def f(x):
+        seen.update([blas_threads(), other.submit(during_a_fit).result()])
+        return log_likelihood(x)
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other, ThreadPoolExecutor(2) as pool:
+        hj.evidence(f, PRIOR, 16, executor=pool if has_executor else None)
+        assert (seen, during_a_fit(), blas_threads()) == ({2}, 1, 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_worker_that_is_forked_during_a_fit_has_its_blas_threads():
+    with threadpool_limits(2, "blas"), one_blas_thread(), ProcessPoolExecutor(1, get_context("fork")) as pool:
+        assert (pool.submit(blas_threads).result(60), blas_threads()) == (2, 1)
 
 
 def test_a_stored_file_opens_whole():

@@ -15,9 +15,7 @@ from herdjax.gp.model import Candidate
 from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, SamplingError
 from herdjax.integration.spaces.inputs import digest
 from herdjax.integration.spaces.rows import RowSpace
-from herdjax.integration.spaces.summaries import (
-    masses_of,
-)
+from herdjax.integration.spaces.summaries import log_densities, masses_of
 from herdjax.measures import Density, Empirical
 from herdjax.numerics.chunks import compiled, in_chunks
 
@@ -81,7 +79,7 @@ class DensitySpace(RowSpace):
 
     def usable(self, points: np.ndarray) -> np.ndarray:
         """Less those where the density has fallen as far as a Gaussian's does at the edge."""
-        heights = in_chunks(partial(_log_densities, self.given), np.vstack([points, self.given.points[:256]]))
+        heights = log_densities(self.given, np.vstack([points, self.given.points[:256]]))
         return points[heights[: len(points)] >= np.nanmax(heights) - special.chdtri(self.dim, EDGE) / 2]
 
     def fingerprint(self) -> np.ndarray:
@@ -91,8 +89,3 @@ class DensitySpace(RowSpace):
 @compiled
 def _scores(measure: Density, points: Array) -> Array:
     return jax.vmap(measure.score)(points)
-
-
-@compiled
-def _log_densities(measure: Density, points: Array) -> Array:
-    return jax.vmap(measure.log_density)(points)

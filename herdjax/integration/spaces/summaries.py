@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -81,3 +82,24 @@ def draws_at(measure: Measure, u: np.ndarray) -> np.ndarray:
 @compiled
 def _from_uniform(measure: Measure, u: Array) -> Array:
     return jax.vmap(measure.from_uniform)(u)
+
+
+def log_densities(measure: Measure, points: np.ndarray) -> np.ndarray:
+    return in_chunks(partial(_log_densities, measure), points)
+
+
+@compiled
+def _log_densities(measure: Measure, points: Array) -> Array:
+    return jax.vmap(partial(_log_density, measure))(points)
+
+
+def _log_density(measure: Measure, x: Array) -> Array:
+    """The measure's own, less the faint tail that a `Uniform` gives itself."""
+    if isinstance(measure, Independent):
+        parts = jnp.split(x, np.cumsum([factor.dim for factor in measure.factors[:-1]], dtype=int))
+        return jnp.stack(list(map(_log_density, measure.factors, parts))).sum()
+    if isinstance(measure, Mixture):
+        each = measure.over_components(lambda component: _log_density(component, x))
+        return jax.nn.logsumexp(each + jnp.log(measure.weights / measure.weights.sum()))
+    is_outside = isinstance(measure, Uniform) and (measure.project(x) != x).any()
+    return jnp.where(is_outside, -jnp.inf, measure.log_density(x))
