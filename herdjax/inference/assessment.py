@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import connected_components
 
-from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, View
+from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, Mode, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import effective_size, log_sum, resampled_counts
+from herdjax.inference.sampling import effective_size, log_sum, moments, resampled_counts
 from herdjax.inference.stage import RECENT, Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
@@ -18,6 +18,10 @@ _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
 _UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
+# A warp that must stretch the low values shows heavy tails, which reach further than the runs. As its power rises
+# between these two, the error comes to be about this share of what the mass would gain if the model were too low.
+_HEAVY_POWERS, _HEAVY = (1.2, 2.0), 0.8
+_MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
 _BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
@@ -67,9 +71,10 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
         "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,
         "the error bar is wide": std < _MOST_STD,
     }
-    # Nothing bounds what these two leave out.
+    # Nothing bounds what these leave out.
     blind = {
         "nearly all the values are the same": not stage.is_level,
+        "the runs do not span the posterior": is_early or _is_spanned(stage, *parts[shares.argmax()]),
         "the posterior is at the end of the prior's tail": at_end < _MOST_AT_END,
     }
     if doubts := tuple(doubt for doubt, passes in (checks | blind).items() if not passes):
@@ -107,10 +112,28 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, MOST_DOUBT)
     integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
     variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
+    variance += _lost_tails(mode, view, log_weights) ** 2
     variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2
     # The mean of a log-normal is above the exponential of its mean.
     log_mass = mode.top + log_sum(logs) + min(weights @ deviations**2, 1) / 2
     return _Integral(draws, logs, log_mass, variance, sets[0])
+
+
+def _lost_tails(mode: Mode, view: View, log_weights: np.ndarray) -> float:
+    """Nats of mass where the model is unsure. Its mean falls there as a quadratic does, and is marked down besides."""
+    marked, plain, hoped = (
+        log_sum(log_weights + heights)
+        for heights in (mode.heights(view), mode.heights(view, trusted=MOST_DOUBT), mode.raised_heights(view))
+    )
+    return plain - marked + _HEAVY * np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]) * max(hoped - plain, 0)
+
+
+def _is_spanned(stage: Stage, draws: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the runs are spread nearly as widely as the posterior, in every direction. Told ones may not be."""
+    points = stage.runs.points
+    spread = moments(points, np.full(len(points), 1 / len(points)))[1]
+    excess = np.linalg.eigvalsh(moments(draws, weights / weights.sum())[1] - _MOST_REACH**2 * spread).max()
+    return bool(excess < 1e-12) or stage.prior.is_covered_by(points)
 
 
 def _drift(stage: Stage, draws: np.ndarray, log_weights: np.ndarray) -> float:

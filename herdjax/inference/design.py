@@ -18,10 +18,8 @@ _EDGE_FOCUS = 3  # the power of their doubt by which its points are drawn, so th
 _SHARP = 0.15  # nats of `Mode.blur`
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
+_STEEPENING, _SUMMIT_GAP = 2, 0.25  # the power of it whose mean is its top, and the share of its radius that is near
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
-# With noise of 1 nat, the weight of the integral's variance beside the pointwise one. The second alone sends the runs
-# to the flanks, and a regression on those puts the peak too low. Without noise, the first adds nothing.
-_INTEGRAL_WEIGHT = 30
 
 
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -53,13 +51,21 @@ def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[
 def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     view, logs = mode.view, mode.log_weights
-    raised = view._replace(mean=view.mean + np.minimum(view.deviation, mode.fitted_beta / mode.beta))
-    gain = log_sum(logs + mode.heights(raised, trusted=MOST_DOUBT)) - log_sum(logs + mode.heights(view))
+    gain = log_sum(logs + mode.raised_heights(view)) - log_sum(logs + mode.heights(view))
     gain += mode.edge_doubts(view, logs).sum()
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
     benefit = bulk_depth(mode.dim) if mode.is_blurred(_SHARP) else 0
     share = np.exp(min(mode.log_mass + mode.shortfall + gain + benefit - log_mass, 0))
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, _LEAST_NEED, _MOST_NEED))) + 1e-9
+
+
+def _summit(mode: Mode, joint: np.ndarray, later: np.ndarray) -> list[np.ndarray]:
+    """The top of the mode, if no run is near it. Little of the mass is there, unless it has a spike or a cusp."""
+    point = mode.prior.nearest(special.softmax(mode.log_weights - mode.prior.log_density(mode.draws) + _STEEPENING * joint)[None] @ mode.draws)
+    view = mode.look(point)
+    is_top = mode.heights(view) + mode.prior.log_density(point) > joint.max() - RISE  # a ridge may bend round it
+    gap = cdist(view.sites, mode.frame(np.vstack([mode.runs.points, later]))).min()
+    return list(point[is_top & (gap > _SUMMIT_GAP * mode.dim**0.5)])
 
 
 def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -72,6 +78,8 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
         draws[joint.argmax()], later
     ):
         points.append(draws[joint.argmax()])
+    elif mode.beta == 1:
+        points += _summit(mode, joint, later)
 
     doubts = mode.edge_doubts(view, mode.log_weights)
     if doubts.sum() > _EDGE_SHARE * weights @ view.deviation:
@@ -91,11 +99,9 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
     covariance = mode.model.process.covariance(pool.sites) * np.outer(damping, damping)
     slopes = mode.slopes(pool)
     masses = np.pad(masses, (0, len(taken))) * slopes**2
-    loads = np.pad(weights[rows] * copies / chances[rows], (0, len(taken))) * slopes
-    loads *= np.sqrt(2 * _INTEGRAL_WEIGHT * min(mode.beta * mode.noise, 1))  # the masses are of two posteriors
 
     def gain(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        return (covariance**2 @ masses + (covariance @ loads) ** 2) / variances
+        return covariance**2 @ masses / variances
 
     chosen = greedy(covariance, (mode.beta * mode.noise / slopes) ** 2, len(taken), count - len(points), gain)
     return points + list(draws[rows[chosen]])

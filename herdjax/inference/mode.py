@@ -102,8 +102,13 @@ class Mode:
         heights = ratio * self.model.height(view.mean - distrust * np.maximum(view.deviation - trusted / ratio, 0))
         return np.minimum(heights, bulk) + np.log1p(np.maximum(heights - bulk, 0)) + RULED_OUT * (view.margin < 0)
 
+    def raised_heights(self, view: View) -> np.ndarray:
+        """The same if the model is a standard deviation too low everywhere, or a nat where that is less."""
+        raised = view.mean + np.minimum(view.deviation, self.fitted_beta / self.beta)
+        return self.heights(view._replace(mean=raised), trusted=MOST_DOUBT)
+
     def log_likelihoods(self, view: View) -> np.ndarray:
-        """The same untempered, and never further above the best run than a Gaussian's peak is above its draws.
+        """`heights` untempered, and never further above the best run than a Gaussian's peak is above its draws.
 
         That limit falls where the model does not know, or a wild guess far away could outweigh the mode.
         """

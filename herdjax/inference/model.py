@@ -15,12 +15,10 @@ _POWERS = np.arange(1, 61) / 20  # of the warp: near 0 it is a logarithm, and at
 _POWER_PENALTY = 2.0  # on its squared distance from 1: a normal prior with a standard deviation of a half
 DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
 _MOST_DROP = 1e9  # nats: such a run is left out even if there are few others
+NOISE_MARGIN = 3  # standard deviations: as far as noise is taken to move a value
 _HARMLESS = 0.05  # nats: a leave-one-out error this small is no failure, however sure the model was
 _EDGE_REACH = 20.0  # posterior deviations, to which the edge's sites are drawn in so that far ones do not set it
-_BEND, _BEND_LENGTH = (
-    4.0,
-    18.0,
-)  # the variance of its bends beside a plane's, and their squared length in each dimension
+_BEND, _BEND_LENGTH = 4.0, 18.0  # of its bends: the variance beside a plane's, and squared length in each dimension
 
 
 def bulk_depth(dim: int) -> float:
@@ -51,11 +49,10 @@ class Model(NamedTuple):
         dim, bulk = sites.shape[1], bulk_depth(sites.shape[1])
         enough = min(len(drops) - 1, (dim + 1) * (dim + 2) // 2 + 2 * dim)  # for a quadratic, and some to spare
         is_kept = (depths <= max(DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
-        looseness = (1 - bulk / np.maximum(depths, bulk)) ** 2
+        looseness, smoothed = (1 - bulk / np.maximum(depths, bulk)) ** 2, drops.copy()
 
         def data(power: float) -> tuple[np.ndarray, np.ndarray, Noise]:
-            kept = drops[is_kept]
-            values, slopes = -_warp(kept, power), beta * (1 + kept / _KNEE) ** (power - 1)
+            values, slopes = -_warp(drops[is_kept], power), beta * (1 + smoothed[is_kept] / _KNEE) ** (power - 1)
             known, unit = (0 * slopes, slopes) if noise == "fit" else (noise**0.5 * slopes, 0 * slopes)
             return sites[is_kept], values, Noise(known, looseness[is_kept] * values, unit)
 
@@ -69,6 +66,10 @@ class Model(NamedTuple):
         freedom = is_kept.sum() - 1
         losses = freedom / 2 * np.log(squares + 1e-300) - _POWERS * stretch + _POWER_PENALTY * (_POWERS - 1) ** 2
         power = float(_POWERS[losses.argmin()])
+        if noise:  # the warp shrinks a low value's noise, so by its own value an unlucky run would weigh more
+            reach = NOISE_MARGIN * beta * (process.noise_factor if noise == "fit" else noise**0.5)
+            moves = -_unwarp(process.predict(process.sites)[0], start.power) - drops[is_kept]
+            smoothed[is_kept] = np.maximum(drops[is_kept] + moves.clip(-reach, reach), 0)
         process = Quadratic.fit(*data(power), process.kernel.scores)
         loss, loo_error = process.loss - power * stretch, _loo_error(process, depths[is_kept])
 
@@ -77,7 +78,7 @@ class Model(NamedTuple):
             believed = _unwarp(process.predict(sites[deep])[0], power)
             if len(wrong := deep[believed + drops[deep] - depths[deep] > -bulk]):
                 drops = drops.copy()
-                drops[wrong] = np.maximum(2 * bulk + drops[wrong] - depths[wrong], bulk)
+                drops[wrong] = smoothed[wrong] = np.maximum(2 * bulk + drops[wrong] - depths[wrong], bulk)
                 is_kept[wrong], looseness[wrong] = True, 1
                 process = Quadratic.at(*data(power), process.kernel.scores)
         return cls(process, power, loss, loo_error)

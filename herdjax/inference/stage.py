@@ -4,7 +4,7 @@ import numpy as np
 
 from herdjax.inference.geometry import Cell, Runs
 from herdjax.inference.mode import RISE, Mode, Seed
-from herdjax.inference.model import NoiseSetting, bulk_depth
+from herdjax.inference.model import NOISE_MARGIN, NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import log_sum
 from herdjax.inference.survey import Survey
@@ -19,7 +19,6 @@ _DEEPEST_SUSPECT = 5  # times `bulk_depth`
 _VALLEY = 2.0  # tempered nats below the lower of its two sides
 _CLOUD_SIZE = 512  # points that stand for a new mode until it has draws
 _FLOOR_DEPTH, _ABYSS = 100.0, 1e25  # nats below the best value
-_NOISE_MARGIN = 3  # standard deviations, on top of a rise or a valley
 _SAME_POINT = 1e-3  # of a suspect's squared distance from its saddle: a run this near is the saddle's, rounded
 _PATIENCE = 1.5  # a saddle that has no run once there are this many times the runs has failed
 _LEAST_SEARCH, _MOST_SEARCH = 0.1, 0.6  # shares of the runs that look for other modes
@@ -124,7 +123,7 @@ class Stage:
         is_old, bulk = np.arange(self.count) < (1 - RECENT) * self.count, bulk_depth(self.prior.dim)
         for index, mode in enumerate(self.modes):
             now, before = (depths[(owners == index) & rows].min(initial=np.inf) for rows in (True, is_old))
-            if 0 < now < min(before - RISE - _NOISE_MARGIN * mode.noise, bulk):
+            if 0 < now < min(before - RISE - NOISE_MARGIN * mode.noise, bulk):
                 return True
         return False
 
@@ -154,7 +153,7 @@ class Stage:
             if gaps.min() > _SAME_POINT * ((point - suspect.saddle) ** 2).sum():
                 if self.count < _PATIENCE * suspect.run + first_size(dim) + _CHECKING_SIZE:
                     self.suspects.append(suspect)
-            elif depth > depths[suspect.run] + _VALLEY / parent.beta + _NOISE_MARGIN * parent.noise:
+            elif depth > depths[suspect.run] + _VALLEY / parent.beta + NOISE_MARGIN * parent.noise:
                 # The parent may have spread over both, so each starts from its local width.
                 root = parent.local_root * parent.beta**0.5
                 whiten, beta = np.linalg.inv(root), min(parent.beta, dim / (depths[suspect.run] + 2 * dim))
