@@ -18,9 +18,9 @@ _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
 _UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
-# A warp that must stretch the low values shows heavy tails, which reach further than the runs. As its power rises
-# between these two, the error comes to be about this share of what the mass would gain if the model were too low.
-_HEAVY_POWERS, _HEAVY = (1.2, 2.0), 0.8
+# A warp that stretches the low values shows heavy tails, and a blur without noise shows features too fine for the runs.
+# Between these pairs, the error comes to be this share of what the mass would gain if the model were too low throughout.
+_HEAVY_POWERS, _ROUGH_BLURS, _MISFIT = (1.2, 2.0), (0.2, 0.4), 0.8
 _MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
@@ -60,7 +60,7 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + (_UNSAMPLED * stage.prior.dim) ** 2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
-    is_vague = stage.has_rising_rival or any(mode.is_blurred() for mode in itertools.compress(stage.modes, is_rival))
+    is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
     parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
     at_end = sum(weights @ stage.prior.is_at_end(draws) for draws, weights in parts)
     is_early = stage.count <= 2 * first_size(stage.prior.dim)
@@ -125,7 +125,8 @@ def _lost_tails(mode: Mode, view: View, log_weights: np.ndarray) -> float:
         log_sum(log_weights + heights)
         for heights in (mode.heights(view), mode.heights(view, trusted=MOST_DOUBT), mode.raised_heights(view))
     )
-    return plain - marked + _HEAVY * np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]) * max(hoped - plain, 0)
+    misfit = max(np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]), np.interp(mode.own_blur, _ROUGH_BLURS, [0, 1]))
+    return plain - marked + _MISFIT * misfit * max(hoped - plain, 0)
 
 
 def _is_spanned(stage: Stage, draws: np.ndarray, weights: np.ndarray) -> bool:

@@ -54,7 +54,7 @@ def _need(mode: Mode, log_mass: float) -> float:
     gain = log_sum(logs + mode.raised_heights(view)) - log_sum(logs + mode.heights(view))
     gain += mode.edge_doubts(view, logs).sum()
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
-    benefit = bulk_depth(mode.dim) if mode.is_blurred(_SHARP) else 0
+    benefit = bulk_depth(mode.dim) if mode.own_blur > _SHARP else 0
     share = np.exp(min(mode.log_mass + mode.shortfall + gain + benefit - log_mass, 0))
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, _LEAST_NEED, _MOST_NEED))) + 1e-9
 

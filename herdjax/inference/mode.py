@@ -144,9 +144,15 @@ class Mode:
         weights = special.softmax(self.log_weights + self.heights(self.view))
         return float(weights @ (self.view.deviation * self.slopes(self.view))) / self.beta
 
-    def is_blurred(self, limit: float = _BLURRED) -> bool:
+    @property
+    def own_blur(self) -> float:
+        """What the noise does not account for."""
+        return self.blur - _NOISE_BLUR * self.noise
+
+    @property
+    def is_blurred(self) -> bool:
         """Whether its peak may yet turn out to be a slope."""
-        return self.blur > limit + _NOISE_BLUR * self.noise
+        return self.own_blur > _BLURRED
 
     @property
     def shortfall(self) -> float:

@@ -16,6 +16,8 @@ from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Me
 from herdjax.numerics.sampling import normal_net
 
 _FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
+_LARGEST = 1e300  # a vague prior, such as invgamma(0.001), has much of its mass past the largest float
+_LARGEST_SITE = 1e30  # its square must be summed
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
 _RARE_LEVEL = 1e-6  # of the prior: a likelier last level is no tail, and what was cut beside it is never run
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
@@ -121,6 +123,10 @@ class ScorePrior(Prior):
                 standard[:, index] = block.to_scores(points[:, index], _FARTHEST)
         return standard
 
+    def to_user(self, standard: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", divide="ignore"):
+            return super().to_user(standard).clip(-_LARGEST, _LARGEST)
+
     def sequence(self, count: int, seed: int) -> np.ndarray:
         return np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])
 
@@ -131,7 +137,7 @@ class ScorePrior(Prior):
         coordinates = self.coordinates(standard)
         if not in_own_units:
             return coordinates
-        return np.where(self.space.is_discrete, coordinates, self.space.to_user(coordinates).clip(-1e30, 1e30))
+        return np.where(self.space.is_discrete, coordinates, self.to_user(standard).clip(-_LARGEST_SITE, _LARGEST_SITE))
 
     def nearest(self, standard: np.ndarray) -> np.ndarray:
         return self.from_user(self.to_user(standard)) if self.space.levels else standard

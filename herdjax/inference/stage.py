@@ -41,7 +41,7 @@ def _without_stand_ins(values: np.ndarray) -> np.ndarray:
 
 
 def _is_unsettled(mode: Mode) -> bool:
-    return mode.beta < 1 or mode.is_blurred()
+    return mode.beta < 1 or mode.is_blurred
 
 
 def _cells(seeds: list[Seed]) -> list[Cell]:
