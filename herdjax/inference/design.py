@@ -5,8 +5,8 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.geometry import is_among
-from herdjax.inference.mode import MOST_DOUBT, RISE, Mode, View
-from herdjax.inference.model import bulk_depth
+from herdjax.inference.mode import MOST_DOUBT, Mode, View
+from herdjax.inference.model import RISE, bulk_depth
 from herdjax.inference.sampling import greedy, log_sum, resampled_counts
 from herdjax.inference.search import search_points
 from herdjax.inference.stage import Stage
@@ -61,7 +61,9 @@ def _need(mode: Mode, log_mass: float) -> float:
 
 def _summit(mode: Mode, joint: np.ndarray, later: np.ndarray) -> list[np.ndarray]:
     """The top of the mode, if no run is near it. Little of the mass is there, unless it has a spike or a cusp."""
-    point = mode.prior.nearest(special.softmax(mode.log_weights - mode.prior.log_density(mode.draws) + _STEEPENING * joint)[None] @ mode.draws)
+    point = mode.prior.nearest(
+        special.softmax(mode.log_weights - mode.prior.log_density(mode.draws) + _STEEPENING * joint)[None] @ mode.draws
+    )
     view = mode.look(point)
     is_top = mode.heights(view) + mode.prior.log_density(point) > joint.max() - RISE  # a ridge may bend round it
     gap = cdist(view.sites, mode.frame(np.vstack([mode.runs.points, later]))).min()

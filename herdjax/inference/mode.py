@@ -8,13 +8,12 @@ import numpy as np
 from scipy import special
 
 from herdjax.inference.geometry import Cell, Frame, Runs
-from herdjax.inference.model import Edge, Model, NoiseSetting, Start, bulk_depth
+from herdjax.inference.model import RISE, Edge, Model, NoiseSetting, Start, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import Proposal, effective_size, log_sum, softened, spread_out
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know
-RISE = 1.0  # nats by which one value is clearly above another
 _MEMORY = 0.5  # how much of the best run's rise still counts a stage later
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
 _SLIGHT_GROWTH = 1.1  # of β: less is not worth a new set of draws

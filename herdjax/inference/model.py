@@ -15,6 +15,8 @@ _POWERS = np.arange(1, 61) / 20  # of the warp: near 0 it is a logarithm, and at
 _POWER_PENALTY = 2.0  # on its squared distance from 1: a normal prior with a standard deviation of a half
 DEEPEST = 10  # times `bulk_depth`: runs further down say little of the mass, and distort the model
 _MOST_DROP = 1e9  # nats: such a run is left out even if there are few others
+RISE = 1.0  # nats by which one value is clearly above another
+_SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth problem is about 3.5
 NOISE_MARGIN = 3  # standard deviations: as far as noise is taken to move a value
 _HARMLESS = 0.05  # nats: a leave-one-out error this small is no failure, however sure the model was
 _EDGE_REACH = 20.0  # posterior deviations, to which the edge's sites are drawn in so that far ones do not set it
@@ -40,6 +42,7 @@ class Model(NamedTuple):
     power: float
     loss: float  # comparable between models of the same runs
     loo_error: float  # the root mean square of the leave-one-out errors near the top, in standard deviations
+    has_spike: bool  # whether one of those runs is far above what the others predict
 
     @classmethod
     def fit(
@@ -71,7 +74,7 @@ class Model(NamedTuple):
             moves = -_unwarp(process.predict(process.sites)[0], start.power) - drops[is_kept]
             smoothed[is_kept] = np.maximum(drops[is_kept] + moves.clip(-reach, reach), 0)
         process = Quadratic.fit(*data(power), process.kernel.scores)
-        loss, loo_error = process.loss - power * stretch, _loo_error(process, depths[is_kept])
+        loss, checks = process.loss - power * stretch, _leave_one_out(process, depths[is_kept])
 
         # A deep run that the model takes for high comes back, as a loose value just deep enough to keep mass away.
         if len(deep := np.flatnonzero(depths > 2 * bulk)):
@@ -81,7 +84,7 @@ class Model(NamedTuple):
                 drops[wrong] = smoothed[wrong] = np.maximum(2 * bulk + drops[wrong] - depths[wrong], bulk)
                 is_kept[wrong], looseness[wrong] = True, 1
                 process = Quadratic.at(*data(power), process.kernel.scores)
-        return cls(process, power, loss, loo_error)
+        return cls(process, power, loss, *checks)
 
     @property
     def start(self) -> Start:
@@ -126,13 +129,14 @@ def _edge_kernel(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return 1 + xs @ ys.T + _BEND / (1 + cdist(xs, ys, "sqeuclidean") / (_BEND_LENGTH * xs.shape[1]))
 
 
-def _loo_error(process: Quadratic, depths: np.ndarray) -> float:
+def _leave_one_out(process: Quadratic, depths: np.ndarray) -> tuple[float, bool]:
     dim, conditioned = process.sites.shape[1], process.conditioned
     if len(depths) < 2:
-        return np.inf
+        return np.inf, False
     top = depths.argsort()[: max(2 * dim + 4, int((depths < (bulk_depth(dim) + dim) / 2).sum()))]
     residuals = conditioned.loo_residuals(process.values[:, None])[top, 0]
-    return float(np.sqrt(np.mean(residuals**2 / (conditioned.loo_variances[top] + _HARMLESS**2))))
+    scores = residuals / np.sqrt(conditioned.loo_variances[top] + _HARMLESS**2)
+    return float(np.sqrt(np.mean(scores**2))), bool(((residuals > RISE) & (scores > _SPIKE)).any())
 
 
 def _warp(drops: np.ndarray, power: float | np.ndarray) -> np.ndarray:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from herdjax.inference.geometry import Cell, Runs
-from herdjax.inference.mode import RISE, Mode, Seed
-from herdjax.inference.model import NOISE_MARGIN, NoiseSetting, bulk_depth
+from herdjax.inference.mode import Mode, Seed
+from herdjax.inference.model import NOISE_MARGIN, RISE, NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import log_sum
 from herdjax.inference.survey import Survey
@@ -15,6 +15,7 @@ _GROWTH = 0.1  # of the runs, in a stage
 _CHECKING_SIZE, _CHECKING_SHARE = 3, 0.25  # of a stage, while a model promises far more than has been seen
 RECENT = 0.2  # the share of the runs in which a settled estimate has not moved
 _LEVEL = 0.01  # nats above the lowest value
+_LEAST_FLOOR = 0.3  # prior deviations: runs in a tighter cluster are level only because they are close
 _DEEPEST_SUSPECT = 5  # times `bulk_depth`
 _VALLEY = 2.0  # tempered nats below the lower of its two sides
 _CLOUD_SIZE = 512  # points that stand for a new mode until it has draws
@@ -110,7 +111,8 @@ class Stage:
     def is_level(self) -> bool:
         """Whether most values lie on one floor, as a background or outliers give, and too few above to show a peak."""
         values, dim = self.runs.values, self.prior.dim
-        is_floor = values.min() > -np.inf and (values < values.min() + _LEVEL).mean() > 0.5
+        floor = self.runs.points[values < values.min() + _LEVEL]
+        is_floor = len(floor) > len(values) / 2 and floor.std(0).max() > _LEAST_FLOOR
         is_vague = (values > values.min() + RISE).sum() < first_size(dim)
         return bool(is_floor and is_vague) and not self.prior.is_covered_by(self.runs.points)
 

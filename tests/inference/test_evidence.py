@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import herdjax as hj
+from benchmarks.evidence.problems import FIRST
+from herdjax.inference.model import Model, Start
 
 NORMAL = [stats.norm()] * 2
 
@@ -57,6 +59,15 @@ def test_a_second_narrow_mode_is_found(other):
     first = [0.8, -1.5]
     result = run(lambda x: np.logaddexp(peak(first, 0.03)(x), peak(other, 0.03)(x)), n=100)
     assert_near(result, np.logaddexp(conjugate(first, 0.03), conjugate(other, 0.03)))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_second_mode_that_is_no_image_of_the_first(seed):
+    first, other = [0.9, -1.2, 0.3], [-0.5, 0.1, 1.45]
+    widths = [0.05, 0.1, 0.15], [0.12, 0.07, 0.1]
+    parts = peak(first, widths[0]), peak(other, widths[1])
+    result = run(lambda x: np.logaddexp(parts[0](x), parts[1](x)), [stats.norm()] * 3, 125, key=seed)
+    assert_near(result, np.logaddexp(conjugate(first, widths[0]), conjugate(other, widths[1])))
 
 
 def test_a_ridge_that_bends_is_one_mode():
@@ -124,9 +135,10 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
         return np.logaddexp(peak(1.0, 0.1)(x), -8)
 
     truth = np.logaddexp(2 * stats.norm.logpdf(1, 0, np.hypot(3, 0.1)), -8)
-    estimates = [run(background, [stats.norm(0, 3)] * 2, 100, key=jax.random.key(k)).log_evidence for k in range(5)]
-    assert all(abs(each.mean - truth) < 3 * each.std for each in estimates)
-    assert sum(abs(each.mean - truth) < 0.3 for each in estimates) >= 4
+    results = [run(background, [stats.norm(0, 3)] * 2, 100, key=key) for key in range(5)]
+    found = [each.log_evidence for each in results if "nearly all the values are the same" not in each.doubts]
+    assert len(found) >= 4
+    assert all(abs(each.mean - truth) < min(0.3, 3 * each.std) and each.std < np.inf for each in found)
 
 
 @pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])
@@ -164,6 +176,7 @@ def test_too_few_calls_are_not_taken_for_an_answer(n):
     result = run(cusp, n=n)
     low, high = result.log_evidence.interval()
     assert not result.converged
+    assert np.isfinite([low, high]).all() or n < 14
     assert low < 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)) < high
 
 
@@ -171,7 +184,73 @@ def test_noise_that_was_not_declared_is_not_converged():
     rng = np.random.default_rng(0)
     result = run(lambda x: peak(0.5, 0.2)(x) + 2 * rng.normal(size=len(x)))
     assert not result.converged
-    assert result.log_evidence.std >= 0.5
+    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < 2 * result.log_evidence.std < 100
+
+
+def test_noise_does_not_lower_a_warped_model():
+    rng, errors = np.random.default_rng(0), []
+    sites = rng.normal(size=(150, 2))
+    truth = -10 * np.expm1((sites**2).sum(1) / 10)  # a logarithmic warp makes it a quadratic
+    for noise in rng.normal(size=(3, 150)):
+        for values in truth + noise, truth - noise:  # so that only a bias is left
+            drops = values.max() - values
+            model = Model.fit(sites, drops, drops, 1.0, 1.0, Start(power=0.1))
+            errors.append((values.max() + model.height(model.process.predict(sites)[0]) - truth)[truth > -3].mean())
+    assert -0.01 < np.mean(errors) < 0.08  # the bend of the warp alone adds 0.04
+
+
+def test_noise_does_not_hide_the_far_end_of_a_ridge():
+    rng, problem = np.random.default_rng(1), FIRST["rosen4"]
+    result = run(lambda x: problem.log_likelihood(x) + rng.normal(size=len(x)), problem.prior, 300, key=1, noise="fit")
+    assert abs(result.log_evidence.mean + 6.309) < 0.3  # from 400,000 importance samples
+
+
+def separable(*factors):
+    """The log-likelihood that sums these, with a prior, and its log Z by the trapezoid rule."""
+    grid = np.linspace(-15, 15, 60001)
+    truth = sum(special.logsumexp(each(grid) + stats.norm.logpdf(grid, 0, 2), b=30 / 60000) for each in factors)
+    prior = [stats.norm(0, 2)] * len(factors)
+    return lambda x: sum(each(column) for each, column in zip(factors, x.T, strict=True)), prior, truth
+
+
+@pytest.mark.parametrize(
+    "factors",
+    [
+        [stats.cauchy(0.3, 0.1).logpdf] * 4,
+        [lambda x: np.log(stats.norm.pdf(x, 0.5, 0.02) + stats.norm.pdf(x, 0.5, 1) + 1e-300)]
+        + [stats.norm(0.5, 0.1).logpdf] * 4,
+    ],
+    ids=["heavy tails", "a spike in one parameter"],
+)
+def test_mass_that_the_model_cannot_follow_is_in_the_error_bar(factors):
+    log_likelihood, prior, truth = separable(*factors)
+    result = run(log_likelihood, prior, 25 * (len(prior) + 2))
+    error = abs(result.log_evidence.mean - truth)
+    assert error < 2 * result.log_evidence.std < 5
+    assert error < 0.3 or not result.converged
+
+
+def test_a_spike_at_the_top_of_a_mode_is_run():
+    centre = np.full(5, 0.3)
+    result = run(lambda x: np.logaddexp(peak(centre, 0.05)(x), peak(centre, 0.5)(x)), [stats.norm()] * 5, 175, key=1)
+    error = abs(result.log_evidence.mean - np.logaddexp(conjugate(centre, 0.05), conjugate(centre, 0.5)))
+    assert error < min(0.5, 2 * result.log_evidence.std)
+
+
+@pytest.mark.parametrize("spread", [[0.2, 0.0], [0.01, 0.01]], ids=["a slice", "a cluster"])
+def test_told_runs_that_do_not_span_the_posterior_are_doubted_until_there_are_more(spread):
+    integrator, points = hj.EvidenceIntegrator(NORMAL), 0.5 + spread * np.random.default_rng(0).normal(size=(40, 2))
+    integrator.tell(points, peak(0.5, 0.2)(points))
+    assert "the runs do not span the posterior" in integrator.result().doubts
+    assert_near(integrator.run(peak(0.5, 0.2), 100), conjugate([0.5, 0.5], 0.2))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # SciPy's, as its quantiles overflow
+def test_a_prior_with_mass_past_the_largest_float():
+    variance = stats.invgamma(0.001, scale=0.001)
+    truth = np.log(integrate.quad(lambda v: variance.pdf(v) * v**-10 * np.exp(-10 / v), 0.05, 30, epsabs=0)[0])
+    result = run(lambda x: -10 * np.log(x[:, 0]) - 10 / x[:, 0] + peak(0.5, 0.2)(x[:, 1:]), [variance, NORMAL[0]], 120)
+    assert_near(result, truth + conjugate([0.5], 0.2))
 
 
 def by_quadrature(marginal, centre, width):
@@ -225,6 +304,11 @@ def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():
     assert not np.array_equal(result.sample(5)["slope"], draws["slope"][:5])
     rule = hj.cubature(result.posterior, 8)
     np.testing.assert_allclose(rule.weights @ rule.points, mean, atol=0.01)
+
+
+def test_a_traced_key_is_refused():
+    with pytest.raises(TypeError, match="evidence and EvidenceIntegrator cannot be traced"):
+        jax.jit(lambda key: hj.evidence(np.sum, NORMAL, 10, key=key))(jax.random.key(0))
 
 
 def test_no_results_give_no_history():
