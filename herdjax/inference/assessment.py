@@ -18,7 +18,7 @@ _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
 _UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
-# A warp that stretches the low values shows heavy tails, and a blur without noise shows features too fine for the runs.
+# A warp that stretches the low values shows heavy tails, and a blur past the noise shows features too fine for the runs.
 # Between these pairs, the error rises to this share of what the mass would gain if the model were too low throughout.
 _HEAVY_POWERS, _ROUGH_BLURS, _MISFIT = (1.2, 2.0), (0.2, 0.4), 0.8
 _MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
@@ -127,7 +127,7 @@ def _lost_tails(mode: Mode, view: View, log_weights: np.ndarray) -> float:
         for heights in (mode.heights(view), mode.heights(view, trusted=MOST_DOUBT), mode.raised_heights(view))
     )
     heaviness = np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]) * min(mode.blur / _ROUGH_BLURS[0], 1)
-    misfit = max(heaviness, np.interp(mode.own_blur, _ROUGH_BLURS, [0, 1]))
+    misfit = max(heaviness, np.interp(mode.blur - mode.noise, _ROUGH_BLURS, [0, 1]))
     return plain - marked + _MISFIT * misfit * max(hoped - plain, 0)
 
 

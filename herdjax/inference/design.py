@@ -20,6 +20,10 @@ _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes 
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _STEEPENING, _SUMMIT_GAP = 2, 0.25  # the power of it whose mean is its top, and the share of its radius that is near
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
+# With noise of 1 nat, the weight of the integral's variance beside the pointwise one, for each parameter past this many.
+# With many, the second alone sends the runs so far out that they hardly fix the peak's height. With few, the first
+# draws them in so far that the end of a curved ridge is lost.
+_INTEGRAL_WEIGHT, _FEW_PARAMETERS = 5, 4
 
 
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -101,9 +105,12 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
     covariance = mode.model.process.covariance(pool.sites) * np.outer(damping, damping)
     slopes = mode.slopes(pool)
     masses = np.pad(masses, (0, len(taken))) * slopes**2
+    loads = np.pad(weights[rows] * copies / chances[rows], (0, len(taken))) * slopes
+    weight = _INTEGRAL_WEIGHT * max(mode.dim - _FEW_PARAMETERS, 0) * min(mode.beta * mode.noise, 1)
+    loads *= np.sqrt(2 * weight)  # the masses are of two posteriors
 
     def gain(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        return covariance**2 @ masses / variances
+        return (covariance**2 @ masses + (covariance @ loads) ** 2) / variances
 
     chosen = greedy(covariance, (mode.beta * mode.noise / slopes) ** 2, len(taken), count - len(points), gain)
     return points + list(draws[rows[chosen]])
