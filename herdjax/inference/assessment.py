@@ -18,7 +18,7 @@ _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
 _UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
-# A warp that stretches the low values shows heavy tails, and a blur past the noise shows features too fine for the runs.
+# A warp that stretches the low values shows heavy tails, and a blur past the noise shows features that are too fine.
 # Between these pairs, the error rises to this share of what the mass would gain if the model were too low throughout.
 _HEAVY_POWERS, _ROUGH_BLURS, _MISFIT = (1.2, 2.0), (0.2, 0.4), 0.8
 _MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
@@ -59,7 +59,7 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + (_UNSAMPLED * stage.prior.dim) ** 2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
-    has_spike = stage.modes[shares.argmax()].model.has_spike
+    is_rough = stage.modes[shares.argmax()].is_rough
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
     is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
     parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
@@ -69,7 +69,7 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
         "there are too few runs": not is_early,
         "the mass has not been found": shortfall < _MOST_SHORTFALL and not is_vague,
         "the estimate is drifting": is_early or drift < max(_MOST_DRIFT, variance**0.5),
-        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR and not has_spike,
+        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR and not is_rough,
         "the error bar is wide": std < _MOST_STD,
     }
     # Nothing bounds what these leave out.

@@ -20,7 +20,7 @@ _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes 
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _STEEPENING, _SUMMIT_GAP = 2, 0.25  # the power of it whose mean is its top, and the share of its radius that is near
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
-# With noise of 1 nat, the weight of the integral's variance beside the pointwise one, for each parameter past this many.
+# With noise of 1 nat, the weight of the integral's variance beside the pointwise one, for each parameter past these.
 # With many, the second alone sends the runs so far out that they hardly fix the peak's height. With few, the first
 # draws them in so far that the end of a curved ridge is lost.
 _INTEGRAL_WEIGHT, _FEW_PARAMETERS = 5, 4
@@ -33,6 +33,9 @@ def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Gene
         if not np.ptp(stage.runs.values):  # the prior's own points are then the best search
             return np.empty((0, stage.prior.dim))
         points += _round_the_best(stage, count - len(points), rng)
+    elif stage.has_searched:  # a run at the top any sooner made the search find fewer second modes
+        summits = [point for mode in stage.modes if mode.beta == 1 for point in _summit(mode, later)]
+        points += summits[: count - len(points)]
     needs, owners = np.array([_need(mode, stage.log_mass) for mode in stage.modes]), stage.owners(later)
     total, share = stage.count + len(later), stage.search_share
     searches = search_points(
@@ -63,13 +66,12 @@ def _need(mode: Mode, log_mass: float) -> float:
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, _LEAST_NEED, _MOST_NEED))) + 1e-9
 
 
-def _summit(mode: Mode, joint: np.ndarray, later: np.ndarray) -> list[np.ndarray]:
+def _summit(mode: Mode, later: np.ndarray) -> list[np.ndarray]:
     """The top of the mode, if no run is near it. Little of the mass is there, unless it has a spike or a cusp."""
-    point = mode.prior.nearest(
-        special.softmax(mode.log_weights - mode.prior.log_density(mode.draws) + _STEEPENING * joint)[None] @ mode.draws
-    )
-    view = mode.look(point)
-    is_top = mode.heights(view) + mode.prior.log_density(point) > joint.max() - RISE  # a ridge may bend round it
+    heights, log_prior = mode.heights(mode.view), mode.prior.log_density(mode.draws)
+    weights = special.softmax(mode.log_weights - log_prior + _STEEPENING * (heights + log_prior))
+    view = mode.look(point := mode.prior.nearest(weights[None] @ mode.draws))
+    is_top = mode.heights(view) + mode.prior.log_density(point) > mode.best - RISE  # a ridge may bend round it
     gap = cdist(view.sites, mode.frame(np.vstack([mode.runs.points, later]))).min()
     return list(point[is_top & (gap > _SUMMIT_GAP * mode.dim**0.5)])
 
@@ -84,8 +86,6 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
         draws[joint.argmax()], later
     ):
         points.append(draws[joint.argmax()])
-    elif mode.beta == 1:
-        points += _summit(mode, joint, later)
 
     doubts = mode.edge_doubts(view, mode.log_weights)
     if doubts.sum() > _EDGE_SHARE * weights @ view.deviation:

@@ -20,6 +20,7 @@ _SLIGHT_GROWTH = 1.1  # of β: less is not worth a new set of draws
 _TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
 _BLURRED = 0.35  # nats of `Mode.blur`
+_SHORTEST, _SLIGHT_BLUR = 0.5, 0.1  # a lengthscale in radii, where smooth problems have over 2; and nats that matter
 _NOISE_BLUR = 1 / 3  # of the noise's standard deviation: about the blur that it leaves at the usual number of runs
 _RUNS_IN_PROPOSAL, _APART = 5, 2.5  # good runs that each get a component, if this many of the mode's radii apart
 _RUNS_IN_CLOUD = 0.2  # their share of it
@@ -152,6 +153,12 @@ class Mode:
     def is_blurred(self) -> bool:
         """Whether its peak may yet turn out to be a slope."""
         return self.own_blur > _BLURRED
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether its model passes over a spike, or treats exact values as noise by the shortness of its kernel."""
+        is_short = np.median(self.model.process.kernel.precisions) * self.dim * _SHORTEST**2 > 1
+        return self.model.has_spike or bool(is_short and self.blur - self.noise > _SLIGHT_BLUR)
 
     @property
     def shortfall(self) -> float:

@@ -46,9 +46,20 @@ class Model(NamedTuple):
 
     @classmethod
     def fit(
-        cls, sites: np.ndarray, drops: np.ndarray, depths: np.ndarray, beta: float, noise: NoiseSetting, start: Start
+        cls,
+        sites: np.ndarray,
+        drops: np.ndarray,
+        depths: np.ndarray,
+        beta: float,
+        noise: NoiseSetting,
+        start: Start,
+        *,
+        is_coarse: bool = False,
     ) -> Self:
-        """`depths` are the drops in the tempered posterior, and `beta` is the power that tempers the likelihood."""
+        """`depths` are the drops in the tempered posterior, and `beta` is the power that tempers the likelihood.
+
+        A coarse model's noise is its own misfit.
+        """
         dim, bulk = sites.shape[1], bulk_depth(sites.shape[1])
         enough = min(len(drops) - 1, (dim + 1) * (dim + 2) // 2 + 2 * dim)  # for a quadratic, and some to spare
         is_kept = (depths <= max(DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
@@ -69,7 +80,8 @@ class Model(NamedTuple):
         freedom = is_kept.sum() - 1
         losses = freedom / 2 * np.log(squares + 1e-300) - _POWERS * stretch + _POWER_PENALTY * (_POWERS - 1) ** 2
         power = float(_POWERS[losses.argmin()])
-        if noise:  # the warp shrinks a low value's noise, so by its own value an unlucky run would weigh more
+        if noise and not is_coarse:
+            # The warp shrinks a low value's noise, so by its own value an unlucky run would weigh more.
             reach = NOISE_MARGIN * beta * (process.noise_factor if noise == "fit" else noise**0.5)
             moves = -_unwarp(process.predict(process.sites)[0], start.power) - drops[is_kept]
             smoothed[is_kept] = np.maximum(drops[is_kept] + moves.clip(-reach, reach), 0)

@@ -98,10 +98,15 @@ class Stage:
         is_alone = len(self.modes) == 1
         if self.has_rising_rival or any(mode.beta < 1 if is_alone else _is_unsettled(mode) for mode in self.modes):
             return _LEAST_SEARCH
-        if is_alone and self.searched < _FIRST_SEARCH * min(1, _SEARCHABLE / self.prior.dim) ** 3:
+        if is_alone and not self.has_searched:
             return _MOST_SEARCH
         blur = max(_SEARCH_BLURS[0], *(mode.blur for mode in self.modes))
         return float(np.interp(np.log(blur), np.log(_SEARCH_BLURS), [_MOST_SEARCH, _LEAST_SEARCH]))
+
+    @property
+    def has_searched(self) -> bool:
+        """Whether the first search for other modes has had its runs."""
+        return self.searched >= _FIRST_SEARCH * min(1, _SEARCHABLE / self.prior.dim) ** 3
 
     @property
     def log_mass(self) -> float:

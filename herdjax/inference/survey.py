@@ -40,7 +40,8 @@ class Survey(NamedTuple):
         low = np.quantile(drops[is_alive], _QUANTILE)
         beta = span / max(low, span)
         drops = np.minimum(beta * np.where(is_alive, drops, low), (DEEPEST - 1) * bulk_depth(dim))
-        model = Model.fit(runs.points, drops, drops, beta, "fit", earlier.model.start if earlier else Start())
+        start = earlier.model.start if earlier else Start()
+        model = Model.fit(runs.points, drops, drops, beta, "fit", start, is_coarse=True)
         return cls(model, beta, runs.where(slice(1)), top)
 
     def depths(self, warped: np.ndarray, log_prior: np.ndarray) -> np.ndarray:

@@ -222,9 +222,10 @@ def separable(*factors):
     ],
     ids=["heavy tails", "a spike in one parameter"],
 )
-def test_mass_that_the_model_cannot_follow_is_in_the_error_bar(factors):
+@pytest.mark.parametrize("key", range(2))
+def test_mass_that_the_model_cannot_follow_is_in_the_error_bar(factors, key):
     log_likelihood, prior, truth = separable(*factors)
-    result = run(log_likelihood, prior, 25 * (len(prior) + 2))
+    result = run(log_likelihood, prior, 25 * (len(prior) + 2), key=key)
     error = abs(result.log_evidence.mean - truth)
     assert error < 2 * result.log_evidence.std < 5
     assert error < 0.3 or not result.converged
