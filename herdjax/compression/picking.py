@@ -3,40 +3,27 @@
 import copy
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from herdjax.compression.columns import object_numbers
 from herdjax.compression.options import Names, Options
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
-from herdjax.tables.records import Records, _cells
+from herdjax.tables.missing import is_blank
+from herdjax.tables.records import Records, flat_record
 
 _LISTED = 8  # names in an error
-
-
-def opened(data: Any, chains: bool = False) -> Container:
-    _check_unique_names(data)
-    source = container(data, chains)
-    if isinstance(source, Frame):  # NumPy has no integers so wide
-        source.series = [x.cast(nw.Float64) if x.dtype in (nw.Int128, nw.UInt128) else x for x in source.series]
-    return source
-
-
-def _check_unique_names(data: Any) -> None:
-    if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
-        name = data.columns[data.columns.duplicated()][0]
-        raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
 
 
 class Columns:
     """The user's data, of which only the columns that are asked for are ever read."""
 
     def __init__(self, data: Any, chains: bool, owner: str = "data") -> None:
-        self.data, self.owner, self.source = data, owner, opened(data, chains)
+        self.data, self.owner, self.source = data, owner, container(data, chains)
 
     def names(self) -> list[Any]:
         """A nested name, such as `address.city`, is listed in full."""
@@ -49,7 +36,7 @@ class Columns:
             return source.names
         if isinstance(self.data, np.ndarray):
             return list(self.data.dtype.names or ())
-        return list(dict.fromkeys(name for record in self.data for name in _flat(record)))
+        return list(dict.fromkeys(name for record in self.data for name in flat_record(record)))
 
     def only(self, wanted: Iterable[Any], keyword: str) -> Container:
         """A view of these columns, in the data's order."""
@@ -59,7 +46,7 @@ class Columns:
             chosen = [names[place] for place in places]
             if isinstance(self.data, np.ndarray):
                 return Records(self.data[chosen], False)
-            return Records([{name: row.get(name) for name in chosen} for row in map(_flat, self.data)], False)
+            return Records([{name: row.get(name) for name in chosen} for row in map(flat_record, self.data)], False)
         view: Any = copy.copy(source)
         if isinstance(source, Labelled):
             view.variables = {names[place]: source.variables[names[place]] for place in places}
@@ -78,13 +65,21 @@ class Columns:
         ]
 
     def has(self, wanted: Any) -> bool:
-        return any(self._is_under(name, wanted) for name in self.names())
+        return bool(self._matches(wanted, self.names()))
 
-    def _is_under(self, name: Any, wanted: Any) -> bool:
-        return f"{name}.".startswith(f"{wanted}.") if isinstance(self.source, Tree | Records) else name == wanted
+    def _matches(self, wanted: Any, names: list[Any]) -> list[int]:
+        """The column of that name, or else those nested under it. Beside `price`, `price.usd` is another column."""
+        if not isinstance(self.source, Tree | Records):
+            return [place for place, name in enumerate(names) if name == wanted]
+        exact = [place for place, name in enumerate(names) if name == str(wanted)]
+        nested = [place for place, name in enumerate(names) if name.startswith(f"{wanted}.")]
+        if exact and nested and isinstance(self.source, Records) and not isinstance(self.data, np.ndarray):
+            # A nested dict that is None in some records also gives a column of blanks under its own name.
+            exact = exact if any(not is_blank(flat_record(row).get(str(wanted))) for row in self.data) else []
+        return exact or nested
 
     def _places(self, wanted: Any, names: list[Any], keyword: str) -> list[int]:
-        if places := [place for place, name in enumerate(names) if self._is_under(name, wanted)]:
+        if places := self._matches(wanted, names):
             return places
         if isinstance(self.source, Tree) and names == ["data"]:
             raise ValueError(
@@ -98,9 +93,7 @@ class Columns:
 
     def aligned(self, values: Any, keyword: str) -> Any:
         """Values that come beside the data, once any index or coordinates of theirs are seen to be the data's."""
-        frames = [nw.from_native(x, pass_through=True, allow_series=True) for x in (values, self.data)]
-        first, second = (nw.maybe_get_index(x) if isinstance(x, nw.DataFrame | nw.Series) else None for x in frames)
-        if first is not None and second is not None and not first.equals(second):
+        if has_index(values) and has_index(self.data) and not values.index.equals(self.data.index):
             raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
         return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
 
@@ -133,6 +126,10 @@ class Columns:
         return as_floats(values, keyword)
 
 
+def has_index(values: Any) -> bool:
+    return is_pandas_like_dataframe(values) or is_pandas_like_series(values)
+
+
 def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
     """The data, the container of its features, and the names that the keywords gave."""
     features, chains = options.features, options.chains
@@ -143,8 +140,7 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
         return columns, columns.only(names.features, "features"), names
     if features is not None:
         row_shape = columns.source.row_shape
-        _check_unique_names(features)
-        source = opened(columns.aligned(features, "features"), len(row_shape) == 2)
+        source = container(columns.aligned(features, "features"), len(row_shape) == 2)
         if source.row_shape != row_shape:
             raise ValueError(
                 f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
@@ -194,7 +190,3 @@ def _unread(data: Any, features: Any, chains: bool) -> Columns:
     if isinstance(tree := columns.source, Tree):
         tree.listed = [was or any(x is box for box in boxes) for was, x in zip(tree.listed, tree.leaves, strict=True)]
     return columns
-
-
-def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
-    return dict(_cells(record))
