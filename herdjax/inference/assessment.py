@@ -114,7 +114,9 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
     variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
     variance += _lost_tails(mode, view, log_weights) ** 2
-    variance += mode.edge_doubts(view, log_weights).sum() ** 2  # the whole edge can be out to one side
+    variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2
+    # Two close runs make the edge's margin thin all along it, though it may bend between the others.
+    variance += (mode.uncut_weights(view, log_weights) @ (view.margin < 0) / len(mode.runs.values)) ** 2
     # The mean of a log-normal is above the exponential of its mean.
     log_mass = mode.top + log_sum(logs) + min(weights @ deviations**2, 1) / 2
     return _Integral(draws, logs, log_mass, variance, sets[0])

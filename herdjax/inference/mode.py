@@ -118,9 +118,13 @@ class Mode:
         """Nats of the tempered log-likelihood for each unit of the warped one."""
         return self.beta / self.fitted_beta * self.model.slope(view.mean)
 
+    def uncut_weights(self, view: View, log_weights: np.ndarray) -> np.ndarray:
+        """Each draw's share of the mass, if there were no edge."""
+        return special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
+
     def edge_doubts(self, view: View, log_weights: np.ndarray) -> np.ndarray:
         """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
-        weights = special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
+        weights = self.uncut_weights(view, log_weights)
         return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), _LEAST_ALIVE)
 
     @property
