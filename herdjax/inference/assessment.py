@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import connected_components
 
-from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, View
+from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, Mode, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import effective_size, log_sum, resampled_counts
+from herdjax.inference.sampling import effective_size, log_sum, moments, resampled_counts
 from herdjax.inference.stage import RECENT, Stage, first_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
@@ -18,6 +18,10 @@ _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
 _INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
 _UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
+# A warp that stretches the low values shows heavy tails, and a blur past the noise shows features that are too fine.
+# Between these pairs, the error rises to this share of what the mass would gain if the model were too low throughout.
+_HEAVY_POWERS, _ROUGH_BLURS, _MISFIT = (1.2, 2.0), (0.2, 0.4), 0.8
+_MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
 _BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
@@ -55,8 +59,9 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
     variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
     std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + (_UNSAMPLED * stage.prior.dim) ** 2))
     loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
+    is_rough = stage.modes[shares.argmax()].is_rough
     is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
-    is_vague = stage.has_rising_rival or any(mode.is_blurred() for mode in itertools.compress(stage.modes, is_rival))
+    is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
     parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
     at_end = sum(weights @ stage.prior.is_at_end(draws) for draws, weights in parts)
     is_early = stage.count <= 2 * first_size(stage.prior.dim)
@@ -64,12 +69,13 @@ def assess(stage: Stage, size: int, seed: int) -> Assessment:
         "there are too few runs": not is_early,
         "the mass has not been found": shortfall < _MOST_SHORTFALL and not is_vague,
         "the estimate is drifting": is_early or drift < max(_MOST_DRIFT, variance**0.5),
-        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR,
+        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR and not is_rough,
         "the error bar is wide": std < _MOST_STD,
     }
-    # Nothing bounds what these two leave out.
+    # Nothing bounds what these leave out.
     blind = {
         "nearly all the values are the same": not stage.is_level,
+        "the runs do not span the posterior": is_early or _is_spanned(stage, *parts[shares.argmax()]),
         "the posterior is at the end of the prior's tail": at_end < _MOST_AT_END,
     }
     if doubts := tuple(doubt for doubt, passes in (checks | blind).items() if not passes):
@@ -107,10 +113,32 @@ def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> 
     loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, MOST_DOUBT)
     integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
     variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
+    variance += _lost_tails(mode, view, log_weights) ** 2
     variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2
+    # Two close runs make the edge's margin thin all along it, though it may bend between the others.
+    variance += (mode.uncut_weights(view, log_weights) @ (view.margin < 0) / len(mode.runs.values)) ** 2
     # The mean of a log-normal is above the exponential of its mean.
     log_mass = mode.top + log_sum(logs) + min(weights @ deviations**2, 1) / 2
     return _Integral(draws, logs, log_mass, variance, sets[0])
+
+
+def _lost_tails(mode: Mode, view: View, log_weights: np.ndarray) -> float:
+    """Nats of mass where the model is unsure. Its mean falls there as a quadratic does, and is marked down besides."""
+    marked, plain, hoped = (
+        log_sum(log_weights + heights)
+        for heights in (mode.heights(view), mode.heights(view, trusted=MOST_DOUBT), mode.raised_heights(view))
+    )
+    heaviness = np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]) * min(mode.blur / _ROUGH_BLURS[0], 1)
+    misfit = max(heaviness, np.interp(mode.blur - mode.noise, _ROUGH_BLURS, [0, 1]))
+    return plain - marked + _MISFIT * misfit * max(hoped - plain, 0)
+
+
+def _is_spanned(stage: Stage, draws: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the runs are spread nearly as widely as the posterior, in every direction. Told ones may not be."""
+    points = stage.runs.points
+    spread = moments(points, np.full(len(points), 1 / len(points)))[1]
+    excess = np.linalg.eigvalsh(moments(draws, weights / weights.sum())[1] - _MOST_REACH**2 * spread).max()
+    return bool(excess < 1e-12) or stage.prior.is_covered_by(points)
 
 
 def _drift(stage: Stage, draws: np.ndarray, log_weights: np.ndarray) -> float:

@@ -5,8 +5,8 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.geometry import is_among
-from herdjax.inference.mode import MOST_DOUBT, RISE, Mode, View
-from herdjax.inference.model import bulk_depth
+from herdjax.inference.mode import MOST_DOUBT, Mode, View
+from herdjax.inference.model import RISE, bulk_depth
 from herdjax.inference.sampling import greedy, log_sum, resampled_counts
 from herdjax.inference.search import search_points
 from herdjax.inference.stage import Stage
@@ -18,10 +18,12 @@ _EDGE_FOCUS = 3  # the power of their doubt by which its points are drawn, so th
 _SHARP = 0.15  # nats of `Mode.blur`
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
+_STEEPENING, _SUMMIT_GAP = 2, 0.25  # the power of it whose mean is its top, and the share of its radius that is near
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
-# With noise of 1 nat, the weight of the integral's variance beside the pointwise one. The second alone sends the runs
-# to the flanks, and a regression on those puts the peak too low. Without noise, the first adds nothing.
-_INTEGRAL_WEIGHT = 30
+# With noise of 1 nat, the weight of the integral's variance beside the pointwise one, for each parameter past these.
+# With many, the second alone sends the runs so far out that they hardly fix the peak's height. With few, the first
+# draws them in so far that the end of a curved ridge is lost.
+_INTEGRAL_WEIGHT, _FEW_PARAMETERS = 5, 4
 
 
 def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -31,6 +33,9 @@ def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Gene
         if not np.ptp(stage.runs.values):  # the prior's own points are then the best search
             return np.empty((0, stage.prior.dim))
         points += _round_the_best(stage, count - len(points), rng)
+    elif stage.has_searched:  # a run at the top any sooner made the search find fewer second modes
+        summits = [point for mode in stage.modes if mode.beta == 1 for point in _summit(mode, later)]
+        points += summits[: count - len(points)]
     needs, owners = np.array([_need(mode, stage.log_mass) for mode in stage.modes]), stage.owners(later)
     total, share = stage.count + len(later), stage.search_share
     searches = search_points(
@@ -53,13 +58,22 @@ def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[
 def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     view, logs = mode.view, mode.log_weights
-    raised = view._replace(mean=view.mean + np.minimum(view.deviation, mode.fitted_beta / mode.beta))
-    gain = log_sum(logs + mode.heights(raised, trusted=MOST_DOUBT)) - log_sum(logs + mode.heights(view))
+    gain = log_sum(logs + mode.raised_heights(view)) - log_sum(logs + mode.heights(view))
     gain += mode.edge_doubts(view, logs).sum()
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
-    benefit = bulk_depth(mode.dim) if mode.is_blurred(_SHARP) else 0
+    benefit = bulk_depth(mode.dim) if mode.own_blur > _SHARP else 0
     share = np.exp(min(mode.log_mass + mode.shortfall + gain + benefit - log_mass, 0))
     return float(np.sqrt(share * np.clip(gain + mode.shortfall, _LEAST_NEED, _MOST_NEED))) + 1e-9
+
+
+def _summit(mode: Mode, later: np.ndarray) -> list[np.ndarray]:
+    """The top of the mode, if no run is near it. Little of the mass is there, unless it has a spike or a cusp."""
+    heights, log_prior = mode.heights(mode.view), mode.prior.log_density(mode.draws)
+    weights = special.softmax(mode.log_weights - log_prior + _STEEPENING * (heights + log_prior))
+    view = mode.look(point := mode.prior.nearest(weights[None] @ mode.draws))
+    is_top = mode.heights(view) + mode.prior.log_density(point) > mode.best - RISE  # a ridge may bend round it
+    gap = cdist(view.sites, mode.frame(np.vstack([mode.runs.points, later]))).min()
+    return list(point[is_top & (gap > _SUMMIT_GAP * mode.dim**0.5)])
 
 
 def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -92,7 +106,8 @@ def _sharpen(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator
     slopes = mode.slopes(pool)
     masses = np.pad(masses, (0, len(taken))) * slopes**2
     loads = np.pad(weights[rows] * copies / chances[rows], (0, len(taken))) * slopes
-    loads *= np.sqrt(2 * _INTEGRAL_WEIGHT * min(mode.beta * mode.noise, 1))  # the masses are of two posteriors
+    weight = _INTEGRAL_WEIGHT * max(mode.dim - _FEW_PARAMETERS, 0) * min(mode.beta * mode.noise, 1)
+    loads *= np.sqrt(2 * weight)  # the masses are of two posteriors
 
     def gain(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
         return (covariance**2 @ masses + (covariance @ loads) ** 2) / variances

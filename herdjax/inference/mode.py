@@ -8,19 +8,19 @@ import numpy as np
 from scipy import special
 
 from herdjax.inference.geometry import Cell, Frame, Runs
-from herdjax.inference.model import Edge, Model, NoiseSetting, Start, bulk_depth
+from herdjax.inference.model import RISE, Edge, Model, NoiseSetting, Start, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import Proposal, effective_size, log_sum, softened, spread_out
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know
-RISE = 1.0  # nats by which one value is clearly above another
 _MEMORY = 0.5  # how much of the best run's rise still counts a stage later
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
 _SLIGHT_GROWTH = 1.1  # of β: less is not worth a new set of draws
 _TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
 _BLURRED = 0.35  # nats of `Mode.blur`
+_SHORTEST, _SLIGHT_BLUR = 0.5, 0.1  # a lengthscale in radii, where smooth problems have over 2; and nats that matter
 _NOISE_BLUR = 1 / 3  # of the noise's standard deviation: about the blur that it leaves at the usual number of runs
 _RUNS_IN_PROPOSAL, _APART = 5, 2.5  # good runs that each get a component, if this many of the mode's radii apart
 _RUNS_IN_CLOUD = 0.2  # their share of it
@@ -102,8 +102,13 @@ class Mode:
         heights = ratio * self.model.height(view.mean - distrust * np.maximum(view.deviation - trusted / ratio, 0))
         return np.minimum(heights, bulk) + np.log1p(np.maximum(heights - bulk, 0)) + RULED_OUT * (view.margin < 0)
 
+    def raised_heights(self, view: View) -> np.ndarray:
+        """The same if the model is a standard deviation too low everywhere, or a nat where that is less."""
+        raised = view.mean + np.minimum(view.deviation, self.fitted_beta / self.beta)
+        return self.heights(view._replace(mean=raised), trusted=MOST_DOUBT)
+
     def log_likelihoods(self, view: View) -> np.ndarray:
-        """The same untempered, and never further above the best run than a Gaussian's peak is above its draws.
+        """`heights` untempered, and never further above the best run than a Gaussian's peak is above its draws.
 
         That limit falls where the model does not know, or a wild guess far away could outweigh the mode.
         """
@@ -113,9 +118,13 @@ class Mode:
         """Nats of the tempered log-likelihood for each unit of the warped one."""
         return self.beta / self.fitted_beta * self.model.slope(view.mean)
 
+    def uncut_weights(self, view: View, log_weights: np.ndarray) -> np.ndarray:
+        """Each draw's share of the mass, if there were no edge."""
+        return special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
+
     def edge_doubts(self, view: View, log_weights: np.ndarray) -> np.ndarray:
         """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
-        weights = special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
+        weights = self.uncut_weights(view, log_weights)
         return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), _LEAST_ALIVE)
 
     @property
@@ -139,9 +148,21 @@ class Mode:
         weights = special.softmax(self.log_weights + self.heights(self.view))
         return float(weights @ (self.view.deviation * self.slopes(self.view))) / self.beta
 
-    def is_blurred(self, limit: float = _BLURRED) -> bool:
+    @property
+    def own_blur(self) -> float:
+        """What the noise does not account for."""
+        return self.blur - _NOISE_BLUR * self.noise
+
+    @property
+    def is_blurred(self) -> bool:
         """Whether its peak may yet turn out to be a slope."""
-        return self.blur > limit + _NOISE_BLUR * self.noise
+        return self.own_blur > _BLURRED
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether its model passes over a spike, or treats exact values as noise by the shortness of its kernel."""
+        is_short = np.median(self.model.process.kernel.precisions) * self.dim * _SHORTEST**2 > 1
+        return self.model.has_spike or bool(is_short and self.blur - self.noise > _SLIGHT_BLUR)
 
     @property
     def shortfall(self) -> float:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from herdjax.inference.geometry import Cell, Runs
-from herdjax.inference.mode import RISE, Mode, Seed
-from herdjax.inference.model import NoiseSetting, bulk_depth
+from herdjax.inference.mode import Mode, Seed
+from herdjax.inference.model import NOISE_MARGIN, RISE, NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import log_sum
 from herdjax.inference.survey import Survey
@@ -15,11 +15,11 @@ _GROWTH = 0.1  # of the runs, in a stage
 _CHECKING_SIZE, _CHECKING_SHARE = 3, 0.25  # of a stage, while a model promises far more than has been seen
 RECENT = 0.2  # the share of the runs in which a settled estimate has not moved
 _LEVEL = 0.01  # nats above the lowest value
+_LEAST_FLOOR = 0.3  # prior deviations: runs in a tighter cluster are level only because they are close
 _DEEPEST_SUSPECT = 5  # times `bulk_depth`
 _VALLEY = 2.0  # tempered nats below the lower of its two sides
 _CLOUD_SIZE = 512  # points that stand for a new mode until it has draws
 _FLOOR_DEPTH, _ABYSS = 100.0, 1e25  # nats below the best value
-_NOISE_MARGIN = 3  # standard deviations, on top of a rise or a valley
 _SAME_POINT = 1e-3  # of a suspect's squared distance from its saddle: a run this near is the saddle's, rounded
 _PATIENCE = 1.5  # a saddle that has no run once there are this many times the runs has failed
 _LEAST_SEARCH, _MOST_SEARCH = 0.1, 0.6  # shares of the runs that look for other modes
@@ -42,7 +42,7 @@ def _without_stand_ins(values: np.ndarray) -> np.ndarray:
 
 
 def _is_unsettled(mode: Mode) -> bool:
-    return mode.beta < 1 or mode.is_blurred()
+    return mode.beta < 1 or mode.is_blurred
 
 
 def _cells(seeds: list[Seed]) -> list[Cell]:
@@ -98,10 +98,15 @@ class Stage:
         is_alone = len(self.modes) == 1
         if self.has_rising_rival or any(mode.beta < 1 if is_alone else _is_unsettled(mode) for mode in self.modes):
             return _LEAST_SEARCH
-        if is_alone and self.searched < _FIRST_SEARCH * min(1, _SEARCHABLE / self.prior.dim) ** 3:
+        if is_alone and not self.has_searched:
             return _MOST_SEARCH
         blur = max(_SEARCH_BLURS[0], *(mode.blur for mode in self.modes))
         return float(np.interp(np.log(blur), np.log(_SEARCH_BLURS), [_MOST_SEARCH, _LEAST_SEARCH]))
+
+    @property
+    def has_searched(self) -> bool:
+        """Whether the first search for other modes has had its runs."""
+        return self.searched >= _FIRST_SEARCH * min(1, _SEARCHABLE / self.prior.dim) ** 3
 
     @property
     def log_mass(self) -> float:
@@ -111,7 +116,8 @@ class Stage:
     def is_level(self) -> bool:
         """Whether most values lie on one floor, as a background or outliers give, and too few above to show a peak."""
         values, dim = self.runs.values, self.prior.dim
-        is_floor = values.min() > -np.inf and (values < values.min() + _LEVEL).mean() > 0.5
+        floor = self.runs.points[values < values.min() + _LEVEL]
+        is_floor = len(floor) > len(values) / 2 and floor.std(0).max() > _LEAST_FLOOR
         is_vague = (values > values.min() + RISE).sum() < first_size(dim)
         return bool(is_floor and is_vague) and not self.prior.is_covered_by(self.runs.points)
 
@@ -124,7 +130,7 @@ class Stage:
         is_old, bulk = np.arange(self.count) < (1 - RECENT) * self.count, bulk_depth(self.prior.dim)
         for index, mode in enumerate(self.modes):
             now, before = (depths[(owners == index) & rows].min(initial=np.inf) for rows in (True, is_old))
-            if 0 < now < min(before - RISE - _NOISE_MARGIN * mode.noise, bulk):
+            if 0 < now < min(before - RISE - NOISE_MARGIN * mode.noise, bulk):
                 return True
         return False
 
@@ -154,7 +160,7 @@ class Stage:
             if gaps.min() > _SAME_POINT * ((point - suspect.saddle) ** 2).sum():
                 if self.count < _PATIENCE * suspect.run + first_size(dim) + _CHECKING_SIZE:
                     self.suspects.append(suspect)
-            elif depth > depths[suspect.run] + _VALLEY / parent.beta + _NOISE_MARGIN * parent.noise:
+            elif depth > depths[suspect.run] + _VALLEY / parent.beta + NOISE_MARGIN * parent.noise:
                 # The parent may have spread over both, so each starts from its local width.
                 root = parent.local_root * parent.beta**0.5
                 whiten, beta = np.linalg.inv(root), min(parent.beta, dim / (depths[suspect.run] + 2 * dim))
