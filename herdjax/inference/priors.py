@@ -16,7 +16,6 @@ from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Me
 from herdjax.numerics.sampling import normal_net
 
 _FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
-_LARGEST = 1e300  # a vague prior, such as invgamma(0.001), has much of its mass past the largest float
 _LARGEST_SITE = 1e30  # its square must be summed
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
 _RARE_LEVEL = 1e-6  # of the prior: a likelier last level is no tail, and what was cut beside it is never run
@@ -125,7 +124,7 @@ class ScorePrior(Prior):
 
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", divide="ignore"):
-            return super().to_user(standard).clip(-_LARGEST, _LARGEST)
+            return super().to_user(standard)
 
     def sequence(self, count: int, seed: int) -> np.ndarray:
         return np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])

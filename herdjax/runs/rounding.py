@@ -44,6 +44,6 @@ def _rounding_error(x: float) -> float:
     """Half a unit in the last digit of x, and float32's error too if x may have been one."""
     with np.errstate(over="ignore"):
         is_float32 = float(np.float32(x)) == x
-    mantissa, exponent = np.format_float_scientific(np.float32(x) if is_float32 else float(f"{x:.15g}")).split("e")
-    decimals = len(mantissa.split(".")[1])
+    mantissa, exponent = (np.format_float_scientific(np.float32(x)) if is_float32 else f"{x:.14e}").split("e")
+    decimals = len(mantissa.split(".")[1].rstrip("0"))
     return 0.5 * 10.0 ** (int(exponent) - decimals) + (decimals < _FLOAT32_DIGITS) * 2.0**-22 * abs(x)

@@ -255,3 +255,11 @@ def test_a_run_that_no_coordinate_can_place_is_kept_but_changes_nothing():
     before = integrator.estimate().mean
     integrator.tell({"a": -1.0, "k": 0.5}, 100.0, allow_outside=True)
     assert (integrator.estimate().mean, integrator.points["k"][-1]) == (before, 0.5)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # SciPy's quantiles overflow
+def test_an_input_with_mass_past_the_largest_float():
+    vague = stats.invgamma(0.001, scale=0.001)
+    truth = 1 + np.mean(1 / (1 + vague.ppf((np.arange(10**4) + 0.5) / 10**4)))
+    estimate = hj.integrate(lambda x: 1 / (1 + x[0]) + x[1] ** 2, [vague, stats.norm()], 48)
+    assert abs(estimate.mean - truth) < 3 * estimate.std < 0.05

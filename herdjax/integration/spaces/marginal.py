@@ -16,6 +16,7 @@ _MOST_LEVELS = 256  # an input with more is modelled as a continuous one
 _RAREST_LEVEL = 1e-12
 _HEAVY_LUMP = 0.002  # a lighter one moves the mean by less than the error of a rule on lumps
 _LEVEL_ROUNDING = 1e-3  # of the step between two levels: a number nearer than this to one is that level, rounded
+_LARGEST = 1e300  # half of invgamma(0.001) lies past the largest float, and points must leave room to be added
 _END = 1e-4  # the mass at each end over which the quantile function's slope is taken
 
 
@@ -129,7 +130,8 @@ class Marginal(Block):
         return np.where(scores < 0, self.quantile(tail), self.upper_quantile(tail))
 
     def _inside(self, points: np.ndarray) -> np.ndarray:
-        return points if self.is_discrete else points.clip(*np.nextafter([self.low, self.high], [self.high, self.low]))
+        ends = np.nextafter([self.low, self.high], [self.high, self.low]).clip(-_LARGEST, _LARGEST)
+        return points if self.is_discrete else points.clip(*ends)
 
     def _find_levels(self, median: float) -> np.ndarray | None:
         if not np.isfinite(self.high - self.low):  # some quantile functions never return from far in a tail
