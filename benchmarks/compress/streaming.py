@@ -41,7 +41,10 @@ def write_files(folder, rows):
 
 
 def timed(source, rows, folder):
-    """Per row, once the programs are compiled. A generator's own time is taken off; reading a file is not."""
+    """Per row. A stream is its process's first call, and so compiles; the call in memory is warm.
+
+    A generator's own time is taken off, and that of reading a file is not.
+    """
     making = np.zeros(2)
 
     def clocks():
@@ -56,6 +59,7 @@ def timed(source, rows, folder):
 
     if source == "in memory":
         data = np.concatenate(list(normal_batches(rows)))
+        hj.compress(data, N)
     elif source == "generator":
         data = generator()
     elif source == "Polars LazyFrame":
@@ -66,7 +70,6 @@ def timed(source, rows, folder):
         import pyarrow.dataset
 
         data = pyarrow.dataset.dataset(folder)
-    hj.compress(data if source == "in memory" else next(normal_batches(BATCH)), N)
     began = clocks()
     assert hj.compress(data, N).row_shape == (rows,)
     wall, cpu = (clocks() - began - making) / rows * 1e6

@@ -23,6 +23,7 @@ from herdjax.kernels import Kernel
 from herdjax.measures.base import normalised
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.threads import one_blas_thread
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.demands import Demands
 from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
@@ -166,6 +167,6 @@ def choose_from_small(table: Table, kernel: Kernel | None, key: Any, job: Job) -
     """The same choice from a small, padded table. Only the search is compiled."""
     search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
     points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
-    with np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
+    with one_blas_thread(), np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
         masses = normalised(table.weights)
         return _choose(points, masses, table.importance, table.marks, kernel, np.asarray(key), job, search)

@@ -17,7 +17,7 @@ matplotlib.use("Agg")
 import matplotlib.pyplot as plt
 
 from herdjax import plot
-from herdjax.inference.threads import one_blas_thread
+from herdjax.numerics.threads import one_blas_thread
 
 VERSION_1 = Path(__file__).with_name("evidence_version_1.npz")
 PRIOR = {"$a$": stats.norm(), "b": stats.norm()}

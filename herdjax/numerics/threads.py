@@ -1,6 +1,6 @@
-"""BLAS on one thread. On matrices this small its threads mostly wait: ten times the work, if the cores are busy.
+"""BLAS on one thread. On small matrices its threads mostly spin, and take the cores from XLA's and from the caller's.
 
-The limit is the whole process's, so it is in force only while every thread that may call a likelihood is fitting.
+The limit is the whole process's, so it is in force only while every thread that may call a likelihood wants it.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ _controller = functools.cache(ThreadpoolController)  # making one scans the load
 class _Limit:
     def __init__(self) -> None:
         self.lock, self.undo, self.is_on = threading.Lock(), contextlib.ExitStack(), False
-        self.fitters: list[object] = []  # threads
+        self.holders: list[object] = []  # threads
         self.callers: list[object] = []  # threads, and executors, which stand for theirs
 
     @contextlib.contextmanager
@@ -33,12 +33,12 @@ class _Limit:
 
     def forget(self) -> None:
         """In a forked worker, which has none of the threads that would lift it."""
-        self.lock, self.fitters, self.callers = threading.Lock(), [], []
+        self.lock, self.holders, self.callers = threading.Lock(), [], []
         self._update()
 
     def _update(self) -> None:
         with self.lock:
-            is_wanted = bool(self.fitters) and all(each in self.fitters for each in self.callers.copy())
+            is_wanted = bool(self.holders) and all(each in self.holders for each in self.callers.copy())
             if not is_wanted:
                 self.undo.close()
             elif not self.is_on:
@@ -52,8 +52,8 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
 
 
 def one_blas_thread() -> contextlib.AbstractContextManager[None]:
-    """For a fit."""
-    return _limit.among(_limit.fitters, threading.current_thread())
+    """For work of ours in NumPy."""
+    return _limit.among(_limit.holders, threading.current_thread())
 
 
 def sparing_the_likelihood(executor: Executor | None) -> contextlib.AbstractContextManager[None]:
