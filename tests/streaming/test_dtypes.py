@@ -20,6 +20,7 @@ LIBRARIES = {
 }
 LONG = 2**60 + np.arange(1, 4)
 NEVER, NOW = np.array(["9999-12-31"], "M8[us]"), np.array(["2024-01-01T00:00:00.000001"], "M8[ns]")
+NANOSECOND = np.timedelta64(1, "ns")
 
 
 def returned(library, *pieces):
@@ -42,10 +43,12 @@ def test_a_join_changes_no_value(library):
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table, dict])
 def test_times_in_two_units_are_neither_rounded_nor_wrapped(library):
-    np.testing.assert_array_equal(returned(library, NOW.astype("M8[ms]"), NOW + 1), np.r_[NOW - 1000, NOW + 1])
+    np.testing.assert_array_equal(
+        returned(library, NOW.astype("M8[ms]"), NOW + NANOSECOND), np.r_[NOW - 1000 * NANOSECOND, NOW + NANOSECOND]
+    )
     assert returned(library, NEVER, NOW).tolist() == [NEVER[0].item(), NOW.astype("M8[us]")[0].item()]
     with pytest.raises(ValueError, match="no dtype holds"):
-        returned(library, NEVER, NOW + 1)
+        returned(library, NEVER, NOW + NANOSECOND)
 
 
 def test_long_integers_outlast_a_batch_without_values():
