@@ -14,6 +14,7 @@ from herdjax.compression.picking import Columns, has_index
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.tables import Frame, container
+from herdjax.tables.dtypes import EXACT_INTEGERS
 from herdjax.tables.missing import is_blank
 
 
@@ -67,7 +68,7 @@ def _factorized(values: np.ndarray) -> Labels:
     except TypeError:
         raise TypeError("strata holds lists or other values that cannot be labels. Use text or numbers.") from None
     found = [_plain(label) for label in code_of]
-    if all(isinstance(label, int | float) and abs(label) < 2**53 for label in found):
+    if all(isinstance(label, int | float) and abs(label) < EXACT_INTEGERS for label in found):
         return _factorized(np.array(found)[codes])
     # Sorted, so that the order of the rows does not break ties.
     places = {label: place for place, label in enumerate(sorted(set(found), key=lambda x: (x is None, repr(x))))}
@@ -150,6 +151,11 @@ def _refuse_index_labels(data: Any, keep: Any) -> None:
             raise ValueError("keep takes positions, not an index's labels. Pass data.index.isin(labels).")
 
 
+def check_kept_count(count: int, n: int) -> None:
+    if count > n:
+        raise ValueError(f"keep has {count} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+
+
 def checked_against(table: Table, n: int, tilted: bool) -> Table:
     """The table with its labels numbered among those that have weight, if n rows can meet what is asked."""
     if table.marks is None or (table.marks.strata is None and table.marks.kept is None):
@@ -158,8 +164,7 @@ def checked_against(table: Table, n: int, tilted: bool) -> Table:
     unknown = table.weights is None or is_traced(table.weights)
     counted = np.ones(table.shape[0], bool) if unknown else np.asarray(table.weights) > 0
     known = np.zeros_like(counted) if kept is None or is_traced(kept) else kept
-    if known.sum() > n:
-        raise ValueError(f"keep has {known.sum()} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+    check_kept_count(known.sum(), n)
     if (idle := known & ~counted).any():
         cause = "is empty or has weight zero" + ", or the scores show it to be burn-in" * tilted
         raise ValueError(

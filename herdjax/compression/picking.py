@@ -153,17 +153,22 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
     return columns, columns.only(others, "features"), names
 
 
-def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
-    if isinstance(features, str):
-        return (features,)
+def listed_names(features: Any) -> tuple[Any, ...] | None:
+    """Its entries, if `features` is a collection of what could be the names of columns."""
     is_text = isinstance(features, np.ndarray) and features.ndim == 1 and features.dtype.kind in "OUT"
     if not (is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")):
         return None
     names = tuple(name.item() if isinstance(name, np.generic) else name for name in features)
+    return names if all(isinstance(name, str | int) for name in names) else None
+
+
+def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
+    if isinstance(features, str):
+        return (features,)
+    if (names := listed_names(features)) is None:
+        return None
     if not names:
         raise ValueError("features is empty. Name at least one column.")
-    if not all(isinstance(name, str | int) for name in names):
-        return None
     if len(names) == columns.source.row_shape[0]:  # these may as well be a value for each row
         return names if len(set(names)) == len(names) and set(names) <= set(columns.names()) else None
     is_array = isinstance(columns.source, Tree) and columns.source.names == ["data"]

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from jax import Array
-
 from herdjax.compression.options import Options
 from herdjax.compression.summarizing import summarize
 from herdjax.compression.summary import Summary
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
+from herdjax.numerics.checks import Key
 from herdjax.streaming.one_pass import read_once
 from herdjax.tables.batches import is_stream
 
@@ -25,7 +24,7 @@ def compress(
     scores: Any = None,
     kernel: Kernel | None = None,
     weighting: Weighting = "simplex",
-    key: Array | int | None = None,
+    key: Key = None,
     chains: bool = False,
     effort: float = 1.0,
     progress: bool = False,

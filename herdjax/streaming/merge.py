@@ -7,14 +7,13 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jax import Array
 
 from herdjax.compression import Summary
 from herdjax.compression.options import Options
 from herdjax.compression.summarizing import summarize
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
-from herdjax.numerics.checks import as_count, is_traced
+from herdjax.numerics.checks import Key, as_count, is_traced
 from herdjax.streaming.stand_ins import StandIns
 from herdjax.tables import container
 from herdjax.tables.joining import joined, on_devices
@@ -29,7 +28,7 @@ def merge(
     *,
     kernel: Kernel | None = None,
     weighting: Weighting | None = None,
-    key: Array | int | None = None,
+    key: Key = None,
     effort: float = 1.0,
     progress: bool = False,
 ) -> Summary:

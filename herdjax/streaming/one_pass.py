@@ -1,15 +1,14 @@
 """A stream read once, with the options that a stream can take."""
 
 import math
-from collections.abc import Set
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from herdjax.compression.marks import kept_positions
+from herdjax.compression.marks import check_kept_count, kept_positions
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.picking import Columns
+from herdjax.compression.picking import Columns, listed_names
 from herdjax.numerics.checks import is_traced
 from herdjax.streaming.parcels import Parcels
 from herdjax.streaming.reservoir import Reservoir
@@ -56,11 +55,7 @@ def _check_options(options: Options, n: int) -> None:
 
 
 def _are_names(features: Any) -> bool:
-    if isinstance(features, str | None):
-        return True
-    is_text = isinstance(features, np.ndarray) and features.dtype.kind in "OUT"
-    is_listed = is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")
-    return is_listed and all(isinstance(name, str | int | np.integer) for name in features)
+    return isinstance(features, str | None) or listed_names(features) is not None
 
 
 def _kept(keep: Any, n: int) -> np.ndarray:
@@ -72,8 +67,7 @@ def _kept(keep: Any, n: int) -> np.ndarray:
         if len(given) > 2 and np.isin(given, (0, 1)).all():
             raise ValueError("keep has only zeros and ones. If it is a mask, make it boolean with astype(bool).")
     positions = np.unique(given).astype(np.int64)
-    if len(positions) > n:
-        raise ValueError(f"keep has {len(positions)} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+    check_kept_count(len(positions), n)
     if (positions < 0).any():
         raise ValueError(
             f"keep has position {positions[0]}, but a stream's end is not known until it has been read. Add the number "
