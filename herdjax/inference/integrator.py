@@ -16,7 +16,7 @@ from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
 from herdjax.integration import Step
-from herdjax.integration.spaces import Space, space_for
+from herdjax.integration.spaces import space_for
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.threads import one_blas_thread, sparing_the_likelihood
@@ -70,13 +70,13 @@ class _LogLikelihood(ValueFormat):
     def of(cls, value: Any) -> Self:
         return cls(np.zeros(()))
 
-    def flatten(self, value: Any) -> np.ndarray:
+    def read(self, value: Any) -> tuple[Self, np.ndarray]:
         number = np.asarray(np.ma.filled(value, np.nan))
         if number.size != 1 or number.dtype.kind not in "fiu":
             raise ValueError(f"A log-likelihood must be one real number, summed over the data, not {value!r:.80}.")
         if not number < np.inf:
             raise ValueError(f"A log-likelihood must be finite or -inf, not {number.item()}.")
-        return number.astype(float).ravel()
+        return self, number.astype(float).ravel()
 
 
 class _Stages(dict[bytes, Stage]):
@@ -95,9 +95,8 @@ class EvidenceIntegrator(Study):
     value, or "fit" to learn it. Threads may share one.
     """
 
-    _space: Space
-    _format = Format("herdjax.EvidenceIntegrator", 1)
-    _value_format = _LogLikelihood
+    _format = Format("herdjax.EvidenceIntegrator", 2)
+    _value_kind = _LogLikelihood
 
     def __init__(self, prior: Any, key: Key = None, *, noise: NoiseSetting = 0.0) -> None:
         require_untraced(prior, key, "evidence and EvidenceIntegrator", "Call them outside jit, grad and vmap.")
@@ -114,18 +113,18 @@ class EvidenceIntegrator(Study):
 
     def result(self) -> Evidence:
         """The evidence and the posterior, from the results so far."""
-        with self._lock, jax.enable_x64(True), one_blas_thread():
-            assessment = assess(stage := self._latest(), _FINE, self._seed)
-            return Evidence.of(assessment, stage.prior, self, self._ledger.points(self._ledger.results))
+        with self._record.lock, jax.enable_x64(True), one_blas_thread():
+            assessment = assess(stage := self._latest(), _FINE, self._record.seed)
+            return Evidence.of(assessment, stage.prior, self, self._record.ledger.points(self._record.ledger.results))
 
     @property
     def history(self) -> list[Step]:
         """log Z and its 95% interval after each stage in which it was finite."""
-        with self._lock, jax.enable_x64(True), one_blas_thread():
+        with self._record.lock, jax.enable_x64(True), one_blas_thread():
             stage: Stage | None = self._latest() if len(self._runs().values) else None
             steps: list[Step] = []
             while stage and stage.modes:
-                mean, std, *_ = assess(stage, _COARSE if steps else _FINE, self._seed)
+                mean, std, *_ = assess(stage, _COARSE if steps else _FINE, self._record.seed)
                 steps.append(Step(stage.count, mean, Estimate(mean, std).interval()))
                 stage = stage.earlier
         return steps[::-1]
@@ -160,7 +159,7 @@ class EvidenceIntegrator(Study):
         require_memory(_MATRICES * n**2 + 8 * _FINE * n, f"A model of {n} values", "Use fewer")
 
     def _plan(self, count: int) -> np.ndarray:
-        ledger, prior = self._ledger, self._prior
+        ledger, prior = self._record.ledger, self._prior
         with jax.enable_x64(True), one_blas_thread():
             stage = self._scheduled(runs := self._runs())
             waiting = ledger.count(Status.PLANNED, Status.PENDING)
@@ -172,29 +171,30 @@ class EvidenceIntegrator(Study):
             def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
                 # The prior's own points come first of all, and later make up for any repeats on a discrete support.
                 points, rng = (
-                    prior.sequence(drawn + count, self._seed)[drawn:],
-                    np.random.default_rng([self._seed, drawn]),
+                    prior.sequence(drawn + count, self._record.seed)[drawn:],
+                    np.random.default_rng([self._record.seed, drawn]),
                 )
                 if stage and stage.modes:
                     points = np.vstack([next_points(stage, later, count, rng), points])
                 return prior.to_user(np.vstack([points, prior.spares(len(taken) + count, rng)]))
 
-            return self._new_points(propose, count)
+            return self._record.placing.new_points(ledger, propose, count)
 
     def _summary(self) -> str:
-        with self._lock, jax.enable_x64(True), one_blas_thread():
+        with self._record.lock, jax.enable_x64(True), one_blas_thread():
             if not len(self._runs().values):
                 return ""
-            mean, std, *_ = assess(self._latest(), _COARSE, self._seed)
+            mean, std, *_ = assess(self._latest(), _COARSE, self._record.seed)
         return f"log Z = {mean:.3f} ± {std:.2g}"
 
     def _runs(self) -> Runs:
         """The results inside the prior's support, in order of arrival."""
-        ledger, space = self._ledger, self._space
-        entries = self._placed(ledger.results)
+        ledger, space = self._record.ledger, self._prior.space
+        self._record.require_one_function()
+        entries = self._record.usable()
         if not entries:
             return Runs(np.empty((0, space.dim)), np.empty(0), np.empty(0))
-        coordinates = self._coordinates(points := ledger.points(entries))
+        coordinates = self._record.placing.coordinates(points := ledger.points(entries))
         standard = self._prior.from_user(points)
         runs = Runs(standard, ledger.values(entries)[:, 0], self._prior.log_density(standard))
         is_inside = (np.abs(space.project(coordinates) - coordinates) <= 1e-4 * space.spread).all(1)
@@ -206,7 +206,7 @@ class EvidenceIntegrator(Study):
         while count <= len(runs.values):
             some = runs.where(slice(count))
             if (digest := _digest(some)) not in self._stages:
-                self._stages[digest] = Stage(stage, self._prior, some, self._noise, self._seed)
+                self._stages[digest] = Stage(stage, self._prior, some, self._record.noise, self._record.seed)
             stage = self._stages[digest]
             count = stage.next_count
         return stage
@@ -219,7 +219,10 @@ class EvidenceIntegrator(Study):
         if stage and stage.count == len(runs.values):
             return stage
         if extra is None or extra[0] != _digest(runs):
-            self._stages.extra = extra = _digest(runs), Stage(stage, self._prior, runs, self._noise, self._seed)
+            self._stages.extra = extra = (
+                _digest(runs),
+                Stage(stage, self._prior, runs, self._record.noise, self._record.seed),
+            )
         return extra[1]
 
 

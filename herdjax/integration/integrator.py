@@ -12,7 +12,7 @@ from herdjax.gp.averaging import LEADING_OUTPUTS
 from herdjax.gp.model import FEWEST_VALUES
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
 from herdjax.integration.posterior import Noise, Posterior
-from herdjax.integration.spaces import Space, space_for
+from herdjax.integration.spaces import space_for
 from herdjax.integration.surrogate import Surrogate
 from herdjax.numerics.checks import Key, as_scalar, require_finite
 from herdjax.numerics.memory import require_memory
@@ -71,28 +71,26 @@ class Integrator(Study):
     the last stage of the design then ends there. Everything is NumPy float64. Threads may share one.
     """
 
-    _space: Space
-
     def __init__(self, measure: Any, key: Key = None, *, noise: Noise = 0.0, budget: int | None = None) -> None:
         require_untraced(measure, key, "integrate and Integrator", "Under jit or grad, use hj.sbq and hj.bq.")
         with jax.enable_x64(True):
-            space = space_for(measure)
-        super().__init__(measure, space, key, as_noise_setting(noise), budget)
-        # Results are only ever added, so their number and the failures identify what was computed from them.
-        self._latest: tuple[tuple[int, bytes], Posterior] | None = None
-        self._moments: dict[tuple[int, bytes], tuple[np.ndarray, np.ndarray]] = {}
+            self._space = space_for(measure)
+        super().__init__(measure, self._space, key, as_noise_setting(noise), budget)
+        # Results are only ever added, so their number and the points without one identify what was computed from them.
+        self._latest: tuple[int, Posterior] | None = None
+        self._moments: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self) -> Estimate:
         """The posterior of the integral. Its `std` is infinite until there are four results."""
-        with self._lock:
+        with self._record.lock:
             return self._estimate(self.n)
 
     def surrogate(self) -> Surrogate:
         """The models of the results so far, for predictions, variances, quantiles, probabilities and Sobol' indices."""
-        with self._lock:
-            if self._values is None or not self._placed(self._ledger.results):
+        with self._record.lock:
+            if self._record.value_format is None or not self._record.usable():
                 raise ValueError(_NO_RESULTS)
-            return Surrogate(self._posterior(self.n), self._values, self._parts(self.n))
+            return Surrogate(self._posterior(self.n), self._record.value_format, self._parts(self.n))
 
     def converged(self, *, atol: float = 0.0, rtol: float = 0.0) -> bool:
         """Whether each output's 95% interval lies within atol + rtol·|mean| of its mean.
@@ -101,8 +99,8 @@ class Integrator(Study):
         and 64 while any output has had only one value.
         """
         atol, rtol = _as_tolerance(atol, "atol"), _as_tolerance(rtol, "rtol")
-        with self._lock:
-            count = len(self._placed(self._ledger.results))
+        with self._record.lock:
+            count = len(self._record.usable())
             if count < _FEWEST_TO_STOP:
                 return False
             mean, std = self._moments_of(self.n)
@@ -118,10 +116,9 @@ class Integrator(Study):
     @property
     def history(self) -> list[Step]:
         """The estimate and its 95% interval as the results arrived, at about two values of n per doubling."""
-        with self._lock:
+        with self._record.lock:
             counts = {round(self.n / 2 ** (step / 2)) for step in range(2 * self.n.bit_length())}
-            results = self._ledger.results
-            usable = [count for count in sorted(counts) if len(self._placed(results[:count])) >= FEWEST_VALUES]
+            usable = [count for count in sorted(counts) if len(self._record.usable(count)) >= FEWEST_VALUES]
             estimates = {count: self._estimate(count) for count in usable}
         return [Step(count, estimate.mean, estimate.interval()) for count, estimate in estimates.items()]
 
@@ -143,7 +140,8 @@ class Integrator(Study):
         With `checkpoint`, the state is saved to that path after every call. Any exception, an interrupt included,
         carries this integrator as `integrator`. If f caused it, it is an `EvaluationError` with the `point`.
 
-        An `executor` runs the calls, and `workers`, how many it runs at once, saves the time to find that out.
+        An `executor` runs the calls, and `workers`, how many it runs at once, is needed only if its futures
+        never say that they are running, as Dask's do not.
         With `vectorized`, f gets a batch of points as `ask` gives them, and returns their values as `tell` takes them.
         """
         has_tolerance = _as_tolerance(atol, "atol") + _as_tolerance(rtol, "rtol") > 0
@@ -165,68 +163,86 @@ class Integrator(Study):
         return super().__getstate__() | {"_latest": None, "_moments": {}}
 
     def _require_room(self, n: int) -> None:
-        size, outputs = 1 << (n - 1).bit_length(), 1 if self._values is None else self._values.size
+        size, outputs = (
+            1 << (n - 1).bit_length(),
+            1 if self._record.value_format is None else self._record.value_format.size,
+        )
         # The fitter's reverse pass holds 8 for each input, and each model keeps one: about 12 for a leading output.
         matrices = 8 * self._space.dim + 16 + 12 * min(outputs, LEADING_OUTPUTS)
         request = f"A model of {n} values" + (f" of {outputs} outputs" if outputs > 1 else "")
         require_memory(matrices * size**2 + _VALUE_COPIES * n * outputs, request, "Use fewer")
 
-    def _require_usable(self, row: np.ndarray, *, must_be_inside: bool) -> None:
+    def _require_usable(self, row: np.ndarray) -> None:
         with jax.enable_x64(True):
-            require_finite(self._space.sites(self._coordinates(row[None])), "The point, and its score,")
-        super()._require_usable(row, must_be_inside=must_be_inside)
+            require_finite(self._space.sites(self._record.placing.coordinates(row[None])), "The point, and its score,")
 
     def _plan(self, count: int) -> np.ndarray:
-        ledger, space = self._ledger, self._space
+        ledger, space = self._record.ledger, self._space
         live = len(ledger.entries) - ledger.count(Status.FAILED)
         guide = self._guide()
         # While most results are still out, a whole stage would be planned blind.
         if 2 * self.n >= live:
-            count = max(count, stage_size(guide, live, space.dim, self._budget))
+            count = max(count, stage_size(guide, live, space.dim, self._record.budget))
         self._require_room(live + count)
 
         def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
             with jax.enable_x64(True):
-                return space.to_user(next_points(space, guide, space.from_user(taken), drawn, count, self._seed))
+                return space.to_user(next_points(space, guide, space.from_user(taken), drawn, count, self._record.seed))
 
-        return self._new_points(propose, count)
+        return self._record.placing.new_points(ledger, propose, count)
 
     def _guide(self) -> Guide:
         with jax.enable_x64(True):
-            return guide_from(self._posterior(self.n)) if self._placed(self._ledger.results) else Guide()
+            return guide_from(self._posterior(self.n)) if self._record.usable() else Guide()
 
     def _posterior(self, count: int) -> Posterior:
-        failed = self._ledger.points(self._ledger.where(Status.FAILED))
-        if self._latest is None or self._latest[0] != (count, failed.tobytes()):
+        """From the first `count` results to arrive."""
+        record = self._record
+        unanswered = record.placing.coordinates(self._unanswered())
+        if self._latest is None or self._latest[0] != count:
             self._require_room(count)
             points, values = self._first_results(count)
             columns = Parts.of(values).split(values)
-            posterior = Posterior(
-                self._space, self._coordinates(points), columns, self._noise, self._coordinates(failed)
-            )
-            self._latest = (count, failed.tobytes()), posterior
-        return self._latest[1]
+            posterior = Posterior(self._space, record.placing.coordinates(points), columns, record.noise, unanswered)
+        else:
+            posterior = self._latest[1].with_failed(unanswered)
+        self._latest = count, posterior
+        return posterior
+
+    def _unanswered(self) -> np.ndarray:
+        """A run that has not come back says as little of f there as one that failed."""
+        return self._record.ledger.points(self._record.ledger.where(Status.FAILED, Status.PENDING))
+
+    def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The points and values of those that a model can use, in the order planned."""
+        record = self._record
+        record.require_one_function()
+        usable = set(record.usable(count))
+        if not usable or record.value_format is None:
+            raise ValueError("There are no results yet in or near the support: ask for points, and tell their values.")
+        entries = [entry for entry in record.ledger.entries if entry in usable]
+        return record.ledger.points(entries), record.ledger.values(entries).astype(record.value_format.dtype)
 
     def _parts(self, count: int) -> Parts:
         """How the outputs are made of the columns of `_posterior(count)`."""
         return Parts.of(self._first_results(count)[1])
 
     def _moments_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        state = count, self._ledger.points(self._ledger.where(Status.FAILED)).tobytes()
-        if state not in self._moments:
-            with jax.enable_x64(True):
+        with jax.enable_x64(True):
+            state = count, hash(self._unanswered().tobytes())
+            if state not in self._moments:
                 (mean, std), parts = self._posterior(count).moments(), self._parts(count)
-            self._moments[state] = parts.mean(mean), parts.std(std)
+                self._moments[state] = parts.mean(mean), parts.std(std)
         return self._moments[state]
 
     def _estimate(self, count: int) -> Estimate:
-        if self._values is None or not count:
+        if self._record.value_format is None or not count:
             raise ValueError(_NO_RESULTS)
-        return estimate_by(self, *map(self._values.unflatten, self._moments_of(count)))
+        return estimate_by(self, *map(self._record.value_format.unflatten, self._moments_of(count)))
 
     def _summary(self) -> str:
-        with self._lock:
-            if not self._placed(self._ledger.results):
+        with self._record.lock:
+            if not self._record.usable():
                 return ""
             mean, std = self._moments_of(self.n)
         return f"{mean[0]:.6g} ± {std[0]:.2g}" + (", ..." if len(mean) > 1 else "")

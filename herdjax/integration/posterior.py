@@ -1,7 +1,8 @@
 """The mean and standard deviation of each output's integral."""
 
+import copy
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +55,14 @@ class Posterior:
         self.varies = (values != values[0]).any(0)
         self.has_models = len(values) >= FEWEST_VALUES and bool(self.varies.any())
         self.standard = standardised(values[:, self.varies])
+
+    def with_failed(self, failed: np.ndarray) -> Self:
+        """The same models, with runs missing at these coordinates instead."""
+        if np.array_equal(failed, self.unseen.failed):
+            return self
+        other = copy.copy(self)
+        other.unseen = Unseen(self.space, self.coordinates, failed)
+        return other
 
     @cached_property
     def plain(self) -> Ensemble:

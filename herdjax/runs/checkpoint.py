@@ -1,119 +1,132 @@
-"""A record that can be saved, and shared between processes through its file."""
+"""A record in a file, which the processes that continue one study may share.
+
+A file names its owner, a random text that is drawn when the file is first written. A record may run with a file only
+if it knows that text, from having written the file or been loaded from it.
+"""
 
 import contextlib
-import json
 import uuid
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import jax
 import numpy as np
 
 from herdjax.runs import storage
 from herdjax.runs.ledger import Ledger
-from herdjax.runs.measures import describe_measure, rebuild_measure
+from herdjax.runs.measures import describe_measure
 from herdjax.runs.record import Record
-from herdjax.runs.storage import Arrays, FilePath
+from herdjax.runs.storage import Arrays, Format
+
+Header = dict[str, Any]
 
 
-class SavedRecord(Record):
-    _format = storage.INTEGRATOR
-    _home: Path | None = None  # the file that it was loaded from, or last ran with
+class Checkpoint:
+    """Keeps a record and its file in step, if there is a `path`. Its methods expect the record's lock to be held."""
 
-    def save(self, path: FilePath) -> None:
-        """Write the whole state to one file, atomically."""
-        with self._lock:
-            self._write(storage.resolved(path))
+    def __init__(self, record: Record, path: Path | None, kind: Format) -> None:
+        self._record, self._path, self._kind = record, path, kind
+        self._stamp = b""  # of the file as this last wrote it
 
-    @classmethod
-    def load(cls, path: FilePath, measure: Any = None) -> Self:
-        """Read what `save` wrote. Pass the measure again if it holds code, as a `Density` does."""
-        header, arrays = storage.read(storage.resolved(path), cls._format)
-        if measure is None and header["measure"] is None:
-            raise ValueError(
-                f"The measure of {path} holds code, which is not saved. Use {cls.__name__}.load(path, measure)."
-            )
-        if measure is None:
-            measure = rebuild_measure(header["measure"], arrays)
-        self = cls(measure, noise=header["noise"])  # type: ignore[call-arg]
-        if not self._has_measure_of(header, arrays):
-            raise ValueError(f"{path} was saved for another measure. Pass the same inputs, in the same order.")
-        self._seed, self._budget, self._ledger = header["seed"], header["budget"], self._ledger_from(arrays)
-        self._values = None if header["value"] is None else cls._value_format.rebuild(header["value"])
-        self._home = storage.resolved(path)
-        return self
+    def claim(self) -> None:
+        """Make the file this study's, unless it is another's."""
+        if (path := self._path) is None:
+            return
+        with storage.locked(path):
+            if path.exists():
+                header, arrays = storage.read(path, self._kind)
+                _require_owned(self._record, path, header, arrays)
+                _merge(self._record, header, arrays)
+            storage.remove_partials(path)
+            self._stamp = save(self._record, path, self._kind)
 
     @contextlib.contextmanager
-    def _synced(self, path: Path | None) -> Iterator[None]:
-        """Lock the checkpoint and take in what other processes wrote there. Afterwards, write the whole."""
-        if path is None:
+    def synced(self) -> Iterator[None]:
+        """Lock the file and take in what other processes wrote there. Afterwards, write the whole."""
+        if (path := self._path) is None:
             yield
             return
         with storage.locked(path):
-            try:
-                if path.exists():
-                    self._merge(path)
-            except ValueError as error:
-                spare = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
-                self._write(spare)
-                raise FileExistsError(
-                    f"The checkpoint was replaced, so this run is saved in {spare}. {error}"
-                ) from None
+            if path.exists() and storage.stamp(path) != self._stamp:
+                self._take_in(path)
             try:
                 yield
             finally:
-                self._write(path)
+                self._stamp = save(self._record, path, self._kind)
 
-    def _merge(self, path: Path) -> None:
-        header, arrays = storage.read(path, self._format)
-        if not self._has_measure_of(header, arrays):
-            raise ValueError(f"{path} is for another measure.")
-        if header["value"] is not None:
-            theirs = self._value_format.rebuild(header["value"])
-            self._values = self._values or theirs
-            if json.dumps(theirs.describe(as_real=True)) != json.dumps(self._values.describe(as_real=True)):
-                raise ValueError(f"{path} holds values of another structure.")
-            self._values = self._values.widened(1j * np.abs(arrays["values"].imag).max(0))
-        self._ledger.merge(self._ledger_from(arrays))
+    def _take_in(self, path: Path) -> None:
+        try:
+            header, arrays = storage.read(path, self._kind)
+            if not _is_owned(self._record, path, header, arrays):
+                raise ValueError("It belongs to another study.")
+            _merge(self._record, header, arrays)
+        except ValueError as error:
+            # Results that are still to come go there too.
+            self._path = spare = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
+            self._stamp = save(self._record, spare, self._kind)
+            raise FileExistsError(f"The checkpoint was replaced, so this run is saved in {spare}. {error}") from None
 
-    def _ledger_from(self, arrays: Arrays) -> Ledger:
-        return storage.ledger_from(arrays | {"points": arrays["points"][:, self._points.columns]})
 
-    def _require_continues(self, path: Path) -> None:
-        header, arrays = storage.read(path, self._format)
-        # Another process may have gone on with this very study since it was loaded.
-        is_same_study = path == self._home and header["seed"] == self._seed
-        is_ours = self._has_measure_of(header, arrays)
-        saved = self._ledger_from(arrays) if is_ours else storage.ledger_from(arrays)
-        if not is_same_study and (missing := saved.results_not_in(self._ledger)):
-            raise FileExistsError(
-                f"{path} holds {len(missing)} results that this run would overwrite. Continue them with "
-                f"{type(self).__name__}.load(path).run(f, n, checkpoint=path), or choose another path."
-            )
-        if not is_ours:
-            raise ValueError(f"{path} was saved for another measure. Choose another path.")
+def save(record: Record, path: Path, kind: Format) -> bytes:
+    """Write the whole record, and return the file's stamp."""
+    measure, arrays = describe_measure(record.measure)
+    header = {
+        "owner": record.files.setdefault(path, uuid.uuid4().hex),
+        "seed": record.seed,
+        "noise": record.noise,
+        "budget": record.budget,
+        "conflict": record.conflict,
+        "names": record.point_format.labels,
+        "measure": measure,
+        "value": None if record.value_format is None else record.value_format.describe(),
+    }
+    arrays |= storage.ledger_arrays(record.ledger) | {"fingerprint": record.fingerprint}
+    return storage.write(path, header, arrays | {"points": record.point_format.filled(arrays["points"])}, kind)
 
-    def _write(self, path: Path) -> None:
-        measure, arrays = describe_measure(self._measure)
-        header = {
-            "seed": self._seed,
-            "noise": self._noise,
-            "budget": self._budget,
-            "names": self._points.labels,
-            "measure": measure,
-            "value": None if self._values is None else self._values.describe(),
-        }
-        arrays |= storage.ledger_arrays(self._ledger) | {"fingerprint": self._fingerprint}
-        storage.write(path, header, arrays | {"points": self._points.filled(arrays["points"])}, self._format)
 
-    @cached_property
-    def _fingerprint(self) -> np.ndarray:
-        with jax.enable_x64(True):
-            return self._space.fingerprint()
+def restore(record: Record, path: Path, header: Header, arrays: Arrays) -> None:
+    """Fill a new record with what a file holds."""
+    if not _has_measure_of(record, header, arrays):
+        raise ValueError(f"{path} was saved for another measure. Pass the same inputs, in the same order.")
+    record.seed, record.budget, record.ledger = header["seed"], header["budget"], _ledger(record, arrays)
+    record.value_format = None if header["value"] is None else record.value_kind.rebuild(header["value"])
+    record.conflict, record.files[path] = header.get("conflict", ""), _owner(header)
 
-    def _has_measure_of(self, header: dict[str, Any], arrays: Arrays) -> bool:
-        saved, ours = arrays["fingerprint"], self._fingerprint
-        is_same = saved.shape == ours.shape and np.allclose(saved, ours, rtol=1e-9, atol=0, equal_nan=True)
-        return is_same and header["names"] == self._points.labels
+
+def _is_owned(record: Record, path: Path, header: Header, arrays: Arrays) -> bool:
+    return _owner(header) == record.files.get(path) and _has_measure_of(record, header, arrays)
+
+
+def _require_owned(record: Record, path: Path, header: Header, arrays: Arrays) -> None:
+    if _is_owned(record, path, header, arrays):
+        return
+    if not len(arrays["values"]) and not _has_measure_of(record, header, arrays):
+        raise ValueError(f"{path} was saved for another measure. Choose another path.")
+    raise FileExistsError(
+        f"{path} belongs to another study, which has {len(arrays['values'])} results and may still be running. "
+        f"Continue it with {header['format'].removeprefix('herdjax.')}.load(path, measure).run(f, n, checkpoint=path), "
+        "or choose another path."
+    )
+
+
+def _merge(record: Record, header: Header, arrays: Arrays) -> None:
+    if header["value"] is not None:
+        theirs = record.value_kind.rebuild(header["value"])
+        record.value_format = (record.value_format or theirs).joined(theirs)
+    record.conflict = record.conflict or header.get("conflict", "")
+    for pair in record.ledger.merge(_ledger(record, arrays)):
+        record.compare(*pair)
+
+
+def _owner(header: Header) -> str:
+    return header.get("owner", f"seed {header['seed']}")  # files before version 4 name none
+
+
+def _ledger(record: Record, arrays: Arrays) -> Ledger:
+    return storage.ledger_from(arrays | {"points": arrays["points"][:, record.point_format.columns]})
+
+
+def _has_measure_of(record: Record, header: Header, arrays: Arrays) -> bool:
+    saved, ours = arrays["fingerprint"], record.fingerprint
+    is_same = saved.shape == ours.shape and np.allclose(saved, ours, rtol=1e-9, atol=0, equal_nan=True)
+    return is_same and header["names"] == record.point_format.labels

@@ -30,7 +30,7 @@ class Entry:
     status: Status = Status.PLANNED
     is_own: bool = False  # given by the user, not designed
     value: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
-    is_elsewhere: bool = False  # handed out by another process
+    is_elsewhere: bool = False  # handed out by another process or an earlier run, which may yet report
 
 
 class Ledger:
@@ -76,14 +76,19 @@ class Ledger:
         self._retired.update(key_of(entry.point) for entry in dropped)
         self.entries = [entry for entry in self.entries if entry not in dropped]
 
-    def merge(self, other: "Ledger") -> None:
-        """Take in what another process has planned, handed out, given up on or evaluated."""
+    def merge(self, other: "Ledger") -> list[tuple[Entry, Entry]]:
+        """Take in what another process has planned, handed out, given up on or evaluated.
+
+        Returns the pairs of results that each got at one point without the other knowing.
+        """
+        repeats = []
         # A point can occur many times. Its entries are paired off, those that have come furthest first.
         unpaired = collections.defaultdict(list)
         for entry in sorted(self.where(*_OPEN) + self.results_not_in(other), key=_progress, reverse=True):
             unpaired[key_of(entry.point)].append(entry)
         for theirs in other.results_not_in(self):
             twins = unpaired[key_of(theirs.point)]
+            repeats += [(twin, theirs) for twin in twins if twin.status == Status.DONE]
             ours = next((entry for entry in twins if entry.status != Status.DONE), None)
             if ours is not None:
                 twins.remove(ours)
@@ -94,6 +99,7 @@ class Ledger:
                 ours = twins.pop(0) if twins else self.add(theirs.point, theirs.is_own)
                 if _progress(theirs) > _progress(ours):
                     ours.status, ours.is_elsewhere = theirs.status, True
+        return repeats
 
     def results_not_in(self, other: "Ledger") -> list[Entry]:
         copies = collections.Counter(map(_result_key, other.results))

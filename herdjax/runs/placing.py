@@ -38,14 +38,13 @@ class Inputs(Protocol):
 
 
 class Placing:
-    """The part of a `Record` that knows the measure. Its methods expect the record's lock to be held."""
+    """What the measure says of the points in a ledger."""
 
-    _space: Inputs
-    _points: PointFormat
-    _ledger: Ledger
-    _mapped: dict[bytes, np.ndarray]
+    def __init__(self, space: Inputs) -> None:
+        self._space = space
+        self._mapped: dict[bytes, np.ndarray] = {}
 
-    def _coordinates(self, points: np.ndarray) -> np.ndarray:
+    def coordinates(self, points: np.ndarray) -> np.ndarray:
         """`from_user`, once for each point: it can be slow, and every match needs them all."""
         keys = list(map(key_of, points))
         if new := [index for index, key in enumerate(keys) if key not in self._mapped]:
@@ -58,43 +57,44 @@ class Placing:
     def _originals(self, told: np.ndarray, exact: np.ndarray) -> list[np.ndarray]:
         with jax.enable_x64(True):
             spread, least_error = self._space.spread, _LEAST_ERROR * self._space.slack
-        return originals(told, self._coordinates(told) / spread, exact, self._coordinates(exact) / spread, least_error)
+        return originals(told, self.coordinates(told) / spread, exact, self.coordinates(exact) / spread, least_error)
 
-    def _entries_for(self, rows: np.ndarray) -> list[list[Entry]]:
+    def entries_for(self, ledger: Ledger, rows: np.ndarray) -> list[list[Entry]]:
         """The entries that each row may stand for: the nearest first, and among equals the pending."""
-        entries = sorted(self._ledger.entries, key=lambda entry: entry.status != Status.PENDING)
-        return [[entries[index] for index in found] for found in self._originals(rows, self._ledger.points(entries))]
+        entries = sorted(ledger.entries, key=lambda entry: entry.status != Status.PENDING)
+        return [[entries[index] for index in found] for found in self._originals(rows, ledger.points(entries))]
 
-    def _require_usable(self, row: np.ndarray, *, must_be_inside: bool) -> None:
-        """Raise for a point that cannot have a result. One that was asked for may be rounded out of the support."""
-        if must_be_inside:
-            with jax.enable_x64(True):
-                nearest = self._space.to_user(self._space.project(self._coordinates(row[None])))[0]
-                if (np.abs(nearest - row) > self._space.slack).any():
-                    raise ValueError(
-                        f"It is outside the measure's support, which has {self._points.describe(nearest)}. To keep it "
-                        "as evidence about f, use tell(points, values, allow_outside=True)."
-                    )
+    def require_inside(self, row: np.ndarray) -> None:
+        space = self._space
+        with jax.enable_x64(True):
+            nearest = space.to_user(space.project(self.coordinates(row[None])))[0]
+            if (np.abs(nearest - row) > space.slack).any():
+                raise ValueError(
+                    f"It is outside the measure's support, which has {space.layout.describe(nearest)}. To keep it "
+                    "as evidence about f, use tell(points, values, allow_outside=True)."
+                )
 
-    def _placed(self, entries: list[Entry]) -> list[Entry]:
+    def placed(self, entries: list[Entry]) -> list[Entry]:
         """Less any from outside the support that no coordinates can stand for, or that lie far from it."""
         if not (own := [entry for entry in entries if entry.is_own]):
             return entries
-        space, points = self._space, self._ledger.points(own)
-        coordinates = self._coordinates(points)
+        space, points = self._space, np.array([entry.point for entry in own])
+        coordinates = self.coordinates(points)
         with jax.enable_x64(True):
             is_lost = np.abs(space.to_user(coordinates) - points) > space.slack
             is_lost |= np.abs(space.project(coordinates) - coordinates) > _FARTHEST_OUTSIDE * space.spread
         lost = {entry for entry, flags in zip(own, is_lost, strict=True) if flags.any()}
         return [entry for entry in entries if entry not in lost]
 
-    def _new_points(self, propose: Callable[[np.ndarray, int, int], np.ndarray], count: int) -> np.ndarray:
+    def new_points(
+        self, ledger: Ledger, propose: Callable[[np.ndarray, int, int], np.ndarray], count: int
+    ) -> np.ndarray:
         """`count` points from `propose(taken, drawn, count)` that repeat no entry, unless the support has run out.
 
         It proposes the best first, and may add spares that make up for repeats.
         """
-        taken = self._ledger.points(self._placed(self._ledger.entries))
-        new, repeats, drawn, size = taken[:0], taken[:0], self._ledger.drawn, count
+        taken = ledger.points(self.placed(ledger.entries))
+        new, repeats, drawn, size = taken[:0], taken[:0], ledger.drawn, count
         # A sequence without repeats meets each entry once at most, so more repeats than that mean a finite support.
         while len(new) < count and len(repeats) <= len(taken) + count:
             known = np.vstack([taken, new])
@@ -108,9 +108,9 @@ class Placing:
             )
             drawn += size
             size = max(count - len(new), len(repeats))  # growing, so that a long run of repeats takes few turns
-        failed = {key_of(entry.point) for entry in self._ledger.where(Status.FAILED)}
+        failed = {key_of(entry.point) for entry in ledger.where(Status.FAILED)}
         repeats = repeats[[key_of(point) not in failed for point in repeats]] if len(repeats) else repeats
-        points = np.vstack([new, repeats, self._ledger.points(self._ledger.where(Status.DONE, Status.PENDING))])
+        points = np.vstack([new, repeats, ledger.points(ledger.where(Status.DONE, Status.PENDING))])
         if not len(points):
             raise ValueError("Every point of the measure has failed, so there is none left to try.")
         return np.resize(points, (count, points.shape[1]))

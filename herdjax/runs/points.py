@@ -12,6 +12,7 @@ from narwhals.dependencies import is_into_dataframe
 from herdjax.numerics.checks import as_floats, require_finite
 from herdjax.runs.rounding import could_be_rounded
 from herdjax.tables import named_columns
+from herdjax.tables.labels import aligned, has_index, places, row_labels
 
 
 class Input(NamedTuple):
@@ -79,10 +80,8 @@ class PointFormat(NamedTuple):
 
     def rows(self, points: Any) -> tuple[np.ndarray, bool]:
         """The rows of some points, and whether `points` could be one point on its own."""
-        table, width = (
-            np.array(as_floats(self._in_order(points) if self.inputs else points, "points"), float),
-            self.width,
-        )
+        in_order = self._in_order(points) if self.inputs else self._by_position(points)
+        table, width = np.array(as_floats(in_order, "points"), float), self.width
         alone = table.ndim < 2 and table.size == width
         if alone or (table.ndim == 1 and (width == 1 or not table.size)):
             table = table.reshape(-1, width)
@@ -102,9 +101,22 @@ class PointFormat(NamedTuple):
         for each in self.inputs:
             yield each, slice(start, start := start + math.prod(each.shape))
 
+    def _by_position(self, points: Any) -> Any:
+        """Unnamed inputs match only the columns that a table made from an array has: 0, 1, ... or column_0, ..."""
+        if self.width == 1 or not (is_into_dataframe(points) or has_index(points)):
+            return points
+        columns = named_columns(points) if is_into_dataframe(points) else points
+        labels = [str(label).removeprefix("column_") for label in columns.keys()]  # noqa: SIM118
+        try:
+            order = places(labels, list(map(str, range(self.width))), "points", "the inputs")
+        except ValueError as error:
+            raise ValueError(f"{error} Name the inputs, or to go by position, pass points as an array.") from None
+        return np.asarray(points)[..., order]
+
     def _in_order(self, points: Any) -> Any:
         if isinstance(points, list | tuple):
             return [self._in_order(point) for point in points]
+        points = aligned(points, row_labels(points), "a column of points", "the first")
         points = named_columns(points) if is_into_dataframe(points) else points
         found = [(_columns_of(each, points), self.fixed[columns]) for each, columns in self._places()]
         if any(columns is None and np.isnan(fixed).any() for columns, fixed in found):

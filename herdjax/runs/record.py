@@ -1,177 +1,165 @@
-"""Points handed out and their results, shared between threads."""
+"""The state of a study: its settings, the points that it has handed out, and their results."""
 
-import abc
 import copy
 import threading
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
-from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.runs.formats import ValueFormat, split_values
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
 from herdjax.runs.placing import Inputs, Placing
+from herdjax.tables.labels import row_labels
+
+_ROUNDING = 1e-12  # of a value
+_SAME_FUNCTION = 1e-6  # of an output's spread: two machines round differently, and so stop a solver at other steps
 
 
-class Record(Placing, abc.ABC):
-    """Points handed out and their results. A subclass chooses the points, and makes something of the values.
-
-    Public methods take `_lock`. The others expect it to be held.
-    """
-
-    _value_format = ValueFormat  # a subclass of it can take other values
+class Record:
+    """Whoever reads or changes it holds `lock`. A copy is independent of it."""
 
     def __init__(
-        self, measure: Any, space: Inputs, key: Key, noise: float | Literal["fit"], budget: int | None
+        self,
+        measure: Any,
+        space: Inputs,
+        seed: int,
+        noise: float | Literal["fit"],
+        budget: int | None,
+        value_kind: type[ValueFormat],
     ) -> None:
-        high, low = np.asarray(as_key(key)).tolist()
-        self._seed, self._noise, self._space = high << 32 | low, noise, space
-        self._measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
-        self._points = space.layout
-        self._values: ValueFormat | None = None
-        self._ledger = Ledger(space.dim)
-        self._budget = None if budget is None else as_count(budget, "budget")
-        self._require_room(self._budget or 1)
-        self._reset_transients()
-
-    @abc.abstractmethod
-    def _plan(self, count: int) -> np.ndarray:
-        """At least `count` more points."""
-
-    @abc.abstractmethod
-    def _require_room(self, n: int) -> None:
-        """Raise if n results would pass the memory limit."""
+        self.measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
+        self.space, self.seed, self.noise, self.budget, self.value_kind = space, seed, noise, budget, value_kind
+        self.point_format, self.placing, self.ledger = space.layout, Placing(space), Ledger(space.dim)
+        self.value_format: ValueFormat | None = None  # until the first value
+        self.conflict = ""  # a point at which exact values disagreed, if there is one
+        self.files: dict[Path, str] = {}  # those that it was loaded from or wrote, each with the owner that it names
+        self.running: set[Entry] = set()  # those that this process is waiting for
+        self.lock = threading.Condition()
 
     @property
     def n(self) -> int:
-        """The number of results."""
-        with self._lock:
-            return len(self._ledger.results)
+        return len(self.ledger.results)
 
-    @property
-    def points(self) -> Any:
-        """The points that have results, in the order those arrived."""
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.results))
+    @cached_property
+    def fingerprint(self) -> np.ndarray:
+        with jax.enable_x64(True):
+            return self.space.fingerprint()
 
-    @property
-    def values(self) -> Any:
-        """The results, with a row for each of `points`."""
-        with self._lock:
-            rows = self._ledger.values(self._ledger.results)
-            return rows if self._values is None else self._values.unflatten(rows.astype(self._values.dtype))
+    def points_of(self, entries: list[Entry]) -> Any:
+        """In the user's containers."""
+        return self.point_format.many(self.ledger.points(entries))
 
-    @property
-    def pending(self) -> Any:
-        """The points that were asked for and have neither a result nor a failure yet."""
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.where(Status.PENDING)))
+    def usable(self, count: int | None = None) -> list[Entry]:
+        """Those of the first `count` results to arrive that a model can use."""
+        return self.placing.placed(self.ledger.results[:count])
 
-    @property
-    def failed(self) -> Any:
-        with self._lock:
-            return self._points.many(self._ledger.points(self._ledger.where(Status.FAILED)))
+    def planned(self, count: int, plan: Callable[[int], np.ndarray]) -> list[Entry]:
+        """The next `count` planned entries. `plan(k)` gives at least k more points."""
+        if (missing := count - self.ledger.count(Status.PLANNED)) > 0:
+            self.ledger.entries += map(Entry, plan(missing))
+        return self.ledger.where(Status.PLANNED)[:count]
 
-    def ask(self, q: int = 1) -> Any:
-        """q new points: an array of shape (q, d), or a dict of arrays of shape (q,). They become `pending`."""
-        q = as_count(q, "q")
-        with self._lock:
-            self._require_room(max(self._budget or 0, self._ledger.count(Status.PENDING, Status.DONE) + q))
-            entries = self._planned(q)
-            for entry in entries:
-                entry.status = Status.PENDING
-            return self._points.many(self._ledger.points(entries))
+    def next_entries(self, n: int) -> list[Entry]:
+        """What to evaluate for n results. Pending points go first, but those that may be running elsewhere go last."""
+        pending = self.ledger.where(Status.PENDING)
+        idle, unclaimed = [entry for entry in pending if entry not in self.running], n - self.n - len(pending)
+        own, elsewhere = ([entry for entry in idle if entry.is_elsewhere == flag] for flag in (False, True))
+        others = self.ledger.where(Status.PLANNED)[:unclaimed] if unclaimed > 0 else elsewhere
+        return (own + others)[: max(unclaimed + len(idle), 0)]
 
-    def tell(self, points: Any, values: Any, *, allow_outside: bool = False) -> None:
-        """Record results, in any order, for points that were asked for or are the user's own.
+    def accept(self, entry: Entry, row: np.ndarray, value: Any) -> None:
+        """Record what f returned for an entry, which was at `row` when it was handed out."""
+        self.value_format, flat = (self.value_format or self.value_kind.of(value)).read(value)
+        if entry.status != Status.DONE:
+            self.ledger.record(entry, row, flat)
+        elif self.noise != 0 or not _agree(entry.value, flat):  # another result came while f ran
+            self.ledger.record(repeat := self.ledger.add(row, is_own=True), row, flat)
+            self.compare(entry, repeat)
 
-        `values` is a list with one value per point, or a pytree of arrays with one row per point. One point may come
-        on its own, with its value. If anything is wrong, nothing is recorded. With `allow_outside`, points outside
-        the support are kept, as evidence about the function.
-        """
-        rows, alone = self._points.rows(points)
-        values = split_values(values, len(rows), alone)
-        with self._lock:
-            ledger, layout = self._ledger, self._values
-            known = {key_of(entry.point): entry.value for entry in ledger.results}
-            settled: set[Entry | None] = set()
-            results = []
-            for position, (row, matches) in enumerate(zip(rows, self._entries_for(rows), strict=True)):
-                entry = next((each for each in matches if each.status != Status.DONE and each not in settled), None)
-                try:
-                    layout = layout or self._value_format.of(values[position])
-                    value = layout.flatten(values[position])
-                    layout = layout.widened(value)
-                    if entry is None or not np.array_equal(entry.point, row):
-                        if self._noise == 0 and key_of(row) in known:
-                            if agree(known[key_of(row)], value):
-                                continue
-                            if entry is None:
-                                raise ValueError(
-                                    "This point already has another value. If f is random, use noise='fit'."
-                                )
-                        self._require_usable(row, must_be_inside=entry is None and not allow_outside)
-                except (TypeError, ValueError) as error:
-                    raise type(error)(
-                        f"Row {position}, at {self._points.describe(row)}: {error} Nothing was recorded. "
-                        "Pass runs that failed to fail(points), and tell the rest again."
-                    ) from None
-                known[key_of(row)] = value
-                settled.add(entry)
-                results.append((entry, row, value))
-            self._values = layout
-            for entry, row, value in results:
-                ledger.record(entry or ledger.add(row, is_own=True), row, value)
+    def compare(self, first: Entry, second: Entry) -> None:
+        """Note a conflict if two results that were got independently at one point cannot be of one function."""
+        if self.noise == 0 and np.array_equal(first.point, second.point):
+            spreads = np.ma.masked_invalid(self.ledger.values(self.ledger.results)).std(0).filled(0)
+            if not np.allclose(first.value, second.value, rtol=_ROUNDING, atol=_SAME_FUNCTION * spreads):
+                self.conflict = self.point_format.describe(first.point)
+
+    def require_one_function(self) -> None:
+        if self.conflict:
+            raise ValueError(
+                f"Two runs got different values at {self.conflict}, so this study mixes the results of more than one "
+                "function. All are kept in its points and values. Give each function a checkpoint of its own. If f is "
+                "random, tell these results to a new study with noise='fit'."
+            )
+
+    def tell(self, points: Any, values: Any, check: Callable[[np.ndarray], None], *, allow_outside: bool) -> None:
+        """Record all the results or none. `check` raises for a point that the study did not choose and cannot use."""
+        ledger, layout = self.ledger, self.value_format
+        rows, alone = self.point_format.rows(points)
+        matches = self.placing.entries_for(ledger, rows)
+        labels = row_labels(points)
+        if labels is None and self._are_as_asked(matches):
+            labels = range(len(rows))
+        values = split_values(values, len(rows), labels, alone=alone)
+        known = {key_of(entry.point): entry.value for entry in ledger.results}
+        settled: set[Entry | None] = set()
+        results = []
+        for position, (row, found, given) in enumerate(zip(rows, matches, values, strict=True)):
+            entry = next((each for each in found if each.status != Status.DONE and each not in settled), None)
+            try:
+                layout, value = (layout or self.value_kind.of(given)).read(given)
+                if entry is None or not np.array_equal(entry.point, row):
+                    if self.noise == 0 and key_of(row) in known:
+                        if _agree(known[key_of(row)], value):
+                            continue
+                        if entry is None:
+                            raise ValueError("This point already has another value. If f is random, use noise='fit'.")
+                    check(row)
+                    if entry is None and not allow_outside:  # one that was asked for may be rounded out of the support
+                        self.placing.require_inside(row)
+            except (TypeError, ValueError) as error:
+                raise type(error)(
+                    f"Row {position}, at {self.point_format.describe(row)}: {error} Nothing was recorded. "
+                    "Pass runs that failed to fail(points), and tell the rest again."
+                ) from None
+            known[key_of(row)] = value
+            settled.add(entry)
+            results.append((entry, row, value))
+        self.value_format = layout
+        for entry, row, value in results:
+            ledger.record(entry or ledger.add(row, is_own=True), row, value)
 
     def fail(self, points: Any) -> None:
-        """Give up on pending points. They do not count as results, and the design does not return to them."""
-        rows = self._points.rows(points)[0]
-        with self._lock:
-            failures: set[Entry] = set()
-            for row, matches in zip(rows, self._entries_for(rows), strict=True):
-                # Only the nearest point counts, or a second call would fail its neighbour. It may occur twice.
-                twins = [entry for entry in matches if np.array_equal(entry.point, matches[0].point)]
-                if not any(entry.status in (Status.PENDING, Status.FAILED) for entry in twins):
-                    raise ValueError(f"{self._points.describe(row)} is not pending, so it cannot fail.")
-                failures.update([each for each in twins if each.status == Status.PENDING and each not in failures][:1])
-            for entry in failures:
-                entry.status = Status.FAILED
-            # On a finite support, a stage can hold a point more than once.
-            self._ledger.drop_planned({key_of(entry.point) for entry in failures})
+        rows = self.point_format.rows(points)[0]
+        failures: set[Entry] = set()
+        for row, matches in zip(rows, self.placing.entries_for(self.ledger, rows), strict=True):
+            # Only the nearest point counts, or a second call would fail its neighbour. It may occur twice.
+            twins = [entry for entry in matches if np.array_equal(entry.point, matches[0].point)]
+            if not any(entry.status in (Status.PENDING, Status.FAILED) for entry in twins):
+                raise ValueError(f"{self.point_format.describe(row)} is not pending, so it cannot fail.")
+            failures.update([each for each in twins if each.status == Status.PENDING and each not in failures][:1])
+        for entry in failures:
+            entry.status = Status.FAILED
+        # On a finite support, a stage can hold a point more than once.
+        self.ledger.drop_planned({key_of(entry.point) for entry in failures})
 
-    def __repr__(self) -> str:
-        with self._lock:
-            pending, failed = self._ledger.count(Status.PENDING), self._ledger.count(Status.FAILED)
-            return f"{type(self).__name__}(dim={self._space.dim}, n={self.n}, pending={pending}, failed={failed})"
+    def _are_as_asked(self, matches: list[list[Entry]]) -> bool:
+        """Whether these are points that were handed out one after another, in that order."""
+        places = {entry: place for place, entry in enumerate(self.ledger.entries)}
+        runs = [{places[entry] - row for entry in found if not entry.is_own} for row, found in enumerate(matches)]
+        return bool(runs and set.intersection(*runs))
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:  # the ledger is copied here, so that even a shallow copy is independent
-            state = vars(self) | {"_ledger": copy.deepcopy(self._ledger)}
-        return {name: value for name, value in state.items() if name not in ("_lock", "_running", "_mapped")}
+        with self.lock:
+            own = {"ledger": copy.deepcopy(self.ledger), "files": dict(self.files), "running": set(), "lock": None}
+            return vars(self) | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reset_transients()
-
-    def _reset_transients(self) -> None:
-        self._lock = threading.Condition()
-        self._running: dict[object, list[Entry]] = {}  # by whoever is evaluating them
-        self._mapped = {}
-
-    def _planned(self, count: int) -> list[Entry]:
-        missing = count - self._ledger.count(Status.PLANNED)
-        if missing > 0:
-            self._ledger.entries += map(Entry, self._plan(missing))
-        return self._ledger.where(Status.PLANNED)[:count]
-
-    def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The points and values of the first `count` results to arrive that a model can use, in the order planned."""
-        first = set(self._ledger.results[:count])
-        if not (entries := self._placed([entry for entry in self._ledger.entries if entry in first])):
-            raise ValueError("There are no results yet in or near the support: ask for points, and tell their values.")
-        assert self._values is not None
-        return self._ledger.points(entries), self._ledger.values(entries).astype(self._values.dtype)
+        vars(self).update(state, lock=threading.Condition())
 
 
-def agree(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-12, atol=0)
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, rtol=_ROUNDING, atol=0)

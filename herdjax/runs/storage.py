@@ -1,14 +1,17 @@
 """The saved form of a study: a NumPy .npz archive with a JSON header. docs/running.md specifies it."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import time
 import uuid
 import zipfile
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -17,7 +20,10 @@ from herdjax.runs.ledger import Entry, Ledger, Status
 
 Arrays = dict[str, np.ndarray]
 FilePath = str | os.PathLike[str]
+Result = TypeVar("Result")
 
+_BUSY_SECONDS = 10.0  # Windows refuses a file while another program, such as a virus scanner, has it open
+_STAMP_BYTES = 2048  # of an archive's end, which lists its last 25 or so members with their checksums
 _REQUIRED = "points", "status", "is_own", "arrival", "values", "fingerprint"
 
 
@@ -28,7 +34,7 @@ class Format(NamedTuple):
     version: int
 
 
-INTEGRATOR = Format("herdjax.Integrator", 3)
+INTEGRATOR = Format("herdjax.Integrator", 4)
 
 
 def resolved(path: FilePath) -> Path:
@@ -42,44 +48,70 @@ def locked(path: Path) -> FileLock:
     return FileLock(path.with_name(f".{path.name}.lock"))
 
 
-def write(path: Path, header: dict[str, Any], arrays: Arrays, kind: Format = INTEGRATOR) -> None:
-    """Replace the file in one step, so that a crash leaves either the old one or the new one."""
+def write(path: Path, header: dict[str, Any], arrays: Arrays, kind: Format) -> bytes:
+    """Replace the file in one step, so that a crash leaves either the old one or the new one. Returns its stamp."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     text = json.dumps({"format": kind.name, "version": kind.version, **header})
     try:
         with partial.open("xb") as file:
-            if path.exists():
+            with contextlib.suppress(OSError):  # there is no old file, or a network share has no permissions
                 shutil.copymode(path, partial)
-            np.savez(file, allow_pickle=False, header=np.array(text), **arrays)
+            np.savez(file, allow_pickle=False, **arrays, header=np.array(text))
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        written = stamp(partial)
+        _patiently(lambda: partial.replace(path))
     finally:
         partial.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name is on disk only once its folder is
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    # The new name is on disk only once its folder is. Windows and some shares cannot sync a folder.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+        os.fsync(folder)
+    return written
 
 
-def read(path: Path, kind: Format = INTEGRATOR) -> tuple[dict[str, Any], Arrays]:
+def stamp(path: Path) -> bytes:
+    """What changes whenever the file's contents do. On a network share, its size and time can stay the same."""
+    with _patiently(lambda: path.open("rb")) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _STAMP_BYTES, 0))
+        return file.read()
+
+
+def remove_partials(path: Path) -> None:
+    """Those that were left by a process that was killed while it wrote `path`."""
+    pattern = re.compile(rf"\.{re.escape(path.name)}\.[0-9a-f]{{32}}\.partial")
+    for name in filter(pattern.fullmatch, os.listdir(path.parent)):
+        with contextlib.suppress(OSError):  # it may be another user's
+            path.with_name(name).unlink()
+
+
+def _patiently(action: Callable[[], Result]) -> Result:
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(0.05)
+    return action()
+
+
+def read(path: Path, kind: Format) -> tuple[dict[str, Any], Arrays]:
     damaged = f"{path} is damaged, or was not written by {kind.name.removeprefix('herdjax.')}.save"
-    with path.open("rb") as file:
-        try:
-            # np.load alone stops where an array's header says to, which can be before the checksum is tested.
-            with zipfile.ZipFile(file) as archive:
-                arrays = {
-                    name.removesuffix(".npy"): np.load(BytesIO(archive.read(name))) for name in archive.namelist()
-                }
-            header = json.loads(text := str(arrays.pop("header")))
-            name, version = header["format"], header["version"]
-        except Exception as error:  # zipfile has a different one for almost every field
-            raise ValueError(f"{damaged}: {error!r}") from None
+    with _patiently(lambda: path.open("rb")) as file:
+        if file.read(4) != b"PK\x03\x04":  # some other file, which may be huge
+            raise ValueError(f"{damaged}: it is not an .npz archive.")
+        file.seek(0)
+        contents = BytesIO(file.read())  # first, so that an I/O error is not taken for damage
+    try:
+        # np.load alone stops where an array's header says to, which can be before the checksum is tested.
+        with zipfile.ZipFile(contents) as archive:
+            arrays = {name.removesuffix(".npy"): np.load(BytesIO(archive.read(name))) for name in archive.namelist()}
+        header = json.loads(text := str(arrays.pop("header")))
+        name, version = header["format"], header["version"]
+    except Exception as error:  # zipfile has a different one for almost every field
+        raise ValueError(f"{damaged}: {error!r}") from None
     if name != kind.name:
         raise ValueError(f"{path} holds a {name}, not a {kind.name}.")
-    # Version 1 has one more array, which follows from the points. Version 3 only adds kinds of input and of value.
+    # Version 1 has one more array, which follows from the points. Later versions only add to version 2.
     if version not in range(1, kind.version + 1):
         raise ValueError(
             f"{path} has format version {version}, and this herdjax reads up to {kind.version}: upgrade it."

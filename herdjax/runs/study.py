@@ -1,17 +1,26 @@
-"""Running a function until there are enough results: in turn, a batch at a time, or on an executor."""
+"""What `Integrator` and `EvidenceIntegrator` share: ask and tell, files, and running a function."""
 
 import abc
+import copy
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import numpy as np
 from tqdm import tqdm
 
-from herdjax.numerics.checks import Key, as_count, is_traced
-from herdjax.runs.calls import Caller
-from herdjax.runs.parallel import Planner
+from herdjax.numerics.checks import Key, as_count, as_key, is_traced
+from herdjax.runs import storage
+from herdjax.runs.calls import Job, Request
+from herdjax.runs.checkpoint import Checkpoint, restore, save
+from herdjax.runs.formats import ValueFormat
+from herdjax.runs.ledger import Status
+from herdjax.runs.measures import rebuild_measure
+from herdjax.runs.parallel import run_on_executor
+from herdjax.runs.placing import Inputs
+from herdjax.runs.record import Record
+from herdjax.runs.serial import run_in_turn
 from herdjax.runs.storage import FilePath
-from herdjax.runs.workers import Feeder
 
 _RECOVERY = (
     "The {count} results so far are in this exception's `integrator` (at a prompt: sys.last_value.integrator). "
@@ -19,10 +28,121 @@ _RECOVERY = (
 )
 
 
-class Study(Caller):
+class Study(abc.ABC):
+    """A subclass chooses the points, and makes something of the values. Public methods take the record's lock."""
+
+    _format = storage.INTEGRATOR
+    _value_kind = ValueFormat  # a subclass of it can take other values
+
+    def __init__(
+        self, measure: Any, space: Inputs, key: Key, noise: float | Literal["fit"], budget: int | None
+    ) -> None:
+        high, low = np.asarray(as_key(key)).tolist()
+        budget = None if budget is None else as_count(budget, "budget")
+        self._record = Record(measure, space, high << 32 | low, noise, budget, self._value_kind)
+        self._require_room(budget or 1)
+
+    @abc.abstractmethod
+    def _plan(self, count: int) -> np.ndarray:
+        """At least `count` more points."""
+
+    @abc.abstractmethod
+    def _require_room(self, n: int) -> None:
+        """Raise if n results would pass the memory limit."""
+
     @abc.abstractmethod
     def _summary(self) -> str:
         """What the results so far come to, for a progress bar. It fits the models that the answer needs."""
+
+    def _require_usable(self, row: np.ndarray) -> None:  # noqa: B027
+        """Raise for a told point that the models cannot take."""
+
+    @property
+    def n(self) -> int:
+        """The number of results."""
+        with self._record.lock:
+            return self._record.n
+
+    @property
+    def points(self) -> Any:
+        """The points that have results, in the order those arrived."""
+        with self._record.lock:
+            return self._record.points_of(self._record.ledger.results)
+
+    @property
+    def values(self) -> Any:
+        """The results, with a row for each of `points`."""
+        with (record := self._record).lock:
+            rows, layout = record.ledger.values(record.ledger.results), record.value_format
+            return rows if layout is None else layout.unflatten(rows.astype(layout.dtype))
+
+    @property
+    def pending(self) -> Any:
+        """The points that were handed out and have neither a result nor a failure yet."""
+        return self._points_that_are(Status.PENDING)
+
+    @property
+    def failed(self) -> Any:
+        """The points that were given up."""
+        return self._points_that_are(Status.FAILED)
+
+    def ask(self, q: int = 1) -> Any:
+        """q new points: an array of shape (q, d), or a dict of arrays of shape (q,). They become `pending`."""
+        q = as_count(q, "q")
+        with (record := self._record).lock:
+            self._require_room(max(record.budget or 0, record.ledger.count(Status.PENDING, Status.DONE) + q))
+            entries = record.planned(q, self._plan)
+            for entry in entries:
+                entry.status = Status.PENDING
+            return record.points_of(entries)
+
+    def tell(self, points: Any, values: Any, *, allow_outside: bool = False) -> None:
+        """Record results, in any order, for points that were asked for or are the user's own.
+
+        `values` is a list with one value per point, or a pytree of arrays with one row per point. Rows that have an
+        index are matched to the points by it. One point may come on its own, with its value. If anything is wrong,
+        nothing is recorded. With `allow_outside`, points outside the support are kept, as evidence about the function.
+        """
+        with self._record.lock:
+            self._record.tell(points, values, self._require_usable, allow_outside=allow_outside)
+            self._record.lock.notify_all()
+
+    def fail(self, points: Any) -> None:
+        """Give up on pending points. They do not count as results, and the design does not return to them."""
+        with self._record.lock:
+            self._record.fail(points)
+            self._record.lock.notify_all()
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole state to one file, atomically."""
+        with self._record.lock:
+            save(self._record, storage.resolved(path), self._format)
+
+    @classmethod
+    def load(cls, path: FilePath, measure: Any = None) -> Self:
+        """Read what `save` wrote. A `measure` is checked to be the file's, and is needed if that holds code."""
+        header, arrays = storage.read(path := storage.resolved(path), cls._format)
+        if measure is None and header["measure"] is None:
+            raise ValueError(
+                f"The measure of {path} holds code, which is not saved. Use {cls.__name__}.load(path, measure)."
+            )
+        if measure is None:
+            measure = rebuild_measure(header["measure"], arrays)
+        self = cls(measure, noise=header["noise"])  # type: ignore[call-arg]
+        restore(self._record, path, header, arrays)
+        return self
+
+    def __repr__(self) -> str:
+        with (record := self._record).lock:
+            pending, failed = record.ledger.count(Status.PENDING), record.ledger.count(Status.FAILED)
+            return f"{type(self).__name__}(dim={record.space.dim}, n={record.n}, pending={pending}, failed={failed})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_record": copy.copy(self._record)}  # so that even a shallow copy is independent
+
+    def _points_that_are(self, status: Status) -> Any:
+        with self._record.lock:
+            return self._record.points_of(self._record.ledger.where(status))
 
     def _run(
         self,
@@ -42,29 +162,44 @@ class Study(Caller):
             raise TypeError(f"f must be a function of one point, not {type(f)}. The order is f, measure, n.")
         n, workers = as_count(n), None if workers is None else as_count(workers, "workers")
         _require_one_way(executor, workers, vectorized)
-        path = self._start(n, checkpoint)
+        request = self._start(f, n, checkpoint)
         try:
             with tqdm(total=n, initial=self.n, desc=label, unit="call", disable=not progress) as bar:
 
-                def should_stop(study: Self = self) -> bool:
-                    if progress:
-                        bar.set_postfix_str(study._summary())
-                    return is_enough(study)
+                def job_of(study: Self) -> Job:
+                    def should_stop() -> bool:
+                        if progress:
+                            bar.set_postfix_str(study._summary())
+                        return is_enough(study)
+
+                    return Job(study._record, study._plan, should_stop, study._summary)
 
                 def show() -> None:
                     bar.update(self.n - bar.n)
 
                 if executor is None:
-                    while self._step(f, n, path, should_stop, vectorized=vectorized):
-                        show()
+                    run_in_turn(request, job_of(self), show, vectorized=vectorized)
                 else:
-                    Planner(Feeder(self, f, n, path, executor, workers), should_stop, show).run()
+                    run_on_executor(request, lambda: job_of(copy.copy(self)), show, executor, workers)
                 show()
+                self._record.require_one_function()
                 bar.set_postfix_str(self._summary())
         except BaseException as error:
             error.integrator = self  # type: ignore[attr-defined]
             error.add_note(_RECOVERY.format(count=self.n))
             raise
+
+    def _start(self, f: Callable[[Any], Any], n: int, path: FilePath | None) -> Request:
+        """Aim for n results. Whatever is wrong with n or the checkpoint must show before the first evaluation."""
+        record = self._record
+        checkpoint = Checkpoint(record, None if path is None else storage.resolved(path), self._format)
+        with record.lock:
+            self._require_room(n)
+            checkpoint.claim()
+            if n != record.budget:
+                record.ledger.drop_planned()
+                record.budget = n
+        return Request(f, n, record, checkpoint, self._require_room)
 
 
 def require_untraced(measure: Any, key: Key, names: str, advice: str) -> None:

@@ -2,18 +2,22 @@
 
 import copy
 import functools
+import math
 import threading
+import time
 import uuid
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from pathlib import Path
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from herdjax.runs.calls import Caller
-from herdjax.runs.capacity import POLL, Capacity
+from herdjax.runs.calls import Request
 from herdjax.runs.ledger import Entry, Status
+
+POLL = 0.05  # seconds: nothing signals that a future has started
+_USUAL_WORKERS = 8  # for an executor whose futures never say that they are running
+_SPARE_SHARE = 4  # for so many workers, one more run waits in the executor's queue, so that none waits for us
+_MOST_TRIES = 1000  # of one run, by an executor that retries
 
 
 class _Run(NamedTuple):
@@ -27,133 +31,155 @@ class Feeder:
     come between a result and the checkpoint. The record's lock guards every attribute.
     """
 
-    def __init__(
-        self,
-        record: Caller,
-        f: Callable[[Any], Any],
-        n: int,
-        path: Path | None,
-        executor: Executor,
-        workers: int | None,
-    ) -> None:
-        self.record, self.f, self.n, self.path, self.executor = record, f, n, path, executor
+    def __init__(self, request: Request, executor: Executor, workers: int | None) -> None:
         self.errors: list[BaseException] = []  # after one, the runs under way finish and no others start
+        self.stranded: list[np.ndarray] = []  # points that a pool's death or Ctrl-C left without a result, oldest first
         self.is_paused = self.is_closed = False
         self.wake = threading.Event()
-        self.capacity = Capacity(executor, workers)
+        self._request, self._record, self._executor = request, request.record, executor
+        self._given, self._most_running, self._most_sent, self._first_sent = workers, 0, 0, math.inf
         self._futures: dict[Future[Any], _Run] = {}
         self._unsent: list[_Run] = []
-        self._lost: list[_Run] = []  # through no fault of f, so their points go back to the plan
+        self._unstarted: list[_Run] = []  # and never will, so their points go back to the plan
         self._can_save = True
 
     @property
     def under_way(self) -> int:
-        return len(self._futures) + len(self._unsent)
+        """The runs that are waited for. One that hangs no longer is, once its point has been given up."""
+        return sum(run.entry.status != Status.FAILED for run in self._futures.values()) + len(self._unsent)
+
+    @property
+    def workers(self) -> int:
+        """The most futures seen running together, unless it was given. 0 until they have had the time to start."""
+        if self._given is None and time.monotonic() < self._first_sent + 2 * POLL:
+            return 0
+        # A full pool of processes calls the futures in its queue running too, and has one there for each worker.
+        is_doubled = isinstance(self._executor, ProcessPoolExecutor) and 1 < self._most_running < self._most_sent
+        return self._given or (self._most_running // 2 if is_doubled else self._slots)
+
+    @property
+    def _slots(self) -> int:
+        return self._given or self._most_running or _USUAL_WORKERS
 
     def serve(self) -> None:
         """Until `is_closed`."""
         try:
             while not self.is_closed:
                 self.wake.clear()
-                with self.record._lock:
+                with self._record.lock:
                     self._collect()
-                    self.record._lock.notify_all()
+                    self._record.lock.notify_all()
                 self._send()
-                self.capacity.probe()
                 self.wake.wait(POLL)
         finally:
             self._abandon()
-            self.capacity.close()
 
     def _collect(self) -> None:
         """Record what has landed and claim the next points, with one write for both."""
-        record = self.record
-        self.capacity.observe(self._futures)
-        landed = [future for future in self._futures if future.done()]
-        for future in landed:
-            self._land(future, self._futures.pop(future))
-        if self._can_save and (landed or self._wanted()):
+        has_landed = self._land_all()
+        if self._can_save and (has_landed or self._wanted()):
             try:
-                with record._synced(self.path):
+                with self._request.checkpoint.synced():
                     self._release()
-                    record._require_room(self.n)  # the size of a value is known only after the first
+                    self._request.require_fit_to_go_on()
                     for entry in self._wanted():
                         self._unsent.append(_Run(entry, entry.point, entry.status))
                         entry.status = Status.PENDING
+                        self._record.running.add(entry)
             except Exception as error:
                 self.errors.append(error)
                 self._can_save = False  # but results are still taken in, and saving is tried again at the end
-        self._mark_running()
-
-    def _mark_running(self) -> None:
-        self.record._running[self] = [run.entry for run in (*self._futures.values(), *self._unsent)]
 
     def _wanted(self) -> list[Entry]:
-        room = self.capacity.wanted - self.under_way
-        if room <= 0 or self.errors or self.is_paused:
-            return []
-        self._mark_running()
-        return self.record._next_entries(self.n)[:room]
+        room = self._slots + math.ceil(self._slots / _SPARE_SHARE) - self.under_way
+        return [] if room <= 0 or self.errors or self.is_paused else self._record.next_entries(self._request.n)[:room]
 
     def _send(self) -> None:
         while self._unsent and not (self.errors or self.is_closed):
-            point = self.record._points.many(self._unsent[0].row)
-            # f(point), in terms that a worker without herdjax knows. It is copied there, since f may reuse its array.
-            # The second item is never reached: it keeps Dask from giving equal calls one result, or one failure.
-            call = map(copy.deepcopy, map(self.f, [point, uuid.uuid4().hex]))
+            point = self._record.point_format.many(self._unsent[0].row)
+            # Each `next` of this is f(point), in terms that a worker without herdjax knows. The point and the value
+            # are copied there, since f may change the one and reuse the other. The last item is never reached: it
+            # keeps Dask from giving equal calls one result.
+            tries = map(copy.deepcopy, [*[point] * _MOST_TRIES, uuid.uuid4().hex])
             try:
-                future = self.executor.submit(next, call)
+                future = self._executor.submit(next, map(copy.deepcopy, map(self._request.f, tries)))
             except Exception as error:
                 self.errors.append(error)
             else:
-                with self.record._lock:
+                with self._record.lock:
                     self._futures[future] = self._unsent.pop(0)
+                    self._first_sent = min(self._first_sent, time.monotonic())
                 future.add_done_callback(lambda _: self.wake.set())
                 if future.done():  # `submit` may wait for the run itself, so save it before the next
                     return
-        with self.record._lock:
-            self._lost, self._unsent = self._lost + self._unsent, []
+        with self._record.lock:
+            self._unstarted, self._unsent = self._unstarted + self._unsent, []
 
-    def _land(self, future: Future[Any], run: _Run) -> None:
+    def _land_all(self) -> bool:
+        """Whether any run has ended."""
+        self._most_running = max(self._most_running, sum(future.running() for future in self._futures))
+        self._most_sent = max(self._most_sent, len(self._futures))
+        landed = [future for future in self._futures if future.done()]
+        for future in landed:
+            run = self._futures.pop(future)
+            self._record.running.discard(run.entry)
+            if (error := self._land(future, run)) and run.entry.status != Status.FAILED:
+                self.errors.append(error)
+        return bool(landed)
+
+    def _land(self, future: Future[Any], run: _Run) -> BaseException | None:
         error = CancelledError("The executor cancelled a run.") if future.cancelled() else future.exception()
         if error is None:
-            error = self.record._accept(run.entry, run.row, future.result())
-        elif isinstance(error, BrokenExecutor | CancelledError) or not isinstance(error, Exception):
-            self._lost.append(run)
+            return self._request.accept(run.entry, run.row, future.result())
+        if isinstance(error, BrokenExecutor):  # any of the runs under way may have killed it
+            self.stranded.append(run.row)
+        elif isinstance(error, CancelledError) or not isinstance(error, Exception) or self._is_shut_down():
+            self._unstarted.append(run)
         else:
-            error = self.record._failure(run.row, error)
-        if error is not None:
-            self.errors.append(error)
+            return self._request.failure(run.row, error)
+        return error
+
+    def _is_shut_down(self) -> bool:
+        """Some executors then fail their futures with an exception of their own, which looks like one of f's."""
+        try:
+            self._executor.submit(str).cancel()
+        except Exception:
+            return True
+        return False
 
     def _release(self) -> None:
         """After a merge, which would make them pending again."""
-        for run in self._lost:
+        for run in self._unstarted:
+            self._record.running.discard(run.entry)
             if run.entry.status == Status.PENDING:
                 run.entry.status, run.entry.is_elsewhere = run.status, False
-        self._lost.clear()
+        self._unstarted.clear()
 
     def _abandon(self) -> None:
-        """Take what has landed, and give up the rest. A run that cannot be cancelled is still recorded when it ends."""
-        record = self.record
-        unfinished = {future: run for future, run in self._futures.items() if future.cancel() or not future.done()}
-        with record._lock:
-            for future in [future for future in self._futures if future not in unfinished]:
-                self._land(future, self._futures[future])
-            self._lost += [*unfinished.values(), *self._unsent]
-            record._running.pop(self, None)
-            record._lock.notify_all()
+        """Take what has landed, and cancel what has not started. The rest stay pending until they end."""
+        with self._record.lock:
+            self._land_all()
+            # Where futures never say that they are running, as Dask's do not, cancelling may discard a finished run.
+            for future in list(self._futures) if self._most_running else ():
+                if future.cancel():
+                    self._unstarted.append(self._futures.pop(future))
+            self._unstarted += self._unsent
+            for run in self._futures.values():
+                self._record.running.discard(run.entry)
+                run.entry.is_elsewhere = True
+            self.stranded += [run.row for run in self._futures.values() if run.entry.status == Status.PENDING]
+            self._record.lock.notify_all()
             try:
-                with record._synced(self.path):
+                with self._request.checkpoint.synced():
                     self._release()
             finally:
                 self._release()
-                for future, run in unfinished.items():
+                for future, run in self._futures.items():
                     future.add_done_callback(functools.partial(self._land_late, run))
 
     def _land_late(self, run: _Run, future: Future[Any]) -> None:
-        if future.cancelled() or future.exception() is not None:
-            return
-        with self.record._lock, self.record._synced(self.path):
-            ledger = self.record._ledger
-            entry = run.entry if run.entry in ledger.entries else ledger.add(run.row)  # a new run may have dropped it
-            self.record._accept(entry, run.row, future.result())
+        if not future.cancelled() and future.exception() is None:
+            with self._record.lock:
+                self._request.accept(run.entry, run.row, future.result())
+                with self._request.checkpoint.synced():
+                    self._record.lock.notify_all()

@@ -27,7 +27,7 @@ def row_labels(data: Any) -> Any:
 
 
 def is_default(labels: Any) -> bool:
-    return _are_positions(labels) and labels.is_monotonic_increasing
+    return are_positions(labels) and labels.is_monotonic_increasing
 
 
 def places(labels: Sequence[Any], wanted: Sequence[Any], name: str, owner: str) -> list[int]:
@@ -74,7 +74,7 @@ def _order(labels: Any, wanted: Any, name: str, owner: str) -> list[int] | None:
     elif labels.equals(wanted):
         return None
     elif is_default(labels):
-        if _are_positions(wanted) and len(wanted) == len(labels):
+        if are_positions(wanted) and len(wanted) == len(labels):
             raise ValueError(
                 f"The rows of {owner} have been reordered, and {name} has the default index, so it may be in either "
                 "the old order or the new."
@@ -83,7 +83,7 @@ def _order(labels: Any, wanted: Any, name: str, owner: str) -> list[int] | None:
     return places(list(labels), list(wanted), name, owner)
 
 
-def _are_positions(labels: Any) -> bool:
+def are_positions(labels: Any) -> bool:
     return labels.dtype.kind in "iu" and np.array_equal(np.sort(labels), np.arange(len(labels)))
 
 

@@ -104,7 +104,7 @@ def test_named_points_come_back_in_any_table_even_rounded(container):
     integrator = hj.Integrator(NAMED)
     asked = integrator.ask(16)
     rounded = {name: np.array([float(f"{x:.6g}") for x in asked[name][::-1]]) for name in ("a", "b")}
-    integrator.tell(container(rounded), pd.Series(named(rounded), index=range(16, 0, -1)))
+    integrator.tell(container(rounded), pd.Series(named(rounded)))
     assert (integrator.n, len(integrator.pending["a"])) == (16, 0)
     assert is_right(integrator.estimate(), 1e-2)
 

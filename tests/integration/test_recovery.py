@@ -160,8 +160,8 @@ def test_damaged_and_newer_files_are_named(tmp_path):
     (tmp_path / "cut").write_bytes(VERSION_1.read_bytes()[:-100])
     with pytest.raises(ValueError, match="damaged"):
         hj.Integrator.load(tmp_path / "cut")
-    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 4}))
-    with pytest.raises(ValueError, match="version 4"):
+    np.savez(tmp_path / "newer.npz", header=json.dumps({"format": "herdjax.Integrator", "version": 5}))
+    with pytest.raises(ValueError, match="version 5"):
         hj.Integrator.load(tmp_path / "newer.npz")
 
 
@@ -250,3 +250,54 @@ def test_a_failed_level_is_not_tried_again():
         except hj.EvaluationError as error:
             integrator.fail(error.point)
     assert len(integrator.failed) == 1
+
+
+def test_runs_that_never_come_back_count_as_failed_ones_do():
+    integrator = hj.Integrator(SQUARE, 3, budget=64)
+    for _ in range(2):
+        points = integrator.ask(32)
+        back = points[points[:, 0] < 0.75]
+        integrator.tell(back, f(back.T))
+    pending, surrogate = integrator.estimate(), integrator.surrogate()
+    assert pending.std > 0.02
+    assert not integrator.converged(rtol=0.02)
+    integrator.fail(lost := integrator.pending)
+    assert same(pending, integrator.estimate())
+    integrator.tell(lost, f(lost.T))
+    assert integrator.estimate().std < 1e-4
+    assert surrogate.expect(lambda y: y).std > 0.02
+
+
+def documented(start):
+    page = (Path(hj.__file__).parents[1] / "docs" / "running.md").read_text(encoding="utf-8")
+    return page[page.index(start) :].split("```")[0]
+
+
+def test_the_documented_loop_stops_if_f_always_fails():
+    names = {"hj": hj, "inputs": SQUARE, "fragile": lambda x: 1 / 0}
+    with pytest.raises(hj.EvaluationError):
+        exec(documented("integrator = hj.Integrator(inputs)\nwhile"), names)
+    assert len(names["integrator"].failed) == 8
+
+
+def test_the_documented_way_to_resume_notices_edited_inputs(tmp_path):
+    hj.integrate(f, SQUARE, 2, checkpoint=tmp_path / "run")
+    line = documented("hj.Integrator.load(path").splitlines()[0]
+    with pytest.raises(ValueError, match="another measure"):
+        eval(line, {"hj": hj, "path": tmp_path / "run", "inputs": hj.Uniform([0, 0], 2)})
+
+
+def named_outputs(x):
+    return {0.5: x["load"] * x["soil"]["a"], 2.0: [1j * x["k"], x["wind"][0]]}
+
+
+def test_a_file_of_format_version_3_opens_whole_and_continues(tmp_path):
+    """It has ten results, one failed point and two pending. Its outputs' keys are saved as text."""
+    path = Path(shutil.copy(VERSION_1.with_name("named_version_3.npz"), tmp_path))
+    first, second = hj.Integrator.load(path), hj.Integrator.load(path)
+    assert (first.n, len(first.failed["k"]), len(first.pending["k"])) == (10, 1, 2)
+    np.testing.assert_array_equal(first.values["0.5"], first.points["load"] * first.points["soil"]["a"])
+    first.run(named_outputs, 12, checkpoint=path)
+    mean = second.run(named_outputs, 16, checkpoint=path).mean
+    assert (second.n, len(second.pending["k"])) == (16, 0)
+    np.testing.assert_allclose(mean[2.0], [3j, 1], atol=0.05)

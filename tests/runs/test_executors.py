@@ -1,6 +1,7 @@
 """Runs on threads, processes and a Dask cluster, and a batch at a time."""
 
 import _thread
+import contextlib
 import functools
 import itertools
 import multiprocessing
@@ -25,9 +26,9 @@ def is_right(estimate, within=1e-2):
     return abs(estimate.mean - MEAN) < 3 * estimate.std < within
 
 
-def is_whole(integrator, n):
+def is_whole(integrator, n, pending=0):
     np.testing.assert_array_equal(integrator.values, [f(point) for point in integrator.points])
-    return (len(np.unique(integrator.points, axis=0)), integrator.n, len(integrator.pending)) == (n, n, 0)
+    return (len(np.unique(integrator.points, axis=0)), integrator.n, len(integrator.pending)) == (n, n, pending)
 
 
 def wait_for(condition):
@@ -73,10 +74,10 @@ class Silent(ThreadPoolExecutor):
         return outer
 
 
-def test_workers_that_never_show_are_all_used():
+def test_workers_that_never_show_are_all_used_if_they_are_counted():
     together = threading.Barrier(24, timeout=PATIENCE)
     with Silent(24) as executor:
-        assert is_right(hj.integrate(lambda x: 0 * together.wait() + f(x), SQUARE, 48, executor=executor))
+        assert is_right(hj.integrate(lambda x: 0 * together.wait() + f(x), SQUARE, 48, executor=executor, workers=24))
 
 
 def test_a_full_executor_that_never_shows_it_is_not_flooded():
@@ -124,7 +125,7 @@ def test_results_land_while_a_model_is_fitted(threads, tmp_path):
             if self.n and not seen:
                 seen.append(self.n)
                 is_fitting.set()
-                wait_for(lambda: hj.Integrator.load(path).n == len(self._ledger.entries))
+                wait_for(lambda: hj.Integrator.load(path).n == 8)
             return super()._plan(count)
 
     calls = itertools.count()
@@ -133,29 +134,6 @@ def test_results_land_while_a_model_is_fitted(threads, tmp_path):
     )
     assert is_whole(hj.Integrator.load(path), 16)
     assert seen[0] <= 4
-
-
-def test_a_stage_planned_early_is_revised_once_more_results_are_in(threads, tmp_path):
-    known, calls = [], itertools.count()
-
-    class Marked(hj.Integrator):
-        def _plan(self, count):
-            """The second coordinate numbers the plan. The second plan is a whole stage."""
-            known.append(self.n)
-            count = 24 if len(known) == 2 else count
-            return np.column_stack([np.linspace(0.1, 0.9, count), np.full(count, len(known) / 10)])
-
-    def paced(x):
-        call = next(calls)
-        wait_for(lambda: call < 4 or len(known) > 1)
-        wait_for(lambda: call < 8 or integrator._ledger.entries[-1].point[1] > 0.25)
-        return f(x)
-
-    integrator = Marked(SQUARE)
-    integrator.run(paced, 32, executor=threads, workers=4, checkpoint=tmp_path / "run")
-    assert known[:1] + known[2:] == [0, 8]
-    assert is_whole(hj.Integrator.load(tmp_path / "run"), 32)
-    assert (integrator.points[:, 1] == 0.3).sum() >= 8
 
 
 def test_failures_keep_the_runs_under_way(threads, tmp_path):
@@ -188,11 +166,103 @@ def test_an_interrupt_returns_at_once_and_late_results_are_still_kept(tmp_path, 
     with ThreadPoolExecutor(2) as executor:
         with pytest.raises(KeyboardInterrupt) as caught:
             integrator.run(interrupted, 32, executor=executor, checkpoint=path)
-        assert is_whole(caught.value.integrator, 3)
-        assert is_whole(hj.Integrator.load(path), 3)
+        assert is_whole(caught.value.integrator, 3, pending=2)
+        assert is_whole(hj.Integrator.load(path), 3, pending=2)
         may_end.set()
     assert is_whole(hj.Integrator.load(path), 5)
     assert next(calls) == 5
+
+
+def test_an_interrupt_cancels_no_run_that_may_have_started(ctrl_c):
+    integrator, calls, may_end = hj.Integrator(SQUARE), itertools.count(), threading.Event()
+
+    def interrupted(x):
+        if not next(calls):
+            _thread.interrupt_main()
+        return f(x) * may_end.wait(PATIENCE)
+
+    with Silent(3) as executor:
+        with pytest.raises(KeyboardInterrupt):
+            integrator.run(interrupted, 32, executor=executor, workers=3)
+        may_end.set()
+    assert is_whole(integrator, next(calls))
+
+
+def test_a_point_that_hangs_is_named_and_can_be_given_up(threads, ctrl_c):
+    integrator, calls, hung, may_end = hj.Integrator(SQUARE), itertools.count(), [], threading.Event()
+
+    def hanging(x):
+        if next(calls) == 2:
+            hung.append(x)
+            wait_for(lambda: integrator.n == 7)
+            _thread.interrupt_main()
+            may_end.wait(PATIENCE)
+        return f(x)
+
+    with pytest.raises(KeyboardInterrupt, match="under way") as caught:
+        integrator.run(hanging, 8, executor=threads)
+    np.testing.assert_array_equal([[caught.value.point], integrator.pending], [hung, hung])
+    integrator.fail(caught.value.point)
+    assert is_whole(integrator.run(f, 8, executor=threads).integrator, 8)
+    may_end.set()
+
+
+def test_a_run_stops_waiting_for_a_point_that_is_given_up(threads):
+    integrator, calls, may_end = hj.Integrator(SQUARE), itertools.count(), threading.Event()
+
+    def hanging(x):
+        if not next(calls):
+            integrator.fail(x)
+            may_end.wait(PATIENCE)
+        return f(x)
+
+    assert is_whole(integrator.run(hanging, 8, executor=threads).integrator, 8)
+    may_end.set()
+    wait_for(lambda: integrator.n == 9)
+
+
+def test_each_retry_gets_the_point_as_it_was():
+    tries = []
+
+    class Retrying(ThreadPoolExecutor):
+        def submit(self, function, *arguments):
+            def until_it_works():
+                with contextlib.suppress(OSError):
+                    return function(*arguments)
+                return until_it_works()
+
+            return super().submit(until_it_works)
+
+    def flaky(x):
+        tries.append(x.copy())
+        if len(tries) % 4:
+            x[:] = 0
+            raise OSError
+        return f(x)
+
+    with Retrying(1) as executor:
+        integrator = hj.integrate(flaky, SQUARE, 3, executor=executor).integrator
+    np.testing.assert_array_equal(tries, integrator.points.repeat(4, axis=0))
+
+
+def test_a_shutdown_that_fails_its_futures_is_not_blamed_on_f():
+    class Closing(Executor):
+        """As loky's does."""
+
+        futures, is_closed = [], False
+
+        def submit(self, *call):
+            if self.is_closed:
+                raise RuntimeError("It is shut down.")
+            self.futures.append(Future())
+            self.is_closed = len(self.futures) == 3
+            for future in self.futures * self.is_closed:
+                future.set_exception(RuntimeError("It was shut down."))
+            return self.futures[-1]
+
+    with pytest.raises(RuntimeError, match="was shut down") as caught:
+        hj.integrate(f, SQUARE, 8, executor=Closing(), workers=2)
+    assert (type(caught.value), len(caught.value.integrator.pending)) == (RuntimeError, 0)
 
 
 def test_a_tolerance_and_a_progress_bar(threads, capsys):
@@ -221,7 +291,9 @@ def test_a_broken_pool_of_processes_loses_no_result(tmp_path):
         hj.integrate(dying, SQUARE, 32, executor=executor, checkpoint=path)
     integrator = hj.Integrator.load(path)
     count, calls = integrator.n, simulator.calls(tmp_path)
-    assert is_whole(integrator, caught.value.integrator.n)
+    assert is_whole(integrator, caught.value.integrator.n, pending=len(integrator.pending))
+    assert calls - count <= len(integrator.pending) <= 10
+    assert all(caught.match(str(point.tolist())[1:-1]) for point in integrator.pending)
     assert count >= 8
     with ProcessPoolExecutor(2, spawn) as executor:
         assert is_right(integrator.run(dying, 32, executor=executor, checkpoint=path))

@@ -147,7 +147,8 @@ def test_runs_on_one_checkpoint_split_the_points(pool, tmp_path):
             both.wait()
         return f(x)
 
-    list(pool.map(lambda _: hj.integrate(together, SQUARE, 16, checkpoint=path), range(2)))
+    hj.Integrator(SQUARE).save(path)
+    list(pool.map(lambda _: hj.Integrator.load(path).run(together, 16, checkpoint=path), range(2)))
     assert hj.Integrator.load(path).n == distinct(calls) == 16
     assert len(calls) <= 18
 
@@ -186,3 +187,66 @@ def test_a_run_whose_checkpoint_is_replaced_saves_itself_beside_it(tmp_path, mea
     assert spare.name in str(caught.value)
     assert hj.Integrator.load(spare).values == [1]
     assert hj.Integrator.load(tmp_path / "run.npz").values == {"other": [7]}
+
+
+@pytest.mark.parametrize("start", ["new", "copy", "loaded from another file"])
+def test_a_checkpoint_is_one_studys_before_its_first_result(tmp_path, start):
+    template, path = hj.Integrator(SQUARE), tmp_path / "run"
+    template.save(tmp_path / "base")
+    starts = {"new": lambda: hj.Integrator(SQUARE), "copy": lambda: copy.copy(template)}
+    first, second = (starts.get(start, lambda: hj.Integrator.load(tmp_path / "base"))() for _ in range(2))
+
+    def intruded(x):
+        with pytest.raises(FileExistsError, match="another study"):
+            second.run(lambda x: 2.0, 3, checkpoint=path)
+        return 1.0
+
+    first.run(intruded, 3, checkpoint=path)
+    assert (list(hj.Integrator.load(path).values), second.n) == ([1, 1, 1], 0)
+
+
+def test_two_functions_on_one_checkpoint_stop_both_runs_and_lose_nothing(pool, tmp_path):
+    path, both = tmp_path / "run", threading.Barrier(2, timeout=60)
+    first = hj.Integrator(SQUARE)
+    first.ask(), first.save(path)
+
+    def job(scale):
+        calls = []
+
+        def scaled(x):
+            if not calls:
+                both.wait()
+            calls.append(x)
+            time.sleep(0.05)
+            return scale * f(x)
+
+        with pytest.raises(ValueError, match="different values at"):
+            hj.Integrator.load(path).run(scaled, 64, checkpoint=path)
+        return len(calls)
+
+    calls = sum(pool.map(job, [1, 2]))
+    study = hj.Integrator.load(path)
+    assert study.n == calls < 64
+    for use in study.estimate, study.surrogate, lambda: study.run(f, 64):
+        with pytest.raises(ValueError, match="more than one function"):
+            use()
+
+
+def test_machines_that_round_differently_run_one_function(tmp_path):
+    path, calls = tmp_path / "run", []
+
+    def overtaken(x):
+        calls.append(x)
+        if len(calls) == 2:
+            hj.Integrator.load(path).run(lambda x: f(x) * (1 + 1e-9), 2, checkpoint=path)
+        return f(x)
+
+    assert hj.integrate(overtaken, SQUARE, 3, checkpoint=path).integrator.n == 3
+
+
+def test_a_run_stops_if_another_study_of_the_same_kind_is_saved_over_its_checkpoint(tmp_path):
+    with pytest.raises(FileExistsError, match="another study"):
+        hj.integrate(
+            lambda x: hj.Integrator(SQUARE).save(tmp_path / "run") or 1, SQUARE, 3, checkpoint=tmp_path / "run"
+        )
+    assert [hj.Integrator.load(path).n for path in sorted(tmp_path.glob("run*"))] == [0, 1]
