@@ -27,7 +27,7 @@ def read_labels(columns: Columns, strata: Any) -> Labels | None:
     if strata is None:
         return None
     _refuse_several_columns(columns, strata)
-    if isinstance(strata, str):
+    if columns.is_name(strata):
         values = columns.named(strata, "strata")
     elif isinstance(strata, list | tuple) and not is_traced(strata) and len(columns.source.row_shape) == 1:
         values = columns.flat(np.fromiter(strata, object, len(strata)), "strata")

@@ -4,6 +4,8 @@ import copy
 import difflib
 import math
 from collections.abc import Iterable, Set
+from datetime import date
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,20 +59,32 @@ class Columns:
 
     def fields_of(self, view: Container, names: Names) -> list[Field]:
         """A column of strata holds labels, even if they look like numbers or dates."""
+        strata = list(map(str, self.under(names.strata)))
         return [
-            field._replace(categorical=True)
-            if field.names == [names.strata] and field.values.dtype.kind in "OUST"
-            else field
+            field._replace(categorical=True) if field.names == strata and field.values.dtype.kind in "OUST" else field
             for field in view.fields()
         ]
 
     def has(self, wanted: Any) -> bool:
         return bool(self._matches(wanted, self.names()))
 
+    def is_name(self, given: Any) -> bool:
+        """Whether a keyword names a column. A tuple that does not is a value for each row."""
+        return isinstance(given, str) or (is_tuple_name(given) and isinstance(self.source, Frame) and self.has(given))
+
+    def under(self, *wanted: Any) -> list[Any]:
+        """The full names of the columns that these pick. None picks none."""
+        names = self.names() if any(name is not None for name in wanted) else []
+        return [names[place] for name in wanted if name is not None for place in self._matches(name, names)]
+
     def _matches(self, wanted: Any, names: list[Any]) -> list[int]:
         """The column of that name, or else those nested under it. Beside `price`, `price.usd` is another column."""
-        if not isinstance(self.source, Tree | Records):
-            return [place for place, name in enumerate(names) if name == wanted]
+        if not isinstance(self.source, Tree | Records):  # pandas names a column of several levels by a tuple
+            top = wanted if isinstance(wanted, tuple) else (wanted,)
+            exact = [place for place, name in enumerate(names) if name == wanted]
+            return exact or [
+                place for place, name in enumerate(names) if type(name) is tuple and name[: len(top)] == top
+            ]
         exact = [place for place, name in enumerate(names) if name == str(wanted)]
         nested = [place for place, name in enumerate(names) if name.startswith(f"{wanted}.")]
         if exact and nested and isinstance(self.source, Records) and not isinstance(self.data, np.ndarray):
@@ -97,7 +111,7 @@ class Columns:
             raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
         return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
 
-    def named(self, name: str, keyword: str) -> Any:
+    def named(self, name: Any, keyword: str) -> Any:
         """The values of one column, or of one of xarray's coordinates."""
         source = self.source
         if isinstance(source, Labelled) and name in {*source.data.coords, *source.dims}:
@@ -118,7 +132,7 @@ class Columns:
     def numbers(self, given: Any, keyword: str) -> Any:
         if given is None:
             return None
-        if not isinstance(given, str):
+        if not self.is_name(given):
             return self.flat(as_floats(self.aligned(given, keyword), keyword), keyword)
         values = self.named(given, keyword)
         if values.dtype.kind in "OUSTmM" and (values.dtype != object or (values := object_numbers(values)) is None):
@@ -134,7 +148,7 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
     """The data, the container of its features, and the names that the keywords gave."""
     features, chains = options.features, options.chains
     columns = Columns(data, chains) if features is None else _unread(data, features, chains)
-    given = (x if isinstance(x, str) else None for x in (options.weights, options.strata, options.focus))
+    given = (x if columns.is_name(x) else None for x in (options.weights, options.strata, options.focus))
     names = Names(_feature_names(features, columns), *given)
     if names.features is not None:
         return columns, columns.only(names.features, "features"), names
@@ -149,8 +163,8 @@ def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
         return columns, source, names
     if names.weights is None and names.focus is None:
         return columns, columns.source, names
-    others = [name for name in columns.names() if name not in (names.weights, names.focus)]
-    return columns, columns.only(others, "features"), names
+    unmatched = columns.under(names.weights, names.focus)
+    return columns, columns.only([name for name in columns.names() if name not in unmatched], "features"), names
 
 
 def listed_names(features: Any) -> tuple[Any, ...] | None:
@@ -159,18 +173,23 @@ def listed_names(features: Any) -> tuple[Any, ...] | None:
     if not (is_text or isinstance(features, list | tuple | range | Set) or hasattr(features, "get_indexer")):
         return None
     names = tuple(name.item() if isinstance(name, np.generic) else name for name in features)
-    return names if all(isinstance(name, str | int) for name in names) else None
+    return names if all(isinstance(name, str | int) or is_tuple_name(name) for name in names) else None
+
+
+def is_tuple_name(name: Any) -> bool:
+    """Whether it could name a column of several levels, such as ("load", 18)."""
+    return type(name) is tuple and len(name) > 0 and all(isinstance(part, str | Real | date) for part in name)
 
 
 def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
-    if isinstance(features, str):
+    if columns.is_name(features):
         return (features,)
     if (names := listed_names(features)) is None:
         return None
     if not names:
         raise ValueError("features is empty. Name at least one column.")
     if len(names) == columns.source.row_shape[0]:  # these may as well be a value for each row
-        return names if len(set(names)) == len(names) and set(names) <= set(columns.names()) else None
+        return names if len(set(names)) == len(names) and all(map(columns.has, names)) else None
     is_array = isinstance(columns.source, Tree) and columns.source.names == ["data"]
     return None if is_array and not isinstance(names[0], str) else names
 

@@ -12,7 +12,7 @@ from herdjax.compression.columns import object_numbers
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import container
 from herdjax.tables.missing import blanks
-from herdjax.tables.times import seconds
+from herdjax.tables.times import from_seconds, seconds
 
 # Optimal weights on continuous data seldom pass 3/n. A heavier row is a value that the data repeats, so the quantile
 # stays at that value over the rest of its weight.
@@ -119,8 +119,7 @@ def _reduce(statistic: Statistic, weights: Any, values: Any, levels: Any) -> Any
     def of_column(name: str, array: Any) -> Any:
         array = _comparable(array) if array.dtype == object else array
         if array.dtype.kind in "mM":
-            offsets = np.asarray(of_numbers(seconds(array)), np.float64)
-            return np.fmin.reduce(array, axis=0) + np.round(1e6 * offsets).astype("timedelta64[us]")
+            return from_seconds(np.asarray(of_numbers(seconds(array)), np.float64), array)
         if array.dtype.kind in "OUST" and (array := object_numbers(array)) is None:
             raise TypeError(f"Column {name!r} does not hold numbers. Leave it out, or compare it with a label.")
         return of_numbers(as_floats(array, name))

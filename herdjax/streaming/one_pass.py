@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from herdjax.compression.marks import check_kept_count, kept_positions
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.picking import Columns, listed_names
+from herdjax.compression.picking import Columns, is_tuple_name, listed_names
 from herdjax.numerics.checks import is_traced
 from herdjax.streaming.parcels import Parcels
 from herdjax.streaming.reservoir import Reservoir
@@ -45,7 +45,7 @@ def _check_options(options: Options, n: int) -> None:
             "A stream's rows are the first axis of each batch, so it cannot take chains=True. Join the (chain, draw) "
             "axes of each batch, as x.reshape(-1, *x.shape[2:]) does."
         )
-    by_name = {keyword: isinstance(getattr(options, keyword), str | None) for keyword in ("weights", "strata", "focus")}
+    by_name = {keyword: _is_name(getattr(options, keyword)) for keyword in ("weights", "strata", "focus")}
     for keyword, is_name in (by_name | {"features": _are_names(options.features)}).items():
         if not is_name:
             raise TypeError(
@@ -54,8 +54,12 @@ def _check_options(options: Options, n: int) -> None:
             )
 
 
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str | None) or (is_tuple_name(given) and isinstance(given[0], str))
+
+
 def _are_names(features: Any) -> bool:
-    return isinstance(features, str | None) or listed_names(features) is not None
+    return _is_name(features) or listed_names(features) is not None
 
 
 def _kept(keep: Any, n: int) -> np.ndarray:

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from herdjax.tables import Container, Tree, container
-from herdjax.tables.batches import batches_of
+from herdjax.tables.batches import batches_of, is_list_of_rows
 from herdjax.tables.joining import copied, joined, on_devices
 from herdjax.tables.schema import Schema
 
 _CELLS, _LEAST_ROWS, MOST_ROWS = 2**19, 256, 2**16  # of a parcel: enough to hide the overhead of a DataFrame
 _MOST_PIECES = 256  # held before they are joined, since a DataFrame of one row takes kilobytes
+_MOST_FIELDS = 15  # a longer list of arrays is more likely rows
 _WIDEST_ROW = 64  # longer vectors are more likely batches of one column
 
 
@@ -29,6 +30,8 @@ class Parcels:
         schema, pieces, held, length, vectors = Schema("batch"), [], 0, 0, set()
         for number, batch in enumerate(batches_of(self.stream)):
             source = _batch(batch, number)
+            if not length:
+                _refuse_list_of_fields(batch, number)
             rows, start = math.prod(source.row_shape), 0
             if not rows:
                 continue
@@ -70,6 +73,17 @@ def _batch(batch: Any, number: int) -> Container:
     except (TypeError, ValueError) as error:
         error.args = (f"In batch {number}: {error}",)
         raise
+
+
+def _refuse_list_of_fields(batch: Any, number: int) -> None:
+    """Data loaders give a batch as [x] or [x, target], which looks just like a list of one or two rows."""
+    if is_list_of_rows(batch) and len(batch) <= _MOST_FIELDS:
+        shape = tuple(batch[0].shape)
+        if len(shape) > 1 or (len(batch),) < shape:
+            raise TypeError(
+                f"Batch {number} is a list of {len(batch)} arrays of shape {shape}. If each holds a field of "
+                f"{shape[0]} rows, as from a data loader, yield tuple(batch); if each is one row, np.stack(batch)."
+            )
 
 
 def _is_vector(source: Container) -> bool:

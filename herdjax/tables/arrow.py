@@ -7,6 +7,9 @@ import pyarrow as pa
 
 from herdjax.tables.dtypes import alike_series
 
+# Bytes. `take` first joins a column's chunks, which fails past 2 GiB of text, so larger ones are taken chunk by chunk.
+_MOST_JOINED = 2**30
+
 
 def decoded(column: Any) -> Any:
     """With a dictionary's values in place of its codes, since `to_numpy` would give a null one of the labels."""
@@ -17,7 +20,14 @@ def decoded(column: Any) -> Any:
 def rows_at(data: Any, indices: np.ndarray) -> Any:
     if isinstance(data, pa.Table):
         return pa.table([rows_at(column, indices) for column in data.columns], schema=data.schema)
-    return _workable(data).take(indices).cast(data.type)
+    column = _workable(data)
+    if not len(indices) or column.get_total_buffer_size() < _MOST_JOINED:
+        return column.take(indices).cast(data.type)
+    starts = np.cumsum([0, *map(len, column.chunks)])
+    owners = np.searchsorted(starts, indices, side="right") - 1
+    cuts = np.flatnonzero(np.diff(owners)) + 1
+    runs = zip(owners[np.r_[0, cuts]], np.split(indices, cuts), strict=True)
+    return pa.chunked_array([column.chunk(owner).take(rows - starts[owner]) for owner, rows in runs]).cast(data.type)
 
 
 def joined(tables: list[Any]) -> Any:

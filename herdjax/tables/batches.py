@@ -1,8 +1,10 @@
 """Data that comes a batch at a time: iterators, lazy frames and datasets."""
 
 import io
+import itertools
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
@@ -40,11 +42,47 @@ def batches_of(data: Any) -> Iterator[Any]:
         # Straight from a scan, Polars queues whole row groups. With a step in between, it queues only slices of them.
         batches = data.map_batches(lambda rows: rows, streamable=True).collect_batches(chunk_size=_BATCH_ROWS)
     elif is_a(data, *_DASK):
-        batches = (partition.compute() for partition in data.to_delayed())
+        batches = _partitions(data)
+    elif is_a(data, "torch.utils.data.dataloader", "DataLoader", "_BaseDataLoaderIter"):
+        batches = (tuple(batch) if is_list_of_rows(batch) else batch for batch in data)  # it lists a batch's fields
     else:
         batches = data
-    for batch in batches:
-        yield sys.modules["pyarrow"].table(batch) if is_a(batch, "pyarrow", "RecordBatch") else batch
+    yield from batches
+
+
+def is_list_of_rows(data: Any) -> bool:
+    """Whether `data` is a list of arrays of one shape. Any other list of arrays is a pytree."""
+    is_even = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1
+    return is_even and hasattr(data[0], "shape")
+
+
+def _partitions(data: Any) -> Iterator[Any]:
+    """Dask's partitions in turn, with each task run only once.
+
+    A shuffle orders its rows by timing. If each partition ran the tasks that it shares with others anew, some rows
+    would come twice and others never.
+    """
+    from dask.base import get_scheduler
+    from dask.core import literal
+    from dask.optimization import cull
+
+    parts, compute = data.to_delayed(), get_scheduler(collections=[data])
+    graph, needs = cull(dict(parts[0].dask), [part.key for part in parts])
+    if is_a(getattr(compute, "__self__", None), "distributed", "Client"):  # its workers hold results, and can spill
+        counts = itertools.accumulate(len(cull(graph, part.key)[0]) for part in parts)
+        shares_tasks = any(count > len(graph) for count in counts)
+        yield from (part.compute() for part in (data.persist().to_delayed() if shares_tasks else parts))
+        return
+    uses = Counter(itertools.chain((part.key for part in parts), *needs.values()))
+    for part in parts:
+        tasks, needs = cull(graph, part.key)
+        uses.subtract(itertools.chain([part.key], *needs.values()))
+        shared = [key for key in tasks if uses[key]]
+        rows, *results = compute(tasks, [part.key, *shared])
+        for key in tasks:
+            del graph[key]
+        graph |= {key: (literal(result),) for key, result in zip(shared, results, strict=True)}
+        yield rows
 
 
 def is_a(data: Any, module: str, *classes: str) -> bool:

@@ -1,6 +1,7 @@
 """One view of the containers users have: arrays, lists, pytrees of draws, DataFrames, records and xarray."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
-from herdjax.tables.batches import is_file, is_stream
+from herdjax.tables.batches import is_a, is_file, is_list_of_rows, is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
@@ -77,8 +78,7 @@ class Tree:
     def __init__(self, data: Any, chains: bool) -> None:
         if isinstance(data, Mapping) and jax.tree_util.all_leaves([data]):
             data = dict(data)
-        same_length_rows = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1
-        is_array = same_length_rows and hasattr(data[0], "shape")
+        is_array = is_list_of_rows(data)
         leaves, structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_one_array(x))
         self.structure: Any = structure
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") or "data" for path, _ in leaves]
@@ -150,6 +150,13 @@ def container(data: Any, chains: bool = False) -> Container:
             f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
             "pass assign one batch at a time. To judge n by quality, compress a random part that fits in memory."
         )
+    if isinstance(data, list) and data and all(hasattr(type(part), "columns") for part in data):
+        raise TypeError(
+            "A list is rows, but this one holds tables. If they are batches, pass iter(tables) to compress; if each "
+            "is one row, np.stack(tables); if they lie side by side, tuple(tables)."
+        )
+    if is_a(data, "pyarrow", "RecordBatch"):
+        data = sys.modules["pyarrow"].table(data)
     if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
         name = data.columns[data.columns.duplicated()][0]
         raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")

@@ -98,7 +98,8 @@ def _joined_pandas(frames: list[Any]) -> Any:
 def _dtype_with_gaps(columns: list[Any]) -> Any:
     """What pandas turns the dtype into when values go missing, unless those are floats that would round them."""
     nothing = columns[0].iloc[:0].reset_index(drop=True)
-    is_long = nothing.dtype.kind in "iu" and any(column.abs().max() >= EXACT_INTEGERS for column in columns)
+    integers = (column for column in columns if column.dtype.kind in "iu")
+    is_long = nothing.dtype.kind in "iu" and any(column.abs().max() >= EXACT_INTEGERS for column in integers)
     return nothing.convert_dtypes().dtype if is_long else nothing.reindex([0]).dtype
 
 

@@ -19,13 +19,8 @@ class Labelled:
     def __init__(self, native: Any, chains: bool) -> None:
         import xarray as xr
 
-        self.native, self.groups = native, _groups(native)
-        if self.groups and "posterior" not in self.groups:
-            raise ValueError(f"data has no posterior, only the groups {list(self.groups)}. Pass one of them.")
-        self.data = self.groups["posterior"] if self.groups else native
+        self.native, self.groups, self.data = native, _groups(native), matched_group(native)
         self.lone = isinstance(self.data, xr.DataArray)
-        if not self.lone and not isinstance(self.data, xr.Dataset):
-            self.data = self.data.to_dataset() if hasattr(self.data, "to_dataset") else xr.Dataset(self.data)
         variables = {"data": self.data} if self.lone else self.data.data_vars
         self.dims = _row_dims(list(dict.fromkeys(dim for x in variables.values() for dim in x.dims)), chains)
         firsts = {x.dims[0] for x in variables.values() if x.dims}
@@ -49,21 +44,23 @@ class Labelled:
         where = np.unravel_index(on_host(indices, "xarray data"), self.row_shape)
         if not self.groups:
             return self._rows_of(self.data, where)
-        groups = {
-            name: self._rows_of(group, where) if self._has_the_same_draws(name, group) else group
-            for name, group in self.groups.items()
-            if "warmup" not in name
-        }
+        groups = {name: self._group_at(name, x, where) for name, x in self.groups.items() if "warmup" not in name}
         if not hasattr(self.native, "children"):
             return type(self.native)(attrs=self.native.attrs, **groups)
-        tree = type(self.native).from_dict(groups, name=self.native.name)
-        tree.attrs = dict(self.native.attrs)
-        return tree
+        return type(self.native).from_dict(groups, name=self.native.name)
 
-    def _has_the_same_draws(self, name: str, group: Any) -> bool:
-        return "prior" not in name and all(
-            dim in group.dims and np.array_equal(group[dim], self.data[dim]) for dim in self.dims
-        )
+    def _group_at(self, name: str, group: Any, where: tuple[np.ndarray, ...]) -> Any:
+        """The chosen rows of a group that has the posterior's draws, in whatever order. Any other group is whole."""
+        # The prior's own draws are numbered like the posterior's, but log_prior is evaluated at the posterior's.
+        if "prior" in name.replace("log_prior", "") or not set(self.dims) <= set(group.dims):
+            return group
+        places = []
+        for dim, chosen in zip(self.dims, where, strict=True):
+            ours, theirs = self.data.get_index(dim), group.get_index(dim)
+            if not ours.equals(theirs) and not len(set(ours) & set(theirs)) == len(ours) == len(theirs):
+                return group
+            places.append(chosen if ours.equals(theirs) else theirs.get_indexer(ours[chosen]))
+        return self._rows_of(group, tuple(places))
 
     def _rows_of(self, data: Any, where: tuple[np.ndarray, ...]) -> Any:
         import xarray as xr
@@ -128,11 +125,24 @@ def _is_inference_data(data: Any) -> bool:
     return isinstance(data, Mapping) and any(kind.__name__ == "InferenceData" for kind in type(data).__mro__)
 
 
+def matched_group(data: Any) -> Any:
+    """The DataArray or Dataset that is read: of several groups, the posterior."""
+    xr, groups = sys.modules["xarray"], _groups(data)
+    if groups and "posterior" not in groups:
+        names = [name for name in groups if name != "."]
+        raise ValueError(f"data has no posterior, only the groups {names}. Pass one of them.")
+    data = groups["posterior"] if groups else data
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return data
+    return data.to_dataset() if hasattr(data, "to_dataset") else xr.Dataset(data)
+
+
 def _groups(data: Any) -> dict[str, Any]:
+    """By their paths, of which a tree's root has "."."""
     if _is_inference_data(data):
         return dict(data)
-    is_tree = hasattr(type(data), "children")
-    return {name: child.to_dataset() for name, child in data.children.items()} if is_tree else {}
+    is_tree = hasattr(type(data), "children") and data.children
+    return {node.relative_to(data): node.to_dataset() for node in data.subtree} if is_tree else {}
 
 
 def _row_dims(dims: list[Any], chains: bool) -> tuple[Any, ...]:

@@ -3,11 +3,13 @@
 import re
 from datetime import UTC, datetime
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DAY = r"\d\d?(st|nd|rd|th)?"
+_LAST = 2**63 - 1  # of NumPy's ticks, in any unit
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d(\.\d+)?")
 # The year is in full, and either comes first or the month has its name. Parsers guess at anything else.
@@ -21,9 +23,28 @@ _READS_ONE_WAY = re.compile(
 
 def seconds(times: np.ndarray) -> np.ndarray:
     """Seconds after the earliest in each column, subtracted before rounding to floats; NaN where a time is missing."""
-    if np.datetime_data(times.dtype)[0] in "YM" and times.dtype.kind == "M":
-        times = times.astype("datetime64[D]")
-    return (times - np.fmin.reduce(times, axis=0)) / np.timedelta64(1, "s")
+    times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"), copy=False)
+    # Unsigned, since nanoseconds that are over 292 years apart differ by more than int64 holds.
+    ticks = times.view(np.uint64) - np.fmin.reduce(times, axis=0, keepdims=True).view(np.uint64)
+    return np.where(np.isnat(times), np.nan, ticks / _ticks_per_second(times.dtype))
+
+
+def from_seconds(offsets: np.ndarray, times: np.ndarray) -> Any:
+    """The inverse of `seconds(times)`: in microseconds, unless the times are finer, or too far off for those."""
+    earliest = np.asarray(np.fmin.reduce(times, axis=0))
+    fine, coarse = (np.promote_types(times.dtype, f"{times.dtype.kind}8[{unit}]") for unit in ("us", "s"))
+    is_far = fine != times.dtype and (abs(times[~np.isnat(times)].astype(coarse).view(np.int64)) > _LAST / 1e6).any()
+    dtype = coarse if is_far else fine
+    ticks = np.round(np.nan_to_num(offsets).round(6) * _ticks_per_second(dtype))
+    # Python's integers cannot overflow.
+    ends = np.frompyfunc(lambda start, step: min(max(start + int(step), -_LAST), _LAST), 2, 1)
+    found = np.asarray(ends(earliest.astype(dtype).view(np.int64), ticks), np.int64).view(dtype)
+    return np.where(np.isnan(offsets), np.array("NaT", dtype), found)[()]
+
+
+def _ticks_per_second(dtype: np.dtype) -> float:
+    unit, count = np.datetime_data(dtype)
+    return float(np.timedelta64(1, "s") / np.timedelta64(count, unit))
 
 
 def text_seconds(texts: np.ndarray) -> np.ndarray | None:
