@@ -139,7 +139,8 @@ def _choose(
         keeps_all &= (pool.mass.max() * distinct < 1 + _MARGIN) & ~extras_matter
     slots, weights, filled = cond(keeps_all, every_row, searched) if plan.searches else every_row()
     indices = pool.indices[slots]
-    weights = xp.where(steering.feasible, weights, np.nan) if steering else weights
+    if steering:
+        weights = xp.where(steering.feasible & (steering.has_free_rows | (distinct <= n)), weights, np.nan)
     _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
     if kernel is None:
         return Chosen(indices, weights, filled, spreads, None)

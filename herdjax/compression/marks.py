@@ -11,6 +11,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_index
 
 from herdjax.compression.picking import Columns, has_index
+from herdjax.compression.steering import tags_of
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.tables import Frame, container
@@ -151,9 +152,18 @@ def _refuse_index_labels(data: Any, keep: Any) -> None:
             raise ValueError("keep takes positions, not an index's labels. Pass data.index.isin(labels).")
 
 
-def check_kept_count(count: int, n: int) -> None:
-    if count > n:
-        raise ValueError(f"keep has {count} rows, and they count towards n = {n}. Raise n, or keep fewer.")
+def check_room(kept: int, labels: int, n: int) -> None:
+    """Refuse an n that is used up by so many kept rows, and by a row for each of so many other labels.
+
+    Rows that were not chosen to stand for the rest cannot do so, whatever their weights.
+    """
+    if kept + labels >= n:
+        demands = [f"keep has {kept} rows, which count towards n"] * bool(kept)
+        demands += [f"strata has {labels}{' other' * bool(kept)} labels, each of which needs a row"] * bool(labels)
+        raise ValueError(
+            f"{', and '.join(demands)}, so n = {n} leaves no free row to stand for the rest of the data. n must be at "
+            f"least {kept + labels + 1}, and is better at {2 * (kept + labels)} or more."
+        )
 
 
 def checked_against(table: Table, n: int, tilted: bool) -> Table:
@@ -164,23 +174,26 @@ def checked_against(table: Table, n: int, tilted: bool) -> Table:
     unknown = table.weights is None or is_traced(table.weights)
     counted = np.ones(table.shape[0], bool) if unknown else np.asarray(table.weights) > 0
     known = np.zeros_like(counted) if kept is None or is_traced(kept) else kept
-    check_kept_count(known.sum(), n)
     if (idle := known & ~counted).any():
         cause = "is empty or has weight zero" + ", or the scores show it to be burn-in" * tilted
         raise ValueError(
             f"keep has row {idle.argmax()}, which {cause}, so it stands for nothing. Leave it out of keep."
         )
-    if strata is None or is_traced(strata):
+    has_labels = strata is not None and not is_traced(strata)
+    used = np.bincount(strata, counted) > 0 if has_labels else np.zeros(0, bool)
+    lacking = used.sum() - len(np.unique(strata[known])) if has_labels else 0
+    if known.sum() + lacking >= n and _distinct_rows(table, counted) > n:
+        check_room(known.sum(), lacking, n)
+    if not has_labels:
         return table
-    used = np.bincount(strata, counted) > 0
-    if used.sum() > n:
-        raise ValueError(
-            f"strata has {used.sum()} labels, each of which needs a row, but n = {n}. Raise n, or merge labels."
-        )
-    if known.sum() + (lacking := used.sum() - len(np.unique(strata[known]))) > n:
-        raise ValueError(
-            f"keep has {known.sum()} rows, and {lacking} labels of strata have none of them, so n must be at least "
-            f"{known.sum() + lacking}, not {n}."
-        )
     codes = np.maximum(np.cumsum(used) - 1, 0).astype(np.int32)[strata]
     return dataclasses.replace(table, marks=table.marks._replace(strata=codes))
+
+
+def _distinct_rows(table: Table, counted: np.ndarray) -> int:
+    """Among the counted ones. Rows that cannot be read on the host are taken to differ."""
+    leaves = jax.tree.leaves((table.blocks, table.marks))
+    if is_traced(leaves) or not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
+        return int(counted.sum())
+    blocks, marks = jax.device_get((table.blocks, table.marks))
+    return len(np.unique(np.hstack([*blocks, tags_of(marks)])[counted], axis=0))

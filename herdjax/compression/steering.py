@@ -81,6 +81,7 @@ class Steering(NamedTuple):
     shares: Array
     least: Array  # how many rows each stratum must get
     feasible: Array  # which only a trace leaves in doubt
+    has_free_rows: Array  # besides those that are kept or that a label needs
 
     @classmethod
     def of(cls, marks: Marks, masses: Array, n: Array, capacity: int, equal: bool) -> "Steering":
@@ -92,10 +93,10 @@ class Steering(NamedTuple):
         strata = xp.minimum(strata, capacity - 1)
         shares = segment_sum(masses, strata, capacity)
         least = xp.maximum(segment_sum(kept.astype(float), strata, capacity), (shares > 0) & (marks.strata is not None))
-        feasible &= least.sum() <= n
+        feasible, has_free_rows = feasible & (least.sum() <= n), least.sum() < n
         if equal and marks.strata is not None:
             least = apportion(n * shares, least, n)
-        return cls(marks, masses, strata, kept, density, shares, least.astype(np.int32), feasible)
+        return cls(marks, masses, strata, kept, density, shares, least.astype(np.int32), feasible, has_free_rows)
 
     def rates(self, rates: Array, seed: Array) -> Array:
         """Sampling rates that put the kept rows in the pool, and enough of each stratum to choose from."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from herdjax.compression.marks import check_kept_count, kept_positions
+from herdjax.compression.marks import check_room, kept_positions
 from herdjax.compression.options import Options, check_options
 from herdjax.compression.picking import Columns, is_tuple_name, listed_names
 from herdjax.numerics.checks import is_traced
@@ -71,7 +71,8 @@ def _kept(keep: Any, n: int) -> np.ndarray:
         if len(given) > 2 and np.isin(given, (0, 1)).all():
             raise ValueError("keep has only zeros and ones. If it is a mask, make it boolean with astype(bool).")
     positions = np.unique(given).astype(np.int64)
-    check_kept_count(len(positions), n)
+    if len(positions) > n:  # exactly n will do if the stream has no other rows
+        check_room(len(positions), 0, n)
     if (positions < 0).any():
         raise ValueError(
             f"keep has position {positions[0]}, but a stream's end is not known until it has been read. Add the number "
