@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import is_pandas_like_index
 
-from herdjax.compression.picking import Columns, has_index
+from herdjax.compression.locating import positions_in
+from herdjax.compression.picking import Columns
 from herdjax.compression.steering import tags_of
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.tables import Frame, container
 from herdjax.tables.dtypes import EXACT_INTEGERS
+from herdjax.tables.labels import has_index
 from herdjax.tables.missing import is_blank
 
 
@@ -119,14 +121,8 @@ def read_kept(columns: Columns, keep: Any) -> Any:
     """A mask. Traced positions that are out of range keep every row, which then makes the weights NaN."""
     if keep is None:
         return None
-    row_shape, rows = columns.source.row_shape, math.prod(columns.source.row_shape)
-    is_summary = hasattr(keep, "row_shape")
-    if is_summary and math.prod(keep.row_shape) != rows:
-        raise ValueError(
-            f"keep is a summary of data with rows {keep.row_shape}, not {row_shape}. "
-            "If its rows still have the same positions, pass its indices."
-        )
-    given = _as_array(keep.indices if is_summary else keep)
+    rows, is_summary = math.prod(columns.source.row_shape), hasattr(keep, "row_shape")
+    given = _as_array(_kept_again(keep, columns) if is_summary else keep)
     if given.dtype == bool:
         return columns.flat(_as_array(columns.aligned(keep, "keep")), "A boolean keep")
     if given.ndim > 1:
@@ -142,6 +138,17 @@ def read_kept(columns: Columns, keep: Any) -> Any:
     mask = np.zeros(rows, bool)
     mask[given] = True
     return mask
+
+
+def _kept_again(summary: Any, columns: Columns) -> Any:
+    """The positions of a summary's rows in the data."""
+    if (positions := positions_in(columns, summary)) is None:
+        raise ValueError(
+            f"keep is a summary of data with rows {summary.row_shape}, but this data, with rows "
+            f"{columns.source.row_shape}, has its rows neither under their labels nor at their positions. If the rows "
+            "have changed but not moved, pass keep=summary.indices."
+        )
+    return positions
 
 
 def _refuse_index_labels(data: Any, keep: Any) -> None:

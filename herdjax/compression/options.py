@@ -25,6 +25,7 @@ class Options(NamedTuple):
     effort: float = 1.0
     progress: bool = False
     masses: Any = None  # takes the place of the values of `weights`, for rows that stand for others
+    in_order: bool = False  # whether `features` is known to be in the order of the rows, whatever its labels
 
 
 class Names(NamedTuple):

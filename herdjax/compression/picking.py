@@ -3,18 +3,21 @@
 import copy
 import difflib
 import math
+import sys
 from collections.abc import Iterable, Set
 from datetime import date
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from narwhals.dependencies import is_pandas_like_dataframe
 
 from herdjax.compression.columns import object_numbers
 from herdjax.compression.options import Names, Options
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
+from herdjax.tables.labelled import is_labelled, matched_group
+from herdjax.tables.labels import aligned, aligned_axes, has_index, row_labels
 from herdjax.tables.missing import is_blank
 from herdjax.tables.records import Records, flat_record
 
@@ -105,11 +108,23 @@ class Columns:
         hint = f"Did you mean {listed}?" if near else f"It has {listed}."
         raise ValueError(f"{keyword} names {wanted!r}, but {self.owner} has no such column. {hint}")
 
+    @property
+    def index(self) -> Any:
+        """The labels of the rows, or None."""
+        source = self.source
+        if isinstance(source, Tree):
+            return source.index
+        return row_labels(source.data if isinstance(source, Labelled) else self.data if has_index(self.data) else None)
+
     def aligned(self, values: Any, keyword: str) -> Any:
-        """Values that come beside the data, once any index or coordinates of theirs are seen to be the data's."""
-        if has_index(values) and has_index(self.data) and not values.index.equals(self.data.index):
-            raise ValueError(f"{keyword} and data have different indexes. Align them, or pass {keyword} as an array.")
-        return self.source.aligned(values, keyword) if isinstance(self.source, Labelled) else values
+        """Values that come beside the data, in the order of its rows."""
+        source, has_chains = self.source, len(self.source.row_shape) == 2
+        if isinstance(source, Labelled) and has_chains and is_pandas_like_dataframe(values):
+            values = sys.modules["xarray"].DataArray(values, dims=source.dims)
+        if not (isinstance(source, Labelled) and is_labelled(values)):
+            return aligned(values, self.index, keyword, self.owner)
+        values = values if has_chains else aligned(matched_group(values), self.index, keyword, self.owner)
+        return source.as_arrays(aligned_axes(values, source.data, keyword, self.owner, rows=has_chains))
 
     def named(self, name: Any, keyword: str) -> Any:
         """The values of one column, or of one of xarray's coordinates."""
@@ -140,21 +155,17 @@ class Columns:
         return as_floats(values, keyword)
 
 
-def has_index(values: Any) -> bool:
-    return is_pandas_like_dataframe(values) or is_pandas_like_series(values)
-
-
 def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
     """The data, the container of its features, and the names that the keywords gave."""
     features, chains = options.features, options.chains
-    columns = Columns(data, chains) if features is None else _unread(data, features, chains)
+    columns = Columns(data, chains) if features is None else unread(data, features, chains)
     given = (x if columns.is_name(x) else None for x in (options.weights, options.strata, options.focus))
     names = Names(_feature_names(features, columns), *given)
     if names.features is not None:
         return columns, columns.only(names.features, "features"), names
     if features is not None:
         row_shape = columns.source.row_shape
-        source = container(columns.aligned(features, "features"), len(row_shape) == 2)
+        source = container(features if options.in_order else columns.aligned(features, "features"), len(row_shape) == 2)
         if source.row_shape != row_shape:
             raise ValueError(
                 f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
@@ -194,7 +205,7 @@ def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
     return None if is_array and not isinstance(names[0], str) else names
 
 
-def _unread(data: Any, features: Any, chains: bool) -> Columns:
+def unread(data: Any, features: Any, chains: bool) -> Columns:
     """`Columns` in which a list that is not matched may hold ragged lists or dicts, and comes back as a list."""
     names = [features] if isinstance(features, str) else features if isinstance(features, list | tuple | Set) else []
     names = [name.split(".")[0] for name in names if isinstance(name, str)]

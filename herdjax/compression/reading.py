@@ -21,13 +21,15 @@ from herdjax.compression.picking import Columns, matched
 from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.memory import require_memory
-from herdjax.tables import Container, Field
+from herdjax.tables import Container, Field, Tree
 from herdjax.tables.field import on_host
+from herdjax.tables.labels import aligned_axes
 from herdjax.tables.layout import check_text_rows, check_total_row
 from herdjax.tables.missing import empty_rows
 
 
 class Read(NamedTuple):
+    data: Columns
     source: Container  # the whole rows
     matched: Container  # their features
     table: Table
@@ -77,7 +79,7 @@ def read(data: Any, n: int, options: Options) -> Read:
     marks = Marks(labels and labels.codes, read_kept(columns, options.keep), read_focus(columns, options.focus))
     any_marks = marks if any(mark is not None for mark in marks) else None
     table = Table(_arrays_of(blocks), importance, weights, score_blocks and _arrays_of(score_blocks), any_marks)
-    return Read(columns.source, source, table, names, labels, column_names(blocks), weighted)
+    return Read(columns, columns.source, source, table, names, labels, column_names(blocks), weighted)
 
 
 def _without_rows(empty: Any, weights: Any, rows: int) -> Any:
@@ -101,9 +103,14 @@ def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
 
 def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Block]) -> list[Block]:
     row_shape = columns.source.row_shape
-    given = Columns(columns.aligned(scores, "scores"), len(row_shape) == 2, owner="scores")
+    scores = columns.aligned(scores, "scores")
+    if isinstance(columns.source, Tree):  # a table in a pytree is read as an array, so its columns are ordered first
+        scores = aligned_axes(scores, columns.data, "scores", "data", rows=False)
+    given = Columns(scores, len(row_shape) == 2, owner="scores")
     source = given.source if names.features is None else given.only(names.features, "features")
     found = encode(source.fields(), 1, None) if source.row_shape == row_shape else []
+    place_of = {name: place for place, name in enumerate(column_names(blocks))}
+    found.sort(key=lambda block: [place_of.get(name, -1) for name in block.names[:1]])
     data_names, score_names = list(column_names(blocks)), list(column_names(found))
     if data_names == score_names:
         return found
@@ -120,12 +127,7 @@ def _difference(names: list[str], score_names: list[str]) -> str:
         for owner, own, others in [("data", names, set(score_names)), ("scores", score_names, set(names))]
         if (extra := [name for name in own if name not in others])
     ]
-    moved = (
-        f"their order differs: data has {ours!r} where scores has {theirs!r}"
-        for ours, theirs in zip(names, score_names, strict=False)
-        if ours != theirs
-    )
-    return ", and ".join(only) or next(moved, "a name is repeated")
+    return ", and ".join(only) or "a name is repeated"
 
 
 def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from herdjax.compression.assignment import Metric, SummaryRows, assign
+from herdjax.compression.locating import positions_in
 from herdjax.compression.options import Names, Options
 from herdjax.compression.quality import Quality, measure_quality
 from herdjax.compression.reading import read
@@ -18,6 +19,8 @@ from herdjax.compression.steering import densities
 from herdjax.numerics.checks import is_traced
 from herdjax.quadrature.rule import weighted_total
 from herdjax.tables import container
+from herdjax.tables.labelled import is_labelled
+from herdjax.tables.labels import aligned, aligned_axes, labelled_like, row_labels
 
 
 class Summary(eqx.Module):
@@ -76,8 +79,9 @@ class Summary(eqx.Module):
         """Σ weightsᵢ valuesᵢ, where `values` has a row for each kept row, in any container that `compress` takes.
 
         Pytrees and xarray keep their form, and a table gives a dict by column. Tables and xarray skip missing values.
+        Values with an index or coordinates are matched to the rows by those.
         """
-        return weighted_average(self.weights, values)
+        return weighted_average(self.weights, self._aligned(values))
 
     def quantile(self, values: Any, q: Any) -> Any:
         """The weighted quantiles of each column of `values`, which are as for `average`. A vector q leads the axes.
@@ -87,16 +91,23 @@ class Summary(eqx.Module):
         """
         n = max(self.asked, self.weights.shape[-1])
         density = None if self.focus is None else densities(self.focus, abs(self.weights))
-        return weighted_quantile(self.weights, values, q, n, math.prod(self.row_shape), density)
+        return weighted_quantile(self.weights, self._aligned(values), q, n, math.prod(self.row_shape), density)
 
     def expect(self, f: Callable[[Any], Any]) -> Any:
         """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
 
         On JAX data, f is mapped with `vmap`. On host data it is called row by row, and may be any Python function.
         """
-        values = container(self.data).map_rows(f)
+        first: dict[str, Any] = {}
+
+        def in_order(row: Any) -> Any:
+            value = f(row)
+            return aligned_axes(value, first.setdefault("value", value), "A value of f", "its first")
+
+        values = container(self.data).map_rows(in_order)
         if all(isinstance(leaf, np.ndarray) for leaf in [self.weights, *jax.tree.leaves(values)]):
-            return jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
+            means = jax.tree.map(lambda leaf: np.tensordot(self.weights, leaf, 1)[()], values)
+            return jax.tree.map(labelled_like, means, first["value"])
         return weighted_total(self.weights, values)
 
     def quality(self, data: Any, *, weights: Any = None, scores: Any = None, features: Any = None) -> Quality:
@@ -109,12 +120,18 @@ class Summary(eqx.Module):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
         options = self._options(features, "quality")._replace(scores=scores, chains=self.chains)
         options = options._replace(**{"weights" if options.weights is None else "masses": weights})
+        data = _in_order_of(data, self.data, "data")
         given = read(data, self.asked or len(self.weights), options)
         if given.source.row_shape != self.row_shape:
             raise ValueError(f"This summary came from data with rows {self.row_shape}, not {given.source.row_shape}.")
         if self.from_weights and not given.weighted:
             raise ValueError("This summary came from weighted rows: pass the same weights to quality.")
-        return measure_quality(dataclasses.replace(given.table, marks=None), self.indices, self.weights)
+        if (positions := positions_in(given.data, self)) is None:
+            raise ValueError(
+                "data has the summary's rows neither under their labels nor at their positions. Pass quality the data "
+                "that compress had, in the same order unless it has an index."
+            )
+        return measure_quality(dataclasses.replace(given.table, marks=None), positions, self.weights)
 
     def assign(
         self, data: Any, *, features: Any = None, strata: Any = None, balanced: bool = False, chains: bool | None = None
@@ -135,9 +152,17 @@ class Summary(eqx.Module):
             raise ValueError("balanced=True counts rows, but this summary came from rows of unequal weight.")
         if np.ndim(self.weights) > 1:
             raise ValueError("This Summary is a batch, as jax.vmap returns. Call assign inside jax.vmap.")
-        own = self.data if self.features is None else self.features
+        own, data = self.data if self.features is None else self.features, _in_order_of(data, self.data, "data")
+        if features is not None:
+            options = options._replace(features=_in_order_of(features, own, "features"))
         rows = SummaryRows(own, self.weights, self.indices, self.row_shape, self._strata, self._labels)
         return assign(rows, self._metric, data, options, options.strata if strata is None else strata, balanced)
+
+    def _aligned(self, values: Any) -> Any:
+        index, count = row_labels(self.data), self.weights.shape[-1]
+        # Labels of 0 to n - 1 are the summary's own positions, unless they may be those of all the data.
+        wanted = range(count) if index is None and count < math.prod(self.row_shape) else index
+        return aligned(values, wanted, "values", "the summary")
 
     def _options(self, features: Any, method: str) -> Options:
         if features is None and self.features is not None:
@@ -151,3 +176,8 @@ class Summary(eqx.Module):
             weights = np.asarray(self.weights)
             text += f" from {weights.min():.2g} to {weights.max():.2g}"
         return f"{text}, in a {'JAX array' if isinstance(self.data, jax.Array) else type(self.data).__name__})"
+
+
+def _in_order_of(data: Any, own: Any, name: str) -> Any:
+    """xarray's cells are read by position, so their coordinates must run as the summary's do. Tables go by name."""
+    return aligned_axes(data, own, name, "the summary", rows=False) if is_labelled(data) else data

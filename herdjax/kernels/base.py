@@ -14,6 +14,7 @@ from herdjax.numerics.checks import Checked, Fault, as_floats, as_points, as_sca
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import gram_floats, require_memory
 from herdjax.numerics.tiles import floats_per_entry, in_tiles
+from herdjax.tables.labels import aligned_axes
 
 _PROBE = 64  # points on a side: enough that the work on each point alone hardly counts
 
@@ -39,7 +40,7 @@ class Kernel(Checked):
     def gram(self, xs: ArrayLike, ys: ArrayLike | None = None) -> Float[Array, "n m"]:
         """The matrix k(xsᵢ, ysⱼ); with one argument, k(xsᵢ, xsⱼ)."""
         first = as_points(xs)
-        second = first if ys is None else as_points(ys)
+        second = first if ys is None else as_points(aligned_axes(ys, xs, "ys", "xs", rows=False))
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"The points have different dimensions: {first.shape[1]} and {second.shape[1]}.")
         require_valid(self)

@@ -8,6 +8,7 @@ import numpy as np
 from herdjax.measures.parametric import ROUNDING, covariance_faults
 from herdjax.numerics.checks import as_floats, require_finite
 from herdjax.numerics.display import brief
+from herdjax.tables.labels import square_matrix
 
 
 class Copula:
@@ -17,7 +18,7 @@ class Copula:
 
     `correlation` is that of the normal scores Z, not of the inputs X. For Spearman's rank correlation r, pass
     2 sin(πr / 6). It is a matrix, which may be singular; one number for every pair; or a dict such as
-    {("load", "span"): 0.5}, where pairs left out are independent. A pandas table is read by its labels.
+    {("load", "span"): 0.5}, where pairs left out are independent. A table is read by its labels.
     """
 
     def __init__(self, marginals: Sequence[Any] | Mapping[Any, Any], correlation: Any) -> None:
@@ -25,23 +26,14 @@ class Copula:
             raise TypeError(f"Copula takes a list or dict of distributions and then a correlation, not {marginals!r}.")
         self.marginals: Any = dict(marginals) if isinstance(marginals, Mapping) else list(marginals)
         labels = list(marginals if isinstance(marginals, Mapping) else range(len(marginals)))
-        if hasattr(correlation, "loc") and hasattr(correlation, "columns") and isinstance(marginals, Mapping):
-            correlation = _by_labels(correlation, labels)
+        names = labels if isinstance(marginals, Mapping) else None
+        correlation = square_matrix(correlation, names, "correlation", "marginals")
         matrix = _from_pairs(correlation, labels) if isinstance(correlation, Mapping) else correlation
         self.correlation = _as_correlation(np.array(as_floats(matrix, "correlation"), float), len(labels))
 
     def __repr__(self) -> str:
         inputs = list(self.marginals) if isinstance(self.marginals, dict) else f"{len(self.marginals)} marginals"
         return f"Copula({inputs}, correlation={brief(self.correlation)})"
-
-
-def _by_labels(table: Any, labels: list[Any]) -> Any:
-    if list(table.columns) == list(range(len(labels))) and set(labels) != set(table.columns):
-        return table  # it has no labels
-    if missing := [label for label in labels if label not in table.columns]:
-        raise ValueError(f"The table of correlations has no column for {missing}.")
-    rows = table if set(labels) <= set(table.index) or len(table) != len(table.columns) else table.set_axis(list(table))
-    return rows.loc[labels, labels]
 
 
 def _from_pairs(pairs: Mapping[Any, Any], labels: list[Any]) -> np.ndarray:

@@ -17,6 +17,7 @@ from herdjax.measures.samples import require_plain
 from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, is_traced, weight_faults
 from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tangent_only
+from herdjax.tables.labels import aligned_axes, beside
 
 _LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and zero times it must stay zero
 
@@ -77,7 +78,8 @@ class GaussianMixture(Blend):
     def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> None:
         self.means = as_points(means, "means")
         count, dim = self.means.shape
-        self.weights = as_vector(weights, "weights", count)
+        self.weights = as_vector(beside(weights, means, "weights", "means"), "weights", count)
+        covs = aligned_axes(beside(covs, means, "covs", "means"), means, "covs", "means", rows=False)
         spread = as_floats(covs, "covs")
         if spread.shape not in ((), (count,), (count, dim), (count, dim, dim)):
             raise ValueError(

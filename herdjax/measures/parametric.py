@@ -15,6 +15,7 @@ from herdjax.measures.independent import Independent
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
 from herdjax.numerics.transforms import tangent_only
+from herdjax.tables.labels import aligned_axes, is_default, row_labels, square_matrix
 
 ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from a true one
 SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
@@ -29,6 +30,8 @@ class Gaussian(Measure):
     cov: Array
 
     def __init__(self, mean: ArrayLike = 0.0, cov: ArrayLike = 1.0) -> None:
+        names = None if (index := row_labels(mean)) is None or is_default(index) else list(index)
+        cov = aligned_axes(square_matrix(cov, names, "cov", "mean"), mean, "cov", "mean")
         centre, spread = as_floats(mean, "mean"), as_floats(cov, "cov")
         if spread.ndim < 2:
             self.mean, self.cov = broadcast_vectors(mean=centre, cov=spread)
@@ -142,6 +145,7 @@ class Uniform(Measure):
     high: Array
 
     def __init__(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
+        high = aligned_axes(high, low, "high", "low")
         self.low, self.high = broadcast_vectors(low=as_floats(low, "low"), high=as_floats(high, "high"))
 
     @property

@@ -16,6 +16,7 @@ from herdjax.measures.base import Measure, normalised
 from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
 from herdjax.numerics.display import brief
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
+from herdjax.tables.labels import aligned_axes, beside
 
 
 class Rows(Measure):
@@ -29,6 +30,7 @@ class Rows(Measure):
         self.points = as_points(points)
         if weights is None and isinstance(points, eqx.Module):  # a Rule brings its own
             weights = getattr(points, "weights", None)
+        weights = beside(weights, points, "weights")
         self.weights = None if weights is None else as_vector(weights, "weights", len(self.points))
 
     @property
@@ -84,7 +86,9 @@ class Scored(Rows):
     scores: Array
 
     def __init__(self, points: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> None:
-        super().__init__(as_points(points), weights)
+        # A Rule's own weights do not carry over.
+        super().__init__(as_points(points) if isinstance(points, eqx.Module) else points, weights)
+        scores = aligned_axes(beside(scores, points, "scores"), points, "scores", "points", rows=False)
         self.scores = as_points(scores, "scores")
         if self.scores.shape != self.points.shape:
             raise ValueError(f"scores must have the points' shape {self.points.shape}, not {self.scores.shape}.")

@@ -21,6 +21,7 @@ from herdjax.numerics.memory import require_memory, solve_floats
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import Rule, points_for, weighted_total
+from herdjax.tables.labels import beside
 
 register_for_export({"plain": Estimate(0.0, 0.0)})
 
@@ -55,7 +56,7 @@ def bq(
     the values, so it means something only for a kernel on their scale: see `fit`.
     """
     problem = _checked(kernel, measure, points, weighting, noise)
-    estimate = _bq(*problem, values=as_values(values, len(problem[1])))
+    estimate = _bq(*problem, values=as_values(beside(values, points, "values"), len(problem[1])))
     require_scores(measure, jax.tree.leaves(estimate.std)[0])
     return estimate
 
@@ -67,7 +68,7 @@ def _checked(
     array, indices = points_for(target.measure, points)
     check_weighting(weighting, measure)
     require_gram_memory(len(array), weighting)
-    return target, array, indices, weighting, as_noise(noise, len(array))
+    return target, array, indices, weighting, as_noise(beside(noise, points, "noise"), len(array))
 
 
 def require_gram_memory(n: int, weighting: Weighting, copies: int = 0) -> None:

@@ -15,6 +15,7 @@ from herdjax.numerics.checks import as_vector, is_traced, require_finite
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.tiles import weighted_self_sums
 from herdjax.quadrature.rule import Rule, points_for
+from herdjax.tables.labels import beside
 
 _LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
 
@@ -44,7 +45,7 @@ def mmd(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule, weigh
     elif weights is None and isinstance(points, Empirical) and points.weights is not None:
         weights = normalised(points.weights)
     if weights is not None:
-        weights = as_vector(weights, "weights", len(array))
+        weights = as_vector(beside(weights, points, "weights"), "weights", len(array))
         require_finite(weights, "weights")
     return require_scores(measure, _mmd(target, array, indices, weights))
 

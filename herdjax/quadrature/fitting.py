@@ -23,6 +23,7 @@ from herdjax.numerics.transforms import refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.bq import as_noise, as_values
 from herdjax.quadrature.rule import Rule
+from herdjax.tables.labels import beside
 
 _TRIAL_LENGTHSCALES = (0.1, 0.3, 1.0, 3.0)  # in units of the points' spread
 _STEPS, _TOLERANCE = 100, 1e-6
@@ -44,13 +45,13 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
     require_finite(array, "points")
     require_valid(kernel)
     kernel.check_dimension(array.shape[1])
-    outputs = jax.tree.leaves(as_values(values, len(array)))
+    outputs = jax.tree.leaves(as_values(beside(values, points, "values"), len(array)))
     if not is_traced(outputs) and not any(np.ptp(np.asarray(output), axis=0).any() for output in outputs):
         raise ValueError("The values are all the same, so they say nothing about a kernel. Their mean is that value.")
     floats = fit_floats(len(array), sum(output.size for output in outputs))
     require_memory(floats, f"Fitting a kernel to {len(array)} points", "Use fewer points: see hj.compress")
     problem = refuse_gradient(
-        (kernel, array, outputs, as_noise(noise, len(array))),
+        (kernel, array, outputs, as_noise(beside(noise, points, "noise"), len(array))),
         "hj.fit is not differentiable. Call it outside the gradient, or on jax.lax.stop_gradient of its arguments.",
     )
     if not any(map(eqx.is_array_like, jax.tree.leaves(kernel))):

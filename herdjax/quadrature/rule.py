@@ -20,6 +20,7 @@ from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
+from herdjax.tables.labels import beside
 
 _VISIBLE_ROUNDING = 1e-5  # of the points' range: a hundred times what float32 does to points near the origin
 
@@ -46,6 +47,7 @@ class Rule(eqx.Module):
     ) -> None:
         self.points = as_points(points)
         count = len(self.points)
+        weights, indices = beside(weights, points, "weights"), beside(indices, points, "indices")
         self.weights = np.full(count, 1 / count) if weights is None else as_vector(weights, "weights", count)  # type: ignore[assignment]
         self.weighting = check_weighting(weighting or ("equal" if weights is None else "free"))
         self.indices = indices if indices is None or isinstance(indices, Array) else np.asarray(indices)  # type: ignore[assignment]

@@ -109,7 +109,7 @@ def _options(numbered: dict[int, Summary]) -> Options:
     if given["strata"] is _AS_VALUES:
         given["strata"] = np.concatenate([part.strata for part in parts])
     keep = np.concatenate(list(map(_kept, parts))) if any(part.kept is not None for part in parts) else None
-    return Options(**given, keep=keep, masses=np.concatenate(list(map(_masses, parts))))
+    return Options(**given, keep=keep, masses=np.concatenate(list(map(_masses, parts))), in_order=True)
 
 
 def _kept(part: Summary) -> np.ndarray:

@@ -1,18 +1,21 @@
 """A stream read once, with the options that a stream can take."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from herdjax.compression.locating import positions_in
 from herdjax.compression.marks import check_room, kept_positions
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.picking import Columns, is_tuple_name, listed_names
+from herdjax.compression.picking import is_tuple_name, listed_names, unread
 from herdjax.numerics.checks import is_traced
 from herdjax.streaming.parcels import Parcels
 from herdjax.streaming.reservoir import Reservoir
 from herdjax.streaming.stand_ins import StandIns
+from herdjax.tables.labels import row_labels
 
 
 def read_once(stream: Any, n: int, options: Options) -> StandIns:
@@ -26,9 +29,28 @@ def read_once(stream: Any, n: int, options: Options) -> StandIns:
     if kept is not None:
         _check_reach(options.keep, kept, reservoir.seen)
     rows = StandIns(*reservoir.contents(), (reservoir.seen,), options.weights is not None, parcels.devices)
-    if hasattr(options.keep, "iloc") and _is_mask(options.keep):  # a mask with an index, which must be the rows'
-        Columns(rows.data, chains=False).aligned(options.keep.iloc[rows.positions], "keep")
+    if kept is not None and rows.options.masses is not None:  # a short stream is whole, and is read as any table is
+        _check_same_rows(options.keep, rows)
     return rows
+
+
+def _check_same_rows(keep: Any, rows: StandIns) -> None:
+    """Rows are kept by position as they pass, so only afterwards can a summary's rows or a mask's labels be checked."""
+    columns = unread(rows.data, rows.options.features, chains=False)
+    if hasattr(keep, "row_shape"):
+        places = np.searchsorted(rows.positions, np.asarray(keep.indices))
+        found = positions_in(columns, dataclasses.replace(keep, indices=places, row_shape=columns.source.row_shape))
+        agrees = found is not None and np.array_equal(found, places)
+    elif _is_mask(keep) and (labels := row_labels(keep)) is not None:
+        index = columns.index
+        agrees = labels.is_monotonic_increasing if index is None else labels[rows.positions].equals(index)
+    else:
+        return
+    if not agrees:
+        raise ValueError(
+            "keep has other rows or labels than the stream has at those positions, and a stream cannot be reordered. "
+            "Pass the positions in the stream, or a mask as an array."
+        )
 
 
 def _check_options(options: Options, n: int) -> None:

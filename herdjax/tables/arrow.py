@@ -21,7 +21,7 @@ def rows_at(data: Any, indices: np.ndarray) -> Any:
     if isinstance(data, pa.Table):
         return pa.table([rows_at(column, indices) for column in data.columns], schema=data.schema)
     column = _workable(data)
-    if not len(indices) or column.get_total_buffer_size() < _MOST_JOINED:
+    if not len(indices) or column.nbytes < _MOST_JOINED:
         return column.take(indices).cast(data.type)
     starts = np.cumsum([0, *map(len, column.chunks)])
     owners = np.searchsorted(starts, indices, side="right") - 1

@@ -20,6 +20,7 @@ from herdjax.tables.batches import is_a, is_file, is_list_of_rows, is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
+from herdjax.tables.labels import aligned, aligned_axes, column_labels, has_index, row_labels
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
 
@@ -83,7 +84,11 @@ class Tree:
         self.structure: Any = structure
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") or "data" for path, _ in leaves]
         self.listed = [isinstance(leaf, list | tuple) for _, leaf in leaves]
-        self.leaves = [_as_array(name, leaf) for name, (_, leaf) in zip(self.names, leaves, strict=True)]
+        parts = tuple(leaf for _, leaf in leaves)
+        self.index = row_labels(parts)
+        self.leaves = list(map(_as_array, self.names, parts if self.index is None else self._aligned(parts)))
+        # The arrays do not keep the labels of a table's columns.
+        self.columns = [column_labels(part) for part in parts]
         self.formats = [leaf.format if issparse(leaf) else None for _, leaf in leaves]
         if chains and any(self.formats):
             raise ValueError("chains=True is for arrays with (chain, draw) axes, and a sparse matrix has only rows.")
@@ -98,6 +103,21 @@ class Tree:
                     f"{name!r} has shape {leaf.shape} and {self.names[0]!r} has shape {self.leaves[0].shape}, "
                     "but every array must have the same rows."
                 )
+
+    def _aligned(self, parts: tuple[Any, ...]) -> list[Any]:
+        """With their rows in the order of the first part that has labels."""
+        labelled = {
+            name: x for name, part in zip(self.names, parts, strict=True) if (x := row_labels(part)) is not None
+        }
+        first = repr(next(name for name, index in labelled.items() if index.equals(self.index)))
+        found = [aligned(part, self.index, repr(name), first) for name, part in zip(self.names, parts, strict=True)]
+        moved = [name for name, old, new in zip(self.names, parts, found, strict=True) if new is not old]
+        if moved and (plain := [name for name in self.names if name not in labelled]):
+            raise ValueError(
+                f"{moved[0]!r} and {first} are in different orders, and {plain[0]!r} has no index to say which it "
+                "follows. Put them in one order."
+            )
+        return found
 
     def fields(self) -> list[Field]:
         return [as_field(name, leaf, self.axes) for name, leaf in zip(self.names, self._dense(), strict=True)]
@@ -201,6 +221,8 @@ def _as_array(name: str, leaf: Any) -> Any:
         raise TypeError(f"{name!r} is a {type(leaf).__name__}. Pass its todense(), or a SciPy sparse matrix.")
     if isinstance(leaf, list) and leaf and isinstance(leaf[0], jax.Array):
         return jnp.stack(leaf)
+    if isinstance(leaf, list) and leaf and has_index(leaf[0]):
+        leaf = [aligned_axes(row, leaf[0], f"Row {place} of {name!r}", "row 0") for place, row in enumerate(leaf)]
     if np.ma.is_masked(leaf):
         raise ValueError(f"{name!r} has masked entries. Fill them, or drop their rows.")
     try:

@@ -14,6 +14,7 @@ from herdjax.tables.dtypes import alike_arrays
 from herdjax.tables.field import Container, on_host
 from herdjax.tables.frames import joined_frames
 from herdjax.tables.labelled import Labelled
+from herdjax.tables.labels import aligned_axes
 from herdjax.tables.records import Records
 
 _OBJECT_BYTES = 64  # a small Python object and the pointer to it
@@ -101,7 +102,7 @@ def _joined_labelled(parts: list[Any], first: Labelled) -> Any:
 
     if first.groups:
         raise TypeError(f"{type(parts[0]).__name__} objects cannot be joined. Pass the posterior of each.")
-    datasets = [Labelled(part, chains=False).data for part in parts]
+    datasets = [aligned_axes(part, first.data, "A later part", "the first", rows=False) for part in parts]
     for name in first.variables:
         arrays = alike_arrays(name, [data if first.lone else data[name] for data in datasets])
         datasets = [x if first.lone else data.assign({name: x}) for data, x in zip(datasets, arrays, strict=True)]

@@ -92,17 +92,9 @@ class Labelled:
             results[name] = xr.DataArray(f(str(name), np.asarray(x)), coords, dims, x.name)
         return results["data"] if self.lone else xr.Dataset(results)
 
-    def aligned(self, other: Any, name: str) -> Any:
-        """Weights or scores as plain arrays, with their dims in the order of the data's."""
-        import xarray as xr
-
-        if not is_labelled(other):
-            return other
+    def as_arrays(self, other: Any) -> Any:
+        """xarray's weights or scores as plain arrays, with their dims in the order of the data's."""
         given = Labelled(other, len(self.dims) == 2)
-        try:
-            xr.align(self.data, given.data, join="exact", copy=False)
-        except ValueError as error:
-            raise ValueError(f"{name} and data have different coordinates. Align them: {error}") from None
         orders = {key: self.variables[key].dims if key in self.variables else self.dims for key in given.variables}
         return given._by_name(
             {

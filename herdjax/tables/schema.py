@@ -83,7 +83,8 @@ def _form(source: Container) -> str:
     if isinstance(source, Frame):
         return f"a {source.native.implementation} {type(source.native).__name__}"
     if isinstance(source, Tree):
-        return "an array" if source.structure.num_nodes == 1 else f"{_PYTREE} {source.structure}"
+        tables = "".join(f" with a table of {labels}" for labels in source.columns if labels)
+        return "an array" if source.structure.num_nodes == 1 else f"{_PYTREE} {source.structure}{tables}"
     if isinstance(source, Labelled):
         return f"a {type(source.native).__name__} with rows along {source.dims}"
     assert isinstance(source, Records)

@@ -43,8 +43,8 @@ def from_seconds(offsets: np.ndarray, times: np.ndarray) -> Any:
 
 
 def _ticks_per_second(dtype: np.dtype) -> float:
-    unit, count = np.datetime_data(dtype)
-    return float(np.timedelta64(1, "s") / np.timedelta64(count, unit))
+    unit: Any = np.datetime_data(dtype)
+    return float(np.timedelta64(1, "s") / np.timedelta64(1, unit))
 
 
 def text_seconds(texts: np.ndarray) -> np.ndarray | None:
