@@ -9,7 +9,7 @@ from herdjax.compression.options import Names
 from herdjax.compression.picking import Columns, unread
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.unstable import eager_float64
-from herdjax.tables.labels import is_default, row_labels
+from herdjax.tables.labels import are_positions, row_labels
 from herdjax.tables.missing import blanks
 from herdjax.tables.records import flat_record, is_records
 
@@ -29,16 +29,19 @@ def positions_in(columns: Columns, summary: Any) -> Any:
     if own is not None and given is not None and given.is_unique and own.nlevels == given.nlevels:
         by_label = found if (found := given.get_indexer(own)).min() >= 0 else None
     for positions in by_label, indices if is_as_long else None:
-        if positions is not None and _same_rows(summary.data, source, positions, summary.names):
+        if positions is not None and same_rows(summary.data, source, positions, summary.names):
             return positions
     # Chains and draws are numbered, so they too may only be positions.
-    if by_label is None or len(source.row_shape) == 2 or is_default(given) or list(own) == indices.tolist():
+    if by_label is None or len(source.row_shape) == 2 or are_positions(given) or list(own) == indices.tolist():
         return None
     return by_label
 
 
-def _same_rows(rows: Any, source: Any, positions: np.ndarray, names: Names) -> bool:
-    """In the columns that both have. If no names are shared, as between an array and a table, in all of them."""
+def same_rows(rows: Any, source: Any, positions: np.ndarray, names: Names) -> bool:
+    """Whether the source has `rows` at these positions, judged by the columns that both have.
+
+    If no names are shared, as between an array and a table, the columns are paired in order.
+    """
     with eager_float64():
         ours, theirs = _cells(rows, names), _cells(source.take(positions), names)
     if shared := ours.keys() & theirs.keys():

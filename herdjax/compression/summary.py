@@ -97,11 +97,13 @@ class Summary(eqx.Module):
         """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
 
         On JAX data, f is mapped with `vmap`. On host data it is called row by row, and may be any Python function.
+        Values of pandas or xarray are matched by their labels, which the mean keeps.
         """
         first: dict[str, Any] = {}
 
         def in_order(row: Any) -> Any:
-            value = f(row)
+            if is_traced(value := f(row)):
+                return value
             return aligned_axes(value, first.setdefault("value", value), "A value of f", "its first")
 
         values = container(self.data).map_rows(in_order)

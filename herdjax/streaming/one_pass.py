@@ -1,13 +1,12 @@
 """A stream read once, with the options that a stream can take."""
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from herdjax.compression.locating import positions_in
+from herdjax.compression.locating import same_rows
 from herdjax.compression.marks import check_room, kept_positions
 from herdjax.compression.options import Options, check_options
 from herdjax.compression.picking import is_tuple_name, listed_names, unread
@@ -39,8 +38,7 @@ def _check_same_rows(keep: Any, rows: StandIns) -> None:
     columns = unread(rows.data, rows.options.features, chains=False)
     if hasattr(keep, "row_shape"):
         places = np.searchsorted(rows.positions, np.asarray(keep.indices))
-        found = positions_in(columns, dataclasses.replace(keep, indices=places, row_shape=columns.source.row_shape))
-        agrees = found is not None and np.array_equal(found, places)
+        agrees = same_rows(keep.data, columns.source, places, keep.names)
     elif _is_mask(keep) and (labels := row_labels(keep)) is not None:
         index = columns.index
         agrees = labels.is_monotonic_increasing if index is None else labels[rows.positions].equals(index)

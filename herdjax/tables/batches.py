@@ -50,6 +50,11 @@ def batches_of(data: Any) -> Iterator[Any]:
     yield from batches
 
 
+def as_table(data: Any) -> Any:
+    """A PyArrow RecordBatch as a Table, which is what narwhals reads. Anything else is left as it is."""
+    return sys.modules["pyarrow"].table(data) if is_a(data, "pyarrow", "RecordBatch") else data
+
+
 def is_list_of_rows(data: Any) -> bool:
     """Whether `data` is a list of arrays of one shape. Any other list of arrays is a pytree."""
     is_even = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1

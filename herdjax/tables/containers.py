@@ -1,7 +1,6 @@
 """One view of the containers users have: arrays, lists, pytrees of draws, DataFrames, records and xarray."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
-from herdjax.tables.batches import is_a, is_file, is_list_of_rows, is_stream
+from herdjax.tables.batches import as_table, is_file, is_list_of_rows, is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
@@ -106,13 +105,11 @@ class Tree:
 
     def _aligned(self, parts: tuple[Any, ...]) -> list[Any]:
         """With their rows in the order of the first part that has labels."""
-        labelled = {
-            name: x for name, part in zip(self.names, parts, strict=True) if (x := row_labels(part)) is not None
-        }
-        first = repr(next(name for name, index in labelled.items() if index.equals(self.index)))
+        indexes = dict(zip(self.names, map(row_labels, parts), strict=True))
+        first = repr(next(name for name, index in indexes.items() if self.index.equals(index)))
         found = [aligned(part, self.index, repr(name), first) for name, part in zip(self.names, parts, strict=True)]
         moved = [name for name, old, new in zip(self.names, parts, found, strict=True) if new is not old]
-        if moved and (plain := [name for name in self.names if name not in labelled]):
+        if moved and (plain := [name for name, index in indexes.items() if index is None]):
             raise ValueError(
                 f"{moved[0]!r} and {first} are in different orders, and {plain[0]!r} has no index to say which it "
                 "follows. Put them in one order."
@@ -175,12 +172,10 @@ def container(data: Any, chains: bool = False) -> Container:
             "A list is rows, but this one holds tables. If they are batches, pass iter(tables) to compress; if each "
             "is one row, np.stack(tables); if they lie side by side, tuple(tables)."
         )
-    if is_a(data, "pyarrow", "RecordBatch"):
-        data = sys.modules["pyarrow"].table(data)
     if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
         name = data.columns[data.columns.duplicated()][0]
         raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
-    native = nw.from_native(data, pass_through=True, allow_series=True)
+    native = nw.from_native(as_table(data), pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
         raise TypeError(
             f"data is a lazy frame of {native.implementation}. Pass an iterator of its batches, such as a PyArrow "

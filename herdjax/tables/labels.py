@@ -14,7 +14,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from herdjax.tables.batches import is_a
+from herdjax.tables.batches import as_table, is_a
 from herdjax.tables.labelled import Labelled, is_labelled, matched_group
 
 _LISTED = 4  # labels in an error
@@ -36,8 +36,13 @@ def column_labels(data: Any) -> list[Any] | None:
     return None if labels is None else list(labels)
 
 
+def are_positions(labels: Any) -> bool:
+    """Whether they are 0 to n - 1, in any order."""
+    return labels.dtype.kind in "iu" and np.array_equal(np.sort(labels), np.arange(len(labels)))
+
+
 def is_default(labels: Any) -> bool:
-    return labels.is_monotonic_increasing and _are_positions(labels)
+    return labels.is_monotonic_increasing and are_positions(labels)
 
 
 def places(labels: Sequence[Any], wanted: Sequence[Any], name: str, owner: str) -> list[int]:
@@ -89,7 +94,7 @@ def _order(labels: Any, wanted: Any, name: str, owner: str) -> list[int] | None:
     elif labels.equals(wanted):
         return None
     elif is_default(labels):
-        if _are_positions(wanted) and len(wanted) == len(labels):
+        if are_positions(wanted) and len(wanted) == len(labels):
             raise ValueError(
                 f"The rows of {owner} have been reordered, and {name} has the default index, so it may be in either "
                 "the old order or the new."
@@ -99,10 +104,10 @@ def _order(labels: Any, wanted: Any, name: str, owner: str) -> list[int] | None:
 
 
 def aligned_axes(values: Any, like: Any, name: str, owner: str, *, rows: bool = True) -> Any:
-    """`values`, with every axis that has labels in both it and `like` in the order of `like`'s. Pytrees go part by part.
+    """`values`, with every axis that has labels in both it and `like` in the order of `like`'s.
 
-    An axis that only one of them labels goes by position, since names have no usual order. With `rows=False`, the two
-    may have different rows, which are left as they are.
+    Pytrees go part by part. An axis that only one of them labels goes by position, since names have no usual order.
+    With `rows=False`, the two may have different rows, which are left as they are.
     """
     if is_labelled(values) and is_labelled(like):
         values, like = matched_group(values), matched_group(like)
@@ -139,7 +144,7 @@ def square_matrix(table: Any, wanted: Sequence[Any] | None, name: str, owner: st
     table = table.to_pandas() if is_a(table, "xarray", "DataArray") and table.ndim == 2 else table
     if column_labels(table) is None:
         return table
-    frame = nw.from_native(table, eager_only=True)
+    frame = nw.from_native(as_table(table), eager_only=True)
     text = [column.name for column in frame.iter_columns() if isinstance(next(iter(column), None), str)][:1]
     rows = frame[text[0]].to_list() if text else list(_axes(table).get("index", []))
     frame = frame.drop(text)
@@ -189,17 +194,14 @@ def _transposed(data: Any, like: Any) -> Any:
     if is_a(data, "xarray", "Dataset") and is_a(like, "xarray", "Dataset"):
         return data.assign({key: _transposed(x, like[key]) for key, x in data.items() if key in like})
     if is_a(data, "xarray", "DataArray") and is_a(like, "xarray", "DataArray"):
-        return data.transpose(..., *like.dims, missing_dims="ignore")
+        shared = (dim for dim in like.dims if dim in data.dims)
+        return data.transpose(*(next(shared) if dim in like.dims else dim for dim in data.dims))
     return data
 
 
 def _are_made_up(labels: list[Any]) -> bool:
     """Whether they are what pandas or Polars gives to an axis that has none."""
-    return all(label in (place, f"column_{place}") for place, label in enumerate(labels))
-
-
-def _are_positions(labels: Any) -> bool:
-    return labels.dtype.kind in "iu" and np.array_equal(np.sort(labels), np.arange(len(labels)))
+    return all(str(label) in (f"{place}", f"column_{place}") for place, label in enumerate(labels))
 
 
 def _index_of(leaf: Any) -> Any:

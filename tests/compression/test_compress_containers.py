@@ -265,8 +265,8 @@ def test_a_misread_file_is_refused_with_its_column(frame, message):
 
 
 def test_frames_that_cannot_be_compressed():
-    with pytest.raises(ValueError, match="different indexes"):
-        hj.compress(FRAME, N, weights=FRAME["count"].sort_values())
+    with pytest.raises(ValueError, match="different labels"):
+        hj.compress(FRAME, N, weights=FRAME["count"].sort_values().rename(str))
     with pytest.raises(ValueError, match="chains=True"):
         hj.compress(FRAME, N, chains=True)
     with pytest.raises(TypeError, match="'a' holds lists"):

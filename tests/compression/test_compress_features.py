@@ -146,7 +146,7 @@ def test_gradients_reach_columns_that_are_not_matched():
         (TABLE, {"features": "a", "weights": "zzz"}, "weights names 'zzz'.*It has 'a', 'b'"),
         (TABLE, {"features": []}, "features is empty"),
         (TABLE, {"features": X[1:]}, r"features has rows \(199,\)"),
-        (TABLE, {"features": TABLE[["a"]][::-1]}, "different indexes"),
+        (TABLE, {"features": TABLE[["a"]][::-1].rename(str)}, "different labels"),
         (TABLE, {"features": "broken"}, "column 'broken' of features"),
         (TABLE, {"features": "a", "weights": "kind"}, "does not hold numbers"),
         (X, {"strata": "kind"}, "columns have no names"),

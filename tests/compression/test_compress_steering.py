@@ -30,7 +30,7 @@ def assert_meets(summary, labels, weights, keep):
         assert set(keep) == set(np.asarray(summary.indices)[np.asarray(summary.kept)].tolist())
 
 
-@given(st.integers(0, 2**32), st.integers(1, 12), st.integers(0, 8))
+@given(st.integers(0, 2**32), st.integers(1, 12), st.integers(0, 7))
 def test_shares_are_exact_and_kept_rows_stand_for_themselves(seed, count, kept):
     rng = np.random.default_rng(seed)
     x, labels = np.round(rng.standard_t(3, (ROWS, 2)), seed % 3), np.minimum(rng.geometric(0.4, ROWS), count)
@@ -116,18 +116,18 @@ def test_a_label_of_no_weight_takes_no_row():
     np.testing.assert_array_equal(summary.indices, range(0, ROWS, 10))
 
 
-def test_kept_rows_alone_get_the_best_weights_above_their_own():
+def test_kept_rows_get_the_best_weights_above_their_own():
     keep, kernel = np.argsort(X[:, 0])[[0, 1, 2, 3, 100, 101]], hj.RBF(3.0)
-    summary = hj.compress(X, 6, keep=keep, kernel=kernel)
+    summary = hj.compress(X, 7, keep=keep, kernel=kernel)
     pairs = np.exp(-np.sum((summary.data[:, None] - X) ** 2, axis=2) / 18)
     best = minimize(
         lambda w: w @ pairs[:, summary.indices] @ w - 2 * w @ pairs.mean(1),
-        np.full(6, 1 / 6),
-        bounds=[(1 / ROWS, 1)] * 6,
+        np.full(7, 1 / 7),
+        bounds=[(kept / ROWS, 1) for kept in summary.kept],
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
         tol=1e-14,
     )
-    assert best.x.min() == pytest.approx(1 / ROWS)
+    assert best.x[summary.kept].min() == pytest.approx(1 / ROWS)
     np.testing.assert_allclose(summary.weights, best.x, atol=1e-5)
 
 
@@ -136,7 +136,8 @@ def test_the_others_are_chosen_knowing_the_kept_rows():
     summary = hj.compress(X, N, keep=keep)
     assert np.mean(summary.data[~summary.kept, 0] < 0) >= 0.7
     np.testing.assert_allclose(summary.average(summary.data), X.mean(0), atol=0.005)
-    for same in keep - ROWS, [*keep, *keep], set(keep), np.isin(range(ROWS), keep), hj.compress(X, 10, keep=keep):
+    earlier = hj.compress(X, 10, weights=np.isin(range(ROWS), keep))
+    for same in keep - ROWS, [*keep, *keep], set(keep), np.isin(range(ROWS), keep), earlier:
         np.testing.assert_array_equal(hj.compress(X, N, keep=same).indices, summary.indices)
 
 
@@ -173,6 +174,7 @@ def test_traced_keywords_give_the_same_summary_and_contradictions_give_nan():
         (np.arange(ROWS) % 9, [3, 4], FOCUS),
         (LABELS, [3, ROWS], FOCUS),
         (LABELS, [3, 4], FOCUS - 1),
+        (np.arange(ROWS) % 8, [3, 4], FOCUS),
     ]
     batch, assigned = jax.jit(jax.vmap(summarize))(*map(jnp.asarray, zip(*cases, strict=True)))
     summary, expected = summarize(*cases[0])
@@ -201,13 +203,16 @@ def test_sharded_rows_and_keywords_give_the_same_summary():
         ({"strata": LABELS[1:]}, r"strata must have shape \(200,\)"),
         ({"strata": [[1]] * ROWS}, "cannot be labels"),
         ({"keep": range(21)}, "keep has 21 rows"),
+        ({"keep": range(20)}, "no free row.*at least 21"),
+        ({"strata": np.arange(ROWS) % 20}, "no free row.*at least 21"),
+        ({"keep": np.flatnonzero(LABELS == 1)[:15], "strata": LABELS}, "15 rows.*5 other labels.*at least 21"),
         ({"keep": [ROWS]}, "position 200"),
         ({"keep": [0.5]}, "positions of rows"),
         ({"keep": [True, False]}, "one for each row"),
         ({"keep": np.arange(ROWS) % 2}, "make it boolean"),
         ({"keep": hj.Summary(None, np.ones(1), np.zeros(1, int), "equal", (7,), False)}, r"rows \(7,\)"),
         ({"keep": [0], "weights": np.arange(ROWS)}, "row 0, which is empty or has weight zero"),
-        ({"keep": np.flatnonzero(LABELS == 1)[:16], "strata": LABELS}, "at least 21"),
+        ({"keep": np.flatnonzero(LABELS == 1)[:16], "strata": LABELS}, "at least 22"),
         ({"strata": pd.DataFrame({"a": LABELS, "b": LABELS})}, "one column.*zip"),
         ({"focus": FOCUS > 1}, r"must be positive.*np.where\(mask, 10, 1\)"),
         ({"focus": np.maximum(X[:, 0], 0)}, r"must be positive.*np.maximum\(loss, 1e-9\)"),

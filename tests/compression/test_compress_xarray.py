@@ -103,8 +103,8 @@ def test_weights_and_scores_are_aligned_by_name():
     np.testing.assert_array_equal(summary.indices, expected(weights=weights.values.ravel()).indices)
     summary = hj.compress(POSTERIOR, N, scores=-POSTERIOR.transpose("school", "draw", "chain"))
     np.testing.assert_array_equal(summary.indices, expected(scores=-X.reshape(200, 3)).indices)
-    with pytest.raises(ValueError, match="different coordinates"):
-        hj.compress(POSTERIOR, N, weights=weights[::-1])
+    with pytest.raises(ValueError, match="different labels"):
+        hj.compress(POSTERIOR, N, weights=weights.assign_coords(chain=[2, 3, 4, 5]))
 
 
 def test_averages_and_quantiles_keep_their_labels():

@@ -204,6 +204,13 @@ def test_keywords_name_columns_and_keep_counts_across_batches():
     np.testing.assert_array_equal(summary.strata[owners], group)
 
 
+def test_a_kept_summarys_rows_must_be_where_they_were():
+    first = hj.compress(batches(FRAME), N - 4)
+    assert set(first.indices) <= set(held(batches(FRAME), keep=first)[2])
+    with pytest.raises(ValueError, match="keep has other rows"):
+        held(batches(FRAME[::-1].reset_index(drop=True)), keep=first)
+
+
 def test_memory_does_not_grow_with_the_rows_or_their_labels():
     def peak(count):
         names = ([f"row {k} {row}" for row in range(500)] for k in range(count))
@@ -279,7 +286,7 @@ def test_only_the_end_of_the_stream_can_be_a_total_row():
         ([FRAME], {"strata": "time"}, ValueError, "each of which needs a row"),
         ([FRAME.assign(w=0), FRAME.assign(w=1)], {"weights": "w", "keep": [3]}, ValueError, "keep has row 3"),
         ([FRAME, FRAME.assign(time=pd.Timestamp(0))], {}, ValueError, "times in column 'time', .* has times in UTC"),
-        ([FRAME], {"keep": pd.Series(FRAME.index < 3)[::-1]}, ValueError, "keep and data have different indexes"),
+        ([FRAME], {"keep": pd.Series(FRAME.index < 3)[::-1]}, ValueError, "keep has other rows or labels"),
         ([X], {"keep": [ROWS]}, ValueError, "position 9000, but data has 9000 rows"),
         ([X], {"keep": np.arange(50) < 2}, ValueError, "data of 50 rows"),
     ],
