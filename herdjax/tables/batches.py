@@ -47,7 +47,8 @@ def batches_of(data: Any) -> Iterator[Any]:
         batches = (tuple(batch) if is_list_of_rows(batch) else batch for batch in data)  # it lists a batch's fields
     else:
         batches = data
-    yield from batches
+    for batch in batches:  # `yield from` would close the caller's generator after an error
+        yield as_table(batch)
 
 
 def as_table(data: Any) -> Any:

@@ -192,7 +192,7 @@ def _taken(data: Any, axis: Any, order: list[int]) -> Any:
 def _transposed(data: Any, like: Any) -> Any:
     """xarray's dims are labels too."""
     if is_a(data, "xarray", "Dataset") and is_a(like, "xarray", "Dataset"):
-        return data.assign({key: _transposed(x, like[key]) for key, x in data.items() if key in like})
+        return data.assign({key: _transposed(x, like[key]).variable for key, x in data.items() if key in like})
     if is_a(data, "xarray", "DataArray") and is_a(like, "xarray", "DataArray"):
         shared = (dim for dim in like.dims if dim in data.dims)
         return data.transpose(*(next(shared) if dim in like.dims else dim for dim in data.dims))

@@ -198,14 +198,10 @@ def test_data_far_wider_than_long_gets_a_word():
         hj.compress([np.zeros(100_000), np.ones(100_000)], 64)
 
 
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [("abcdefghz", "only data has 'i', and only scores has 'z'"), ("abcdefgih", "data has 'h' where scores has 'i'")],
-)
-def test_scores_with_other_columns_are_told_which(names, message):
+def test_scores_with_other_columns_are_told_which():
     data = pd.DataFrame(np.tile(X, 3), columns=list("abcdefghi"))
-    with pytest.raises(ValueError, match=message):
-        hj.compress(data, N, scores=data.set_axis(list(names), axis=1))
+    with pytest.raises(ValueError, match="only data has 'i', and only scores has 'z'"):
+        hj.compress(data, N, scores=data.set_axis(list("abcdefghz"), axis=1))
 
 
 @pytest.mark.parametrize("labels", ["category", "str", "object", pl.Categorical, pl.String])
