@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from herdjax.compression.marks import check_kept_count, kept_positions
+from herdjax.compression.locating import same_rows
+from herdjax.compression.marks import check_room, kept_positions
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.picking import Columns, listed_names
+from herdjax.compression.picking import is_tuple_name, listed_names, unread
 from herdjax.numerics.checks import is_traced
 from herdjax.streaming.parcels import Parcels
 from herdjax.streaming.reservoir import Reservoir
 from herdjax.streaming.stand_ins import StandIns
+from herdjax.tables.labels import row_labels
 
 
 def read_once(stream: Any, n: int, options: Options) -> StandIns:
@@ -26,9 +28,27 @@ def read_once(stream: Any, n: int, options: Options) -> StandIns:
     if kept is not None:
         _check_reach(options.keep, kept, reservoir.seen)
     rows = StandIns(*reservoir.contents(), (reservoir.seen,), options.weights is not None, parcels.devices)
-    if hasattr(options.keep, "iloc") and _is_mask(options.keep):  # a mask with an index, which must be the rows'
-        Columns(rows.data, chains=False).aligned(options.keep.iloc[rows.positions], "keep")
+    if kept is not None and rows.options.masses is not None:  # a short stream is whole, and is read as any table is
+        _check_same_rows(options.keep, rows)
     return rows
+
+
+def _check_same_rows(keep: Any, rows: StandIns) -> None:
+    """Rows are kept by position as they pass, so only afterwards can a summary's rows or a mask's labels be checked."""
+    columns = unread(rows.data, rows.options.features, chains=False)
+    if hasattr(keep, "row_shape"):
+        places = np.searchsorted(rows.positions, np.asarray(keep.indices))
+        agrees = same_rows(keep.data, columns.source, places, keep.names)
+    elif _is_mask(keep) and (labels := row_labels(keep)) is not None:
+        index = columns.index
+        agrees = labels.is_monotonic_increasing if index is None else labels[rows.positions].equals(index)
+    else:
+        return
+    if not agrees:
+        raise ValueError(
+            "keep has other rows or labels than the stream has at those positions, and a stream cannot be reordered. "
+            "Pass the positions in the stream, or a mask as an array."
+        )
 
 
 def _check_options(options: Options, n: int) -> None:
@@ -45,7 +65,7 @@ def _check_options(options: Options, n: int) -> None:
             "A stream's rows are the first axis of each batch, so it cannot take chains=True. Join the (chain, draw) "
             "axes of each batch, as x.reshape(-1, *x.shape[2:]) does."
         )
-    by_name = {keyword: isinstance(getattr(options, keyword), str | None) for keyword in ("weights", "strata", "focus")}
+    by_name = {keyword: _is_name(getattr(options, keyword)) for keyword in ("weights", "strata", "focus")}
     for keyword, is_name in (by_name | {"features": _are_names(options.features)}).items():
         if not is_name:
             raise TypeError(
@@ -54,8 +74,12 @@ def _check_options(options: Options, n: int) -> None:
             )
 
 
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str | None) or (is_tuple_name(given) and isinstance(given[0], str))
+
+
 def _are_names(features: Any) -> bool:
-    return isinstance(features, str | None) or listed_names(features) is not None
+    return _is_name(features) or listed_names(features) is not None
 
 
 def _kept(keep: Any, n: int) -> np.ndarray:
@@ -67,7 +91,8 @@ def _kept(keep: Any, n: int) -> np.ndarray:
         if len(given) > 2 and np.isin(given, (0, 1)).all():
             raise ValueError("keep has only zeros and ones. If it is a mask, make it boolean with astype(bool).")
     positions = np.unique(given).astype(np.int64)
-    check_kept_count(len(positions), n)
+    if len(positions) > n:  # exactly n will do if the stream has no other rows
+        check_room(len(positions), 0, n)
     if (positions < 0).any():
         raise ValueError(
             f"keep has position {positions[0]}, but a stream's end is not known until it has been read. Add the number "

@@ -15,10 +15,11 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
-from herdjax.tables.batches import is_file, is_stream
+from herdjax.tables.batches import as_table, is_file, is_list_of_rows, is_stream
 from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
 from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
+from herdjax.tables.labels import aligned, aligned_axes, column_labels, has_index, row_labels
 from herdjax.tables.records import Records, is_records
 from herdjax.tables.text import check_header, check_split
 
@@ -77,13 +78,16 @@ class Tree:
     def __init__(self, data: Any, chains: bool) -> None:
         if isinstance(data, Mapping) and jax.tree_util.all_leaves([data]):
             data = dict(data)
-        same_length_rows = isinstance(data, list) and len({getattr(row, "shape", None) for row in data}) == 1
-        is_array = same_length_rows and hasattr(data[0], "shape")
+        is_array = is_list_of_rows(data)
         leaves, structure = jax.tree.flatten_with_path(data, is_leaf=lambda x: is_array or _is_one_array(x))
         self.structure: Any = structure
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") or "data" for path, _ in leaves]
         self.listed = [isinstance(leaf, list | tuple) for _, leaf in leaves]
-        self.leaves = [_as_array(name, leaf) for name, (_, leaf) in zip(self.names, leaves, strict=True)]
+        parts = tuple(leaf for _, leaf in leaves)
+        self.index = row_labels(parts)
+        self.leaves = list(map(_as_array, self.names, parts if self.index is None else self._aligned(parts)))
+        # The arrays do not keep the labels of a table's columns.
+        self.columns = [column_labels(part) for part in parts]
         self.formats = [leaf.format if issparse(leaf) else None for _, leaf in leaves]
         if chains and any(self.formats):
             raise ValueError("chains=True is for arrays with (chain, draw) axes, and a sparse matrix has only rows.")
@@ -98,6 +102,19 @@ class Tree:
                     f"{name!r} has shape {leaf.shape} and {self.names[0]!r} has shape {self.leaves[0].shape}, "
                     "but every array must have the same rows."
                 )
+
+    def _aligned(self, parts: tuple[Any, ...]) -> list[Any]:
+        """With their rows in the order of the first part that has labels."""
+        indexes = dict(zip(self.names, map(row_labels, parts), strict=True))
+        first = repr(next(name for name, index in indexes.items() if self.index.equals(index)))
+        found = [aligned(part, self.index, repr(name), first) for name, part in zip(self.names, parts, strict=True)]
+        moved = [name for name, old, new in zip(self.names, parts, found, strict=True) if new is not old]
+        if moved and (plain := [name for name, index in indexes.items() if index is None]):
+            raise ValueError(
+                f"{moved[0]!r} and {first} are in different orders, and {plain[0]!r} has no index to say which it "
+                "follows. Put them in one order."
+            )
+        return found
 
     def fields(self) -> list[Field]:
         return [as_field(name, leaf, self.axes) for name, leaf in zip(self.names, self._dense(), strict=True)]
@@ -150,10 +167,15 @@ def container(data: Any, chains: bool = False) -> Container:
             f"Only the data of compress can be read in batches, and this is a {type(data).__name__}. Collect it, or "
             "pass assign one batch at a time. To judge n by quality, compress a random part that fits in memory."
         )
+    if isinstance(data, list) and data and all(hasattr(type(part), "columns") for part in data):
+        raise TypeError(
+            "A list is rows, but this one holds tables. If they are batches, pass iter(tables) to compress; if each "
+            "is one row, np.stack(tables); if they lie side by side, tuple(tables)."
+        )
     if nw.dependencies.is_pandas_like_dataframe(data) and data.columns.has_duplicates:
         name = data.columns[data.columns.duplicated()][0]
         raise ValueError(f"More than one column is named {name!r}. Rename or drop the others.")
-    native = nw.from_native(data, pass_through=True, allow_series=True)
+    native = nw.from_native(as_table(data), pass_through=True, allow_series=True)
     if isinstance(native, nw.LazyFrame):
         raise TypeError(
             f"data is a lazy frame of {native.implementation}. Pass an iterator of its batches, such as a PyArrow "
@@ -194,6 +216,8 @@ def _as_array(name: str, leaf: Any) -> Any:
         raise TypeError(f"{name!r} is a {type(leaf).__name__}. Pass its todense(), or a SciPy sparse matrix.")
     if isinstance(leaf, list) and leaf and isinstance(leaf[0], jax.Array):
         return jnp.stack(leaf)
+    if isinstance(leaf, list) and leaf and has_index(leaf[0]):
+        leaf = [aligned_axes(row, leaf[0], f"Row {place} of {name!r}", "row 0") for place, row in enumerate(leaf)]
     if np.ma.is_masked(leaf):
         raise ValueError(f"{name!r} has masked entries. Fill them, or drop their rows.")
     try:
