@@ -1,6 +1,7 @@
-"""BLAS on one thread. On small matrices its threads mostly spin, and take the cores from XLA's and from the caller's.
+"""BLAS on one thread. On small matrices its other threads mostly spin, which doubles the CPU time on two cores.
 
-The limit is the whole process's, so it is in force only while every thread that may call a likelihood wants it.
+A limit is the whole process's with some BLAS libraries and one thread's with others, and threadpoolctl may ignore a
+thread that did not set it. So only the main thread sets one, and lifts it itself at the end of the same block.
 """
 
 import contextlib
@@ -9,54 +10,48 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)  # making one scans the loaded libraries
+_lock = threading.RLock()  # the main thread holds it during a limit, so that a run elsewhere waits to start
+_limits: list[Any] = []  # those in force, from the outermost
+_callers: list[object] = []  # the threads that may call a likelihood, and executors, which stand for theirs
 
 
-class _Limit:
-    def __init__(self) -> None:
-        self.lock, self.undo, self.is_on = threading.Lock(), contextlib.ExitStack(), False
-        self.holders: list[object] = []  # threads
-        self.callers: list[object] = []  # threads, and executors, which stand for theirs
-
-    @contextlib.contextmanager
-    def among(self, members: list[object], member: object) -> Iterator[None]:
-        members.append(member)
-        try:
-            self._update()
-            yield
-        finally:
-            members.remove(member)
-            self._update()
-
-    def forget(self) -> None:
-        """In a forked worker, which has none of the threads that would lift it."""
-        self.lock, self.holders, self.callers = threading.Lock(), [], []
-        self._update()
-
-    def _update(self) -> None:
-        with self.lock:
-            is_wanted = bool(self.holders) and all(each in self.holders for each in self.callers.copy())
-            if not is_wanted:
-                self.undo.close()
-            elif not self.is_on:
-                self.undo.enter_context(_controller().limit(limits=1, user_api="blas"))
-            self.is_on = is_wanted
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work of ours in NumPy. It does nothing outside the main thread, or while another may call a likelihood."""
+    with contextlib.ExitStack() as undo:
+        if (thread := threading.current_thread()) is threading.main_thread():
+            undo.enter_context(_lock)
+            if all(each is thread for each in _callers.copy()):
+                _limits.append(undo.enter_context(_controller().limit(limits=1, user_api="blas")))
+                undo.callback(_limits.pop)
+        yield
 
 
-_limit = _Limit()
-if hasattr(os, "register_at_fork"):  # Windows does not fork
-    os.register_at_fork(after_in_child=_limit.forget)
-
-
-def one_blas_thread() -> contextlib.AbstractContextManager[None]:
-    """For work of ours in NumPy."""
-    return _limit.among(_limit.holders, threading.current_thread())
-
-
-def sparing_the_likelihood(executor: Executor | None) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def sparing_the_likelihood(executor: Executor | None) -> Iterator[None]:
     """For a run that calls one in this thread, or on the executor. Only a process pool is known to be out of reach."""
-    is_apart = executor is None or isinstance(executor, ProcessPoolExecutor)
-    return _limit.among(_limit.callers, threading.current_thread() if is_apart else executor)
+    caller = threading.current_thread() if executor is None or isinstance(executor, ProcessPoolExecutor) else executor
+    with _lock:
+        _callers.append(caller)
+    try:
+        yield
+    finally:
+        _callers.remove(caller)
+
+
+def _lift_in_child() -> None:
+    """A worker that is forked during a limit never reaches the end of that block."""
+    global _lock
+    _lock = threading.RLock()
+    if _limits:
+        _limits[0].restore_original_limits()
+        _limits.clear()
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_lift_in_child)

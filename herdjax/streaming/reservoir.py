@@ -17,7 +17,6 @@ from herdjax.compression.reading import read
 from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
-from herdjax.numerics.threads import one_blas_thread
 from herdjax.streaming.thinning import ROWS_PER_STRATUM, thin
 from herdjax.tables import Container, Field, Frame, container
 from herdjax.tables.frames import with_categories
@@ -86,8 +85,7 @@ class Reservoir:
             table = checked_against(self._table(data, self._options(positions, masses), last), self.n, tilted=False)
             if last:
                 _check_last_row(data, self.options, masses / own, np.flatnonzero(table.weights))
-        with one_blas_thread():
-            indices, self.masses = self._sample(table)
+        indices, self.masses = self._sample(table)
         self.parts, self.positions, self.width = [container(data).take(indices)], positions[indices], table.shape[1]
 
     def _sample(self, table: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 import pickle
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -79,12 +80,12 @@ def blas_threads(*_):
     return max(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
 
 
-def test_blas_has_its_threads_back_after_fits_that_overlap_or_raise():
-    first, second = one_blas_thread(), one_blas_thread()
+def test_blas_has_its_threads_back_after_fits_that_nest_or_raise():
     with threadpool_limits(2, "blas"):
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert blas_threads() == 1
-        second.__exit__(None, None, None)
+        with one_blas_thread():
+            with one_blas_thread():
+                pass
+            assert blas_threads() == 1
         assert blas_threads() == 2
         with pytest.raises(ValueError, match="no results yet"):
             hj.EvidenceIntegrator(PRIOR).result()
@@ -106,6 +107,35 @@ def test_a_likelihood_keeps_its_blas_threads_while_another_thread_fits(has_execu
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other, ThreadPoolExecutor(2) as pool:
         hj.evidence(f, PRIOR, 16, executor=pool if has_executor else None)
         assert (seen, during_a_fit(), blas_threads()) == ({2}, 1, 2)
+
+
+def test_a_likelihood_in_another_thread_keeps_its_blas_threads_while_the_main_one_fits():
+    called, fitting, seen = threading.Event(), threading.Event(), set()
+
+    def f(x):
+        called.set()
+        assert fitting.wait(60)
+        seen.add(blas_threads())
+        return log_likelihood(x)
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        run = other.submit(hj.evidence, f, PRIOR, 16)
+        assert called.wait(60)
+        with one_blas_thread():
+            fitting.set()
+            run.result(60)
+    assert seen == {2}
+
+
+def test_blas_has_its_threads_back_when_the_first_of_two_threads_to_start_is_the_first_to_finish():
+    with ThreadPoolExecutor(1) as setter:  # threadpoolctl ignores other threads while the one that set a limit lives
+        limit = setter.submit(threadpool_limits, 2, "blas").result()
+    first, second = one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result(), other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result(), other.submit(second.__exit__, None, None, None).result()
+    with limit:
+        assert blas_threads() == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
