@@ -1,4 +1,3 @@
-import itertools
 import os
 import signal
 from importlib.metadata import version
@@ -25,17 +24,6 @@ import pytest
 
 hypothesis.settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
-
-
-_files = itertools.count(1)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def release_programs():
-    """Each compiled program holds memory maps, and those of the whole suite come near Linux's limit."""
-    yield
-    if next(_files) % 8 == 0:
-        jax.clear_caches()
 
 
 @pytest.fixture(params=[False, True], ids=["x32", "x64"])

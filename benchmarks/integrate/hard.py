@@ -44,7 +44,6 @@ def estimate(case, seed):
 
 
 def measure(name, seeds):
-    jax.clear_caches()  # the programs for all the cases would pass the system's limit on memory maps
     estimates = [estimate(CASES[name](seed), seed) for seed in tqdm(range(seeds), desc=name, disable=None)]
     case = CASES[name]()  # the truth is the same for every seed
     errors, stds = np.array([(each.mean - case.mean, each.std) for each in estimates], float).T

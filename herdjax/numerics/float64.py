@@ -13,6 +13,7 @@ from herdjax.numerics.checks import is_sound
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.interrupt import call_interruptibly, with_polling
 from herdjax.numerics.memory import memory_limit
+from herdjax.numerics.programs import jitted_for
 from herdjax.numerics.sharding import with_automatic_axes
 from herdjax.numerics.unstable import bind_with_x64, is_eager, is_float, jit_fast_compile, varying_axes
 
@@ -53,7 +54,6 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
 
     compiled.__name__ = getattr(function, "__name__", "in_float64")
     polled = with_polling(compiled)
-    usual, fast = (jit(polled, static_argnums=(0, 1, 2, 3)) for jit in (jax.jit, jit_fast_compile))
 
     @functools.wraps(function)
     def wrapper(*args: Params.args, **kwargs: Params.kwargs) -> Result:
@@ -71,9 +71,10 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
             else:
                 slots.append(_ARRAY)
                 arrays.append(leaf)
-        settings = on_cpu(), memory_limit()  # the trace reads them, so jit's cache must know them
-        jitted = fast if fast_compile and settings[0] and is_eager() else usual
-        return call_interruptibly(jitted, (settings, structure, tuple(slots)), arrays)
+        settings = on_cpu(), memory_limit(), float32_out  # the trace reads them, so each has a program of its own
+        jit = jit_fast_compile if fast_compile and settings[0] and is_eager() else jax.jit
+        static = settings, structure, tuple(slots)
+        return call_interruptibly(lambda polling: jitted_for(polled, (polling, *static), arrays, jit), arrays)
 
     return wrapper
 

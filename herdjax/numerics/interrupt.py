@@ -121,18 +121,18 @@ def with_polling(function: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-def call_interruptibly(jitted: Any, static: tuple[Any, ...], arrays: list[Any]) -> Any:
-    """Call a jitted function that `with_polling` made."""
+def call_interruptibly(jitted: Callable[[Polling], Any], arrays: list[Any]) -> Any:
+    """Call a function that `with_polling` made. `jitted` gives it, jitted, with its `Polling` filled in."""
     if not is_eager():
-        results = jitted(_polling.get(), *static, *arrays)
+        results = jitted(_polling.get())(*arrays)
         if not results:
             raise _LongLoopError
         return results[0]
     sees_signals = threading.get_ident() == threading.main_thread().ident
-    if results := jitted(Polling.NOT_YET if sees_signals else Polling.NEVER, *static, *arrays):
+    if results := jitted(Polling.NOT_YET if sees_signals else Polling.NEVER)(*arrays):
         return results[0]
     # JAX's settings belong to a thread, so the program is made in this one.
-    program, x64 = jitted.lower(Polling.ALWAYS, *static, *arrays).compile(), jax.enable_x64.value
+    program, x64 = jitted(Polling.ALWAYS).lower(*arrays).compile(), jax.enable_x64.value
 
     def run() -> Any:
         with jax.enable_x64(x64):

@@ -42,9 +42,9 @@ def is_eager() -> bool:
     return get_opaque_trace_state() == _EAGER
 
 
-def jit_fast_compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def jit_fast_compile(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` without the CPU compiler's costlier passes. Only the outermost jit may turn them off."""
-    return jax.jit(function, compiler_options=_FAST_COMPILE, **options)
+    return jax.jit(function, compiler_options=_FAST_COMPILE)
 
 
 def hoist(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
