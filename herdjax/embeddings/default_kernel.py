@@ -13,8 +13,10 @@ from herdjax.embeddings.stein import Stein
 from herdjax.embeddings.widths import widths
 from herdjax.kernels import IMQ, RBF, Kernel
 from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixture, Measure, Mixture, Scored
+from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.padding import LONGEST_PAIRED
 from herdjax.numerics.transforms import frozen
 
 # Lengthscales are in standard deviations times √d, which is about the distance from a draw to the centre. These were
@@ -35,8 +37,8 @@ _MOST_SEEDS = 32  # at which a density's curvature is taken
 
 def default_kernel(measure: Measure) -> Kernel:
     """It acts on sites, so with scores it is the whole Stein kernel. Under a trace it is a constant."""
-    measure = frozen(measure)
-    return frozen(_stein_kernel(measure) if isinstance(measure, Density | Scored) else _plain_kernel(measure))
+    build = _stein_kernel if measure.has_scores else _plain_kernel
+    return frozen(build(with_padded_rows(frozen(measure), LONGEST_PAIRED), _may_be_correlated(measure)))
 
 
 class _Scaling(NamedTuple):
@@ -59,8 +61,8 @@ def _scaling(found: Moments) -> _Scaling:
 
 
 @in_float64
-def _plain_kernel(measure: Measure) -> Kernel:
-    pooled = moments(measure, full=_may_be_correlated(measure))
+def _plain_kernel(measure: Measure, may_be_correlated: bool) -> Kernel:
+    pooled = moments(measure, full=may_be_correlated)
     mean, units, matrix, rank = _scaling(pooled)
     longest, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
     kernel: Kernel = Multiscale(longest * units, variances)
@@ -81,9 +83,9 @@ def _plain_kernel(measure: Measure) -> Kernel:
 
 
 @in_float64
-def _stein_kernel(measure: Density | Scored) -> Kernel:
+def _stein_kernel(measure: Density | Scored, may_be_correlated: bool) -> Kernel:
     """That of an IMQ in whitened coordinates, where a score is multiplied by the inverse of the transposed matrix."""
-    found = moments(measure, full=_may_be_correlated(measure))
+    found = moments(measure, full=may_be_correlated)
     _, units, matrix, rank = _scaling(_laplace(measure, found) if isinstance(measure, Density) else found)
     if matrix.ndim == 1:
         on_sites = jnp.concatenate([matrix, units])

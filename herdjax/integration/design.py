@@ -1,7 +1,6 @@
 """Where to evaluate next, and how many points to plan at a time."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +22,8 @@ from herdjax.measures import Density, Measure, Rows
 from herdjax.numerics.chunks import compiled, padded
 from herdjax.numerics.sampling import normal_net, resampled, widening
 from herdjax.quadrature import Rule
-from herdjax.selection import Pool, sbq
+from herdjax.selection import Pool
+from herdjax.selection.methods import greedy_rule
 from herdjax.selection.moving import move_points
 
 # On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
@@ -171,16 +171,16 @@ def _among_draws(space: NativeSpace, guide: Guide, taken: np.ndarray, drawn: int
     if family is None:
         return np.vstack([probes, spare])
     known, candidate = np.vstack([taken, probes]), space.ladders[0][0]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # its advice is to change the kernel
-        rule = sbq(
-            family.base(log_params),
-            candidate.sketch or candidate.measure,
-            len(taken) + count,
-            key=seed + drawn,
-            search=None if isinstance(space.measure, Density) else Pool(SAMPLE_SIZE),
-            start=Rule(candidate.sites(known)[:, : space.dim]) if len(known) else None,
-            noise=guide.noise,
-        )
+    rule = greedy_rule(
+        family.base(log_params),
+        candidate.sketch or candidate.measure,
+        len(taken) + count,
+        key=seed + drawn,
+        search=None if isinstance(space.measure, Density) else Pool(SAMPLE_SIZE),
+        start=Rule(candidate.sites(known)[:, : space.dim]) if len(known) else None,
+        noise=guide.noise,
+        warns=False,  # its advice is to change a kernel that the user did not choose
+    )
     return np.vstack([probes, space.usable(np.asarray(rule.points)[len(known) :]), spare])
 
 

@@ -1,6 +1,7 @@
 """Measures known through rows of draws."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -14,7 +15,9 @@ from jaxtyping import ArrayLike
 
 from herdjax.measures.base import Measure, normalised
 from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.display import brief
+from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
 
 
@@ -154,6 +157,32 @@ def _digest(log_prob: Any, dim: int, *, needs_float32: bool) -> str:
         is_plain = eqx.is_array(constant) and not is_traced(constant) and jnp.issubdtype(constant.dtype, jnp.number)
         digest.update(np.asarray(constant).tobytes() if is_plain else str(id(constant)).encode())
     return digest.hexdigest()
+
+
+def with_padded_rows(measure: Any, longest: float = math.inf) -> Any:
+    """The same measure, with weightless rows after each table's own, so that nearby lengths share programs.
+
+    Rows keep their indices. A table stays as it is if it is traced, was put on a device, or has over `longest` rows.
+    """
+
+    def is_table(node: Any) -> bool:
+        return type(node) in (Empirical, Scored)
+
+    def padded(table: Any) -> Any:
+        if not is_table(table) or len(table.points) > longest or not all(map(_is_on_host, jax.tree.leaves(table))):
+            return table
+        count = len(table.points)
+        spare = padded_size(count) - count
+        columns = [table.points, table.scores] if table.has_scores else [table.points]
+        columns = [np.concatenate([rows, np.repeat(rows[-1:], spare, 0)]) for rows in map(np.asarray, columns)]
+        weights = np.ones(count) if table.weights is None else table.weights
+        return type(table)(*columns, np.concatenate([weights, np.zeros(spare)]))
+
+    return jax.tree.map(padded, measure, is_leaf=is_table)
+
+
+def _is_on_host(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) or (not is_traced(rows) and not rows.committed and on_cpu())
 
 
 def require_plain(measures: Sequence[Any], owner: str) -> tuple[Measure, ...]:

@@ -188,7 +188,7 @@ def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
 def require_finite(array: Any, name: str) -> None:
     if is_traced(array):
         return
-    if isinstance(array, Array) and (array.size > _MOST_COPIED or not array.is_fully_addressable):
+    if _stays_on_device(array):
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
             finite: Any = jnp.isfinite(array)
             if finite.all():
@@ -198,6 +198,12 @@ def require_finite(array: Any, name: str) -> None:
         if finite.all():
             return
     raise ValueError(f"{name} must be finite, but there is a NaN or infinity{_first_place(~finite)}.")
+
+
+def _stays_on_device(array: Any) -> bool:
+    return isinstance(array, Array) and (
+        is_traced(array) or array.size > _MOST_COPIED or not array.is_fully_addressable
+    )
 
 
 def _first_place(bad: Any) -> str:
@@ -210,5 +216,6 @@ def _first_place(bad: Any) -> str:
 
 
 def weight_faults(weights: Any) -> Iterator[Fault]:
+    weights = weights if _stays_on_device(weights) else np.asarray(weights)  # or each length would compile
     yield weights < 0, "weights must not be negative"
     yield (weights == 0).all(), "weights are all zero, so make at least one positive"

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 PADDING_NOISE = 1e30  # of a variance: a padded point is an observation that tells nothing, so it needs no mask
+LONGEST_PAIRED = 2**14  # rows: beyond this, padding adds more to a pass over all pairs than compiling it takes
 _SIZE_BITS = 3  # four sizes to each doubling, so that padding adds at most a quarter
 
 

@@ -35,11 +35,12 @@ def select(
     stages: list[Stage],
     start: Block | None = None,
     progress: bool = False,
+    count: Size = 0,
 ) -> Any:
-    """The criterion's state once it holds n points, the first of them `start`. `finder` takes a block's length."""
-    state, count = criterion.init(stages[0].capacity), 0
+    """The criterion's state once it holds n points, the first `count` from `start`. `finder` takes a block's length."""
+    state = criterion.init(stages[0].capacity)
     if start is not None:
-        state, count = load(criterion, state, start, stages[0].block, keep=True), len(start.means)
+        state = load(criterion, state, start, stages[0].block, keep=True, count=count)
     for stage in stages:
         state = _enlarged(state, criterion.init(stage.capacity))
         criterion.prepare(stage.block)
@@ -49,17 +50,19 @@ def select(
     return state
 
 
-def load(criterion: Criterion, state: Any, points: Block, block: int, *, keep: bool) -> Any:
-    """Add the given points in order."""
-    count, blocks = len(points.means), tile_count(len(points.means), block)
+def load(criterion: Criterion, state: Any, points: Block, block: int, *, keep: bool, count: Size | None = None) -> Any:
+    """Add the given points in order, or the first `count` of them."""
+    most, blocks = len(points.means), tile_count(len(points.means), block)
+    count = most if count is None else count
     tiles = Block(*(split_rows(part, blocks) for part in points))
     width = tiles.means.shape[1]
+    is_whole = width == 1 or (isinstance(count, int) and count % width == 0)
 
     def add(turn: Array, state: Any) -> Any:
-        size = width if count % width == 0 else jnp.clip(count - turn * width, 0, width)
+        size = width if is_whole else jnp.clip(count - turn * width, 0, width)
         return criterion.add(state, Block(*(part[turn] for part in tiles)), size, keep=keep)
 
-    return repeat(add, state, blocks, blocks, criterion.cost(count, len(state.picks.held)))
+    return repeat(add, state, -(-count // width), blocks, criterion.cost(most, len(state.picks.held)))
 
 
 def fill(
@@ -68,14 +71,15 @@ def fill(
     state: Any,
     n: Size,
     stage: Stage,
-    count: int = 0,
+    count: Size = 0,
     *,
     progress: bool = False,
     is_last: bool = True,
 ) -> Any:
     """Add blocks until the state, which holds `count` points unless any were dropped, has n or has no room."""
-    goal, counts = jnp.minimum(n, stage.capacity), stage.counts(count)
-    work = criterion.cost(stage.capacity - count, stage.capacity)
+    least = count if isinstance(count, int) else 0
+    goal, counts = jnp.minimum(n, stage.capacity), stage.counts(least)
+    work = criterion.cost(stage.capacity - least, stage.capacity)
 
     def add(turn: Array, state: Any) -> Any:
         held = state.picks.count
@@ -85,10 +89,10 @@ def fill(
             report_progress("points", state.picks.count, n)
         return state
 
-    if not criterion.may_shrink:
+    if isinstance(count, int) and not criterion.may_shrink:
         return repeat(add, state, (counts < n).sum(dtype=np.int32), len(counts), work)
     # Topping up a buffer takes many short blocks, which only the last one is worth.
-    enough = goal if is_last else jnp.minimum(n, stage.capacity - stage.block // 2)
+    enough = goal if is_last or not criterion.may_shrink else jnp.minimum(n, stage.capacity - stage.block // 2)
 
     def is_short(loop: tuple[Array, Any]) -> Array:
         return (loop[1].picks.count < enough) & poll(work, loop[0], len(counts))

@@ -1,7 +1,9 @@
 """Kernel herding and sequential Bayesian quadrature."""
 
+import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -10,9 +12,11 @@ from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.measures import Empirical, Measure, Scored
+from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics.checks import Key, as_count, as_key, is_traced
+from herdjax.numerics.chunks import padded
 from herdjax.numerics.memory import require_memory
-from herdjax.numerics.padding import padded_size
+from herdjax.numerics.padding import LONGEST_PAIRED, padded_size
 from herdjax.numerics.unstable import is_eager
 from herdjax.quadrature.bq import as_noise
 from herdjax.quadrature.rule import Rule, points_for
@@ -40,7 +44,7 @@ def herd(
     a `Pool` for `Empirical` and `Scored`. `start` gives the first of the n points. `block` is how many points are added
     at a time: 1 is the exact greedy order, and the default on a pool and up to 128 points. Costs O(n²).
     """
-    return _greedy_rule(kernel, measure, n, key, search, start, block, "equal", 0.0, progress)
+    return greedy_rule(kernel, measure, n, key, search, start, block, "equal", 0.0, progress)
 
 
 def sbq(
@@ -61,28 +65,30 @@ def sbq(
     `noise` is the variance of the error that the function's values will have. The rest is as for `herd`, except
     that a pool too is searched in blocks beyond 128 points. Costs O(n³).
     """
-    return _greedy_rule(kernel, measure, n, key, search, start, block, weighting, noise, progress)
+    return greedy_rule(kernel, measure, n, key, search, start, block, weighting, noise, progress)
 
 
-def _greedy_rule(
+def greedy_rule(
     kernel: Any,
     measure: Any,
     n: Any,
     key: Any,
     search: Any,
     start: Any,
-    block: Any,
-    weighting: Any,
-    noise: Any,
-    progress: Any,
+    block: Any = None,
+    weighting: Any = "sum_to_one",
+    noise: Any = 0.0,
+    progress: Any = False,
+    warns: bool = True,
 ) -> Rule:
+    """`sbq`, or `herd` if the weighting is equal. `warns` is whether to warn of a lengthscale that spoils the rule."""
     target = checked_target(kernel, measure)
     measure = target.measure
     n = as_count(n)
     check_weighting(weighting, measure)
     search = _checked_search(search, measure, n)
     given = None if start is None else points_for(measure, start, "start's points")
-    count = 0 if given is None else len(given[0])
+    count: Any = 0 if given is None else len(given[0])
     if count > n:
         raise ValueError(f"n counts the {count} points of start too, so it cannot be {n}.")
     if block is None and weighting == "equal" and isinstance(search, Pool):
@@ -90,12 +96,20 @@ def _greedy_rule(
     block = None if block is None else as_count(block, "block")
     stages = schedule(padded_size(n) if is_eager() else n, block, search.pace, weighting, exact_lead=True, given=count)
     require_loop_memory(stages, n, search.pool_size(measure, padded_size(n)), measure, weighting)
-    settings = Settings(np.int32(n) if is_eager() else n, stages, as_key(key), search, given, bool(progress))
+    if is_eager():  # nearby counts of rows, of points and of given points share a program
+        if stages[-1].block == 1:  # a longer block's shortlist is spread over all the rows, so padding would change it
+            target = dataclasses.replace(target, measure=with_padded_rows(measure, LONGEST_PAIRED))
+        if isinstance(search, Pool) and search.takes_every_row(measure):
+            search = Pool(unique=search.unique)  # its size may be less than the padded length
+        given = jax.tree.map(lambda rows: padded(np.asarray(rows), size=padded_size(count))[0], given)
+        n, count = np.int32(n), np.int32(count) if count else 0
+    settings = Settings(n, stages, as_key(key), search, given, count, bool(progress))
     compiled = select_from_rows if isinstance(measure, Empirical | Scored) else select_anywhere
     rule, repeats = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(repeats) and repeats:
         raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
-    warn_if_misscaled(kernel, measure, rule.points, rule.weights, stacklevel=4)
+    if warns:
+        warn_if_misscaled(kernel, measure, rule.points, rule.weights, stacklevel=4)
     return rule
 
 

@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     key: Array
     search: Search
     given: tuple[Array, Array | None] | None  # the first points, and their indices if they are rows
+    count: Any  # how many of those are not padding: an array in an eager call, as n is
     progress: bool
 
 
@@ -33,14 +34,14 @@ def _select_points(
     target: Target, weighting: Weighting, noise: Array, settings: Settings, float32_out: bool
 ) -> Selected:
     """Its `notes` say whether a pool of unique members ran out."""
-    measure, (n, stages, key, search, given, progress) = target.measure, settings
+    measure, (n, stages, key, search, given, count, progress) = target.measure, settings
     capacity = stages[-1].capacity
     pool = search.candidates(target, padded_size(capacity), key)
     every_row = isinstance(search, Pool) and search.takes_every_row(measure)
     criterion = criterion_for(target.kernel, pool, weighting, noise, padded_size(capacity))
     start = None if given is None else _as_block(target, pool, *given, every_row)
     finder = functools.partial(search.finder, target, criterion, float32_out=float32_out)
-    state = select(criterion, finder, n, stages, start, progress)
+    state = select(criterion, finder, n, stages, start, progress, count)
     # Slots past n repeat the first, so that nothing that follows need know of them.
     slots = jnp.where(state.picks.held, jnp.arange(capacity), 0)
     sites, positions = state.picks.chosen.sites[slots], state.picks.chosen.positions[slots]
@@ -49,7 +50,8 @@ def _select_points(
     if pool.rows is not None and (given is None or given[1] is not None):
         indices = positions if every_row else pool.rows[positions]
         if given is not None:
-            indices = indices.at[: len(given[0])].set(given[1].astype(jnp.int32))[slots]  # type: ignore[union-attr]
+            first = jnp.resize(given[1].astype(jnp.int32), (capacity,))  # type: ignore[union-attr]
+            indices = jnp.where(jnp.arange(capacity) < count, first, indices)[slots]
     history = None
     if target.norm_is_cheap() or every_row:
         norm = target.squared_norm() if target.norm_is_cheap() else measure.masses() @ pool.means  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ from herdjax.integration.spaces.coordinates import Block, Normal
 from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.summaries import moments_of, on_host
 from herdjax.measures import Empirical, GaussianMixture, Measure
+from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics.sampling import normal_net
 
 # Draws that stand in for a copula of discrete inputs, and the error that leaves, in standard deviations of f.
@@ -90,8 +91,9 @@ class Smoothed(Native):
         covariance = np.atleast_2d(kde.covariance)
         self.kernel = Normal(np.average(rows, axis=0, weights=weights), covariance)
         self.mean, self.whiten = self.kernel.mean, self.kernel.whiten
-        self.measure = GaussianMixture(weights, self.kernel.from_user(rows), 1.0)
         self.given = Empirical(rows, weights)
+        padded = with_padded_rows(self.given)
+        self.measure = GaussianMixture(padded.weights, self.kernel.from_user(padded.points), 1.0)
 
     def to_user(self, coordinates: np.ndarray) -> np.ndarray:
         return self.kernel.to_user(coordinates)

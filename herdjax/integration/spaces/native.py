@@ -22,6 +22,7 @@ from herdjax.integration.spaces.summaries import (
 )
 from herdjax.kernels import RBF
 from herdjax.measures.base import OPEN_CUBE
+from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics.sampling import normal_net, widening
 
 
@@ -30,8 +31,9 @@ class NativeSpace(Space):
 
     def __init__(self, inputs: Inputs, measure: Any) -> None:
         self.inputs, self.given = inputs, measure
+        padded = with_padded_rows(measure)
         # A measure with no embedding must fail now, not after the first evaluations.
-        jax.eval_shape(lambda: target_for(RBF(), self.given).squared_norm())
+        jax.eval_shape(lambda: target_for(RBF(), padded).squared_norm())
         rows, masses = self._spread_sample()
         deviations = np.sqrt(masses @ (rows - masses @ rows) ** 2)
         self.spread = np.where(np.ptp(rows[masses > 0], axis=0) > 0, deviations, 1)
@@ -58,8 +60,8 @@ class NativeSpace(Space):
 
     @cached_property
     def ladders(self) -> list[list[Candidate]]:
-        sketch = None if self.sketch is self.measure else self.sketch
-        return [[Candidate(self.family(self.spread, nu), self.sites, self.measure, sketch) for nu in SMOOTHNESS]]
+        measure, sketch = with_padded_rows((self.measure, None if self.sketch is self.measure else self.sketch))
+        return [[Candidate(self.family(self.spread, nu), self.sites, measure, sketch) for nu in SMOOTHNESS]]
 
     @cached_property
     def support(self) -> Sample | None:

@@ -30,7 +30,7 @@ class RowSpace(NativeSpace):
         (plain,), is_heavy = super().ladders, self.tail_scales[1] > 0
         if not is_heavy.any():
             return [plain]
-        rows: Any = self.measure, plain[0].sketch
+        rows: Any = plain[0].measure, plain[0].sketch
         tamed: Any = [each and Empirical(self.tamed(each.points), each.weights) for each in rows]
         spread = np.where(is_heavy, self.tamed(self.draws(SAMPLE_SIZE, 0)).std(0), self.spread)
         return [[Candidate(InteractingFamily(spread, nu), self.tamed, *tamed) for nu in SMOOTHNESS], plain]

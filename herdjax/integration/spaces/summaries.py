@@ -12,6 +12,7 @@ from jax import Array
 from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample, combinations
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics.chunks import compiled, in_chunks
 
 
@@ -76,7 +77,7 @@ def on_host(measure: Any) -> Any:
 
 def draws_at(measure: Measure, u: np.ndarray) -> np.ndarray:
     """`from_uniform` at each row. Needs x64 on."""
-    return in_chunks(partial(_from_uniform, measure), u)
+    return in_chunks(partial(_from_uniform, with_padded_rows(measure)), u)
 
 
 @compiled
