@@ -198,20 +198,30 @@ class Integrator(Study):
     def _posterior(self, count: int) -> Posterior:
         """From the first `count` results to arrive."""
         record = self._record
-        unanswered = record.placing.coordinates(self._unanswered())
+        unanswered = list(map(record.placing.coordinates, self._unanswered()))
         if self._latest is None or self._latest[0] != count:
             self._require_room(count)
             points, values = self._first_results(count)
             columns = Parts.of(values).split(values)
             posterior = Posterior(self._space, record.placing.coordinates(points), columns, record.noise, unanswered)
         else:
-            posterior = self._latest[1].with_failed(unanswered)
+            posterior = self._latest[1].with_missing(unanswered)
         self._latest = count, posterior
         return posterior
 
-    def _unanswered(self) -> np.ndarray:
-        """A run that has not come back says as little of f there as one that failed."""
-        return self._record.ledger.points(self._record.ledger.where(Status.FAILED, Status.PENDING))
+    def _unanswered(self) -> list[np.ndarray]:
+        """The failed points, with more and more of the pending ones, the oldest first.
+
+        A run that has not come back says as little of f as one that failed. But healthy runs that are under way would
+        hide where the others are stuck, so those that later runs have overtaken are also taken on their own.
+        """
+        ledger = self._record.ledger
+        failed, pending = ledger.where(Status.FAILED), ledger.where(Status.PENDING)
+        statuses = [entry.status for entry in ledger.entries]
+        last = max((place for place, status in enumerate(statuses) if status == Status.DONE), default=0)
+        overtaken = statuses[:last].count(Status.PENDING)
+        counts = {0, *(2**power for power in range(1, overtaken.bit_length())), overtaken, len(pending)}
+        return [ledger.points(failed + pending[:count]) for count in sorted(counts)]
 
     def _first_results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The points and values of those that a model can use, in the order planned."""
@@ -229,7 +239,7 @@ class Integrator(Study):
 
     def _moments_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         with jax.enable_x64(True):
-            state = count, hash(self._unanswered().tobytes())
+            state = count, hash(tuple(each.tobytes() for each in self._unanswered()))
             if state not in self._moments:
                 (mean, std), parts = self._posterior(count).moments(), self._parts(count)
                 self._moments[state] = parts.mean(mean), parts.std(std)

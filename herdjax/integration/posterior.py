@@ -45,23 +45,23 @@ class Posterior:
     """
 
     def __init__(
-        self, space: Space, coordinates: np.ndarray, values: np.ndarray, noise: Noise, failed: np.ndarray
+        self, space: Space, coordinates: np.ndarray, values: np.ndarray, noise: Noise, missing: list[np.ndarray]
     ) -> None:
         if noise == 0:  # a repeated point would predict itself, and make the model look better than it is
             distinct = np.sort(np.unique(coordinates, axis=0, return_index=True)[1])
             coordinates, values = coordinates[distinct], values[distinct]
         self.space, self.coordinates, self.values, self.noise = space, coordinates, values, noise
-        self.unseen = Unseen(space, coordinates, failed)
+        self.unseen = Unseen(space, coordinates, missing)
         self.varies = (values != values[0]).any(0)
         self.has_models = len(values) >= FEWEST_VALUES and bool(self.varies.any())
         self.standard = standardised(values[:, self.varies])
 
-    def with_failed(self, failed: np.ndarray) -> Self:
-        """The same models, with runs missing at these coordinates instead."""
-        if np.array_equal(failed, self.unseen.failed):
+    def with_missing(self, missing: list[np.ndarray]) -> Self:
+        """The same models, with other points that lack a result."""
+        if len(missing) == len(self.unseen.missing) and all(map(np.array_equal, missing, self.unseen.missing)):
             return self
         other = copy.copy(self)
-        other.unseen = Unseen(self.space, self.coordinates, failed)
+        other.unseen = Unseen(self.space, self.coordinates, missing)
         return other
 
     @cached_property

@@ -24,10 +24,15 @@ _SHUFFLES, _SIGNIFICANCE = 500, 0.02
 
 
 class Unseen:
-    """What the points of some results, and those of some failures, leave out."""
+    """What the points of some results leave out. `missing` are sets of points without one: first, those that failed."""
 
-    def __init__(self, space: Space, coordinates: np.ndarray, failed: np.ndarray) -> None:
-        self.space, self.coordinates, self.failed = space, coordinates, failed
+    def __init__(self, space: Space, coordinates: np.ndarray, missing: list[np.ndarray]) -> None:
+        self.space, self.coordinates, self.missing = space, coordinates, missing
+
+    @property
+    def failed(self) -> np.ndarray:
+        """The set that marks the largest region, or else the first."""
+        return self.missing[np.argmax(self._failing_masses)]
 
     @cached_property
     def unprobed_mass(self) -> float:
@@ -91,12 +96,16 @@ class Unseen:
     def _region_mass(self) -> float:
         """Of the ends that the points keep further from than chance would have it, or of where runs fail."""
         gaps = self._beyond[self._beyond > (_CHANCE_GAP + np.log(self.space.dim)) / len(self.coordinates)].sum()
-        if not len(self.failed):
-            return gaps
-        points = np.vstack([self.coordinates, self.failed])
+        return max(gaps, *self._failing_masses)
+
+    @cached_property
+    def _failing_masses(self) -> list[float]:
+        return [self._failing_mass(failed) if len(failed) else 0.0 for failed in self.missing]
+
+    def _failing_mass(self, failed: np.ndarray) -> float:
+        points = np.vstack([self.coordinates, failed])
         has_failed = np.arange(len(points)) >= len(self.coordinates)
-        is_region = _depends_on_place(points / self.space.spread, has_failed)
-        return max(gaps, is_region * (self._nearest_masses(points) @ has_failed))
+        return _depends_on_place(points / self.space.spread, has_failed) * (self._nearest_masses(points) @ has_failed)
 
     def _nearest_masses(self, points: np.ndarray) -> np.ndarray:
         """The mass that is nearer to each point than to any other."""

@@ -38,7 +38,7 @@ class Checkpoint:
                 _require_owned(self._record, path, header, arrays)
                 _merge(self._record, header, arrays)
             storage.remove_partials(path)
-            self._stamp = save(self._record, path, self._kind)
+            self._stamp = _write(self._record, path, self._kind)
 
     @contextlib.contextmanager
     def synced(self) -> Iterator[None]:
@@ -52,7 +52,7 @@ class Checkpoint:
             try:
                 yield
             finally:
-                self._stamp = save(self._record, path, self._kind)
+                self._stamp = _write(self._record, path, self._kind)
 
     def _take_in(self, path: Path) -> None:
         try:
@@ -63,11 +63,21 @@ class Checkpoint:
         except ValueError as error:
             # Results that are still to come go there too.
             self._path = spare = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
-            self._stamp = save(self._record, spare, self._kind)
+            self._stamp = _write(self._record, spare, self._kind)
             raise FileExistsError(f"The checkpoint was replaced, so this run is saved in {spare}. {error}") from None
 
 
-def save(record: Record, path: Path, kind: Format) -> bytes:
+def save(record: Record, path: Path, kind: Format) -> None:
+    """Replace whatever is at the path, but lose nothing that another process has added to this study there."""
+    if path in record.files:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            header, arrays = storage.read(path, kind)
+            if _is_owned(record, path, header, arrays):
+                _merge(record, header, arrays)
+    _write(record, path, kind)
+
+
+def _write(record: Record, path: Path, kind: Format) -> bytes:
     """Write the whole record, and return the file's stamp."""
     measure, arrays = describe_measure(record.measure)
     header = {

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -160,7 +161,8 @@ def _as_numbers(leaf: Any, name: str) -> np.ndarray:
 def _by_name(tree: Any) -> dict[str, np.ndarray]:
     def text(entry: Any) -> str:
         key = _key(entry)
-        return repr(int(key) if isinstance(key, int) else str(key))  # older files hold other keys as text
+        # Older files hold other keys as text, in which a NumPy number reads np.float64(0.5).
+        return repr(int(key) if isinstance(key, int) else re.sub(r"np\.\w+\((.*?)\)", r"\1", str(key)))
 
     paths = jax.tree.leaves_with_path(tree)
     return {"value" + "".join(f"[{text(entry)}]" for entry in path): leaf for path, leaf in paths}

@@ -1,5 +1,6 @@
 """Points in the user's containers, and as rows of the inputs that vary."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -95,6 +96,16 @@ class PointFormat(NamedTuple):
                     f"it is {table[row, column]}, is of another function."
                 )
         return table[:, self.columns], alone
+
+    def paired(self, rows: np.ndarray, values: list[Any]) -> list[Any]:
+        """A value for each row. If they repeat the points among their own columns, that shows which is whose."""
+        if len(values) > 1 and self.inputs and isinstance(values[0], dict):
+            with contextlib.suppress(TypeError, ValueError):  # they do not
+                own = self.rows(values)[0]
+                theirs, ours = np.lexsort(own.T), np.lexsort(rows.T)
+                if np.array_equal(own[theirs], rows[ours]):
+                    return [values[place] for place in theirs[ours.argsort()]]
+        return values
 
     def _places(self) -> Iterator[tuple[Input, slice]]:
         start = 0

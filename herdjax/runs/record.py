@@ -16,7 +16,7 @@ from herdjax.runs.placing import Inputs, Placing
 from herdjax.tables.labels import row_labels
 
 _ROUNDING = 1e-12  # of a value
-_SAME_FUNCTION = 1e-6  # of an output's spread: two machines round differently, and so stop a solver at other steps
+_SAME_FUNCTION = 1e-6  # of an output's size: two machines round differently, and so stop a solver at other steps
 
 
 class Record:
@@ -83,8 +83,9 @@ class Record:
     def compare(self, first: Entry, second: Entry) -> None:
         """Note a conflict if two results that were got independently at one point cannot be of one function."""
         if self.noise == 0 and np.array_equal(first.point, second.point):
-            spreads = np.ma.masked_invalid(self.ledger.values(self.ledger.results)).std(0).filled(0)
-            if not np.allclose(first.value, second.value, rtol=_ROUNDING, atol=_SAME_FUNCTION * spreads):
+            sizes = np.ma.masked_invalid(np.abs(self.ledger.values(self.ledger.results))).filled(0)
+            allowed = _SAME_FUNCTION * sizes.mean(0) + _ROUNDING * sizes.max()  # an output may be nothing but rounding
+            if not np.allclose(first.value, second.value, rtol=_SAME_FUNCTION, atol=allowed):
                 self.conflict = self.point_format.describe(first.point)
 
     def require_one_function(self) -> None:
@@ -103,7 +104,7 @@ class Record:
         labels = row_labels(points)
         if labels is None and self._are_as_asked(matches):
             labels = range(len(rows))
-        values = split_values(values, len(rows), labels, alone=alone)
+        values = self.point_format.paired(rows, split_values(values, len(rows), labels, alone=alone))
         known = {key_of(entry.point): entry.value for entry in ledger.results}
         settled: set[Entry | None] = set()
         results = []

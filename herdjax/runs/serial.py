@@ -65,6 +65,7 @@ def _evaluate(request: Request, entries: list[Entry], rows: np.ndarray, *, vecto
     try:
         returned = request.f(record.point_format.many(where))
         values = split_values(returned, len(rows), range(len(rows))) if vectorized else [returned]
+        values = record.point_format.paired(rows, values)
     except Exception as cause:
         return [request.failure(where, cause, returned)]
     except BaseException as interrupt:

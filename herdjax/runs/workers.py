@@ -24,6 +24,7 @@ class _Run(NamedTuple):
     entry: Entry
     row: np.ndarray  # the entry's own changes if it is told rounded
     status: Status  # the entry's before it was claimed
+    began: float
 
 
 class Feeder:
@@ -33,7 +34,6 @@ class Feeder:
 
     def __init__(self, request: Request, executor: Executor, workers: int | None) -> None:
         self.errors: list[BaseException] = []  # after one, the runs under way finish and no others start
-        self.stranded: list[np.ndarray] = []  # points that a pool's death or Ctrl-C left without a result, oldest first
         self.is_paused = self.is_closed = False
         self.wake = threading.Event()
         self._request, self._record, self._executor = request, request.record, executor
@@ -41,7 +41,13 @@ class Feeder:
         self._futures: dict[Future[Any], _Run] = {}
         self._unsent: list[_Run] = []
         self._unstarted: list[_Run] = []  # and never will, so their points go back to the plan
+        self._stranded: list[_Run] = []
         self._can_save = True
+
+    @property
+    def stranded(self) -> list[np.ndarray]:
+        """The points that a pool's death or Ctrl-C left without a result, the oldest first."""
+        return [run.row for run in sorted(self._stranded, key=lambda run: run.began)]
 
     @property
     def under_way(self) -> int:
@@ -83,7 +89,7 @@ class Feeder:
                     self._release()
                     self._request.require_fit_to_go_on()
                     for entry in self._wanted():
-                        self._unsent.append(_Run(entry, entry.point, entry.status))
+                        self._unsent.append(_Run(entry, entry.point, entry.status, time.monotonic()))
                         entry.status = Status.PENDING
                         self._record.running.add(entry)
             except Exception as error:
@@ -131,9 +137,10 @@ class Feeder:
         error = CancelledError("The executor cancelled a run.") if future.cancelled() else future.exception()
         if error is None:
             return self._request.accept(run.entry, run.row, future.result())
-        if isinstance(error, BrokenExecutor):  # any of the runs under way may have killed it
-            self.stranded.append(run.row)
-        elif isinstance(error, CancelledError) or not isinstance(error, Exception) or self._is_shut_down():
+        # Any of the runs under way may have killed a pool, and a terminal's Ctrl-C reaches its workers too.
+        if isinstance(error, BrokenExecutor) or not isinstance(error, Exception):
+            self._stranded.append(run)
+        elif isinstance(error, CancelledError) or self._is_shut_down():
             self._unstarted.append(run)
         else:
             return self._request.failure(run.row, error)
@@ -167,7 +174,7 @@ class Feeder:
             for run in self._futures.values():
                 self._record.running.discard(run.entry)
                 run.entry.is_elsewhere = True
-            self.stranded += [run.row for run in self._futures.values() if run.entry.status == Status.PENDING]
+            self._stranded += [run for run in self._futures.values() if run.entry.status == Status.PENDING]
             self._record.lock.notify_all()
             try:
                 with self._request.checkpoint.synced():

@@ -47,7 +47,12 @@ def batches_of(data: Any) -> Iterator[Any]:
         batches = (tuple(batch) if is_list_of_rows(batch) else batch for batch in data)  # it lists a batch's fields
     else:
         batches = data
-    for batch in batches:  # `yield from` would close the caller's generator after an error
+    earlier = None
+    for batch in batches:
+        if is_a(batch, "pandas", "Series") and len(batch) > 1 and isinstance(batch.index[0], str):
+            if batch.index.equals(earlier):
+                raise ValueError("The batches are Series with the same names, so each is one row. Yield DataFrames.")
+            earlier = batch.index
         yield as_table(batch)
 
 

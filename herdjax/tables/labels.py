@@ -86,11 +86,14 @@ def _order(labels: Any, wanted: Any, name: str, owner: str) -> list[int] | None:
     """The rows to take, or None if they are in order."""
     if labels is None:
         return None
-    if wanted is None or isinstance(wanted, range) or is_default(wanted):
-        if labels.is_monotonic_increasing:  # as filtering leaves them, and as a series in time has them
+    if wanted is None:
+        # Filtering leaves row numbers in order, and a series has its times so. Sorted names say nothing of the rows.
+        if labels.dtype.kind in "iufmM" and labels.is_monotonic_increasing:
             return None
-        if wanted is None:
-            raise ValueError(f"The index of {name} is out of order, and {owner} has no index to match it to.")
+        raise ValueError(f"{name} has an index of names or is out of order, and {owner} has no index to match it to.")
+    if isinstance(wanted, range):
+        if is_default(labels):
+            return None
     elif labels.equals(wanted):
         return None
     elif is_default(labels):
@@ -120,7 +123,10 @@ def aligned_axes(values: Any, like: Any, name: str, owner: str, *, rows: bool = 
     for place, other in enumerate(others):
         wanted = _axes(other)
         skipped = () if rows or not wanted else ("index", *_row_dims(other))
-        for axis, labels in _axes(leaves[place]).items():
+        own = _axes(leaves[place])
+        if rows and len(own) == len(wanted) == np.ndim(leaves[place]) == np.ndim(other) == 1:
+            wanted = dict(zip(own, wanted.values(), strict=True))  # each library has its own name for the one axis
+        for axis, labels in own.items():
             if axis in wanted and axis not in skipped:
                 order = _axis_order(list(labels), list(wanted[axis]), name, owner)
                 leaves[place] = leaves[place] if order is None else _taken(leaves[place], axis, order)

@@ -157,7 +157,7 @@ def test_the_polynomials_are_legendres_and_hermites():
 def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wins):
     points = stats.qmc.Sobol(2, rng=0).random(32)
     values = transform(3 * np.sin(5 * points[:, :1]) * np.cos(4 * points[:, 1:]) + 3.05)
-    posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, points[:0])
+    posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, [points[:0]])
     warped = max(rival.log_evidence for rival in posterior.rivals.each(first_only=True))
     assert (warped > posterior.plain.log_evidence(posterior.plain.first).max()) == log_wins
 

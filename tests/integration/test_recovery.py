@@ -1,6 +1,7 @@
 """No evaluation is lost: errors, interrupts, kills, and the saved format."""
 
 import collections
+import copy
 import json
 import shutil
 import subprocess
@@ -261,6 +262,9 @@ def test_runs_that_never_come_back_count_as_failed_ones_do():
     pending, surrogate = integrator.estimate(), integrator.surrogate()
     assert pending.std > 0.02
     assert not integrator.converged(rtol=0.02)
+    further = copy.copy(integrator)
+    further.ask(40)
+    assert further.estimate().std > 0.02
     integrator.fail(lost := integrator.pending)
     assert same(pending, integrator.estimate())
     integrator.tell(lost, f(lost.T))

@@ -207,6 +207,20 @@ def test_a_point_that_hangs_is_named_and_can_be_given_up(threads, ctrl_c):
     may_end.set()
 
 
+def test_a_hung_point_is_named_where_ctrl_c_reaches_its_worker_too(threads):
+    integrator, calls, hung = hj.Integrator(SQUARE), itertools.count(), []
+
+    def hanging(x):
+        if next(calls) == 1:
+            hung.append(x)
+            raise KeyboardInterrupt
+        return f(x)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        integrator.run(hanging, 8, executor=threads)
+    np.testing.assert_array_equal([[caught.value.point], integrator.pending], [hung, hung])
+
+
 def test_a_run_stops_waiting_for_a_point_that_is_given_up(threads):
     integrator, calls, may_end = hj.Integrator(SQUARE), itertools.count(), threading.Event()
 

@@ -70,6 +70,8 @@ def test_an_index_that_cannot_be_matched_is_refused():
     for told, values, message in [
         (points.set_axis(list("uvwxyz")), f(points).set_axis(list("uvwxyq")), r"lacks \['z'\]"),
         (moved.to_dict("list"), f(moved), "no index to match"),
+        (points, f(points).set_axis(list("zyxwvu")).sort_index(), "different labels"),
+        (points.to_dict("list"), f(points).set_axis(points["a"]).sort_index(), "different labels"),
         (moved, f(points), "old order or the new"),
         (moved.set_axis([1, 1, 0, 2, 3, 4]), f(moved).set_axis([1, 0, 1, 2, 3, 4]), "labels repeat"),
     ]:
@@ -93,19 +95,19 @@ def test_named_outputs_may_come_in_any_order(seed):
         row = pd.Series({"sick": x["a"], "well": 1 - x["a"], "other": 5.0})
         return {
             "series": shuffled(rng, row),
-            "counts": shuffled(rng, row.reset_index(drop=True)),
             "table": shuffled(rng, pd.DataFrame({"men": row, "women": 2 * row})),
             "polars": pl.DataFrame(shuffled(rng, row).to_dict()),
         }
 
     study = hj.integrate(outputs, INPUTS, 3).integrator
     values, a = study.values, study.points["a"]
-    found = values["series"]["sick"], values["counts"][:, 0], values["table"]["women"]["sick"] / 2
-    np.testing.assert_allclose([*found, values["polars"]["sick"][:, 0]], [a] * 4)
+    found = values["series"]["sick"], values["table"]["women"]["sick"] / 2
+    np.testing.assert_allclose([*found, values["polars"]["sick"][:, 0]], [a] * 3)
 
 
 CURVES = {
     "series": lambda times: pd.Series(times, times),
+    "row numbers": lambda times: pd.Series(times, [0, 1, 2] if times[0] == 3 else np.argsort(times)),
     "xarray": lambda times: xr.DataArray(times, {"time": times}),
     "dataset": lambda times: xr.Dataset({"y": ("time", times)}, {"time": times}),
     "transposed": lambda times: xr.DataArray(np.ones((2, 2)), dims=[f"axis {time}" for time in times[:2]]),
@@ -169,3 +171,17 @@ def test_keys_that_a_file_holds_as_text_come_back_with_the_next_value(keys, tmp_
     study = hj.Integrator.load(tmp_path / "run").run(outputs, 3, checkpoint=tmp_path / "run").integrator
     assert set(map(type, study.values)) == {type(keys[0])}
     np.testing.assert_array_equal(np.transpose([study.values[key] for key in keys]), study.points)
+
+
+def test_an_older_file_with_numpy_numbers_in_its_keys_continues(tmp_path):
+    hj.integrate(lambda x: {"(np.float64(0.5), np.int64(1))": x[0]}, SQUARE, 2, checkpoint=tmp_path / "run")
+    estimate = hj.Integrator.load(tmp_path / "run").run(lambda x: {(np.float64(0.5), np.int64(1)): x[0]}, 3)
+    assert list(estimate.mean) == [(0.5, 1)]
+
+
+def test_a_sorted_table_is_matched_by_the_inputs_that_it_repeats():
+    study = hj.Integrator(INPUTS)
+    study.run(lambda x: pl.DataFrame(x | {"y": f(x)}).sort("y"), 3, vectorized=True)
+    points = study.ask(6)
+    study.tell(points, pd.DataFrame(points | {"y": f(points)}).sort_values("y", ignore_index=True))
+    np.testing.assert_allclose(study.values["y"], f(study.points))

@@ -237,9 +237,9 @@ def test_machines_that_round_differently_run_one_function(tmp_path):
 
     def overtaken(x):
         calls.append(x)
-        if len(calls) == 2:
-            hj.Integrator.load(path).run(lambda x: f(x) * (1 + 1e-9), 2, checkpoint=path)
-        return f(x)
+        if len(calls) == 1:
+            hj.Integrator.load(path).run(lambda x: [f(x) * (1 + 1e-9), -2e-16], 1, checkpoint=path)
+        return [f(x), 1e-16]
 
     assert hj.integrate(overtaken, SQUARE, 3, checkpoint=path).integrator.n == 3
 
@@ -250,3 +250,14 @@ def test_a_run_stops_if_another_study_of_the_same_kind_is_saved_over_its_checkpo
             lambda x: hj.Integrator(SQUARE).save(tmp_path / "run") or 1, SQUARE, 3, checkpoint=tmp_path / "run"
         )
     assert [hj.Integrator.load(path).n for path in sorted(tmp_path.glob("run*"))] == [0, 1]
+
+
+def test_saving_an_older_state_of_a_study_loses_no_result(tmp_path):
+    newer, path = hj.Integrator(SQUARE), tmp_path / "run"
+    points = newer.ask(3)
+    newer.save(path)
+    older = hj.Integrator.load(path)
+    newer.run(f, 2, checkpoint=path)
+    older.fail(points[2]), older.save(path)
+    saved = hj.Integrator.load(path)
+    np.testing.assert_array_equal([*saved.points, *saved.failed], points)

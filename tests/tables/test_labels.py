@@ -114,7 +114,7 @@ def test_without_labels_on_one_side_rows_go_by_position_unless_they_may_have_mov
     expected = rows_of(hj.compress(X, N, weights=weights))
     assert_same(rows_of(hj.compress(TABLE, N, weights=pd.Series(weights))), expected)
     assert_same(rows_of(hj.compress(X, N, weights=pd.Series(weights, 2 * np.arange(ROWS)))), expected)
-    with pytest.raises(ValueError, match="index of weights is out of order"):
+    with pytest.raises(ValueError, match="weights has an index .* out of order"):
         hj.compress(X, N, weights=pd.Series(weights).sort_values())
     with pytest.raises(ValueError, match="weights has the default index"):
         hj.compress(pd.DataFrame(X).sort_values(0), N, weights=pd.Series(weights))
@@ -267,3 +267,16 @@ def test_correlations_of_any_library(convert):
 def test_correlations_with_made_up_labels_go_by_position(library):
     copula = hj.Copula(dict.fromkeys("zyx", UNIT), library(CORRELATION.to_numpy()))
     np.testing.assert_array_equal(copula.correlation, CORRELATION)
+
+
+def test_an_ascending_index_is_not_taken_for_the_order_of_the_rows():
+    table = pd.DataFrame({"id": [3, 1, 2], "v": [9.0, 1.0, 2.0]})
+    with pytest.raises(ValueError, match="different labels"):
+        hj.compress(table[["v"]], 2, weights=table.groupby("id").v.sum())
+    with pytest.raises(ValueError, match="no index to match"):
+        hj.Empirical(table.to_numpy(), table.groupby(table.id.astype(str)).v.sum())
+
+
+def test_vectors_of_two_libraries_are_matched():
+    mean, variances = xr.DataArray([0.0, 0.0], {"k": ["a", "b"]}), pd.Series({"b": 4.0, "a": 1.0})
+    np.testing.assert_array_equal(hj.Gaussian(mean, variances).cov, [1, 4])

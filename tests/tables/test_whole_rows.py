@@ -156,3 +156,9 @@ def test_a_merge_needs_a_row_besides_the_kept_ones():
 def test_no_free_row_is_needed_where_the_demanded_ones_are_all_there_is():
     labels = np.arange(ROWS) % N
     np.testing.assert_allclose(hj.compress(X[labels], N, strata=labels).weights, 1 / N)
+
+
+def test_a_stream_of_single_rows_as_series_is_refused():
+    table = pd.DataFrame({"x": [1.0, 2.0, 3.0], "y": [5.0, 6.0, 7.0]})
+    with pytest.raises(ValueError, match="each is one row"):
+        hj.compress((row for _, row in table.iterrows()), 2)
