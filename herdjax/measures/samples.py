@@ -172,11 +172,12 @@ def with_padded_rows(measure: Any, longest: float = math.inf) -> Any:
         if not is_table(table) or len(table.points) > longest or not all(map(_is_on_host, jax.tree.leaves(table))):
             return table
         count = len(table.points)
-        spare = padded_size(count) - count
-        columns = [table.points, table.scores] if table.has_scores else [table.points]
-        columns = [np.concatenate([rows, np.repeat(rows[-1:], spare, 0)]) for rows in map(np.asarray, columns)]
-        weights = np.ones(count) if table.weights is None else table.weights
-        return type(table)(*columns, np.concatenate([weights, np.zeros(spare)]))
+        places = np.arange(padded_size(count))
+        longer = jax.tree.map(lambda rows: np.asarray(rows).take(places, 0, mode="clip"), table)
+        weights = np.where(places < count, 1.0 if table.weights is None else longer.weights, 0)
+        # The copy is ours, and building it afresh would check every value again at each call.
+        object.__setattr__(longer, "weights", weights)
+        return longer
 
     return jax.tree.map(padded, measure, is_leaf=is_table)
 
