@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.padding import padded_size
+from herdjax.numerics.programs import jitted_for
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.batches import as_table, is_file, is_list_of_rows, is_stream
@@ -126,7 +127,7 @@ class Tree:
         if on_device and not is_traced((indices, self.leaves)) and all(len(x.devices()) == 1 for x in self.leaves):
             return self.structure.unflatten(_take_now(self.leaves, np.asarray(indices), self.axes))
         if is_traced(indices) or on_device:
-            return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
+            return self.structure.unflatten(_take_on_device(self.axes, indices, *self.leaves))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
         return self.structure.unflatten(
             leaf[where[0]].asformat(sparse) if sparse else leaf[where].tolist() if listed else leaf[where]
@@ -231,13 +232,16 @@ def _as_array(name: str, leaf: Any) -> Any:
 def _take_now(leaves: list[jax.Array], indices: np.ndarray, axes: int) -> list[jax.Array]:
     """The indices are padded, and the rows trimmed on the host, so that nearby counts share a program."""
     with eager_float64():
-        taken = _take_on_device(leaves, np.resize(indices, padded_size(len(indices), _TAKEN_STEP)), axes)
+        taken = _take_on_device(axes, np.resize(indices, padded_size(len(indices), _TAKEN_STEP)), *leaves)
         devices = [rows.sharding if rows.committed else None for rows in taken]
         return jax.device_put([np.asarray(rows)[: len(indices)] for rows in taken], devices)
 
 
-@jax.jit(static_argnums=2)
-def _take_on_device(leaves: list[Any], indices: jax.Array, axes: int) -> list[jax.Array]:
+def _take_on_device(axes: int, *arrays: Any) -> list[jax.Array]:
+    return jitted_for(_take_rows, (axes,), arrays)(*arrays)
+
+
+def _take_rows(axes: int, indices: jax.Array, *leaves: Any) -> list[jax.Array]:
     def take(indices: jax.Array, *leaves: jax.Array) -> list[jax.Array]:
         flat = (leaf.reshape(math.prod(leaf.shape[:axes]), *leaf.shape[axes:]) for leaf in leaves)
         return [take_rows(rows, indices).astype(rows.dtype) for rows in flat]
