@@ -31,7 +31,7 @@ def without_labels(value: Any, *, names_as_keys: bool = True) -> tuple[Any, str]
         if names_as_keys and is_named and part.index.is_unique:
             return dict(part.items())
         if is_a(part, "xarray", "DataArray"):
-            axes = [part.dims, *map(part.get_index, part.dims)]
+            axes: Any = [part.dims, *map(part.get_index, part.dims)]
         elif not (axes := part.axes if has_index(part) else columns and [columns]):
             return part
         coordinates.extend(list(map(str, labels)) for labels in axes)
