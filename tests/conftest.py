@@ -1,20 +1,14 @@
 import itertools
 import os
 import signal
-from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.compiling import QUICK_COMPILING
+
 # Compiling is most of the suite's time, so the CPU backend skips its optimiser, except in tests/optimised.
-# Four devices are for the mesh tests. JAX 0.10 still has its older emitters, which compile in two thirds of the time.
+# Four devices are for the mesh tests.
 os.environ["XLA_FLAGS"] = " ".join(
-    [
-        "--xla_backend_optimization_level=0",
-        "--xla_llvm_disable_expensive_passes=true",
-        "--xla_cpu_parallel_codegen_split_count=1",
-        "--xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else "",
-        "--xla_force_host_platform_device_count=4",
-        os.environ.get("XLA_FLAGS", ""),
-    ]
+    [*QUICK_COMPILING, "--xla_force_host_platform_device_count=4", os.environ.get("XLA_FLAGS", "")]
 )
 # The workers already fill the cores, and idle BLAS threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

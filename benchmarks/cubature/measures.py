@@ -33,8 +33,11 @@ def drawn(measure):
     return lambda u: np.asarray(from_cube(measure, u))
 
 
-def against_draws(name, measure, dim, sizes, seeds, functions, whitens):
-    """The truth comes from 2¹⁷ Sobol' points. Where whitening would leave the support, the peer is plain Sobol'."""
+def comparison(measure, dim, functions, whitens):
+    """A function from rules of n points to their errors over those of the peer, which it makes from the seeds.
+
+    The truth comes from 2¹⁷ Sobol' points. Where whitening would leave the support, the peer is plain Sobol'.
+    """
     draw = drawn(measure)
     many = draw(sobol(dim, 2**17, 99))
     mean, root = many.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(many.T)))
@@ -57,16 +60,24 @@ def against_draws(name, measure, dim, sizes, seeds, functions, whitens):
         return mean + x @ root.T, w
 
     truth = means(many, np.full(len(many), 1 / len(many)))
-    for n in sizes:
-        began = time.process_time()
-        rules = [arrays(hj.cubature(measure, n, key=jax.random.key(seed))) for seed in range(seeds)]
-        row = {"measure": name, "n": n}
-        spent = (time.process_time() - began) / seeds
-        found = [[means(*rule) for rule in each] for each in (rules, [peer(n, seed) for seed in range(seeds)])]
+
+    def ratios(rules, n, seeds):
+        found, row = [[means(*rule) for rule in each] for each in (rules, [peer(n, seed) for seed in seeds])], {}
         for index, kind in enumerate(kinds):
             mine, theirs = (np.mean([(m[index] - truth[index]) ** 2 for m in each], (0, 2)) ** 0.5 for each in found)
             row[kind] = float(stats.gmean((mine + 1e-6) / (theirs + 1e-6)))
-        yield row | {"s a call": spent}
+        return row
+
+    return ratios
+
+
+def against_draws(name, measure, dim, sizes, seeds, functions, whitens):
+    ratios = comparison(measure, dim, functions, whitens)
+    for n in sizes:
+        began = time.process_time()
+        rules = [arrays(hj.cubature(measure, n, key=jax.random.key(seed))) for seed in range(seeds)]
+        spent = (time.process_time() - began) / seeds
+        yield {"measure": name, "n": n, **ratios(rules, n, range(seeds)), "s a call": spent}
 
 
 def mixtures_and_boxes(seeds, functions):
@@ -86,16 +97,18 @@ def mixtures_and_boxes(seeds, functions):
         yield from against_draws(name, measure, measure.dim, sizes, seeds, functions, whitens=True)
 
 
+INPUTS = {
+    "skewed": [stats.lognorm(0.5), stats.gamma(2), stats.gumbel_r(), stats.weibull_min(1.5)],
+    "heavy tails": [stats.t(3), stats.lognorm(1.2), stats.pareto(3.5), stats.norm()],
+    "bounded": [stats.beta(2, 5), stats.uniform(), stats.triang(0.3), stats.truncnorm(-1, 2), stats.beta(0.5, 0.5)],
+    "discrete": [stats.poisson(3), stats.bernoulli(0.3), stats.randint(1, 7), stats.binom(10, 0.4)],
+    "mixed": [stats.poisson(3), stats.bernoulli(0.1), stats.lognorm(0.4), stats.uniform(), stats.norm()],
+    "12 skewed": [stats.gamma(2 + k) for k in range(12)],
+    "copula": hj.Copula([stats.lognorm(0.5), stats.beta(2, 5), stats.gumbel_r()], 0.6),
+}
+
+
 def inputs(seeds, functions):
-    cases = {
-        "skewed": [stats.lognorm(0.5), stats.gamma(2), stats.gumbel_r(), stats.weibull_min(1.5)],
-        "heavy tails": [stats.t(3), stats.lognorm(1.2), stats.pareto(3.5), stats.norm()],
-        "bounded": [stats.beta(2, 5), stats.uniform(), stats.triang(0.3), stats.truncnorm(-1, 2), stats.beta(0.5, 0.5)],
-        "discrete": [stats.poisson(3), stats.bernoulli(0.3), stats.randint(1, 7), stats.binom(10, 0.4)],
-        "mixed": [stats.poisson(3), stats.bernoulli(0.1), stats.lognorm(0.4), stats.uniform(), stats.norm()],
-        "12 skewed": [stats.gamma(2 + k) for k in range(12)],
-        "copula": hj.Copula([stats.lognorm(0.5), stats.beta(2, 5), stats.gumbel_r()], 0.6),
-    }
-    for name, measure in cases.items():
+    for name, measure in INPUTS.items():
         dim = len(getattr(measure, "marginals", measure))
         yield from against_draws(name, measure, dim, [16, 64, 256], seeds, functions, whitens=False)

@@ -25,17 +25,22 @@ def symmetric_divergence(posterior, truth):
     return sum(np.trace(np.linalg.solve(a, b + np.outer(gap, gap))) - len(gap) for a, b in pairs) / 4
 
 
-def run(problem, truth, seed, is_noisy):
+def evidence_of(problem, calls, seed, is_noisy):
     """With noise, even seeds are told its variance, and odd ones learn it."""
-    rng, began = np.random.default_rng(seed), time.process_time()
-    result = hj.evidence(
+    rng = np.random.default_rng(seed)
+    return hj.evidence(
         lambda x: problem.log_likelihood(x) + is_noisy * rng.normal(size=len(x)),
         problem.prior,
-        problem.calls * (1 + is_noisy),
+        calls,
         key=jax.random.key(seed),
         noise="fit" if is_noisy and seed % 2 else float(is_noisy),
         vectorized=True,
     )
+
+
+def run(problem, truth, seed, is_noisy):
+    began = time.process_time()
+    result = evidence_of(problem, problem.calls * (1 + is_noisy), seed, is_noisy)
     return (
         abs(result.log_evidence.mean - truth["log_evidence"]),
         result.log_evidence.std,

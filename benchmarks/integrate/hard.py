@@ -29,18 +29,18 @@ class Result(NamedTuple):
     ratios: dict  # to Monte Carlo's standard error, if it has one
 
 
-def estimate(case, seed):
-    """From N results. Runs that fail are not counted, as in the documented loop."""
+def estimate(case, seed, n=N):
+    """From n results. Runs that fail are not counted, as in the documented loop."""
     key = jax.random.key(seed)
     if case.family != FAILING:
-        return hj.integrate(case.f, case.measure, N, key=key)
+        return hj.integrate(case.f, case.measure, n, key=key)
     integrator = hj.Integrator(case.measure, key)
-    for _ in range(10 * N):
+    for _ in range(10 * n):
         try:
-            return integrator.run(case.f, N)
+            return integrator.run(case.f, n)
         except hj.EvaluationError as error:
             integrator.fail(error.point)
-    raise RuntimeError(f"{10 * N} runs failed before {N} had succeeded.")
+    raise RuntimeError(f"{10 * n} runs failed before {n} had succeeded.")
 
 
 def measure(name, seeds):

@@ -14,19 +14,19 @@ def with_errors(replicates):
     return {name: [np.mean(each, axis=0).tolist(), stats.sem(each).tolist()] for name, each in replicates.items()}
 
 
-def spreads(problem):
+def spreads(problem, chunks=CHUNKS, swapped_chunks=SWAPPED_CHUNKS):
     """The standard deviation and the total indices, and about the 5% quantile as `threshold`."""
     d, samples, totals = len(problem.inputs), [], []
     for seed in range(REPLICATES):
         net, values, squares = stats.qmc.Sobol(2 * d, rng=1000 + seed, bits=52), [], np.zeros(d)
-        for chunk in range(CHUNKS):
+        for chunk in range(chunks):
             u = net.random(CHUNK)
             x = problem.from_cube(u[:, :d])
             values.append(problem.f(x))
-            if chunk < SWAPPED_CHUNKS:  # Jansen's estimator
+            if chunk < swapped_chunks:  # Jansen's estimator
                 for i, other in enumerate(problem.from_cube(u[:, d:])):
                     own, x[i] = x[i].copy(), other
-                    squares[i] += np.mean((problem.f(x) - values[-1]) ** 2) / (2 * SWAPPED_CHUNKS)
+                    squares[i] += np.mean((problem.f(x) - values[-1]) ** 2) / (2 * swapped_chunks)
                     x[i] = own
         samples.append(np.concatenate(values))
         totals.append(squares / samples[-1].var())
