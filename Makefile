@@ -2,9 +2,11 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.13
 CUDA ?= cuda12
+TIER ?= full
+WORKERS ?= 2
 PYTEST = -m pytest -n 2 --dist loadfile $(TESTS)
 
-.PHONY: demo test test-newest test-oldest lint examples bench accelerator
+.PHONY: demo test test-newest test-oldest check record lint examples bench accelerator
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.core.paper
@@ -23,6 +25,12 @@ test-oldest:
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/python -m uv pip install --quiet --resolution lowest-direct --editable ".[test]"
 	.venv-oldest/bin/python $(PYTEST)
+
+check: .venv-test/ready
+	.venv-test/bin/python -m benchmarks.check --tier $(TIER) --workers $(WORKERS) $(JOBS)
+
+record: .venv-test/ready
+	.venv-test/bin/python -m benchmarks.check --record --workers $(WORKERS) $(JOBS)
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check

@@ -1,0 +1,1 @@
+"""The statistical check that `make check` runs. docs/architecture.md describes it."""
