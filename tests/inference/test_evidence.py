@@ -91,6 +91,7 @@ def test_a_likelihood_that_is_zero_over_most_of_the_prior():
     result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf), n=128)
     truth = np.log(stats.ncx2.cdf(0.25, 2, 2))
     assert abs(result.log_evidence.mean - truth) < min(0.2, 3 * result.log_evidence.std)
+    assert result.log_evidence.std < 0.15
 
 
 def test_no_likelihood_anywhere():
@@ -128,7 +129,7 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
     results = [run(background, [stats.norm(0, 3)] * 2, 100, key=key) for key in range(5)]
     found = [each.log_evidence for each in results if "nearly all the values are the same" not in each.doubts]
     assert len(found) >= 4
-    assert all(abs(each.mean - truth) < min(0.3, 3 * each.std) and each.std < np.inf for each in found)
+    assert all(abs(each.mean - truth) < min(0.1, 3 * each.std) and each.std < 0.1 for each in found)
 
 
 @pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])
@@ -158,23 +159,25 @@ def test_noise(noise):
     assert result.log_evidence.std > 0.5 / 128**0.5
 
 
-@pytest.mark.parametrize("n", [1, 3, 14, 24])
-def test_too_few_calls_are_not_taken_for_an_answer(n):
+def test_too_few_calls_are_not_taken_for_an_answer():
     def cusp(x):
-        return -np.abs(x - 0.7).sum(1) / 1e-3
+        return -np.abs(x - 0.7).sum(1) / 1e-3  # thousands of nats down over most of the prior
 
-    result = run(cusp, n=n)
-    low, high = result.log_evidence.interval()
-    assert not result.converged
-    assert np.isfinite([low, high]).all() or n < 14
-    assert low < 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)) < high
+    truth, results = 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)), [run(cusp, n=n) for n in (1, 3, 14, 24, 100)]
+    errors, stds = np.array([(abs(each.log_evidence.mean - truth), each.log_evidence.std) for each in results]).T
+    assert not any(each.converged for each in results[:4])
+    assert (errors < 1.96 * stds).all()
+    assert np.isinf(stds[:2]).all()
+    assert (errors[2:] < [200, 20, 0.3]).all(), results
+    assert (stds[2:] < [800, 100, 1]).all(), results
 
 
 def test_noise_that_was_not_declared_is_not_converged():
     rng = np.random.default_rng(0)
     result = run(lambda x: peak(0.5, 0.2)(x) + 2 * rng.normal(size=len(x)))
     assert not result.converged
-    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < 2 * result.log_evidence.std < 100
+    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < min(2.5, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 15
 
 
 def test_noise_does_not_lower_a_warped_model():
@@ -209,7 +212,8 @@ def test_mass_that_the_model_cannot_follow_is_in_the_error_bar(factors, key):
     log_likelihood, prior, truth = separable(*factors)
     result = run(log_likelihood, prior, 25 * (len(prior) + 2), key=key)
     error = abs(result.log_evidence.mean - truth)
-    assert error < 2 * result.log_evidence.std < 5
+    assert error < min(1, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 1
     assert error < 0.3 or not result.converged
 
 
@@ -218,6 +222,7 @@ def test_a_spike_at_the_top_of_a_mode_is_run():
     result = run(lambda x: np.logaddexp(peak(centre, 0.05)(x), peak(centre, 0.5)(x)), [stats.norm()] * 5, 175, key=1)
     error = abs(result.log_evidence.mean - np.logaddexp(conjugate(centre, 0.05), conjugate(centre, 0.5)))
     assert error < min(0.5, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 3.5
 
 
 @pytest.mark.parametrize("spread", [[0.2, 0.0], [0.01, 0.01]], ids=["a slice", "a cluster"])

@@ -36,10 +36,12 @@ def test_heavy_tails(f, measure, truth, widest):
     assert hold(runs(f, measure), truth, widest)
 
 
-@pytest.mark.parametrize("probability", [0.0228, 0.001])
-def test_rare_events(probability):
+@pytest.mark.parametrize(("probability", "widest"), [(0.0228, 0.03), (0.001, 0.015)])
+def test_rare_events(probability, widest):
     edge = NORMAL.isf(probability)
-    assert hold(runs(lambda x: x[0] > edge, NORMAL) + runs(lambda x: x.sum() / 2 > edge, FOUR), probability, 0.03)
+    estimates = runs(lambda x: x[0] > edge, NORMAL) + runs(lambda x: x.sum() / 2 > edge, FOUR)
+    assert hold(estimates, probability, widest)
+    assert 0.4 < np.median([each.mean for each in estimates]) / probability < 2.5  # the bars alone would let 0 pass
 
 
 def test_a_penalty_in_a_tail_stops_no_run_early():
@@ -95,7 +97,7 @@ def test_a_region_that_fails_widens_the_bar_and_crashes_at_random_do_not():
 def test_a_peak_that_the_first_points_only_graze(width):
     truth = (width / np.hypot(1, width) * np.exp(-0.125 / (1 + width**2))) ** 2
     estimates = runs(lambda x: np.exp(-((x - 0.5) ** 2).sum() / 2 / width**2), [NORMAL] * 2)
-    assert hold(estimates, truth, truth)
+    assert hold(estimates, truth, 0.05 * truth)
     assert np.median([each.std for each in estimates]) < 0.02 * truth
 
 
@@ -213,8 +215,12 @@ def test_singular_gaussians(cov):
     assert hold(estimates, np.exp(-cov[0][0] / 2), 0.002)
 
 
-def test_levels_too_rare_to_list_leave_the_answer_inexact():
-    assert hold(runs(lambda x: np.exp(2.5 * x[0]), stats.poisson(1), 32, 1), np.exp(np.expm1(2.5)), 5e4)
+@pytest.mark.parametrize(("rate", "error", "widest"), [(1.5, 1e-3, 5e-3), (2.0, 0.02, 0.1), (2.5, 0.3, 0.4)])
+def test_levels_too_rare_to_list_leave_the_answer_inexact(rate, error, widest):
+    """The steeper f is, the more of its mean lies in those levels. The bounds are shares of the truth."""
+    (estimate,), truth = runs(lambda x: np.exp(rate * x[0]), stats.poisson(1), 32, 1), np.exp(np.expm1(rate))
+    assert estimate.mean == pytest.approx(truth, rel=error)
+    assert hold([estimate], truth, widest * truth)
 
 
 def test_a_tolerance_is_met_on_a_light_tailed_table():
@@ -231,7 +237,7 @@ def test_skewed_counts_with_many_levels(count):
 def test_values_that_reach_down_to_nothing_are_not_taken_for_a_peak():
     skewed = stats.gamma(0.1)
     truth = skewed.expect(lambda x: np.tanh(x) ** 2)
-    assert hold(runs(lambda x: np.tanh(x[0]) ** 2, skewed, 32, 2), truth, 0.02)
+    assert hold(runs(lambda x: np.tanh(x[0]) ** 2, skewed, 32, 2), truth, 0.002)
 
 
 def test_points_on_a_line_do_not_confirm_a_quadratic():

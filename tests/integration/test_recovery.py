@@ -259,13 +259,13 @@ def test_runs_that_never_come_back_count_as_failed_ones_do():
         back = points[points[:, 0] < 0.75]
         integrator.tell(back, f(back.T))
     pending, surrogate = integrator.estimate(), integrator.surrogate()
-    assert pending.std > 0.02
+    assert 0.02 < pending.std < 0.15
     assert not integrator.converged(rtol=0.02)
     integrator.fail(lost := integrator.pending)
     assert same(pending, integrator.estimate())
     integrator.tell(lost, f(lost.T))
     assert integrator.estimate().std < 1e-4
-    assert surrogate.expect(lambda y: y).std > 0.02
+    assert 0.02 < surrogate.expect(lambda y: y).std < 0.2
 
 
 def documented(start):

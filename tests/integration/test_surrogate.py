@@ -136,14 +136,19 @@ def test_repeated_values_keep_their_mass():
 def test_a_rounded_output_stays_on_its_steps():
     surrogate = told(lambda x: np.round(x[0] + x[1], 1), CUBE, 64)
     assert_holds(surrogate.probability(lambda y: y > 1.7), 0.25**2 / 2, 0.01)
-    assert_holds(surrogate.probability(lambda y: y == 1.9), (0.15**2 - 0.05**2) / 2, 0.01)
+    assert_holds(surrogate.probability(lambda y: y == 1.9), (0.15**2 - 0.05**2) / 2, 0.005)
+    assert surrogate.probability(lambda y: y == 1.9).mean == pytest.approx(0.01, rel=0.5)
     assert set(surrogate.quantile(np.linspace(0.005, 0.995, 9)).mean) <= set(np.arange(21) / 10)
 
 
 def test_a_quantile_on_the_edge_of_a_step_is_unsure():
     surrogate = told(lambda x: x[0] + x[1] > 1.4, CUBE, 64)
     share = surrogate.probability(lambda y: y == 0)
-    np.testing.assert_allclose(surrogate.quantile(share.mean + np.array([-1, 1]) * share.std).std, 0.6, atol=0.4)
+    assert_holds(share, 0.82, 0.05)
+    near, far = (surrogate.quantile(share.mean + np.array([-away, away]) * share.std) for away in (1, 4))
+    assert near.mean.tolist() == far.mean.tolist() == [0, 1]
+    assert ((near.std >= 1 / 1.96) & (near.std < 0.7)).all()  # the interval reaches the other value, and little more
+    assert (far.std < 1e-3).all()
 
 
 def test_a_jump_that_a_smooth_model_blurs_widens_what_lies_near_it():
@@ -155,8 +160,8 @@ def test_a_jump_that_a_smooth_model_blurs_widens_what_lies_near_it():
     cube = stats.qmc.Sobol(3, rng=0).random(2**16)
     truth = np.quantile(f([each.ppf(column) for each, column in zip(inputs, cube.T, strict=True)]), 0.95)
     surrogate = hj.integrate(f, inputs, 64, key=jax.random.key(8)).integrator.surrogate()
-    assert_holds(surrogate.quantile(0.95), truth, 0.5)
-    assert_holds(surrogate.probability(lambda y: y > truth), 0.05, 0.03)
+    assert_holds(surrogate.quantile(0.95), truth, 0.3)
+    assert_holds(surrogate.probability(lambda y: y > truth), 0.05, 0.016)
     assert surrogate.quantile(0.5).std < 0.05
 
 
