@@ -6,19 +6,9 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import herdjax as hj
+from benchmarks.evidence.exact import CENTRE, NORMAL, PRIORS, WIDTH, conjugate, peak, separable
 from benchmarks.evidence.problems import FIRST
 from herdjax.inference.model import Model, Start
-
-NORMAL = [stats.norm()] * 2
-
-
-def peak(centre, width, offset=0.0):
-    return lambda x: stats.norm.logpdf(x, centre, width).sum(-1) + offset
-
-
-def conjugate(centre, width):
-    """log Z for `peak` under the standard normal prior."""
-    return stats.norm.logpdf(centre, 0, np.hypot(1, width)).sum()
 
 
 def run(log_likelihood, prior=NORMAL, n=60, **keywords):
@@ -101,6 +91,7 @@ def test_a_likelihood_that_is_zero_over_most_of_the_prior():
     result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf), n=128)
     truth = np.log(stats.ncx2.cdf(0.25, 2, 2))
     assert abs(result.log_evidence.mean - truth) < min(0.2, 3 * result.log_evidence.std)
+    assert result.log_evidence.std < 0.15
 
 
 def test_no_likelihood_anywhere():
@@ -138,7 +129,7 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
     results = [run(background, [stats.norm(0, 3)] * 2, 100, key=key) for key in range(5)]
     found = [each.log_evidence for each in results if "nearly all the values are the same" not in each.doubts]
     assert len(found) >= 4
-    assert all(abs(each.mean - truth) < min(0.3, 3 * each.std) and each.std < np.inf for each in found)
+    assert all(abs(each.mean - truth) < min(0.1, 3 * each.std) and each.std < 0.1 for each in found)
 
 
 @pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])
@@ -168,23 +159,25 @@ def test_noise(noise):
     assert result.log_evidence.std > 0.5 / 128**0.5
 
 
-@pytest.mark.parametrize("n", [1, 3, 14, 24])
-def test_too_few_calls_are_not_taken_for_an_answer(n):
+def test_too_few_calls_are_not_taken_for_an_answer():
     def cusp(x):
-        return -np.abs(x - 0.7).sum(1) / 1e-3
+        return -np.abs(x - 0.7).sum(1) / 1e-3  # thousands of nats down over most of the prior
 
-    result = run(cusp, n=n)
-    low, high = result.log_evidence.interval()
-    assert not result.converged
-    assert np.isfinite([low, high]).all() or n < 14
-    assert low < 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)) < high
+    truth, results = 2 * (np.log(2e-3) + stats.norm.logpdf(0.7)), [run(cusp, n=n) for n in (1, 3, 14, 24, 100)]
+    errors, stds = np.array([(abs(each.log_evidence.mean - truth), each.log_evidence.std) for each in results]).T
+    assert not any(each.converged for each in results[:4])
+    assert (errors < 1.96 * stds).all()
+    assert np.isinf(stds[:2]).all()
+    assert (errors[2:] < [200, 20, 0.3]).all(), results
+    assert (stds[2:] < [800, 100, 1]).all(), results
 
 
 def test_noise_that_was_not_declared_is_not_converged():
     rng = np.random.default_rng(0)
     result = run(lambda x: peak(0.5, 0.2)(x) + 2 * rng.normal(size=len(x)))
     assert not result.converged
-    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < 2 * result.log_evidence.std < 100
+    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < min(2.5, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 15
 
 
 def test_noise_does_not_lower_a_warped_model():
@@ -205,14 +198,6 @@ def test_noise_does_not_hide_the_far_end_of_a_ridge():
     assert abs(result.log_evidence.mean + 6.309) < 0.3  # from 400,000 importance samples
 
 
-def separable(*factors):
-    """The log-likelihood that sums these, with a prior, and its log Z by the trapezoid rule."""
-    grid = np.linspace(-15, 15, 60001)
-    truth = sum(special.logsumexp(each(grid) + stats.norm.logpdf(grid, 0, 2), b=30 / 60000) for each in factors)
-    prior = [stats.norm(0, 2)] * len(factors)
-    return lambda x: sum(each(column) for each, column in zip(factors, x.T, strict=True)), prior, truth
-
-
 @pytest.mark.parametrize(
     "factors",
     [
@@ -227,7 +212,8 @@ def test_mass_that_the_model_cannot_follow_is_in_the_error_bar(factors, key):
     log_likelihood, prior, truth = separable(*factors)
     result = run(log_likelihood, prior, 25 * (len(prior) + 2), key=key)
     error = abs(result.log_evidence.mean - truth)
-    assert error < 2 * result.log_evidence.std < 5
+    assert error < min(1, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 1
     assert error < 0.3 or not result.converged
 
 
@@ -236,6 +222,7 @@ def test_a_spike_at_the_top_of_a_mode_is_run():
     result = run(lambda x: np.logaddexp(peak(centre, 0.05)(x), peak(centre, 0.5)(x)), [stats.norm()] * 5, 175, key=1)
     error = abs(result.log_evidence.mean - np.logaddexp(conjugate(centre, 0.05), conjugate(centre, 0.5)))
     assert error < min(0.5, 2 * result.log_evidence.std)
+    assert result.log_evidence.std < 3.5
 
 
 @pytest.mark.parametrize("spread", [[0.2, 0.0], [0.01, 0.01]], ids=["a slice", "a cluster"])
@@ -252,41 +239,6 @@ def test_a_prior_with_mass_past_the_largest_float():
     truth = np.log(integrate.quad(lambda v: variance.pdf(v) * v**-10 * np.exp(-10 / v), 0.05, 30, epsabs=0)[0])
     result = run(lambda x: -10 * np.log(x[:, 0]) - 10 / x[:, 0] + peak(0.5, 0.2)(x[:, 1:]), [variance, NORMAL[0]], 120)
     assert_near(result, truth + conjugate([0.5], 0.2))
-
-
-def by_quadrature(marginal, centre, width):
-    ends = centre - 8 * width, centre + 8 * width
-    return np.log(integrate.quad(lambda x: marginal.pdf(x) * stats.norm.pdf(x, centre, width), *ends)[0])
-
-
-ROWS = np.random.default_rng(0).normal(1, 1, size=(3000, 2))
-KDE, COUNTS = stats.gaussian_kde(ROWS[:50, 0]), np.arange(40)
-CENTRE, WIDTH = np.array([1.0, 1.5]), 0.2
-TILTED = np.array([[1, 0.6], [0.6, 1]])
-SECOND = conjugate(CENTRE[1:], WIDTH)
-LATTICE = np.indices((4, 4)).reshape(2, -1).T
-PRIORS = {
-    "skewed": (
-        [stats.lognorm(1), stats.uniform(0, 1.6)],
-        by_quadrature(stats.lognorm(1), 1.0, WIDTH) + np.log(stats.norm.cdf(0.1 / WIDTH) / 1.6),
-    ),
-    "copula": (
-        hj.Copula(NORMAL, 0.6),
-        stats.multivariate_normal.logpdf(CENTRE, cov=TILTED + WIDTH**2 * np.eye(2)),
-    ),
-    "count": (
-        [stats.poisson(3), stats.norm()],
-        np.log(stats.poisson.pmf(COUNTS, 3) @ stats.norm.pdf(COUNTS, 1.0, WIDTH)) + SECOND,
-    ),
-    "finite": ([stats.randint(0, 4)] * 2, special.logsumexp(peak(CENTRE, WIDTH)(LATTICE), b=1 / 16)),
-    "rows": (hj.Empirical(ROWS), special.logsumexp(peak(CENTRE, WIDTH)(ROWS), b=1 / len(ROWS))),
-    "kde": ([KDE, stats.norm()], np.log(KDE.integrate_gaussian(1.0, WIDTH**2)) + SECOND),
-    "mixture": (
-        hj.Mixture([1, 3], [hj.Uniform([-1, -1], [1, 3]), hj.Gaussian(np.zeros(2), 1.0)]),
-        np.log(1 / 4 / 8 / 2 + 3 / 4 * np.exp(conjugate(CENTRE, WIDTH))),
-    ),
-    "density": (hj.Density(lambda x: 7 - x @ x / 2, 3 * ROWS[:20]), conjugate(CENTRE, WIDTH)),
-}
 
 
 @pytest.mark.parametrize("kind", PRIORS)
