@@ -1,15 +1,17 @@
 """Planning ahead of an executor's workers, so that none waits for the end of a stage or for a model."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from herdjax.runs.calls import Job, Request, first_of
-from herdjax.runs.ledger import Entry, Status
+from herdjax.runs.ledger import Entry, Status, key_of
 from herdjax.runs.workers import POLL, Feeder
 
 _FEWEST_TO_PLAN = 8  # at a time: each plan costs a fit, and a few points have none to spare for probes
+_WELL_INFORMED = 0.8  # a plan that had results for less than this share of the points before it is made again
 _COMPILE_SECONDS = 3.0  # about what a plan takes if its model is of a new size
 
 
@@ -53,6 +55,7 @@ class _Planner:
             self._stages = [self._record.ledger.where(Status.PENDING, Status.PLANNED)]  # those that have not ended
             self._began, self._count_at_start = time.monotonic(), self._record.n
         self._plan_seconds, self._has_compiled = _COMPILE_SECONDS, False
+        self._count_to_revise, self._revision_seconds = math.inf, _COMPILE_SECONDS
 
     def step(self, snapshot: Callable[[], Job]) -> None:
         """Do the task that is due, or wait a moment."""
@@ -80,6 +83,8 @@ class _Planner:
             return self._check
         if self._shortfall() > 0:
             return self._plan
+        if count >= self._count_to_revise:
+            return self._revise
         # Models are compiled for sizes that are powers of two. The last one can be, while the last runs go on.
         is_last_size = (count - 1).bit_length() == (self._n - 1).bit_length() and self._unplanned() <= 0
         if is_last_size and not self._has_compiled and self._n - count > self._rate() * self._plan_seconds / 2:
@@ -110,7 +115,7 @@ class _Planner:
         if count <= 0:
             return
         entries = list(map(Entry, job.plan(count)))
-        self._plan_seconds = time.monotonic() - began
+        self._plan_seconds = self._revision_seconds = time.monotonic() - began
         with record.lock:
             if self._shortfall() <= 0:  # it was quick, so it can be made again from more results
                 return
@@ -119,6 +124,24 @@ class _Planner:
                 if record.ledger.drawn == job.record.ledger.drawn:  # or another thread or process has planned meanwhile
                     record.ledger.entries += entries
                     self._stages.append(entries)
+        before = job.record.ledger.count(Status.DONE, Status.PENDING, Status.PLANNED)
+        self._count_to_revise = before if job.record.n < _WELL_INFORMED * before else math.inf
+
+    def _revise(self, job: Job) -> None:
+        """Plan the rest of a stage again, now that there are as many results as a serial study would have had."""
+        ledger, draft, self._count_to_revise = self._record.ledger, job.record.ledger, math.inf
+        drawn, kept = draft.drawn, math.ceil(self._rate() * self._revision_seconds) + 1  # for the workers meanwhile
+        stale = {key_of(entry.point) for entry in draft.where(Status.PLANNED)[kept:]}
+        if len(stale) < _FEWEST_TO_PLAN:
+            return
+        draft.drop_planned(stale)
+        entries = list(map(Entry, job.plan(drawn - draft.drawn)))
+        with self._record.lock, self._checkpoint.synced():
+            old = [entry for entry in ledger.entries if key_of(entry.point) in stale]
+            if ledger.drawn == drawn and all(entry.status == Status.PLANNED for entry in old):
+                ledger.drop_planned(stale)
+                ledger.entries += entries
+                self._stages = [*([entry for entry in stage if entry not in old] for stage in self._stages), entries]
 
     def _check(self, job: Job) -> None:
         for entry in job.record.ledger.where(Status.PENDING):

@@ -136,6 +136,29 @@ def test_results_land_while_a_model_is_fitted(threads, tmp_path):
     assert seen[0] <= 4
 
 
+def test_a_stage_planned_early_is_revised_once_more_results_are_in(threads, tmp_path):
+    known, calls = [], itertools.count()
+
+    class Marked(hj.Integrator):
+        def _plan(self, count):
+            """The second coordinate numbers the plan. The second plan is a whole stage."""
+            known.append(self.n)
+            count = 24 if len(known) == 2 else count
+            return np.column_stack([np.linspace(0.1, 0.9, count), np.full(count, len(known) / 10)])
+
+    def paced(x):
+        call = next(calls)
+        wait_for(lambda: call < 4 or len(known) > 1)
+        wait_for(lambda: call < 8 or np.load(tmp_path / "run")["points"][-1, 1] > 0.25)
+        return f(x)
+
+    integrator = Marked(SQUARE)
+    integrator.run(paced, 32, executor=threads, workers=4, checkpoint=tmp_path / "run")
+    assert known[:1] + known[2:] == [0, 8]
+    assert is_whole(hj.Integrator.load(tmp_path / "run"), 32)
+    assert (integrator.points[:, 1] == 0.3).sum() >= 8
+
+
 def test_failures_keep_the_runs_under_way(threads, tmp_path):
     calls, together, path = itertools.count(), threading.Barrier(4, timeout=PATIENCE), tmp_path / "run"
 
