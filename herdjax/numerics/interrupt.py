@@ -40,6 +40,7 @@ class _LongLoopError(Exception):
 
 
 _polling = contextvars.ContextVar("polling", default=Polling.NEVER)
+_WAKE_SECONDS = 0.1
 _stop = threading.Event()
 
 
@@ -139,8 +140,11 @@ def call_interruptibly(jitted: Callable[[Polling], Any], arrays: list[Any]) -> A
             return jax.block_until_ready(program(*arrays))[0]
 
     with concurrent.futures.ThreadPoolExecutor(1) as worker:
+        worker.submit(int).result()  # starts the thread now, or Ctrl-C could come while the program starts with it
         running = worker.submit(run)
         try:
+            while concurrent.futures.wait([running], _WAKE_SECONDS).not_done:  # a signal may come just before a wait
+                pass
             return running.result()
         finally:
             _stop.set()

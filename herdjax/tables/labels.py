@@ -124,7 +124,7 @@ def aligned_axes(values: Any, like: Any, name: str, owner: str, *, rows: bool = 
         wanted = _axes(other)
         skipped = () if rows or not wanted else ("index", *_row_dims(other))
         own = _axes(leaves[place])
-        if rows and len(own) == len(wanted) == np.ndim(leaves[place]) == np.ndim(other) == 1:
+        if rows and len(own) == len(wanted) == getattr(leaves[place], "ndim", 0) == getattr(other, "ndim", 0) == 1:
             wanted = dict(zip(own, wanted.values(), strict=True))  # each library has its own name for the one axis
         for axis, labels in own.items():
             if axis in wanted and axis not in skipped:
