@@ -1,9 +1,9 @@
 """Kernel herding and Bayesian quadrature in JAX: a few weighted points that stand in for a distribution."""
 
-from herdjax.compression import Summary
+from herdjax.compression import Summary, compress, merge
 from herdjax.embeddings import register_embedding
 from herdjax.inference import Evidence, EvidenceIntegrator, evidence
-from herdjax.integration import Copula, EvaluationError, Integrator, integrate
+from herdjax.integration import Integrator, integrate
 from herdjax.integration.surrogate import Surrogate
 from herdjax.kernels import (
     IMQ,
@@ -28,11 +28,12 @@ from herdjax.measures import (
     Scored,
     Uniform,
 )
+from herdjax.measures.copula import Copula
 from herdjax.numerics.memory import set_memory_limit
 from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
 from herdjax.rules import cubature
+from herdjax.runs import EvaluationError
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
-from herdjax.streaming import compress, merge
 
 __all__ = [
     "IMQ",

@@ -15,12 +15,13 @@ LAYERS = [
     {"tables"},
     {"kernels", "measures"},
     {"embeddings"},
+    {"stein"},
     {"gp"},
     {"quadrature"},
     {"selection"},
     {"runs"},
     {"compression", "integration"},
-    {"inference", "rules", "streaming"},
+    {"inference", "rules"},
     {"plot"},
 ]
 

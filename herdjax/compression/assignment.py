@@ -10,11 +10,10 @@ import numpy as np
 
 from herdjax.compression.arrays import namespace
 from herdjax.compression.balancing import rebalanced
-from herdjax.compression.columns import all_missing, check_finite, column_names, encode, fill_missing, importances
+from herdjax.compression.features import matched
 from herdjax.compression.marks import Labels, read_labels
 from herdjax.compression.nearest import Centres, nearest
 from herdjax.compression.options import Names, Options
-from herdjax.compression.picking import Columns, matched
 from herdjax.compression.plan import LONGEST_PADDED, padded_rows
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows
@@ -22,6 +21,8 @@ from herdjax.numerics.checks import is_traced
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables import Container, Field
+from herdjax.tables.encoding import all_missing, check_finite, column_names, encode, fill_missing, importances
+from herdjax.tables.picking import Columns
 from herdjax.tables.records import is_records
 
 _TRACE = 1e-100  # a weight that makes a row's labels and gaps known to the encoding, and moves no mean
@@ -51,7 +52,7 @@ def assign(
     summary: SummaryRows, metric: Metric | None, data: Any, options: Options, strata: Any, balanced: bool
 ) -> Any:
     columns, source, names = matched(data.points if isinstance(data, Rows) else data, options)
-    fields = _paired(_own_fields(summary.rows, options, names), columns.fields_of(source, names))
+    fields = _paired(_own_fields(summary.rows, options, names), columns.fields_of(source, names.strata))
     metric = metric or Metric(None, np.zeros(1), ())
     own, points, importance, encoded = _encoded(fields, source, summary.weights, metric.kernel is not None)
     if metric.kernel is not None and encoded != metric.columns:
@@ -85,7 +86,7 @@ def _own_fields(rows: Any, options: Options, names: Names) -> list[Field]:
     if names.features is not None and is_records(rows):
         options = options._replace(features=[name for name in names.features if Columns(rows, False).has(name)])
     columns, source, _ = matched(rows, options._replace(chains=False))
-    return columns.fields_of(source, names)
+    return columns.fields_of(source, names.strata)
 
 
 def _paired(own: list[Field], given: list[Field]) -> list[tuple[Field, Field]]:

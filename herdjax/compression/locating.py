@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from herdjax.compression.options import Names
-from herdjax.compression.picking import Columns, unread
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.labels import are_positions, row_labels
 from herdjax.tables.missing import blanks
+from herdjax.tables.picking import Columns, unread
 from herdjax.tables.records import flat_record, is_records
 
 

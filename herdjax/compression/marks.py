@@ -11,7 +11,6 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_index
 
 from herdjax.compression.locating import positions_in
-from herdjax.compression.picking import Columns
 from herdjax.compression.steering import tags_of
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
@@ -19,6 +18,7 @@ from herdjax.tables import Frame, container
 from herdjax.tables.dtypes import EXACT_INTEGERS
 from herdjax.tables.labels import has_index
 from herdjax.tables.missing import is_blank
+from herdjax.tables.picking import Columns
 
 
 class Labels(NamedTuple):

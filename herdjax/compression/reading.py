@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.columns import (
+from herdjax.compression.features import matched
+from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
+from herdjax.compression.options import Names, Options
+from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
+from herdjax.measures import Empirical, Measure, Scored
+from herdjax.numerics.memory import require_memory
+from herdjax.tables import Container, Field, Tree
+from herdjax.tables.encoding import (
     Block,
     all_missing,
     check_finite,
@@ -15,17 +22,11 @@ from herdjax.compression.columns import (
     fill_missing,
     importances,
 )
-from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
-from herdjax.compression.options import Names, Options
-from herdjax.compression.picking import Columns, matched
-from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
-from herdjax.measures import Empirical, Measure, Scored
-from herdjax.numerics.memory import require_memory
-from herdjax.tables import Container, Field, Tree
 from herdjax.tables.field import on_host
 from herdjax.tables.labels import aligned_axes
 from herdjax.tables.layout import check_text_rows, check_total_row
 from herdjax.tables.missing import empty_rows
+from herdjax.tables.picking import Columns
 
 
 class Read(NamedTuple):
@@ -48,7 +49,7 @@ def read(data: Any, n: int, options: Options) -> Read:
         data, options = data.points, options._replace(weights=data.weights, scores=getattr(data, "scores", None))
     columns, source, names = matched(data, options)
     rows, scores = math.prod(source.row_shape), options.scores
-    fields = columns.fields_of(source, names)
+    fields = columns.fields_of(source, names.strata)
     if not rows or not any(field.names for field in fields):
         count = sum(len(field.names) for field in fields)
         raise ValueError(f"data is empty, with {rows} rows and {count} columns. Give at least one of each.")

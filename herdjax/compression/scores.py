@@ -10,11 +10,11 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from herdjax.compression.table import Table
-from herdjax.embeddings.tilting import stein_tilt
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.sharding import with_automatic_axes
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
+from herdjax.stein import stein_tilt
 
 # A draw with less of its own weight left is dropped, or the search could use a wild one as a lever to move a moment.
 _NEGLIGIBLE = 1e-6

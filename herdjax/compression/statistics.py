@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression.columns import object_numbers
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import container
+from herdjax.tables.encoding import object_numbers
 from herdjax.tables.missing import blanks
 from herdjax.tables.times import from_seconds, seconds
 

@@ -8,12 +8,12 @@ from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_qu
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
 from herdjax.embeddings.stein import Stein
-from herdjax.embeddings.tilting.identities import NORMAL_IQR
 from herdjax.kernels import IMQ
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import weighted_sums
+from herdjax.stein.identities import NORMAL_IQR
 
 
 @in_float64

@@ -1,4 +1,4 @@
-"""The one embedding primitive, `expect(k, p, q)` = E k(X, Y), and how it finds a formula."""
+"""The one embedding primitive, `embedding(k, p, q)` = E k(X, Y), and how it finds a formula."""
 
 import itertools
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def register_embedding(kernel: type[Kernel], p: type[Measure], q: type[Measure])
     return register
 
 
-def expect(kernel: Kernel, p: Measure, q: Measure) -> Array:
+def embedding(kernel: Kernel, p: Measure, q: Measure) -> Array:
     """E k(X, Y) for independent X ~ p and Y ~ q. If q is a `Dirac` of n points, there are n results."""
     for rule in (_registered, _points, _combination, _samples, _mixture, _scale_mixture, _factorised):
         result = rule(kernel, p, q)
@@ -81,7 +81,7 @@ def _points(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 
 def _combination(kernel: Kernel, p: Measure, q: Measure) -> Any:
-    return kernel.combine(lambda term: expect(term, p, q)) if isinstance(kernel, Combination) else NotImplemented
+    return kernel.combine(lambda term: embedding(term, p, q)) if isinstance(kernel, Combination) else NotImplemented
 
 
 def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
@@ -97,13 +97,13 @@ def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
     components = sum(part.component_count() for part in measure.parts()) or 1
     formulas = components * measure.dim * (1 if isinstance(kernel, RBF) else MOST_NODES)
     size = 4 * tile_side() if isinstance(measure, Empirical) else max(8, tile_floats() // 4 // formulas)
-    return map_tiles(lambda some: expect(kernel, measure, Dirac(some)), points, size)
+    return map_tiles(lambda some: embedding(kernel, measure, Dirac(some)), points, size)
 
 
 def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
     if not isinstance(p, Blend):
         return _mixture(kernel, q, p) if isinstance(q, Blend) else NotImplemented
-    return normalised(p.weights) @ p.over_components(lambda component: expect(kernel, component, q), floats=_room(q))
+    return normalised(p.weights) @ p.over_components(lambda component: embedding(kernel, component, q), floats=_room(q))
 
 
 def _room(q: Measure) -> int:
@@ -116,7 +116,7 @@ def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
     if mixture is None:
         return NotImplemented
     multipliers, variances = mixture
-    return variances @ map_within(_room(q), lambda times: expect(RBF(times * kernel.reach()), p, q), multipliers)
+    return variances @ map_within(_room(q), lambda times: embedding(RBF(times * kernel.reach()), p, q), multipliers)
 
 
 def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
@@ -126,7 +126,7 @@ def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
         factor = kernel.factor(*block)
         if factor is None or len(blocks) == 1:
             return NotImplemented
-        product *= expect(factor, p.marginal(*block), q.marginal(*block))
+        product *= embedding(factor, p.marginal(*block), q.marginal(*block))
     return product
 
 
@@ -135,4 +135,4 @@ def coordinate_factors(kernel_of: Callable[[Array], Kernel], lengthscales: Array
     if any(leaf.ndim > 1 for leaf in jax.tree.leaves((p, q))):
         return NotImplemented
     coordinates = jax.tree.map(lambda leaf: leaf[:, None], (jnp.broadcast_to(lengthscales, (p.dim,)), p, q))
-    return jax.vmap(lambda lengthscale, p, q: expect(kernel_of(lengthscale), p, q))(*coordinates)
+    return jax.vmap(lambda lengthscale, p, q: embedding(kernel_of(lengthscale), p, q))(*coordinates)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.embeddings.dispatch import expect, register_embedding
+from herdjax.embeddings.dispatch import embedding, register_embedding
 from herdjax.embeddings.moments import BUILT_IN, moments
 from herdjax.kernels import Kernel, Radial
 from herdjax.measures import Dirac, Gaussian, Measure
@@ -71,7 +71,7 @@ class Whitened(Kernel):
 @register_embedding(Whitened, Gaussian, Dirac)
 @register_embedding(Whitened, Gaussian, Gaussian)
 def whitened_gaussian(kernel: Whitened, p: Gaussian, q: Dirac | Gaussian) -> Array:
-    return expect(kernel.base, kernel.image(p), kernel.image(q))
+    return embedding(kernel.base, kernel.image(p), kernel.image(q))
 
 
 class Centred(Kernel):

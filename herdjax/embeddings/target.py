@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.embeddings.default_kernel import default_kernel
-from herdjax.embeddings.dispatch import expect, means
+from herdjax.embeddings.dispatch import embedding, means
 from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
@@ -66,7 +66,7 @@ class Target:
 
     def squared_norm(self) -> Array:
         """z = E k(Y, Y′)."""
-        return expect(self.kernel, self.measure, self.measure)
+        return embedding(self.kernel, self.measure, self.measure)
 
     def norm_is_cheap(self) -> bool:
         """False if z costs a pass over all pairs of rows."""

@@ -15,13 +15,12 @@ from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
-from herdjax.integration import Step
 from herdjax.integration.spaces import space_for
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.threads import one_blas_thread, sparing_the_likelihood
 from herdjax.quadrature.bq import as_noise_setting
-from herdjax.quadrature.estimate import Estimate
+from herdjax.quadrature.estimate import Estimate, Step
 from herdjax.runs import Study
 from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Status

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.quadratic import Noise, Quadratic
+from herdjax.inference.quadratic import Noise, Quadratic
 
 NoiseSetting = float | Literal["fit"]
 

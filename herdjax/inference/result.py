@@ -11,7 +11,7 @@ from herdjax.measures import Empirical
 from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.numerics.memory import draw_floats, require_memory
 from herdjax.quadrature.estimate import Estimate, estimate_by
-from herdjax.runs.points import PointFormat
+from herdjax.tables.points import PointFormat
 
 _LEAST_SHARE = 1e-3  # of the posterior, for a mode to be listed
 _LEAST_MASS = 1e-6  # of the posterior, in all the draws of a mode that are left out

@@ -1,7 +1,5 @@
 """Integrate an expensive function: the design, the model and the error bar are chosen for the user."""
 
-from herdjax.integration.integrator import Integrator, Step, integrate
-from herdjax.measures.copula import Copula
-from herdjax.runs import EvaluationError
+from herdjax.integration.integrator import Integrator, integrate
 
-__all__ = ["Copula", "EvaluationError", "Integrator", "Step", "integrate"]
+__all__ = ["Integrator", "integrate"]

@@ -10,8 +10,8 @@ from jax import Array
 from scipy import special
 
 from herdjax.embeddings import Target
-from herdjax.gp.averaging import POOR_ERROR
-from herdjax.gp.families import Family
+from herdjax.integration.models.averaging import POOR_ERROR
+from herdjax.integration.models.families import Family
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space

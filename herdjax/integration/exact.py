@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from herdjax.gp.averaging import Standardised
+from herdjax.integration.models.averaging import Standardised
 from herdjax.integration.spaces import Space
 from herdjax.numerics.cholesky import EPSILON
 

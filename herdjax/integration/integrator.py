@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from herdjax.gp.averaging import LEADING_OUTPUTS
-from herdjax.gp.model import FEWEST_VALUES
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
+from herdjax.integration.models.averaging import LEADING_OUTPUTS
+from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.posterior import Noise, Posterior
 from herdjax.integration.spaces import space_for
 from herdjax.integration.surrogate import Surrogate
@@ -18,7 +18,7 @@ from herdjax.numerics.checks import Key, as_scalar, require_finite
 from herdjax.numerics.memory import require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise_setting
-from herdjax.quadrature.estimate import estimate_by
+from herdjax.quadrature.estimate import Step, estimate_by
 from herdjax.runs import Study
 from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
@@ -29,14 +29,6 @@ _FEWEST_TO_STOP = 16  # the design probes no tail before then
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
 _VALUE_COPIES = 6  # of the (n, outputs) array, in the ledger, the file and the model
 _NO_RESULTS = "There are no results yet: ask for points, and tell their values."
-
-
-class Step(NamedTuple):
-    """The estimate from the first n results."""
-
-    n: int
-    mean: Any
-    interval: tuple[Any, Any]
 
 
 def integrate(

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from herdjax.gp.averaging import POOR_ERROR, Ensemble, standardised
-from herdjax.gp.model import FEWEST_VALUES, IntegralMoments, Model
 from herdjax.integration.exact import covering_weights, quadratic_integrals
+from herdjax.integration.models.averaging import POOR_ERROR, Ensemble, standardised
+from herdjax.integration.models.model import FEWEST_VALUES, IntegralMoments, Model
 from herdjax.integration.rivals import Rival, Rivals
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import EDGE

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdjax.gp.averaging import Ensemble, Standardised, standardised
-from herdjax.gp.model import FEWEST_VALUES
-from herdjax.gp.warps import Warp, warps_for
+from herdjax.integration.models.averaging import Ensemble, Standardised, standardised
+from herdjax.integration.models.model import FEWEST_VALUES
+from herdjax.integration.models.warps import Warp, warps_for
 from herdjax.integration.spaces import Space
 from herdjax.integration.warped import WarpedModel
 

@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.model import FEWEST_VALUES
-from herdjax.gp.warps import has_underflowed
+from herdjax.integration.models.model import FEWEST_VALUES
+from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import EDGE
 

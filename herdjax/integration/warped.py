@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from herdjax.gp.model import IntegralMoments, Model
-from herdjax.gp.warps import Warp, tempered
+from herdjax.integration.models.model import IntegralMoments, Model
+from herdjax.integration.models.warps import Warp, tempered
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import Sample
 from herdjax.numerics.sampling import normal_net, resampled, widening

@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from herdjax.compression import Summary
+from herdjax.compression.features import matched
 from herdjax.compression.options import Options
-from herdjax.compression.picking import Columns, matched
 from herdjax.measures import Rows
 from herdjax.plot.common import DRAWS, literal
 from herdjax.tables import Container
 from herdjax.tables.missing import empty_rows
+from herdjax.tables.picking import Columns
 
 _MOST_PANELS = 24
 _MOST_LABELS = 20

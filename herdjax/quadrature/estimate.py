@@ -2,7 +2,7 @@
 
 import pickle
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,6 +47,14 @@ class Estimate(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Estimate(mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)})"
+
+
+class Step(NamedTuple):
+    """The estimate from the first n results of a study."""
+
+    n: int
+    mean: Any
+    interval: tuple[Any, Any]
 
 
 def _is_minus_inf(mean: Any) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from herdjax.compression.options import Options
 from herdjax.compression.summarizing import summarize
 from herdjax.embeddings.moments import moments, pooled
-from herdjax.embeddings.tilting import stein_tilt
 from herdjax.measures import Density, Empirical, GaussianMixture, Scored
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
@@ -18,6 +17,7 @@ from herdjax.quadrature.discrepancy import mmd
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.matching import Chart, matched
 from herdjax.selection import sbq
+from herdjax.stein import stein_tilt
 
 _LEAST_WEIGHT = 1e-3  # of 1/n: matching scales weights, so it could not revive one of zero
 _FIXED = Chart(np.positive, np.empty(0), [])  # only the weights change

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
-from herdjax.runs.points import PointFormat
-from herdjax.runs.rounding import originals
+from herdjax.tables.points import PointFormat
+from herdjax.tables.rounding import originals
 
 _LEAST_ERROR = 0.01  # of the inputs' slack: what arithmetic, such as a change of units, may do to a point
 _FARTHEST_OUTSIDE = 4.0  # standard deviations: a run further from the support says little of it, and distorts a model

@@ -7,10 +7,10 @@ import pytest
 from scipy import integrate, special, stats
 
 import herdjax as hj
-from herdjax.embeddings import expect
+from herdjax.embeddings import embedding
 
 pytestmark = pytest.mark.usefixtures("wide")
-embed = jax.jit(expect)
+embed = jax.jit(embedding)
 
 
 def matern(nu):
@@ -52,7 +52,7 @@ DIFFERENCES = [
 @pytest.mark.parametrize("name", STATIONARY)
 def test_one_dimension_against_adaptive_quadrature(name):
     make, profile = STATIONARY[name]
-    everything = jax.jit(lambda kernel, pairs: [expect(kernel, p, q) for p, q in pairs])
+    everything = jax.jit(lambda kernel, pairs: [embedding(kernel, p, q) for p, q in pairs])
     for scale in (0.01, 1.0, 100.0):
         results = everything(make(scale), [pair[:2] for pair in DIFFERENCES])
         for result, (_, _, density, kinks) in zip(results, DIFFERENCES, strict=True):
@@ -136,7 +136,7 @@ def test_table_of_pairs_in_the_plane(kernel_name):
     for name, (measure, (_, weights)) in MEASURES.items():
         start, stop = stop, stop + len(weights)
         both = jax.jit(
-            lambda kernel, measure: (expect(kernel, measure, hj.Dirac(points)), expect(kernel, measure, measure))
+            lambda kernel, measure: (embedding(kernel, measure, hj.Dirac(points)), embedding(kernel, measure, measure))
         )
         if kernel_name == "product" and name in ("correlated", "gaussian mixture"):
             with pytest.raises(TypeError, match="ProductMatern with a correlated Gaussian.*Empirical"):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize
 
-from herdjax.gp.quadratic import Noise, Quadratic
+from herdjax.inference.quadratic import Noise, Quadratic
 
 
 @settings(max_examples=15)

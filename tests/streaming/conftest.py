@@ -1,6 +1,6 @@
 import pytest
 
-from herdjax.streaming import parcels, reservoir
+from herdjax.compression.streams import parcels, reservoir
 
 
 @pytest.fixture

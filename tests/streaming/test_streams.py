@@ -14,9 +14,9 @@ from scipy import sparse
 
 import herdjax as hj
 from herdjax.compression.options import Options
+from herdjax.compression.streams.one_pass import read_once
+from herdjax.compression.streams.reservoir import Reservoir
 from herdjax.compression.table import table_floats
-from herdjax.streaming.one_pass import read_once
-from herdjax.streaming.reservoir import Reservoir
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
 
@@ -376,9 +376,9 @@ def test_a_file_is_refused_with_the_way_to_read_it(tmp_path):
 
 
 def test_a_parcel_is_cut_to_the_width_of_its_labels(monkeypatch):
-    monkeypatch.setattr("herdjax.streaming.parcels.MOST_ROWS", ROWS)
-    monkeypatch.setattr("herdjax.streaming.reservoir.BLOCK_FLOATS", 2**30)
-    monkeypatch.setattr("herdjax.streaming.reservoir.memory_limit", lambda: 2**23)
+    monkeypatch.setattr("herdjax.compression.streams.parcels.MOST_ROWS", ROWS)
+    monkeypatch.setattr("herdjax.compression.streams.reservoir.BLOCK_FLOATS", 2**30)
+    monkeypatch.setattr("herdjax.compression.streams.reservoir.memory_limit", lambda: 2**23)
     sizes, sample = [], Reservoir._sample
     monkeypatch.setattr(Reservoir, "_sample", lambda self, table: sizes.append(table.shape) or sample(self, table))
     held(iter([pd.DataFrame({"x": X[:, 0], "label": pd.Categorical(np.arange(ROWS) * 60 // ROWS)})]))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from herdjax.streaming.thinning import thin
+from herdjax.compression.streams.thinning import thin
 
 
 def thinned(rows, masses=None, strata=None, focus=None, size=400, copies=0, seed=0):

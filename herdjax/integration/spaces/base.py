@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.model import Candidate
 from herdjax.numerics.sampling import normal_net
-from herdjax.runs.points import PointFormat
+from herdjax.tables.points import PointFormat
 
 if TYPE_CHECKING:
     from herdjax.integration.spaces.inputs import Inputs

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from herdjax.gp.families import SMOOTHNESS, InteractingFamily
-from herdjax.gp.marginals import Marginals
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import SMOOTHNESS, InteractingFamily
+from herdjax.integration.models.marginals import Marginals
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.axes import bases_for
 from herdjax.integration.spaces.base import EDGE, Sample, Space, combinations
 from herdjax.integration.spaces.dependent import Correlated

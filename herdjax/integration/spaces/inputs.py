@@ -15,7 +15,7 @@ from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.reading import Constant, Part, read_inputs
 from herdjax.integration.spaces.summaries import on_host
 from herdjax.measures import Gaussian, Independent, Measure, Uniform
-from herdjax.runs.points import PointFormat
+from herdjax.tables.points import PointFormat
 
 
 class Inputs:

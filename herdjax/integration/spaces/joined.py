@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from scipy import special
 
-from herdjax.gp.families import DEGREES, InteractingFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import DEGREES, InteractingFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.axes import bases_for
 from herdjax.integration.spaces.base import Sample
 from herdjax.integration.spaces.dependent import Smoothed

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from herdjax.embeddings import target_for
-from herdjax.gp.families import SMOOTHNESS, ProductFamily, RadialFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import SMOOTHNESS, ProductFamily, RadialFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, Sample, Space
 from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.summaries import (

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from herdjax.gp.families import DEGREES, PolynomialFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import DEGREES, PolynomialFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.measures import Dirac, Empirical
 from herdjax.numerics.sampling import normal_net, widening
 

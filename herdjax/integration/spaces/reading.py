@@ -14,7 +14,7 @@ from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.scipy_inputs import constant_of
 from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
 from herdjax.measures.copula import Copula
-from herdjax.runs.points import Input
+from herdjax.tables.points import Input
 
 
 class Constant(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.families import SMOOTHNESS, InteractingFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import SMOOTHNESS, InteractingFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample
 from herdjax.integration.spaces.native import NativeSpace
 from herdjax.integration.spaces.summaries import (

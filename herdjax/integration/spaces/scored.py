@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 from scipy import linalg, special
 
-from herdjax.embeddings.tilting import stein_identities, stein_tilt
-from herdjax.gp.families import SMOOTHNESS, SteinFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import SMOOTHNESS, SteinFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, SamplingError
 from herdjax.integration.spaces.inputs import digest
 from herdjax.integration.spaces.rows import RowSpace
 from herdjax.integration.spaces.summaries import log_densities, masses_of
 from herdjax.measures import Density, Empirical
 from herdjax.numerics.chunks import compiled, in_chunks
+from herdjax.stein import stein_identities, stein_tilt
 
 _MOST_LEVERAGE = 0.9  # a draw that the regression fits by itself has a residual of mere rounding
 _DRAWS_PER_IDENTITY = 20  # with fewer, a regression on the identities would fit the draws' noise

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from herdjax.gp.anova import Variances, variances
-from herdjax.gp.expansion import posterior_mean
-from herdjax.gp.warps import Log
+from herdjax.integration.models.anova import Variances, variances
+from herdjax.integration.models.expansion import posterior_mean
+from herdjax.integration.models.warps import Log
 from herdjax.integration.spaces import IndependentSpace
 from herdjax.integration.surrogate.mixture import Member, Mixture
 from herdjax.integration.surrogate.nodes import factors_of

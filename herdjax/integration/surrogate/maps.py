@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import linalg
 
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces import IndependentSpace, Space
 from herdjax.integration.spaces.base import LAST_SCORE
 from herdjax.integration.spaces.coordinates import Box

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from herdjax.gp.expansion import Expansion, posterior_mean, posterior_variance
-from herdjax.gp.model import Model
-from herdjax.gp.warps import tempered
+from herdjax.integration.models.expansion import Expansion, posterior_mean, posterior_variance
+from herdjax.integration.models.model import Model
+from herdjax.integration.models.warps import tempered
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.warped import WarpedModel
 from herdjax.numerics.sampling import normal_net

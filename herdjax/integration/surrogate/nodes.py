@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from herdjax.gp.expansion import Expansion
-from herdjax.gp.families import PolynomialFamily
-from herdjax.gp.model import Model
+from herdjax.integration.models.expansion import Expansion
+from herdjax.integration.models.families import PolynomialFamily
+from herdjax.integration.models.model import Model
 from herdjax.integration.spaces import IndependentSpace, Space
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.numerics.sampling import normal_net, resampled

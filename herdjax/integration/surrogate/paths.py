@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.expansion import PATHS, posterior_errors
+from herdjax.integration.models.expansion import PATHS, posterior_errors
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.numerics.sampling import normal_net, widening
 

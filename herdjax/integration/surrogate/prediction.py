@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
-from herdjax.gp.families import Family
+from herdjax.integration.models.families import Family
 from herdjax.integration.surrogate.extrapolation import Extent
 from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
 from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
 from herdjax.numerics.checks import as_floats
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
-from herdjax.runs.points import PointFormat
+from herdjax.tables.points import PointFormat
 
 _WIDENING = 1.75  # so that 95% intervals hold at about 95% of the draws for the tuning simulators
 _CONSTANT_ROUNDING = 1e-6  # a constant that has passed through float32 is no further than this from itself

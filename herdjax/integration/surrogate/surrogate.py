@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from herdjax.gp.model import FEWEST_VALUES
+from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.distribution import Distribution
 from herdjax.integration.surrogate.functions import OfColumns

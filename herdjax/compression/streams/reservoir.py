@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from herdjax.compression.columns import MAX_INDICATORS
+from herdjax.compression.features import matched
 from herdjax.compression.marks import checked_against, read_labels
 from herdjax.compression.options import Options
-from herdjax.compression.picking import Columns, matched
 from herdjax.compression.reading import read
+from herdjax.compression.streams.thinning import ROWS_PER_STRATUM, thin
 from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
-from herdjax.streaming.thinning import ROWS_PER_STRATUM, thin
 from herdjax.tables import Container, Field, Frame, container
+from herdjax.tables.encoding import MAX_INDICATORS
 from herdjax.tables.frames import with_categories
 from herdjax.tables.joining import held_bytes, joined
 from herdjax.tables.layout import check_total_row
 from herdjax.tables.missing import blanks
+from herdjax.tables.picking import Columns
 
 BLOCK_FLOATS = 3 * 2**22  # 96 MiB of new rows wait to be thinned; the work on them takes about five times as much
 _BLOCKS_IN_LIMIT = 8  # under a lower memory limit, there is room for this many

@@ -11,8 +11,8 @@ import numpy as np
 
 from herdjax.compression.hashing import fingerprints
 from herdjax.compression.scaling import principal_axes, standardize
+from herdjax.compression.streams.calibration import ROWS_PER_TERM, calibrated
 from herdjax.numerics.sampling import resampled
-from herdjax.streaming.calibration import ROWS_PER_TERM, calibrated
 
 ORDERED_AXES = 8  # a sample's rows are too few to be spread evenly along more
 _PLACE_BITS, _MOST_AXIS_BITS = 32, 20  # of a row's sort key; its fingerprint fills the rest

@@ -7,10 +7,10 @@ import pytest
 from numpy.polynomial import legendre
 
 import herdjax as hj
-from herdjax.gp.anova import variances
-from herdjax.gp.averaging import Ensemble, standardised
-from herdjax.gp.expansion import posterior_errors, posterior_mean
-from herdjax.gp.model import Model
+from herdjax.integration.models.anova import variances
+from herdjax.integration.models.averaging import Ensemble, standardised
+from herdjax.integration.models.expansion import posterior_errors, posterior_mean
+from herdjax.integration.models.model import Model
 from herdjax.integration.spaces import space_for
 
 pytestmark = pytest.mark.usefixtures("wide")

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe
 
-from herdjax.compression.columns import object_numbers
-from herdjax.compression.options import Names, Options
 from herdjax.numerics.checks import as_floats, is_traced
 from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
+from herdjax.tables.encoding import object_numbers
 from herdjax.tables.labelled import is_labelled, matched_group
 from herdjax.tables.labels import aligned, aligned_axes, has_index, row_labels
 from herdjax.tables.missing import is_blank
@@ -60,9 +59,9 @@ class Columns:
                 setattr(view, part, [getattr(source, part)[place] for place in places])
         return view
 
-    def fields_of(self, view: Container, names: Names) -> list[Field]:
+    def fields_of(self, view: Container, strata_name: Any) -> list[Field]:
         """A column of strata holds labels, even if they look like numbers or dates."""
-        strata = list(map(str, self.under(names.strata)))
+        strata = list(map(str, self.under(strata_name)))
         return [
             field._replace(categorical=True) if field.names == strata and field.values.dtype.kind in "OUST" else field
             for field in view.fields()
@@ -155,29 +154,6 @@ class Columns:
         return as_floats(values, keyword)
 
 
-def matched(data: Any, options: Options) -> tuple[Columns, Container, Names]:
-    """The data, the container of its features, and the names that the keywords gave."""
-    features, chains = options.features, options.chains
-    columns = Columns(data, chains) if features is None else unread(data, features, chains)
-    given = (x if columns.is_name(x) else None for x in (options.weights, options.strata, options.focus))
-    names = Names(_feature_names(features, columns), *given)
-    if names.features is not None:
-        return columns, columns.only(names.features, "features"), names
-    if features is not None:
-        row_shape = columns.source.row_shape
-        source = container(features if options.in_order else columns.aligned(features, "features"), len(row_shape) == 2)
-        if source.row_shape != row_shape:
-            raise ValueError(
-                f"features must be names of columns, or have a row for each row. But data has rows {row_shape}, and "
-                f"features has rows {source.row_shape}. For some columns of an array, pass features=data[:, [0, 2]]."
-            )
-        return columns, source, names
-    if names.weights is None and names.focus is None:
-        return columns, columns.source, names
-    unmatched = columns.under(names.weights, names.focus)
-    return columns, columns.only([name for name in columns.names() if name not in unmatched], "features"), names
-
-
 def listed_names(features: Any) -> tuple[Any, ...] | None:
     """Its entries, if `features` is a collection of what could be the names of columns."""
     is_text = isinstance(features, np.ndarray) and features.ndim == 1 and features.dtype.kind in "OUT"
@@ -190,19 +166,6 @@ def listed_names(features: Any) -> tuple[Any, ...] | None:
 def is_tuple_name(name: Any) -> bool:
     """Whether it could name a column of several levels, such as ("load", 18)."""
     return type(name) is tuple and len(name) > 0 and all(isinstance(part, str | Real | date) for part in name)
-
-
-def _feature_names(features: Any, columns: Columns) -> tuple[Any, ...] | None:
-    if columns.is_name(features):
-        return (features,)
-    if (names := listed_names(features)) is None:
-        return None
-    if not names:
-        raise ValueError("features is empty. Name at least one column.")
-    if len(names) == columns.source.row_shape[0]:  # these may as well be a value for each row
-        return names if len(set(names)) == len(names) and all(map(columns.has, names)) else None
-    is_array = isinstance(columns.source, Tree) and columns.source.names == ["data"]
-    return None if is_array and not isinstance(names[0], str) else names
 
 
 def unread(data: Any, features: Any, chains: bool) -> Columns:

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from herdjax.gp.families import Family
-from herdjax.gp.interactions import Halves, in_cached_rows
-from herdjax.gp.model import Model, kernel_matrix
+from herdjax.integration.models.families import Family
+from herdjax.integration.models.interactions import Halves, in_cached_rows
+from herdjax.integration.models.model import Model, kernel_matrix
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.float64 import in_float64

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from herdjax.gp.model import Candidate, Model, Noise
+from herdjax.integration.models.model import Candidate, Model, Noise
 
 LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little

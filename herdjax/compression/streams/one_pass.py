@@ -9,12 +9,12 @@ from tqdm import tqdm
 from herdjax.compression.locating import same_rows
 from herdjax.compression.marks import check_room, kept_positions
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.picking import is_tuple_name, listed_names, unread
+from herdjax.compression.streams.parcels import Parcels
+from herdjax.compression.streams.reservoir import Reservoir
+from herdjax.compression.streams.stand_ins import StandIns
 from herdjax.numerics.checks import is_traced
-from herdjax.streaming.parcels import Parcels
-from herdjax.streaming.reservoir import Reservoir
-from herdjax.streaming.stand_ins import StandIns
 from herdjax.tables.labels import row_labels
+from herdjax.tables.picking import is_tuple_name, listed_names, unread
 
 
 def read_once(stream: Any, n: int, options: Options) -> StandIns:

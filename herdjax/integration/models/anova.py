@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 from scipy import linalg
 
-from herdjax.gp.expansion import Expansion
-from herdjax.gp.families import Family, PolynomialFamily
-from herdjax.gp.interactions import Orders
+from herdjax.integration.models.expansion import Expansion
+from herdjax.integration.models.families import Family, PolynomialFamily
+from herdjax.integration.models.interactions import Orders
 from herdjax.numerics.cholesky import EPSILON
 from herdjax.numerics.chunks import compiled
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from herdjax.compression.options import Options
+from herdjax.compression.streams.one_pass import read_once
 from herdjax.compression.summarizing import summarize
 from herdjax.compression.summary import Summary
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.numerics.checks import Key
-from herdjax.streaming.one_pass import read_once
 from herdjax.tables.batches import is_stream
 
 

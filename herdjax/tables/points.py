@@ -10,9 +10,9 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe
 
 from herdjax.numerics.checks import as_floats, require_finite
-from herdjax.runs.rounding import could_be_rounded
 from herdjax.tables import named_columns
 from herdjax.tables.labels import aligned, has_index, places, row_labels
+from herdjax.tables.rounding import could_be_rounded
 
 
 class Input(NamedTuple):

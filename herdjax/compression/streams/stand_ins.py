@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from herdjax.compression import Summary
 from herdjax.compression.options import Options
+from herdjax.compression.summary import Summary
 from herdjax.tables.joining import moved_to_devices
 
 

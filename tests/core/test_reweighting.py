@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
-from herdjax.embeddings.tilting import stein_tilt
+from herdjax.stein import stein_tilt
 
 MEAN_COSINE = np.exp(-0.5)  # under N(0, 1)
 

@@ -12,7 +12,7 @@ from jax import Array
 from scipy import linalg, special
 
 from herdjax.embeddings.stein import Stein
-from herdjax.gp.interactions import Interacting, Polynomial, product_kernel
+from herdjax.integration.models.interactions import Interacting, Polynomial, product_kernel
 from herdjax.kernels import RBF, Kernel, Matern
 
 SMOOTHNESS = (math.inf, 1.5, 0.5)  # the values of ν to try: for smooth functions, for kinks and for jumps

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from herdjax.embeddings.tilting.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
-from herdjax.embeddings.tilting.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
-from herdjax.embeddings.tilting.identities import WEAKEST_PULL, agrees, column_pulls, effective_size, stein_identities
-from herdjax.embeddings.tilting.modes import split_modes
+from herdjax.stein.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
+from herdjax.stein.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
+from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls, effective_size, stein_identities
+from herdjax.stein.modes import split_modes
 
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
 _LARGEST_UNMET = 0.5  # as a share of the identity's size, for when the draws are so few that any error is standard

@@ -6,7 +6,7 @@ For a smooth g, E[g(x) ∂ⱼlog p(x) + ∂ⱼg(x)] = 0 under p.
 import numpy as np
 from scipy import special
 
-from herdjax.embeddings.tilting.chains import correlation_times, is_chain
+from herdjax.stein.chains import correlation_times, is_chain
 
 _FALSE_ALARMS = 1e-3  # the chance of tilting a mode whose draws are right
 _STEP_CENTRES = (-2.0, -1.0, 0.0, 1.0, 2.0)  # of the tanh steps among the g, in standard units

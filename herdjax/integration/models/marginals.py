@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.embeddings import expect, register_embedding
+from herdjax.embeddings import embedding, register_embedding
 from herdjax.embeddings.dispatch import coordinate_factors
-from herdjax.gp.interactions import Interacting, product_kernel
+from herdjax.integration.models.interactions import Interacting, product_kernel
 from herdjax.measures import Dirac, Empirical, Gaussian, Independent, Measure, Uniform
 
 
@@ -39,7 +39,7 @@ class Marginals(Measure):
 
         def along(make: Any, lengthscale: Array, x: Array | None, *parameters: Array) -> Array:
             measure, factor = make(*parameters), product_kernel(kernel.smoothness, lengthscale)
-            return expect(factor, measure, measure if x is None else Dirac(x[None]))
+            return embedding(factor, measure, measure if x is None else Dirac(x[None]))
 
         results, start = [], 0
         for count, make, parameters in groups:
@@ -68,7 +68,7 @@ def by_factor(kernel: Interacting, p: Independent, q: Any) -> Any:
     for index, factor in enumerate(p.factors):
         own = slice(start, start := start + factor.dim)
         part = Interacting(product_kernel(kernel.smoothness, kernel.reach()[own]), kernel.strength)
-        product *= expect(part, factor, Dirac(q.point[own]) if isinstance(q, Dirac) else q.factors[index])
+        product *= embedding(part, factor, Dirac(q.point[own]) if isinstance(q, Dirac) else q.factors[index])
     return product
 
 

@@ -12,12 +12,12 @@ from scipy import optimize, stats
 
 import herdjax as hj
 from herdjax.embeddings import Target
-from herdjax.gp import model as gp_model
-from herdjax.gp.averaging import standardised
-from herdjax.gp.families import InteractingFamily, PolynomialFamily, ProductFamily
-from herdjax.gp.interactions import _SHARED
-from herdjax.gp.marginals import Marginals
-from herdjax.gp.model import Candidate, Model
+from herdjax.integration.models import model as gp_model
+from herdjax.integration.models.averaging import standardised
+from herdjax.integration.models.families import InteractingFamily, PolynomialFamily, ProductFamily
+from herdjax.integration.models.interactions import _SHARED
+from herdjax.integration.models.marginals import Marginals
+from herdjax.integration.models.model import Candidate, Model
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import space_for
 from herdjax.measures import Uniform

@@ -8,13 +8,13 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from herdjax.compression import Summary
 from herdjax.compression.options import Options
+from herdjax.compression.streams.stand_ins import StandIns
 from herdjax.compression.summarizing import summarize
+from herdjax.compression.summary import Summary
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.numerics.checks import Key, as_count, is_traced
-from herdjax.streaming.stand_ins import StandIns
 from herdjax.tables import container
 from herdjax.tables.joining import joined, on_devices
 from herdjax.tables.schema import Schema

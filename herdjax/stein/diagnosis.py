@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from herdjax.embeddings.tilting.chains import burn_in, is_chain
-from herdjax.embeddings.tilting.identities import WEAKEST_PULL, agrees, column_pulls
+from herdjax.stein.chains import burn_in, is_chain
+from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls
 
 _EDGE_DRAWS, _FEWEST_FOR_EDGES = 10, 100
 _EDGE_SPACING = 8.0  # the outermost draws at an edge are at most this many times as far apart as the middle half

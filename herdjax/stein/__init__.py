@@ -1,6 +1,6 @@
 """Draws tested against their scores, and reweighted to agree with them. All of it is NumPy."""
 
-from herdjax.embeddings.tilting.identities import stein_identities
-from herdjax.embeddings.tilting.weights import stein_tilt
+from herdjax.stein.identities import stein_identities
+from herdjax.stein.weights import stein_tilt
 
 __all__ = ["stein_identities", "stein_tilt"]

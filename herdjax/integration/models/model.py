@@ -13,10 +13,10 @@ from scipy import linalg
 
 from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
-from herdjax.gp.families import Family
 from herdjax.gp.fitting import Fit, Prior, fit_log_params
-from herdjax.gp.interactions import in_cached_rows
 from herdjax.gp.system import GramSystem
+from herdjax.integration.models.families import Family
+from herdjax.integration.models.interactions import in_cached_rows
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import EPSILON, nugget
 from herdjax.numerics.chunks import compiled, in_chunks, padded

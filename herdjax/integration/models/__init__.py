@@ -1,0 +1,3 @@
+"""The Gaussian processes that `integrate` fits and averages."""
+
+from herdjax.integration.models import marginals  # noqa: F401  (it registers formulas)
