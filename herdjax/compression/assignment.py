@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.compression.arrays import namespace
 from herdjax.compression.balancing import rebalanced
 from herdjax.compression.features import matched
 from herdjax.compression.marks import Labels, read_labels
@@ -17,6 +16,7 @@ from herdjax.compression.options import Names, Options
 from herdjax.compression.plan import LONGEST_PADDED, padded_rows
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows
+from herdjax.numerics.arrays import namespace
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64

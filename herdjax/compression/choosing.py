@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from herdjax.compression.arrays import cond, namespace, sort_by, take_rows
 from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.hashing import exponentials, scramble, seed_of
 from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
@@ -21,6 +20,7 @@ from herdjax.compression.table import Marks, Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.measures.base import normalised
+from herdjax.numerics.arrays import cond, namespace, sort_by, take_rows
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.threads import one_blas_thread

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.arrays import namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.pool import Problem, pool_means, tabulated
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
 from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
 from herdjax.compression.table_kernel import Joint, Parts, TableKernel
+from herdjax.numerics.arrays import namespace, sum_over_rows, take_rows
 
 
 class Costs(NamedTuple):
@@ -147,8 +147,7 @@ def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array
         return standardized * scale, xp.zeros((standardized.shape[1], 1))
     axes = principal_axes(standardized, masses)
     stretches = xp.sqrt(1 - whitening + whitening / (axes.variances + THINNEST))
-    root = (axes.directions * stretches[None]) @ axes.directions.T
-    return standardized @ (root * scale), outer_axes(axes, AXES // 2, AXES)
+    return standardized @ (axes.stretch(stretches) * scale), outer_axes(axes, AXES // 2, AXES)
 
 
 def _watched(gauges: Gauges, views: Views) -> Array:

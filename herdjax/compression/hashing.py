@@ -4,7 +4,7 @@ and far quicker to compile than `jax.random`."""
 import numpy as np
 from jaxtyping import Array, Float, UInt32, UInt64
 
-from herdjax.compression.arrays import namespace
+from herdjax.numerics.arrays import namespace
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.compression.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
+from herdjax.numerics.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 

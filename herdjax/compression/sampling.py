@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt64
 
-from herdjax.compression.arrays import like_rows, namespace, scan, segment_min, segment_sum, sort_by, take_rows
 from herdjax.compression.hashing import exponentials, fingerprints, scramble
+from herdjax.numerics.arrays import like_rows, namespace, scan, segment_min, segment_sum, sort_by, take_rows
 from herdjax.numerics.tiles import tile_count
 
 ANCHOR_ROUNDS, ANCHORS_PER_ROUND = 4, 8  # each round is a pass over the rows, and k-means|| needs only a few

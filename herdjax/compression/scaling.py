@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from herdjax.compression.arrays import linear_algebra, namespace, take_rows
+from herdjax.numerics.arrays import namespace, take_rows
+from herdjax.numerics.whitening import PrincipalAxes
 
 MOST_ROTATED = 1024  # columns. With more, finding the principal axes would cost more than all the rest.
 _FLAT = 1e-9  # a direction with less variance is taken for an exact relation between columns
@@ -27,20 +28,16 @@ def standardize(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) 
     return Standardized(centred / xp.where(spread > 0, spread, 1.0), (spread * extent)[0])
 
 
-class Axes(NamedTuple):
-    variances: Float[Array, " dim"]  # from the widest to the thinnest
-    directions: Float[Array, "dim dim"]  # one in each column
-
-
-def principal_axes(standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Axes:
+def principal_axes(standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> PrincipalAxes:
+    """From the widest to the thinnest."""
     xp = namespace(standardized)
-    variances, directions = linear_algebra(standardized).eigh((standardized * weights[:, None]).T @ standardized)
+    variances, directions = PrincipalAxes.of((standardized * weights[:, None]).T @ standardized)
     # The solver's signs may differ between devices. Any fixed vector with no symmetry settles them.
     signs = xp.where(np.sqrt(np.arange(2.0, len(variances) + 2)) @ directions < 0, -1.0, 1.0)
-    return Axes(xp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])
+    return PrincipalAxes(xp.maximum(variances, 0)[::-1], (directions * signs[None])[:, ::-1])
 
 
-def outer_axes(axes: Axes, widest: int, count: int) -> Float[Array, "dim count"]:
+def outer_axes(axes: PrincipalAxes, widest: int, count: int) -> Float[Array, "dim count"]:
     """The `widest` directions and then the thinnest, each over its standard deviation. Those left over are zero."""
     xp = namespace(axes)
     rank, places = xp.sum(axes.variances > _FLAT), xp.arange(min(count, len(axes.variances)))

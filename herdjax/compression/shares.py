@@ -10,7 +10,7 @@ import math
 import numpy as np
 from jax import Array
 
-from herdjax.compression.arrays import namespace, segment_sum
+from herdjax.numerics.arrays import namespace, segment_sum
 from herdjax.numerics.pairs import total
 
 _MIDDLE_STEP = 1 / 16

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.arrays import like_rows, linear_algebra, namespace, scan, segment_sum, take_rows
 from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.steered_kernel import Targets
 from herdjax.compression.table import Marks
+from herdjax.numerics.arrays import like_rows, linear_algebra, namespace, scan, segment_sum, take_rows
 from herdjax.selection.demands import Demands
 
 LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows

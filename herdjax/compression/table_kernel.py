@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from scipy.sparse import csr_array
 
-from herdjax.compression.arrays import namespace
 from herdjax.compression.shares import histograms, mean_minima
 from herdjax.kernels import Kernel
+from herdjax.numerics.arrays import namespace
 from herdjax.numerics.pairs import UNROLL_LIMIT, total
 from herdjax.numerics.tiles import split_rows, tile_count
 

@@ -18,6 +18,7 @@ from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.padding import LONGEST_PAIRED
 from herdjax.numerics.transforms import frozen
+from herdjax.numerics.whitening import PrincipalAxes
 
 # Lengthscales are in standard deviations times √d, which is about the distance from a draw to the centre. These were
 # set on the tuning functions of benchmarks/cubature.
@@ -53,11 +54,11 @@ def _scaling(found: Moments) -> _Scaling:
     units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
     if found.spread.ndim == 1:
         return _Scaling(found.mean, units, 1 / units, jnp.maximum((deviations > 0).astype(float).sum(), 1))
-    variances, axes = linalg.eigh(found.spread / jnp.outer(units, units))
-    stretches = 1 / (jnp.abs(variances) + _THINNEST)
+    axes = PrincipalAxes.of(found.spread / jnp.outer(units, units))
+    stretches = 1 / (jnp.abs(axes.variances) + _THINNEST)
     # The symmetric root keeps each whitened coordinate nearest to its own.
-    matrix = (axes * jnp.sqrt(stretches)[None]) @ axes.T / units[None]
-    return _Scaling(found.mean, units, matrix, jnp.maximum(jnp.abs(variances) @ stretches, 1))
+    matrix = axes.stretch(jnp.sqrt(stretches)) / units[None]
+    return _Scaling(found.mean, units, matrix, jnp.maximum(jnp.abs(axes.variances) @ stretches, 1))
 
 
 @in_float64

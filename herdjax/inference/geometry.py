@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from herdjax.inference.priors import Prior
 from herdjax.inference.sampling import moments
+from herdjax.numerics.whitening import SINGULAR, PrincipalAxes, correlations
 
 _FARTHEST = 1e6  # posterior deviations: the kernel takes the fourth power of a site
 
@@ -47,10 +48,10 @@ class Frame(NamedTuple):
     def of(cls, prior: Prior, in_own_units: bool, points: np.ndarray, weights: np.ndarray) -> Self:
         centre, covariance = moments(prior.sites(points, in_own_units), weights)
         covariance += np.diag(prior.grain**2 + (1e-15 * centre) ** 2 + 1e-300)
-        deviations = np.sqrt(covariance.diagonal())
-        variances, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+        matrix, units = correlations(covariance)
+        axes = PrincipalAxes.of(matrix)
         # The symmetric root keeps each site nearest to its parameter, so that lengthscales carry over between stages.
-        return cls(prior, in_own_units, centre, axes / np.sqrt(variances.clip(1e-12)) @ axes.T / deviations[:, None])
+        return cls(prior, in_own_units, centre, axes.stretch(axes.variances.clip(SINGULAR) ** -0.5) / units[:, None])
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-_FARTHEST, _FARTHEST)

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import special
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from herdjax.numerics.whitening import PrincipalAxes
+
 _TOLERANCE = 1e-11  # in standard deviations
 _MOST_STEPS, _MOST_HALVINGS, _MOST_INNER_STEPS = 40, 5, 150
 _MOBILITY = 0.3  # of a log weight, against a coordinate: a weight disturbs every coordinate at once
@@ -93,7 +95,7 @@ def _goals(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray)
         tried.append(wanted)
         turn = np.eye(len(mean))
         if (pairs == np.outer(means, means)).all():  # whitened, strong correlations do not slow the solver
-            values, vectors = np.linalg.eigh(scaled * pairs)
+            values, vectors = PrincipalAxes.of(scaled * pairs)
             turn = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
             wanted = np.ones((1 + turn.shape[1],) * 2, bool)
         products = np.pad(turn.T @ scaled @ turn, (1, 0))

@@ -12,6 +12,7 @@ from scipy import optimize, special
 
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sampling import normal_net
+from herdjax.numerics.whitening import PrincipalAxes
 from herdjax.rules.axes import Axes
 from herdjax.rules.calibration import MOST_CALIBRATED, calibrated, stratified
 from herdjax.rules.energy import energy
@@ -83,11 +84,11 @@ def _whitened(y: np.ndarray, w: np.ndarray, mirrored: bool) -> tuple[np.ndarray,
     """The nearest points with the right moments, and the map from a gradient by them to gradients by y and w."""
     y = y if mirrored else y - w @ y
     is_full = mirrored or len(y) > y.shape[1]
-    variances, vectors = np.linalg.eigh(y.T * w @ y) if is_full else (w @ y**2, np.empty(0))
-    roots = np.sqrt(np.maximum(variances, 1e-300))
+    axes = PrincipalAxes.of(y.T * w @ y) if is_full else PrincipalAxes(w @ y**2, None)
+    vectors, roots = axes.directions, np.sqrt(np.maximum(axes.variances, 1e-300))
 
     def whiten(rows: np.ndarray) -> np.ndarray:
-        return rows @ ((vectors / roots) @ vectors.T) if is_full else rows / roots
+        return rows @ axes.stretch(1 / roots) if is_full else rows / roots
 
     def pull_back(by_x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if is_full:

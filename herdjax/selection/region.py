@@ -13,7 +13,7 @@ from jax import Array
 
 from herdjax.embeddings import Target
 from herdjax.measures import Blend, Density, Measure
-from herdjax.numerics import linalg
+from herdjax.numerics.whitening import PrincipalAxes
 
 _DEVIATIONS = 5.6  # along any standardised coordinate: a Gaussian has 2e-8 of its mass beyond, below the MMD's floor
 _MARGIN = 1.0  # in standard deviations, past the farthest draw of a measure with longer tails
@@ -51,8 +51,7 @@ class Region(NamedTuple):
         scales, root = jnp.where(varies, 1 / draws.std(0), 0), jnp.zeros((dim, 0))
         standard = (draws - centre[None]) * scales[None]
         if 1 < dim <= count / _DRAWS_PER_COLUMN:
-            variances, axes = linalg.eigh(standard.T @ standard / count)
-            root = (axes * jnp.where(variances > _THINNEST, variances**-0.5, 0)[None]) @ axes.T
+            root = PrincipalAxes.of(standard.T @ standard / count).inverse_root(_THINNEST)
         region = cls(centre, scales, root, jnp.full(dim + root.shape[1], _DEVIATIONS))
         bounds = jax.vmap(region._distances)(draws).max(0) + _MARGIN
         if also is not None:

@@ -7,12 +7,12 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import herdjax as hj
-from herdjax.compression.arrays import sum_over_rows
 from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.plan import Plan
 from herdjax.compression.pool import pool_problem
 from herdjax.compression.sampling import sample_distinct
 from herdjax.compression.scaling import standardize
+from herdjax.numerics.arrays import sum_over_rows
 
 ROWS = np.random.default_rng(0).gamma(3.0, size=(1500, 2))
 MASSES = np.random.default_rng(1).dirichlet(np.ones(1500))

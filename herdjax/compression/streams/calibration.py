@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from herdjax.compression.arrays import sum_over_rows
+from herdjax.numerics.arrays import sum_over_rows
 
 ROWS_PER_TERM = 4  # with fewer rows to move, the weights would change by more than the terms are worth
 MOST_TERMS = 400  # besides the means; the solve costs their square for each row of the sample

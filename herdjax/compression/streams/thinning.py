@@ -13,10 +13,10 @@ from herdjax.compression.hashing import fingerprints
 from herdjax.compression.scaling import principal_axes, standardize
 from herdjax.compression.streams.calibration import ROWS_PER_TERM, calibrated
 from herdjax.numerics.sampling import resampled
+from herdjax.numerics.whitening import SINGULAR
 
 ORDERED_AXES = 8  # a sample's rows are too few to be spread evenly along more
 _PLACE_BITS, _MOST_AXIS_BITS = 32, 20  # of a row's sort key; its fingerprint fills the rest
-_FLAT = 1e-12  # a direction with less variance is only rounding
 _REACH = 2.0  # standard deviations of a column, within which the curve has half of its cells along each axis
 _TILE = 2**15  # values; NumPy's temporaries then stay in the cache
 
@@ -102,7 +102,7 @@ def _on_axes(standardized: Any, shares: Any, size: int) -> tuple[Any, np.ndarray
     if ROWS_PER_TERM * standardized.shape[1] > size or not standardized.any():
         return None, np.ones(standardized.shape[1])
     variances, directions = principal_axes(standardized, shares)
-    spreads = np.sqrt(variances[variances > _FLAT])
+    spreads = np.sqrt(variances[variances > SINGULAR])
     return ((directions[:, : len(spreads)] / spreads).T @ standardized.T).T, spreads
 
 

@@ -1,7 +1,7 @@
-"""The few operations that NumPy and JAX spell differently.
+"""The few operations that NumPy and JAX spell differently, for code that is written once for both.
 
-All that comes before the search is written once, for either. It is a few hundred different steps, and on a small table
-NumPy has done them all before XLA would have compiled ten.
+`compress` takes a few hundred different steps before its search. On a small table, NumPy has done them all before XLA
+would have compiled ten.
 """
 
 from collections.abc import Callable
