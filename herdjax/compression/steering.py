@@ -13,7 +13,8 @@ from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.steered_kernel import Targets
 from herdjax.compression.table import Marks
-from herdjax.numerics.arrays import like_rows, linear_algebra, namespace, scan, segment_sum, take_rows
+from herdjax.numerics.arrays import like_rows, namespace, scan, segment_sum, take_rows
+from herdjax.numerics.calibration import calibrate
 from herdjax.selection.demands import Demands
 
 LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows
@@ -59,15 +60,6 @@ def apportion(ideal: Any, least: Any, total: Any) -> Any:
     whole = xp.floor(exact + _MARGIN)
     ranks = xp.argsort(xp.argsort(whole - exact, stable=True))
     return (whole + (ranks < total - whole.sum())).astype(np.int32)
-
-
-def _calibrated(weights: Array, centred: Array) -> Array:
-    """The nearest weights, in χ², that sum to 1 and give these values a mean of zero."""
-    xp = namespace(weights, centred)
-    values = xp.hstack([xp.ones((len(weights), 1)), centred])
-    identity = xp.eye(values.shape[1])
-    products = (values.T * weights[None]) @ values + _MARGIN * identity
-    return weights * (1 + values @ linear_algebra(values).solve(products, identity[0] - weights @ values))
 
 
 class Steering(NamedTuple):
@@ -133,7 +125,7 @@ class Steering(NamedTuple):
         if self.marks.focus is not None:
             spread = xp.sqrt(self.masses @ (self.density - 1) ** 2 + _MARGIN)
             centred = xp.hstack([pooled * scale, (density[:, None] - 1) / spread])
-            untilted = _calibrated(pool.weights / density, centred)
+            untilted = calibrate(pool.weights / density, centred, 0.0, _MARGIN, "chi2")
             beyond = self._beyond_quantiles(standardized, pool._replace(weights=pool.weights / density), scale)
             focus = density, xp.hstack([centred, beyond]), untilted
         if self.marks.strata is not None:

@@ -1,9 +1,9 @@
 """Improvements to a large standard rule, at a cost linear in its size."""
 
 import numpy as np
-from scipy import linalg, optimize, special
 from scipy.spatial.distance import cdist
 
+from herdjax.numerics.calibration import calibrate
 from herdjax.rules.axes import Axes
 from herdjax.rules.energy import axis_bumps, radius_bumps
 
@@ -28,17 +28,7 @@ def calibrated(axes: Axes, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         centres, precision = x[: min(room, _MOST_CENTRES)], _FREQUENCY**2 / axes.dim
         bells = sum(np.exp(-precision / 2 * cdist(x, sign * centres, "sqeuclidean")) for sign in (1, -1))
         columns.append(bells / 2 - axes.rbf_means(centres, precision)[0])
-    features = np.hstack(columns)
-    inverse_root = linalg.inv(linalg.cholesky(features.T * w @ features + _RIDGE * np.eye(features.shape[1])))
-    features, penalty = features @ inverse_root, _RIDGE * inverse_root.T @ inverse_root
-
-    def dual(multipliers: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, pull = np.log(w) + features @ multipliers, penalty @ multipliers
-        return special.logsumexp(logs) + multipliers @ pull / 2, special.softmax(logs) @ features + pull
-
-    options = {"maxfun": 40, "ftol": 0, "gtol": 1e-9}
-    found = optimize.minimize(dual, np.zeros(len(penalty)), jac=True, method="L-BFGS-B", options=options)
-    return special.softmax(np.log(w) + features @ found.x)
+    return calibrate(w, np.hstack(columns), 0.0, _RIDGE, "entropy")
 
 
 def stratified(axes: Axes, x: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ alone and keeps the share that the draws gave.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, special
 
+from herdjax.numerics.calibration import calibrate
 from herdjax.stein.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
 from herdjax.stein.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
 from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls, effective_size, stein_identities
@@ -17,7 +17,6 @@ from herdjax.stein.modes import split_modes
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
 _LARGEST_UNMET = 0.5  # as a share of the identity's size, for when the draws are so few that any error is standard
 _SMALLEST_SHARE, _FEWEST_LEFT = 0.01, (2, 50)  # under 2 is always too few, and 50 never is
-_NEWTON_STEPS, _HALVINGS = 40, 60  # bounds for a hopeless tilt; so many halvings take any step below rounding
 
 
 class Tilted(NamedTuple):
@@ -85,7 +84,9 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool)
         return None
     for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
         values = stein_identities(x, s, weights, finer=finer)
-        weights = _tilt(values / _sizes(values, weights), kept, ridge=(0.1 if finer else 1) / effective_size(weights))
+        # An identity is met only as closely as its sampling error warrants.
+        ridge = (0.1 if finer else 1) / effective_size(weights)
+        weights = calibrate(kept, values / _sizes(values, weights), 0.0, ridge, "entropy")
     basic, left = values[:, : 2 * x.shape[1]], effective_size(weights)
     unmet = np.abs(weights @ basic / _sizes(basic, weights)).max() > min(left**-0.5, _LARGEST_UNMET)
     if unmet or left < np.clip(_SMALLEST_SHARE * effective_size(kept), *_FEWEST_LEFT):
@@ -93,35 +94,6 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool)
             return None
         weights = kept
     return np.r_[np.zeros(start), total * weights]
-
-
-def _tilt(values: np.ndarray, mass: np.ndarray, ridge: float) -> np.ndarray:
-    """Weights ∝ mass · exp(values @ λ) under which the values have mean zero, by Newton's method on the convex dual.
-
-    The `ridge` keeps λ finite where no weights would do. It leaves means of ridge · λ.
-    """
-    logs = np.log(mass)
-
-    def dual(tilts: np.ndarray) -> float:
-        return special.logsumexp(logs + values @ tilts) + ridge / 2 * tilts @ tilts
-
-    tilts = np.zeros(values.shape[1])
-    for _ in range(_NEWTON_STEPS):
-        weights = special.softmax(logs + values @ tilts)
-        means = weights @ values
-        spread = np.sqrt(weights)[:, None] * (values - means)
-        slope = means + ridge * tilts
-        curvatures, directions = linalg.eigh(spread.T @ spread)
-        step = directions @ (slope @ directions / (np.maximum(curvatures, 0) + ridge))
-        value, gain = dual(tilts), slope @ step
-        if gain < 1e-6 * ridge:
-            break
-        for _ in range(_HALVINGS):
-            if dual(tilts - step) <= value - 0.1 * gain:
-                break
-            step, gain = step / 2, gain / 2
-        tilts -= step
-    return weights
 
 
 def _sizes(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

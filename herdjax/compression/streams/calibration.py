@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from herdjax.numerics.arrays import sum_over_rows
+from herdjax.numerics.calibration import calibrate
 
 ROWS_PER_TERM = 4  # with fewer rows to move, the weights would change by more than the terms are worth
 MOST_TERMS = 400  # besides the means; the solve costs their square for each row of the sample
@@ -20,7 +21,8 @@ PAIRED_AXES = 22  # the widest and thinnest, whose products are met. A summary c
 AHEAD = np.array([0.1, 0.25, 0.45, 0.7, 1.0, 1.4, 1.9, 2.6])[:, None]
 _SAMPLED = 2.0  # times the mean weight. A heavier row was kept for its weight, and so has no error to make up.
 _LEAST_FACTOR = 0.25  # by which a weight may fall: all stay positive, and the sample stays about as even as it was
-_RIDGES = 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1e10  # tried until no weight falls too far; the last gives the terms up
+# The first of these under which no weight falls too far is used. The last gives the terms up.
+_RIDGES = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1e10])[:, None]
 _MEANS_RIDGE = 1e-13  # the means are never given up: this only covers the rounding of their covariance
 _TINY = 1e-100  # keeps a zero from being divided by, even after it is squared
 
@@ -85,17 +87,16 @@ def calibrated(
 
     # A row's sampling error goes as its weight. So the light far rows, which are nearly all there, hardly move.
     freedoms = weights * np.minimum(weights * len(weights), _SAMPLED)
-    members, roots = sparse.csr_array((freedoms, (strata, np.arange(len(weights))))), np.sqrt(freedoms)
+    freedoms /= freedoms.sum()
+    members = sparse.csr_array((freedoms, (strata, np.arange(len(weights)))))
     totals, sizes = members.sum(axis=1) + _TINY, np.empty(len(values))
     for place, term in enumerate(values):  # in place, since this is the largest array that there is
-        sizes[place] = np.sqrt(term**2 @ freedoms) + _TINY
-        term -= (members @ term / totals)[strata]
-        term *= roots / sizes[place]
-    covariance = values @ values.T
+        sizes[place] = term**2 @ freedoms + _TINY
+        term -= (members @ term / totals)[strata]  # so no change alters a stratum's total
 
-    for ridge in _RIDGES:
-        ridges = np.where(np.arange(len(values)) < rank, _MEANS_RIDGE, ridge)
-        changes = linalg.lu_solve(linalg.lu_factor(covariance + np.diag(ridges)), misfit / sizes) @ values * roots
+    # Under `freedoms` every term now has mean 0. The changes that move those means by `misfit` mend `weights`.
+    ridges = sizes * np.where(np.arange(len(values)) < rank, _MEANS_RIDGE, _RIDGES)
+    for changes in calibrate(freedoms, values.T, misfit, ridges, "chi2") - freedoms:
         if (lowest := np.min(changes / weights)) >= _LEAST_FACTOR - 1:
             return weights + changes
     return weights + changes * (_LEAST_FACTOR - 1) / lowest
