@@ -9,8 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, Mode, View
 from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import effective_size, log_sum, moments, resampled_counts
 from herdjax.inference.stage import RECENT, Stage, first_size
+from herdjax.numerics.importance import log_sum, moments, resampled_counts
+from herdjax.numerics.sampling import effective_size
 
 _REPLICATES = 8  # sets of draws, whose spread gives the sampling error
 _COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square

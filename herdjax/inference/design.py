@@ -7,9 +7,10 @@ from scipy.spatial.distance import cdist
 from herdjax.inference.geometry import is_among
 from herdjax.inference.mode import MOST_DOUBT, Mode, View
 from herdjax.inference.model import RISE, bulk_depth
-from herdjax.inference.sampling import greedy, log_sum, resampled_counts
+from herdjax.inference.sampling import greedy
 from herdjax.inference.search import search_points
 from herdjax.inference.stage import Stage
+from herdjax.numerics.importance import log_sum, resampled_counts
 
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 # The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.priors import Prior
-from herdjax.inference.sampling import moments
+from herdjax.numerics.importance import moments
 from herdjax.numerics.whitening import SINGULAR, PrincipalAxes, correlations
 
 _FARTHEST = 1e6  # posterior deviations: the kernel takes the fourth power of a site

@@ -10,7 +10,9 @@ from scipy import special
 from herdjax.inference.geometry import Cell, Frame, Runs
 from herdjax.inference.model import RISE, Edge, Model, NoiseSetting, Start, bulk_depth
 from herdjax.inference.priors import Prior
-from herdjax.inference.sampling import Proposal, effective_size, log_sum, softened, spread_out
+from herdjax.inference.sampling import spread_out
+from herdjax.numerics.importance import Proposal, log_sum, softened
+from herdjax.numerics.sampling import effective_size
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from herdjax.inference.sampling import Proposal, effective_size, log_sum, moments, resampled_counts, softened
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
 from herdjax.integration.spaces.base import Sample
 from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.summaries import log_densities
 from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
-from herdjax.numerics.sampling import normal_net
+from herdjax.numerics.importance import Proposal, log_sum, moments, resampled_counts, softened
+from herdjax.numerics.sampling import effective_size, normal_net
 
 _FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
 _LARGEST_SITE = 1e30  # its square must be summed
@@ -176,7 +176,7 @@ class UnnormalisedPrior(DensityPrior):
     def __init__(self, space: NativeSpace) -> None:
         super().__init__(space, space.sample)
         rng, seeds = np.random.default_rng(0), super().sequence(8, 0)
-        proposal = Proposal(np.ones(1), np.zeros((1, self.dim)), np.eye(self.dim)[None])
+        proposal = Proposal.standard(self.dim)
         for count in [_ADAPTING_DRAWS] * _ADAPTATIONS + [_STAND_INS]:
             self.draws, logs = self.draw(proposal.guarded(seeds), count, rng)
             proposal = Proposal.fitted(self.draws, softened(logs, self.dim), rng)
@@ -229,7 +229,7 @@ class ListedPrior(ScaledPrior):
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
         """Only a guide to where its rows are dense, with tails as heavy as a proposal's."""
-        return Proposal(np.ones(1), np.zeros((1, self.dim)), np.eye(self.dim)[None]).log_density(standard)
+        return Proposal.standard(self.dim).log_density(standard)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -6,9 +6,9 @@ from herdjax.inference.geometry import Cell, Runs
 from herdjax.inference.mode import Mode, Seed
 from herdjax.inference.model import NOISE_MARGIN, RISE, NoiseSetting, bulk_depth
 from herdjax.inference.priors import Prior
-from herdjax.inference.sampling import log_sum
 from herdjax.inference.survey import Survey
 from herdjax.inference.suspects import Suspect, lone_runs, saddle
+from herdjax.numerics.importance import log_sum
 
 _MOST_MODES = 6  # a few hundred runs cannot fit more
 _GROWTH = 0.1  # of the runs, in a stage

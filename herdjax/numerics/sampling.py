@@ -21,3 +21,8 @@ def widening(dim: int) -> float:
 def resampled(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
     """Indices, one from `offset` of the way through each of `count` equal shares of the weight."""
     return np.searchsorted(weights.cumsum(), (np.arange(count) + offset) / count * weights.cumsum()[-1])
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's number of equally weighted draws that are as precise as draws with these weights, which sum to 1."""
+    return 1 / (weights @ weights)

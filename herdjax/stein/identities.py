@@ -6,6 +6,7 @@ For a smooth g, E[g(x) ∂ⱼlog p(x) + ∂ⱼg(x)] = 0 under p.
 import numpy as np
 from scipy import special
 
+from herdjax.numerics.sampling import effective_size
 from herdjax.stein.chains import correlation_times, is_chain
 
 _FALSE_ALARMS = 1e-3  # the chance of tilting a mode whose draws are right
@@ -49,7 +50,3 @@ def agrees(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
 def column_pulls(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """−cov(x, s) for each column, which is 1 under p. For a Gaussian p it is the draws' variance over p's."""
     return -weights @ ((x - weights @ x) * s)
-
-
-def effective_size(weights: np.ndarray) -> float:
-    return 1 / (weights @ weights)

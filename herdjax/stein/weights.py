@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from herdjax.numerics.calibration import calibrate
+from herdjax.numerics.sampling import effective_size
 from herdjax.stein.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
 from herdjax.stein.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
-from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls, effective_size, stein_identities
+from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls, stein_identities
 from herdjax.stein.modes import split_modes
 
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
