@@ -28,8 +28,7 @@ def spread_over_copies(
     is lengthened as far as the copies go.
     """
     capacity, slots = len(indices), jnp.arange(len(indices))
-    measure = table.measure()
-    identities, masses = fingerprints(measure.points, tags_of(table.marks)), measure.masses()
+    identities, masses = _identities(table)
     seed = seed_of(key, _SALT)
 
     def spread() -> tuple[Array, Array, Array]:
@@ -75,8 +74,7 @@ def with_gradients_of_copies(rows: Any, leaves: list[Any], axes: int, table: Tab
 
 @in_float64
 def _means_of_copies(leaves: list[Array], axes: int, table: Table, indices: Array) -> list[Array]:
-    measure, n = table.measure(), len(indices)
-    identities, masses = fingerprints(measure.points, tags_of(table.marks)), measure.masses()
+    (identities, masses), n = _identities(table), len(indices)
     groups, own = _groups(identities, masses, take_rows(identities, indices))
     totals = jax.ops.segment_sum(masses, groups, n)[own]
 
@@ -85,6 +83,12 @@ def _means_of_copies(leaves: list[Array], axes: int, table: Table, indices: Arra
         return (sums[own] / totals[:, None]).reshape(n, *leaf.shape[axes:])
 
     return [mean(leaf) for leaf in leaves]
+
+
+def _identities(table: Table) -> tuple[Array, Array]:
+    """For each row, a number that it shares only with its copies, and its mass."""
+    measure = table.measure()
+    return fingerprints(measure.points, tags_of(table.marks)), measure.masses()
 
 
 def _groups(identities: Array, masses: Array, chosen: Array) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from herdjax.compression.options import Names
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.unstable import eager_float64
+from herdjax.tables.field import columns_of
 from herdjax.tables.labels import are_positions, row_labels
 from herdjax.tables.missing import blanks
 from herdjax.tables.picking import Columns, unread
@@ -57,8 +58,7 @@ def _cells(rows: Any, names: Names) -> dict[str, np.ndarray]:
     columns = unread(rows, names.features, chains=False)
     revised = columns.under(names.weights, names.focus)
     wanted = columns.under(*names.features or ()) or [name for name in columns.names() if name not in revised]
-    fields = columns.only(wanted, "features").fields()
-    return {name: x for field in fields for name, x in zip(field.names, np.asarray(field.values).T, strict=True)}
+    return columns_of(columns.only(wanted, "features").fields())
 
 
 def _same_cells(ours: np.ndarray, theirs: np.ndarray) -> bool:

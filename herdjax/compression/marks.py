@@ -16,6 +16,7 @@ from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
 from herdjax.tables import Frame, container
 from herdjax.tables.dtypes import EXACT_INTEGERS
+from herdjax.tables.encoding import factorized
 from herdjax.tables.labels import has_index
 from herdjax.tables.missing import is_blank
 from herdjax.tables.picking import Columns
@@ -40,7 +41,7 @@ def read_labels(columns: Columns, strata: Any) -> Labels | None:
         values = jax.lax.stop_gradient(values)
         levels = jnp.unique(values, size=len(values), fill_value=jnp.sort(values)[-1])
         return Labels(jnp.searchsorted(levels, values).astype(jnp.int32), levels)
-    return _factorized(np.asarray(values))
+    return _sorted_labels(np.asarray(values))
 
 
 def _refuse_several_columns(columns: Columns, strata: Any) -> None:
@@ -61,18 +62,17 @@ def _label_array(values: Any) -> Any:
     return np.asarray(values)
 
 
-def _factorized(values: np.ndarray) -> Labels:
+def _sorted_labels(values: np.ndarray) -> Labels:
     if values.dtype.kind in "biufmM":
         levels, codes = np.unique(values, return_inverse=True)
         return Labels(codes.astype(np.int32), tuple(map(_plain, levels)) if values.dtype.kind in "mM" else levels)
-    code_of: dict[Any, int] = {}
     try:
-        codes = np.array([code_of.setdefault(label, len(code_of)) for label in values.tolist()])
+        codes, distinct = factorized(values)
     except TypeError:
         raise TypeError("strata holds lists or other values that cannot be labels. Use text or numbers.") from None
-    found = [_plain(label) for label in code_of]
+    found = [_plain(label) for label in distinct]
     if all(isinstance(label, int | float) and abs(label) < EXACT_INTEGERS for label in found):
-        return _factorized(np.array(found)[codes])
+        return _sorted_labels(np.array(found)[codes])
     # Sorted, so that the order of the rows does not break ties.
     places = {label: place for place, label in enumerate(sorted(set(found), key=lambda x: (x is None, repr(x))))}
     return Labels(np.array([places[label] for label in found], np.int32)[codes], tuple(places))

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
 from herdjax.numerics import linalg
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.memory import scratch_floats
 from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tree_where
@@ -86,8 +86,8 @@ def fit_log_params(
             conditioned,
         )
 
-    def advance(state: tuple[Fit, Array, Array, Array, Array]) -> tuple[Fit, Array, Array, Array, Array]:
-        best, proposal, damping, _, turn = state
+    def advance(turn: Array, state: tuple[Fit, Array, Array, Array]) -> tuple[Fit, Array, Array, Array]:
+        best, proposal, damping, _ = state
         is_start = turn < start_count
         trial = evaluate(jnp.clip(jnp.where(is_start, starts[turn % len(starts)], proposal), low, high))
         is_better = (trial.loss < best.loss) & jnp.isfinite(trial.curvature.sum() + trial.gradient.sum())
@@ -97,14 +97,14 @@ def fit_log_params(
         matrix = best.curvature * jnp.outer(free, free) + jnp.diag(damping + ~free)
         step = linalg.cho_solve(linalg.cholesky(matrix, symmetrize_input=False), best.gradient * free)
         step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
-        return best, best.log_params - step, damping, step @ best.gradient, turn + 1
+        return best, best.log_params - step, damping, step @ best.gradient
 
-    def unfinished(state: tuple[Fit, Array, Array, Array, Array]) -> Array:
-        *_, promise, turn = state
-        goes_on = poll(steps * size**2 * (size / 8 + 5 * starts.shape[1]), turn, steps)
-        return goes_on & ((turn < start_count) | ((promise > tolerance) & (turn < start_count + steps)))
+    def is_unfinished(turn: Array, state: tuple[Fit, Array, Array, Array]) -> Array:
+        *_, predicted_gain = state
+        return (turn < start_count) | ((predicted_gain > tolerance) & (turn < start_count + steps))
 
     nothing, count = jnp.zeros(()), starts.shape[1]
     unfitted = Conditioned(jnp.eye(size), jnp.zeros(size), nothing, nothing)
     first = Fit(starts[0], nothing + jnp.inf, jnp.zeros(count), jnp.eye(count), nothing, unfitted)
-    return lax.while_loop(unfinished, advance, (first, starts[0], nothing + 1, nothing, jnp.int32(0)))[0]
+    work = steps * size**2 * (size / 8 + 5 * count)
+    return polled_while(is_unfinished, advance, (first, starts[0], nothing + 1, nothing), work, steps)[0]

@@ -9,7 +9,7 @@ from jax import Array, lax
 from herdjax.gp.active_set import LEAST_PULL, ActiveSet, Weighting
 from herdjax.measures import Measure
 from herdjax.numerics.cholesky import Cholesky, nugget
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.transforms import tree_where, with_derivatives_of
 
 
@@ -40,21 +40,18 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
     unpruned = ActiveSet.empty(n).reorderable()._replace(weights=jnp.ones(n))
     pruned = lax.while_loop(lambda state: state[1], prune, (unpruned, jnp.array(True)))[0]
 
-    def improve(state: tuple[ActiveSet, Array, Array]) -> tuple[ActiveSet, Array, Array]:
+    def improve(turn: Array, state: tuple[ActiveSet, Array]) -> tuple[ActiveSet, Array]:
         active, _ = state[0].settle(lambda active, positions, _, __: (active.remove(positions[0]), None))
         weights = active.by_slot(active.weights)
         fitted = gram @ weights
         pull = means + active.level(weighting) - fitted - LEAST_PULL * (jnp.abs(means) + jnp.abs(fitted))
         slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
-        unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (state[2] < 10 * n)
+        unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (turn < 10 * n)
         new = slot[None]
         larger = active.add(new, gram[new], gram[new, new][None], ridge[new], means[new], 1)
-        return tree_where(unfinished, larger, active), unfinished, state[2] + 1
+        return tree_where(unfinished, larger, active), unfinished
 
-    def is_unfinished(state: tuple[ActiveSet, Array, Array]) -> Array:
-        return state[1] & poll(n**3, state[2], n)
-
-    return lax.while_loop(is_unfinished, improve, (pruned, jnp.array(True), jnp.int32(0)))[0]
+    return polled_while(lambda _, state: state[1], improve, (pruned, jnp.array(True)), n**3, n)[0]
 
 
 def ridge_for(diagonal: Array, noise: Array | float) -> Array:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import Array
 
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.transforms import tree_where
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=12)
@@ -25,7 +25,6 @@ class _Descent(NamedTuple):
     direction: Array
     step: Array
     stalls: Array
-    iteration: Array
 
 
 def unblocked(position: Array, gradient: Array, project: Callable[[Array], Array]) -> Array:
@@ -47,7 +46,7 @@ def minimise(
     gradient take as long as `cost` RBF values.
     """
 
-    def advance(state: _Descent) -> _Descent:
+    def advance(_: Array, state: _Descent) -> _Descent:
         trial = project(state.position - state.step * state.direction)
         value, gradient = jax.value_and_grad(objective)(trial)
         free = unblocked(trial, gradient, project)
@@ -60,15 +59,14 @@ def minimise(
         memory = tree_where(descends, memory, _LBFGS.init(trial))
         stalls = jnp.where(value < state.value - tolerance, 0, state.stalls + 1)
         step = 1 / jnp.maximum(1, jnp.abs(direction).max())
-        accepted = _Descent(trial, value, memory, direction, step, stalls, state.iteration + 1)
-        rejected = state._replace(step=state.step / _BACKTRACK, stalls=stalls, iteration=state.iteration + 1)
+        accepted = _Descent(trial, value, memory, direction, step, stalls)
+        rejected = state._replace(step=state.step / _BACKTRACK, stalls=stalls)
         return tree_where((value < state.value) & jnp.isfinite(gradient).all(), accepted, rejected)
 
-    zero = jnp.int32(0)
-    first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), zero, zero)
+    first = _Descent(start, jnp.array(jnp.inf), _LBFGS.init(start), jnp.zeros_like(start), jnp.array(1.0), jnp.int32(0))
 
-    def unfinished(state: _Descent) -> Array:
-        return (state.iteration < steps) & (state.stalls < _PATIENCE) & poll(steps * cost, state.iteration, steps)
+    def is_unfinished(turn: Array, state: _Descent) -> Array:
+        return (turn < steps) & (state.stalls < _PATIENCE)
 
-    last = lax.while_loop(unfinished, advance, first)
+    last = polled_while(is_unfinished, advance, first, steps * cost, steps)
     return last.position, last.value

@@ -58,6 +58,17 @@ def poll(work: float, turn: Array, turns: int) -> Array | bool:
     )
 
 
+def polled_while(
+    goes_on: Callable[[Array, Any], Any], step: Callable[[Array, Any], Any], start: Any, work: float, turns: int
+) -> Any:
+    """`lax.while_loop` that Ctrl-C ends. Both functions take the turn and the state. The rest is as for `poll`."""
+
+    def is_unfinished(loop: tuple[Array, Any]) -> Array:
+        return goes_on(*loop) & poll(work, loop[0], turns)
+
+    return lax.while_loop(is_unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), start))[1]
+
+
 def polled_scan(
     step: Callable[[Any, Any], tuple[Any, Any]], start: Any, items: Any, work: float | None = None
 ) -> tuple[Any, Any]:

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from herdjax.gp.active_set import LEAST_PULL
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.progress import report_progress
 from herdjax.selection.criterion import Criterion, Size
 from herdjax.selection.schedule import Stage
@@ -62,17 +62,14 @@ def select_meeting(
     work = criterion.cost(stage.capacity, stage.capacity)
 
     def add_while(wanted: Any, find: Any, state: Any, block: int) -> Any:
-        def add(loop: tuple[Array, Any]) -> tuple[Array, Any]:
-            size = 1 if block == 1 else wanted(loop[1])
-            state = criterion.add(loop[1], find(loop[1], size), size)
+        def add(_: Array, state: Any) -> Any:
+            size = 1 if block == 1 else wanted(state)
+            state = criterion.add(state, find(state, size), size)
             if progress:
                 report_progress("points", state.picks.count, n)
-            return loop[0] + 1, state
+            return state
 
-        def goes_on(loop: tuple[Array, Any]) -> Array:
-            return (wanted(loop[1]) > 0) & poll(work, loop[0], stage.capacity // block + 1)
-
-        return lax.while_loop(goes_on, add, (jnp.int32(0), state))[1]
+        return polled_while(lambda _, state: wanted(state) > 0, add, state, work, stage.capacity // block + 1)
 
     def is_urgent(state: Any) -> Array:
         return demands.urgent(criterion, state, n).any() & (state.picks.count < n)
@@ -84,11 +81,7 @@ def select_meeting(
     one = pool_finder(criterion, 1, lambda state: demands.limits(criterion, state, n, limit))
     several = pool_finder(criterion, stage.block, limit)
 
-    def both(state: Any) -> Any:
+    def both(_: Array, state: Any) -> Any:
         return add_while(spare, several, add_while(is_urgent, one, state, 1), stage.block)
 
-    def is_short(loop: tuple[Array, Any]) -> Array:
-        return (loop[1].picks.count < n) & poll(work, loop[0], 2)
-
-    start = jnp.int32(0), criterion.init(stage.capacity)
-    return lax.while_loop(is_short, lambda loop: (loop[0] + 1, both(loop[1])), start)[1]
+    return polled_while(lambda _, state: state.picks.count < n, both, criterion.init(stage.capacity), work, 2)

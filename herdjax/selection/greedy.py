@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.progress import report_progress
 from herdjax.numerics.tiles import split_rows, tile_count
 from herdjax.selection.criterion import Block, Candidates, Criterion, Size
@@ -93,20 +93,12 @@ def fill(
         return repeat(add, state, (counts < n).sum(dtype=np.int32), len(counts), work)
     # Topping up a buffer takes many short blocks, which only the last one is worth.
     enough = goal if is_last or not criterion.may_shrink else jnp.minimum(n, stage.capacity - stage.block // 2)
-
-    def is_short(loop: tuple[Array, Any]) -> Array:
-        return (loop[1].picks.count < enough) & poll(work, loop[0], len(counts))
-
-    return lax.while_loop(is_short, lambda loop: (loop[0] + 1, add(*loop)), (jnp.int32(0), state))[1]
+    return polled_while(lambda _, state: state.picks.count < enough, add, state, work, len(counts))
 
 
 def repeat(step: Callable[[Array, Any], Any], state: Any, turns: Any, most: int, work: float) -> Any:
     """`lax.fori_loop` that Ctrl-C can end. `work` is its cost at `most` turns. A static length stays known to XLA."""
-
-    def is_unfinished(loop: tuple[Array, Any]) -> Array:
-        return (loop[0] < turns) & poll(work, loop[0], most)
-
-    return lax.while_loop(is_unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), state))[1]
+    return polled_while(lambda turn, _: turn < turns, step, state, work, most)
 
 
 def _enlarged(state: Any, empty: Any) -> Any:

@@ -13,7 +13,7 @@ from herdjax.gp.weights import ActiveSet, Weighting, ridge_for, solve
 from herdjax.numerics import linalg
 from herdjax.numerics.cholesky import EPSILON, factor_cost
 from herdjax.numerics.descent import minimise, unblocked
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.transforms import tree_where
 from herdjax.numerics.unstable import hoist
 from herdjax.selection.region import Region
@@ -134,8 +134,8 @@ def _levenberg_marquardt(
         (value, (active, weights)), gradient = jax.value_and_grad(variance, has_aux=True)(position, extra_ridge)
         return _Marquardt(position, value, extra_ridge, gradient, active, weights)
 
-    def advance(loop: tuple[_Marquardt, Array, Array, Array]) -> tuple[_Marquardt, Array, Array, Array]:
-        best, damping, stalls, step = loop
+    def advance(_: Array, loop: tuple[_Marquardt, Array, Array]) -> tuple[_Marquardt, Array, Array]:
+        best, damping, stalls = loop
         matrix, diagonal = curvature(best.position, best.active)
         free = unblocked(best.position, best.gradient, confine).T.ravel()
         weights, gradient = jnp.tile(best.weights, dim) * free, best.gradient.T.ravel() * free
@@ -149,16 +149,15 @@ def _levenberg_marquardt(
         quality = gain / (move @ (brake * move - gradient / 2))
         damping *= jnp.where(gain > 0, jnp.maximum(1 / 4, 1 - (2 * quality - 1) ** 3), 4)
         stalls = jnp.where(gain > _NEWTON_GAIN * best.value, 0, stalls + 1)
-        return tree_where(gain > 0, trial, best), damping, stalls, step + 1
+        return tree_where(gain > 0, trial, best), damping, stalls
 
     first = evaluate(start, jnp.zeros(()))
     first = first._replace(
         extra_ridge=_RIDGE_SHARE * first.value, value=first.value * (1 + _RIDGE_SHARE * (first.weights**2).sum())
     )
-    loop = first, jnp.array(_FIRST_DAMPING), jnp.int32(0), jnp.int32(0)
 
-    def is_unfinished(loop: tuple[_Marquardt, Array, Array, Array]) -> Array:
-        *_, stalls, step = loop
-        return (stalls < _PATIENCE) & (step < steps) & poll(steps * 4 * factor_cost(n * dim), step, steps)
+    def is_unfinished(step: Array, loop: tuple[_Marquardt, Array, Array]) -> Array:
+        return (loop[2] < _PATIENCE) & (step < steps)
 
-    return lax.while_loop(is_unfinished, advance, loop)[0].position
+    loop = first, jnp.array(_FIRST_DAMPING), jnp.int32(0)
+    return polled_while(is_unfinished, advance, loop, steps * 4 * factor_cost(n * dim), steps)[0].position

@@ -1,7 +1,7 @@
 """One view of the containers users have: arrays, lists, pytrees of draws, DataFrames, records and xarray."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import take_rows, with_automatic_axes
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.batches import as_table, is_file, is_list_of_rows, is_stream
-from herdjax.tables.field import Container, Field, Reduction, as_field, on_host, stack
+from herdjax.tables.field import Container, Field, Reduction, as_field, columns_of, on_host, stack
 from herdjax.tables.frames import rows_at, values_of
 from herdjax.tables.labelled import Labelled, is_labelled
 from herdjax.tables.labels import aligned, aligned_axes, column_labels, has_index, row_labels
@@ -128,9 +128,13 @@ class Tree:
         if is_traced(indices) or on_device:
             return self.structure.unflatten(_take_on_device(self.leaves, indices, self.axes))
         where = np.unravel_index(np.asarray(indices), self.row_shape)
+        return self.with_leaves(leaf[where[0] if issparse(leaf) else where] for leaf in self.leaves)
+
+    def with_leaves(self, leaves: Iterable[Any]) -> Any:
+        """The user's pytree with other arrays in it, each as the list or the sparse format that its own came in."""
         return self.structure.unflatten(
-            leaf[where[0]].asformat(sparse) if sparse else leaf[where].tolist() if listed else leaf[where]
-            for leaf, listed, sparse in zip(self.leaves, self.listed, self.formats, strict=True)
+            leaf.asformat(form) if form else leaf.tolist() if listed else leaf
+            for leaf, listed, form in zip(leaves, self.listed, self.formats, strict=True)
         )
 
     def map_rows(self, f: Callable[[Any], Any]) -> Any:
@@ -186,8 +190,7 @@ def container(data: Any, chains: bool = False) -> Container:
 
 def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:
     """Every column as a 1-D NumPy array of its own dtype (objects for labels), under a name such as `theta[2]`."""
-    fields = container(data, chains).fields()
-    return {name: values for f in fields for name, values in zip(f.names, np.asarray(f.values).T, strict=True)}
+    return columns_of(container(data, chains).fields())
 
 
 def _name(series: nw.Series) -> str:

@@ -93,6 +93,13 @@ def object_numbers(cells: np.ndarray) -> np.ndarray | None:
     return np.where(missing, np.nan, cells.astype(object)).astype(np.float64)
 
 
+def factorized(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's place among the distinct ones, and those as objects, in the order in which they first appear."""
+    code_of: dict[Any, int] = {}
+    codes = np.array([code_of.setdefault(cell, len(code_of)) for cell in cells.tolist()])
+    return codes, np.fromiter(code_of, dtype=object)
+
+
 def check_finite(blocks: list[Block], what: str) -> None:
     """Raise an error that names the first row and column with a NaN or an infinity."""
     for block in blocks:
@@ -112,12 +119,10 @@ def check_finite(blocks: list[Block], what: str) -> None:
 
 
 def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, weights: Any) -> list[Block]:
-    code_of: dict[Any, int] = {}
     try:
-        codes = np.array([code_of.setdefault(x, len(code_of)) for x in values.tolist()])
+        codes, levels = factorized(values)
     except (TypeError, ValueError):
         raise TypeError(f"Column {name!r} holds lists or other nested values. Split it into columns.") from None
-    levels = np.fromiter(code_of, dtype=object)
     texts = np.array(["" if is_blank(level) else str(level).strip() for level in levels], dtype=object)
     present = texts != ""
     if not categorical or not present.any():

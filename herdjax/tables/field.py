@@ -42,6 +42,11 @@ def as_field(name: str, values: Any, axes: int = 1) -> Field:
     return Field(names, values.reshape(math.prod(values.shape[:axes]), len(names)))
 
 
+def columns_of(fields: list[Field]) -> dict[str, np.ndarray]:
+    """Each column's cells by its name, on the host."""
+    return {name: cells for x in fields for name, cells in zip(x.names, np.asarray(x.values).T, strict=True)}
+
+
 def stack(results: list[Any]) -> Any:
     join: Any = jnp.stack if is_traced(results) else np.stack
     return jax.tree.map(lambda *values: join(values), *results)

@@ -28,7 +28,7 @@ def copied(source: Container, start: int, stop: int) -> Any:
         return rows.set_axis(rows.index.copy(deep=True))
     if isinstance(source, Tree):
         leaves = [leaf if sparse.issparse(leaf) else on_host(leaf, "A stream") for leaf in source.leaves]
-        return _tree_like(source, [leaf[start:stop].copy() for leaf in leaves])
+        return source.with_leaves([leaf[start:stop].copy() for leaf in leaves])
     rows = source.take(np.arange(start, stop))
     return rows if isinstance(source, Frame) else copy.deepcopy(rows)
 
@@ -42,7 +42,7 @@ def joined(parts: list[Any]) -> Any:
         return joined_frames(parts)
     if isinstance(first, Tree):
         leaves = zip(*(Tree(part, chains=False).leaves for part in parts), strict=True)
-        return _tree_like(first, list(map(_joined_arrays, first.names, leaves)))
+        return first.with_leaves(map(_joined_arrays, first.names, leaves))
     if isinstance(first, Labelled):
         return _joined_labelled(parts, first)
     if isinstance(parts[0], np.ndarray):
@@ -57,7 +57,7 @@ def on_devices(source: Container) -> np.ndarray:
 
 def moved_to_devices(data: Any, devices: np.ndarray) -> Any:
     source = Tree(data, chains=False)
-    return _tree_like(source, [jax.device_put(x) if on else x for x, on in zip(source.leaves, devices, strict=True)])
+    return source.with_leaves([jax.device_put(x) if on else x for x, on in zip(source.leaves, devices, strict=True)])
 
 
 def held_bytes(source: Container) -> float:
@@ -75,13 +75,6 @@ def held_bytes(source: Container) -> float:
 
 def _object_bytes(cell: Any) -> int:
     return _OBJECT_BYTES + sys.getsizeof(cell)
-
-
-def _tree_like(source: Tree, leaves: list[Any]) -> Any:
-    return source.structure.unflatten(
-        leaf.asformat(form) if form else leaf.tolist() if listed else leaf
-        for leaf, listed, form in zip(leaves, source.listed, source.formats, strict=True)
-    )
 
 
 def _joined_arrays(name: str, arrays: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from herdjax.tables.field import Field
+from herdjax.tables.field import Field, columns_of
 from herdjax.tables.missing import blanks
 from herdjax.tables.text import is_value
 
@@ -19,7 +19,7 @@ _COARSE_ROUNDING = 0.05  # cells of one or two digits: near enough for a row tha
 
 def check_text_rows(fields: list[Field]) -> None:
     """Explain why columns of numbers were read as text, if it is that some row has words in place of them all."""
-    columns = _columns(fields)
+    columns = columns_of(fields)
     filled = {name: ~blanks(cells) for name, cells in columns.items()}
     valued = {name: filled[name] & _holds_values(cells) for name, cells in columns.items()}
     numeric = [name for name in columns if 2 * valued[name].sum() > filled[name].sum()]
@@ -49,7 +49,7 @@ def check_total_row(fields: list[Field], rows: np.ndarray) -> None:
     """Refuse a table whose last row, among `rows`, adds up the others. It would be kept as a far outlier."""
     if len(rows) < 3:
         return
-    columns, last = _columns(fields), rows[-1]
+    columns, last = columns_of(fields), rows[-1]
     named = has_gap = False
     sums, near_sums = [], []
     for cells in columns.values():
@@ -76,10 +76,6 @@ def _adds_up(numbers: np.ndarray, rounding: float) -> bool | None:
     if not total or np.count_nonzero(terms) < _FEWEST_TERMS:
         return None
     return not np.allclose(terms[-2:], [total / 4, total / 2], rtol=_ROUNDING, atol=0)  # doubling adds up as well
-
-
-def _columns(fields: list[Field]) -> dict[str, np.ndarray]:
-    return {name: cells for field in fields for name, cells in zip(field.names, field.values.T, strict=True)}
 
 
 def _holds_values(cells: np.ndarray) -> np.ndarray:
