@@ -57,7 +57,7 @@ class Job(NamedTuple):
     progress: bool
 
 
-class _Terms(NamedTuple):
+class _SearchSettings(NamedTuple):
     """The search's arguments after the kernel and the pool. Nothing in them depends on the table's shape."""
 
     weighting: Weighting
@@ -71,7 +71,7 @@ class _Terms(NamedTuple):
 
 
 def _search(
-    problem: Problem | Callable[[], Problem], eligible: Array, targets: Targets | None, terms: _Terms
+    problem: Problem | Callable[[], Problem], eligible: Array, targets: Targets | None, settings: _SearchSettings
 ) -> tuple[Array, Array]:
     """Slots in the pool, and their weights.
 
@@ -79,8 +79,8 @@ def _search(
     """
     plain = problem if isinstance(problem, Problem) else problem()
     kernel, sites, means = plain if targets is None else steered(plain, targets, plain is problem)
-    slots, weights = choose_from_pool(kernel, Candidates(sites, means, eligible), *terms)
-    return jnp.where(jnp.arange(terms.capacity) < terms.n, slots, slots[0]), weights
+    slots, weights = choose_from_pool(kernel, Candidates(sites, means, eligible), *settings)
+    return jnp.where(jnp.arange(settings.capacity) < settings.n, slots, slots[0]), weights
 
 
 def _choose(
@@ -98,7 +98,7 @@ def _choose(
     seed, plan, n, equal = seed_of(key, 0), job.plan, xp.asarray(job.n, np.int32), job.weighting == "equal"
     steering = marks and Steering.of(marks, masses, n, plan.capacity, equal)
     standardized, spreads = standardize(rows, masses)
-    untilted = standardized
+    unfocused = standardized
     if steering and steering.marks.focus is not None:
         masses = masses * steering.density
         standardized = standardize(rows, masses).rows
@@ -119,9 +119,11 @@ def _choose(
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
         demands = steering.demands(pool) if steering else None
-        terms = _Terms(job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress, demands)
-        targets = steering.targets(untilted, importance, pool) if steering and not equal else None
-        slots, weights = map(xp.asarray, search(problem, pool.mass > 0, targets, terms))
+        settings = _SearchSettings(
+            job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress, demands
+        )
+        targets = steering.targets(unfocused, importance, pool) if steering and not equal else None
+        slots, weights = map(xp.asarray, search(problem, pool.mass > 0, targets, settings))
         if steering and not equal:
             weights = steering.weights(weights, slots, places < n, pool)
         return slots, weights, n

@@ -14,7 +14,7 @@ from herdjax.compression.pool import Problem, pool_means, tabulated
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
 from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
-from herdjax.compression.table_kernel import Joint, Parts, TableKernel
+from herdjax.compression.table_kernel import Joint, TableKernel, TableSite
 from herdjax.numerics.arrays import namespace, sum_over_rows, take_rows
 
 
@@ -133,7 +133,9 @@ def table_problem(
         costs.radius_moments**0.5 * (powers - sums.powers[0][None]) / spreads[None],
     ]
     gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
-    parts = Parts(pooled.points, xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float))
+    parts = TableSite(
+        pooled.points, xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float)
+    )
     kernel, sites = TableKernel(heights, costs.joint, dim), xp.hstack(parts)
     joint = pool_means(Joint(), points, masses, parts.point, pool.weights, plan)
     means = kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares)

@@ -14,7 +14,7 @@ from herdjax.compression.locating import positions_in
 from herdjax.compression.steering import tags_of
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced, require_finite
-from herdjax.tables import Frame, container
+from herdjax.tables import Tabular, container
 from herdjax.tables.dtypes import EXACT_INTEGERS
 from herdjax.tables.encoding import factorized
 from herdjax.tables.labels import has_index
@@ -57,7 +57,7 @@ def _refuse_several_columns(columns: Columns, strata: Any) -> None:
 def _label_array(values: Any) -> Any:
     if is_traced(values):
         return jnp.asarray(values)
-    if np.ndim(values) and isinstance(frame := container(values), Frame) and len(frame.series) == 1:
+    if np.ndim(values) and isinstance(frame := container(values), Tabular) and len(frame.series) == 1:
         return frame.fields()[0].values[:, 0]  # which knows each library's missing values
     return np.asarray(values)
 

@@ -14,7 +14,7 @@ from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.memory import require_memory
 from herdjax.tables import Container, Field, Tree
 from herdjax.tables.encoding import (
-    Block,
+    Encoded,
     all_missing,
     check_finite,
     column_names,
@@ -94,7 +94,7 @@ def _without_rows(empty: Any, weights: Any, rows: int) -> Any:
     return weights
 
 
-def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
+def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Encoded]:
     try:
         return encode(fields, n, weights)
     except ValueError:
@@ -102,7 +102,7 @@ def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
         raise
 
 
-def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Block]) -> list[Block]:
+def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Encoded]) -> list[Encoded]:
     row_shape = columns.source.row_shape
     scores = columns.aligned(scores, "scores")
     if isinstance(columns.source, Tree):  # a table in a pytree is read as an array, so its columns are ordered first
@@ -137,7 +137,7 @@ def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None
     require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
 
 
-def _arrays_of(blocks: list[Block]) -> list[Any]:
+def _arrays_of(blocks: list[Encoded]) -> list[Any]:
     arrays = [block.values for block in blocks]
     if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
         return [np.concatenate(arrays, axis=1, dtype=np.float64)]

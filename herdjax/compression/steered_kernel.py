@@ -13,9 +13,9 @@ from herdjax.numerics.tiles import weighted_self_sums
 
 # With a focus, the data as it is still counts this much. A third of it left tails no better than random rows', and
 # five times as much raised a CVaR portfolio's regret by a fifth.
-UNTILTED = 0.1
+UNFOCUSED = 0.1
 # Costs, over the kernel's mean diagonal.
-MEANS = 4.0  # with a focus, of the untilted means, which are then about as exact as without one
+MEANS = 4.0  # with a focus, of the unfocused means, which are then about as exact as without one
 STRATUM_SHARES = 1e4  # leaves a stratum's share a few parts in 1e5 out, to be rescaled; more would cost digits
 STRATUM_MEANS = 5e-4  # enough that a stratum's few rows are typical of it, and too little to cost the whole
 
@@ -24,12 +24,12 @@ class Targets(NamedTuple):
     """For the rows of the pool."""
 
     weights: Array
-    focus: tuple[Array, Array, Array] | None  # their densities, values of untilted mean zero, and untilted weights
+    focus: tuple[Array, Array, Array] | None  # their densities, values of unfocused mean zero, and unfocused weights
     strata: tuple[Array, Array, Array] | None  # their strata, the shares of those, and their offsets from the centres
     floors: tuple[Array, Array] | None  # some positions, and the least weight of each
 
 
-class _Parts(NamedTuple):
+class _SteeredSite(NamedTuple):
     base: Array
     density: Array
     stratum: Array
@@ -44,13 +44,13 @@ class Steered(Kernel):
     cuts: tuple[int, ...] = eqx.field(static=True)
     dtype: Any = eqx.field(static=True)  # of the base's sites, which may be positions in a matrix
 
-    def _parts(self, sites: Array) -> _Parts:
+    def _parts(self, sites: Array) -> _SteeredSite:
         base, *others = jnp.split(sites, self.cuts, axis=1)
-        return _Parts(base.astype(self.dtype), *others)
+        return _SteeredSite(base.astype(self.dtype), *others)
 
-    def _with(self, values: Array, a: _Parts, b: _Parts) -> Array:
+    def _with(self, values: Array, a: _SteeredSite, b: _SteeredSite) -> Array:
         if a.density.size:
-            values = (a.density * b.density.T + UNTILTED) * values + a.overall @ b.overall.T
+            values = (a.density * b.density.T + UNFOCUSED) * values + a.overall @ b.overall.T
         return values + jnp.where(a.stratum == b.stratum.T, a.within @ b.within.T, 0) if a.stratum.size else values
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -66,7 +66,7 @@ class Steered(Kernel):
 
     def diagonal(self, xs: Array) -> Array:
         own = self._parts(xs)
-        base = self.base.diagonal(own.base) * (own.density**2 + UNTILTED).prod(1)
+        base = self.base.diagonal(own.base) * (own.density**2 + UNFOCUSED).prod(1)
         return base + (own.overall**2).sum(1) + (own.within**2).sum(1)
 
 
@@ -74,13 +74,13 @@ def steered(problem: Problem, targets: Targets, is_default: bool) -> Problem:
     """With floors, the weights sought are those beyond them, scaled to sum to 1."""
     kernel, sites, means = problem
     scale, none = targets.weights @ kernel.diagonal(sites) + 1e-100, jnp.zeros((len(sites), 0))
-    parts = _Parts(sites.astype(float), none, none, none, none)
+    parts = _SteeredSite(sites.astype(float), none, none, none, none)
     if targets.focus is not None:
-        density, overall, untilted = targets.focus
+        density, overall, unfocused = targets.focus
         as_given = (
-            kernel.matrix @ untilted if isinstance(kernel, Tabulated) else weighted_self_sums(kernel, sites, untilted)
+            kernel.matrix @ unfocused if isinstance(kernel, Tabulated) else weighted_self_sums(kernel, sites, unfocused)
         )
-        means = density * means + UNTILTED * as_given
+        means = density * means + UNFOCUSED * as_given
         parts = parts._replace(density=density[:, None], overall=(MEANS * scale) ** 0.5 * overall)
     if targets.strata is not None:
         strata, shares, offsets = targets.strata

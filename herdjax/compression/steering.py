@@ -1,6 +1,6 @@
 """How `strata`, `keep` and `focus` steer the pool and the search, in NumPy or JAX.
 
-Focus tilts the data: the search matches weight × focus, and each row's weight has its focus divided out again. Strata
+Focus reweights the data: the search matches weight × focus, and each row's weight has its focus divided out again. Strata
 and kept rows are demands on the choice. A steep term in the kernel holds each stratum's weight at its share.
 """
 
@@ -115,7 +115,7 @@ class Steering(NamedTuple):
         return pool.mass / take_rows(self.density, pool.indices)
 
     def targets(self, standardized: Array, importance: Array, pool: Sample) -> Targets:
-        """What optimal weights are to match besides the tilted data."""
+        """What optimal weights are to match besides the data as focus reweights it."""
         xp, count = namespace(standardized), len(self.shares)
         scale = (importance / xp.sqrt(xp.sum(importance**2)))[None]
         kept = take_rows(self.kept.astype(np.int32), pool.indices) > 0
@@ -125,9 +125,9 @@ class Steering(NamedTuple):
         if self.marks.focus is not None:
             spread = xp.sqrt(self.masses @ (self.density - 1) ** 2 + _MARGIN)
             centred = xp.hstack([pooled * scale, (density[:, None] - 1) / spread])
-            untilted = calibrate(pool.weights / density, centred, 0.0, _MARGIN, "chi2")
+            unfocused = calibrate(pool.weights / density, centred, 0.0, _MARGIN, "chi2")
             beyond = self._beyond_quantiles(standardized, pool._replace(weights=pool.weights / density), scale)
-            focus = density, xp.hstack([centred, beyond]), untilted
+            focus = density, xp.hstack([centred, beyond]), unfocused
         if self.marks.strata is not None:
             shares = xp.where(self.shares > 0, self.shares, 1.0)
             centres = segment_sum(self.masses[:, None] * standardized, self.strata, count) / shares[:, None]

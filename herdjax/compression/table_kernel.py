@@ -55,7 +55,7 @@ class Joint(Kernel):
         return self.reduce_tile(xs, ys, lambda values: values @ weights)
 
 
-class Parts(NamedTuple):
+class TableSite(NamedTuple):
     """A site is these, side by side."""
 
     point: Array
@@ -72,10 +72,10 @@ class TableKernel(Kernel):
     joint: float = eqx.field(static=True)
     dim: int = eqx.field(static=True)
 
-    def parts(self, sites: Array) -> Parts:
+    def parts(self, sites: Array) -> TableSite:
         watched, width = len(self.heights), sites.shape[1]
         cuts = [self.dim, width - 2 * watched - self.dim, width - 2 * watched, width - watched]
-        return Parts(*namespace(sites).split(sites, cuts, axis=1))
+        return TableSite(*namespace(sites).split(sites, cuts, axis=1))
 
     def pair_floats(self, dim: int) -> float:
         return _PAIR_FLOATS
@@ -92,7 +92,7 @@ class TableKernel(Kernel):
         a, b = self.parts(xs), self.parts(ys)
         return Joint().reduce_tile(a.point, b.point, lambda joint: reduce(self.joint * joint + self._marginal(a, b)))
 
-    def _marginal(self, a: Parts, b: Parts) -> Array:
+    def _marginal(self, a: TableSite, b: TableSite) -> Array:
         moments = a.features @ b.features.T + (a.factors @ b.factors.T) ** 2
         if namespace(a, b) is jnp:
             return moments + _summed(_lesser, a.ranks, b.ranks)
@@ -113,7 +113,7 @@ class TableKernel(Kernel):
         joint, products = Joint().row_sums(a.point, b.point, weights), (b.factors.T * weights[None]) @ b.factors
         return self.means(a, joint, products, shares) + a.features @ (weights @ b.features)
 
-    def means(self, at: Parts, joint: Array, products: Array, shares: Array) -> Array:
+    def means(self, at: TableSite, joint: Array, products: Array, shares: Array) -> Array:
         """Over rows whose features average zero, from their means of `Joint` and of uuᵀ, and their shares of bins."""
         minima = mean_minima(self.heights, shares).ravel()[at.bins.astype(np.int32)]
         terms = (at.factors @ products) * at.factors, minima

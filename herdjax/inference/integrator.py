@@ -18,7 +18,7 @@ from herdjax.inference.stage import Stage, first_size
 from herdjax.integration.spaces import space_for
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
-from herdjax.numerics.threads import one_blas_thread, sparing_the_likelihood
+from herdjax.numerics.threads import one_blas_thread, user_code_keeps_blas_threads
 from herdjax.quadrature.bq import as_noise_setting
 from herdjax.quadrature.estimate import Estimate, Step
 from herdjax.runs import Study
@@ -140,7 +140,7 @@ class EvidenceIntegrator(Study):
         vectorized: bool = False,
     ) -> Evidence:
         """Call it, at pending points first, until there are n results in all. The keywords are `Integrator.run`'s."""
-        with sparing_the_likelihood(executor):
+        with user_code_keeps_blas_threads(executor):
             self._run(
                 log_likelihood,
                 n,

@@ -22,17 +22,17 @@ def greedy(
     noise: np.ndarray | float,
     taken: int,
     count: int,
-    score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    merit: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> list[int]:
-    """Rows that each have the best `score(covariance, variances)`, given those before and the last `taken` rows."""
+    """Rows that each have the best `merit(covariance, variances)`, given those before and the last `taken` rows."""
     free, noise = len(covariance) - taken, noise + _JITTER + _RELATIVE_JITTER * np.median(np.abs(covariance.diagonal()))
     chosen: list[int] = []
     for turn in range(taken + min(count, free)):
         variances, row = covariance.diagonal().clip(0) + noise, free + turn
         if turn >= taken:
-            scores = score(covariance, variances)[:free]
-            scores[chosen] = -np.inf
-            chosen.append(row := int(scores.argmax()))
+            merits = merit(covariance, variances)[:free]
+            merits[chosen] = -np.inf
+            chosen.append(row := int(merits.argmax()))
         # Rounding can leave a covariance past what the variances allow, which the update would amplify.
         column = np.clip(covariance[row] / np.sqrt(variances[row]), -np.sqrt(variances), np.sqrt(variances))
         covariance = covariance - np.outer(column, column)

@@ -101,7 +101,7 @@ def _peaks(posterior: Posterior) -> tuple[WarpedModel, ...]:
     if not posterior.is_spiky.any():
         return ()
     winners, to_beat = {}, posterior.plain.log_evidence(posterior.plain.first).max(0)
-    for log_evidence, output, warped in posterior.rivals.each(first_only=True):
+    for log_evidence, output, warped in posterior.warped_models.each(first_only=True):
         if log_evidence > to_beat[output] and posterior.is_spiky[output]:
             winners[output], to_beat[output] = warped, log_evidence
     return tuple(winners.values())[:_MOST_PEAKS]
@@ -155,7 +155,7 @@ def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int
     (fixed, fixed_padding), (free, free_padding) = (padded(space.sites(each), least=32) for each in (taken, draws))
     noise = guide.noise + np.concatenate([fixed_padding, free_padding])
     bounds = np.array([np.resize(each, free.shape) for each in bounds])
-    moved = _move(guide.family, guide.log_params, space.ladders[0][0].measure, fixed, free, noise, bounds)
+    moved = _move(guide.family, guide.log_params, space.model_sequences[0][0].measure, fixed, free, noise, bounds)
     return np.asarray(moved)[:count, space.order.argsort()]
 
 
@@ -165,12 +165,12 @@ def _among_draws(space: NativeSpace, guide: Guide, taken: np.ndarray, drawn: int
     spare = np.vstack([draws[drawn:], draws])
     family, log_params = guide.family, guide.log_params
     if family is None and isinstance(space.measure, Rows):  # rows have no Sobol' sequence
-        family = space.ladders[0][-1].family
+        family = space.model_sequences[0][-1].family
         log_params = family.prior()[0]
     probes = probe_rows(space, taken, spare[:count])
     if family is None:
         return np.vstack([probes, spare])
-    known, candidate = np.vstack([taken, probes]), space.ladders[0][0]
+    known, candidate = np.vstack([taken, probes]), space.model_sequences[0][0]
     rule = greedy_rule(
         family.base(log_params),
         candidate.sketch or candidate.measure,

@@ -9,11 +9,11 @@ import numpy as np
 from herdjax.integration.exact import covering_weights, quadratic_integrals
 from herdjax.integration.models.averaging import POOR_ERROR, Ensemble, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, IntegralMoments, Model
-from herdjax.integration.rivals import Rival, Rivals
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.unseen import Unseen
 from herdjax.integration.warped import PRECISION
+from herdjax.integration.warped_models import WarpedFit, WarpedModels
 from herdjax.numerics.cholesky import EPSILON
 
 Noise = float | Literal["fit"]
@@ -67,20 +67,22 @@ class Posterior:
     @cached_property
     def plain(self) -> Ensemble:
         noise = self.noise if self.noise == "fit" else (self.noise**0.5 / self.standard.scale) ** 2
-        return Ensemble(self.space.ladders, self.coordinates, self.standard.values, noise if self.noise else None)
+        return Ensemble(
+            self.space.model_sequences, self.coordinates, self.standard.values, noise if self.noise else None
+        )
 
     @cached_property
-    def rivals(self) -> Rivals:
-        """For outputs that leave them something to gain, those with the farthest outliers first.
+    def warped_models(self) -> WarpedModels:
+        """Of the outputs that the plain models do not yet predict precisely, those with the farthest outliers first.
 
-        Noise is on the user's scale, so it rules them out.
+        Noisy values get none, since their noise is additive only on the user's scale.
         """
         is_open = (self.plain.loo_errors(self.plain.first) > (10 * PRECISION) ** 2 * self._variances) & (
             self.noise == 0
         )
         outputs = np.flatnonzero(is_open & self.space.has_sample)
         outputs = outputs[np.argsort(-np.abs(self.standard.values).max(0)[outputs], kind="stable")][:_MOST_WARPED]
-        return Rivals(self.space, self.plain, self.values[:, self.varies], self.standard.scale, outputs.tolist())
+        return WarpedModels(self.space, self.plain, self.values[:, self.varies], self.standard.scale, outputs.tolist())
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         values, count, varies = self.values, len(self.values), self.varies
@@ -149,7 +151,7 @@ class Posterior:
             (log_evidence,) = self.plain.log_evidence([model])
             if (is_counted := log_evidence > highest - _NEGLIGIBLE).any():
                 integral = model.integral()
-                variance = self._calibrated(integral)
+                variance = self._error_variance(integral)
                 outputs = np.flatnonzero(is_counted & (variance <= tolerated))
                 moments.append(_ModelMoments(outputs, log_evidence[outputs], integral.mean[outputs], variance[outputs]))
         return moments
@@ -159,12 +161,12 @@ class Posterior:
         # A control variate must have no mass beyond the reach of a sample.
         controls = plain.best([model for model in plain.models if model.candidate.is_tame])
         is_poor, highest, moments = plain.loo_errors(plain.first) > POOR_ERROR, _log_total(others, len(scale)), []
-        rivals: list[Rival] = sorted(self.rivals.each(first_only=False), key=lambda rival: -rival.log_evidence)
-        for log_evidence, output, warped in rivals:
+        fits: list[WarpedFit] = sorted(self.warped_models.each(first_only=False), key=lambda fit: -fit.log_evidence)
+        for log_evidence, output, warped in fits:
             if not log_evidence > highest[output] - _NEGLIGIBLE:
                 continue
             integral, unit = warped.integral(controls[output], output), warped.warp.unit / scale[output]
-            variance = unit**2 * self._calibrated(integral)[0]
+            variance = unit**2 * self._error_variance(integral)[0]
             # Plain models that have only grazed a peak are surer than they should be.
             knows_better = warped.is_peak or (is_poor[output] and warped.loo_error < POOR_ERROR**2)
             if variance <= tolerated[output] or (knows_better and self.is_spiky[output] and np.isfinite(variance)):
@@ -173,12 +175,12 @@ class Posterior:
                 highest[output] = max(highest[output], log_evidence)
         return moments
 
-    def _calibrated(self, integral: IntegralMoments) -> np.ndarray:
+    def _error_variance(self, integral: IntegralMoments) -> np.ndarray:
         """Points placed to suit a model make its own variance too small. The jackknife needs no model to be
         right, but credits nothing to the design, so it is too large. This lies between them.
         """
         between = _WIDENING**2 * np.sqrt(integral.variance) * np.sqrt(np.maximum(integral.jackknife, integral.variance))
-        return between + self.unseen.onset_variance(integral.loo_residuals) + integral.numerical_variance
+        return between + self.unseen.missed_region_variance(integral.loo_residuals) + integral.numerical_variance
 
 
 def _log_total(moments: list[_ModelMoments], count: int) -> np.ndarray:

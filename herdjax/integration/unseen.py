@@ -17,7 +17,7 @@ _EVENT_VALUES = 3  # an output with no more distinct values than this counts eve
 
 # A value that the others did not predict may hold over any mass up to a run's share, 1/n, of which this is the
 # standard deviation. But it holds over no more than a few times the mass that is nearest to it.
-_ONSET_SHARE, _ONSET_CELLS = 12**-0.5, 3.0
+_MISSED_SHARE, _MISSED_CELLS = 12**-0.5, 3.0
 
 _BAND = 0.3  # standard deviations: the half-width of a band that holds a quarter of the mass
 _SHUFFLES, _SIGNIFICANCE = 500, 0.02
@@ -66,9 +66,12 @@ class Unseen:
             std = np.hypot(std, _REGION_DEVIATIONS * self._region_mass * deviations)
         return std
 
-    def onset_variance(self, loo_residuals: np.ndarray) -> np.ndarray:
-        """A model gives a point in a tail little weight, but what that point found may begin well before it."""
-        masses = np.minimum(_ONSET_SHARE / len(self.coordinates), _ONSET_CELLS * (self.cells + EDGE))
+    def missed_region_variance(self, loo_residuals: np.ndarray) -> np.ndarray:
+        """The integral's variance from regions that only one run has touched, such as a steep rise in a tail.
+
+        A model gives a point in a tail little weight, but a surprising value there may hold over much more mass.
+        """
+        masses = np.minimum(_MISSED_SHARE / len(self.coordinates), _MISSED_CELLS * (self.cells + EDGE))
         terms = (masses[:, None] * loo_residuals) ** 2
         # Where it stands alone the model gives it next to no weight, so the mean of that mass is missing too.
         second, first = np.partition(terms, -2, axis=0)[-2:]
@@ -113,7 +116,7 @@ def _depends_on_place(points: np.ndarray, has_failed: np.ndarray) -> bool:
     rng = np.random.default_rng(0)
     labels = np.array([has_failed, *(rng.permutation(has_failed) for _ in range(_SHUFFLES))]) - has_failed.mean()
     kernels = (np.exp(-np.abs(column[:, None] - column) / _BAND) for column in points.T)
-    scores = np.array([((labels @ kernel) * labels).sum(1) for kernel in chain([-cdist(points, points)], kernels)])
-    scores = ((scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-300)).max(0)
+    statistics = np.array([((labels @ kernel) * labels).sum(1) for kernel in chain([-cdist(points, points)], kernels)])
+    statistics = ((statistics - statistics.mean(1, keepdims=True)) / (statistics.std(1, keepdims=True) + 1e-300)).max(0)
     # A lone failure can do no more than be the most extreme of the points.
-    return bool(np.mean(scores[1:] > scores[0] + 1e-9) <= _SIGNIFICANCE)
+    return bool(np.mean(statistics[1:] > statistics[0] + 1e-9) <= _SIGNIFICANCE)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from herdjax.integration.models.model import IntegralMoments, Model
-from herdjax.integration.models.warps import Warp, tempered
+from herdjax.integration.models.warps import Warp, shrunk_to_range
 from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.base import Sample
 from herdjax.numerics.importance import Proposal, softened
@@ -50,7 +50,7 @@ class WarpedModel:
         mean, variance = self.model.predict(coordinates, self.column)
         mean, variance = self.centre + self.scale * mean, self.scale**2 * variance
         deviation, low, high = np.sqrt(variance), self.values.min(), self.values.max()
-        level = tempered(mean, variance, low, high)
+        level = shrunk_to_range(mean, variance, low, high)
         return Surface(level, deviation, np.minimum(level + deviation, np.maximum(level, high)), np.abs(mean - level))
 
     def nodes(self, count: int, seed: int, *, optimistic: bool = False) -> Sample:

@@ -9,7 +9,7 @@ from herdjax.numerics import linalg
 from herdjax.numerics.padding import write_block
 
 EPSILON = 2.0**-52
-_RIDGE_LADDER = 1.0, 1e3, 1e6  # a kernel that is itself computed by quadrature can be indefinite beyond one nugget
+_RIDGE_FACTORS = 1.0, 1e3, 1e6  # a kernel that is itself computed by quadrature can be indefinite beyond one nugget
 
 
 def nugget(diagonal: Array, size: int) -> Array:
@@ -110,7 +110,7 @@ def block_root(matrix: Array, ridge: Array, columns: Array, size: Array | int) -
     if len(matrix) == 1:
         root = jnp.sqrt(jnp.maximum(matrix, 0) + ridge[None])
         return root, columns / root
-    ridges = jnp.array(_RIDGE_LADDER)[:, None, None] * jnp.diag(ridge)[None]
+    ridges = jnp.array(_RIDGE_FACTORS)[:, None, None] * jnp.diag(ridge)[None]
     tries = jnp.where((live[:, None] & live[None])[None], matrix[None] + ridges, jnp.eye(len(matrix))[None])
     roots = linalg.cholesky(tries, symmetrize_input=False)
     root = roots[jnp.argmax(jnp.isfinite(roots[:, -1, -1]))]

@@ -33,8 +33,11 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def sparing_the_likelihood(executor: Executor | None) -> Iterator[None]:
-    """For a run that calls one in this thread, or on the executor. Only a process pool is known to be out of reach."""
+def user_code_keeps_blas_threads(executor: Executor | None) -> Iterator[None]:
+    """While the user's likelihood may run on another thread, `one_blas_thread` sets no limit that would slow it.
+
+    It runs in this thread, or on the executor. Only a process pool is known to be out of a limit's reach.
+    """
     caller = threading.current_thread() if executor is None or isinstance(executor, ProcessPoolExecutor) else executor
     with _lock:
         _callers.append(caller)

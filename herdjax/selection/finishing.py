@@ -118,6 +118,6 @@ def _follow(
         # Free weights sum to the share of the mass that the kernel sees from these points, and solving follows a
         # change of mixing weights only for that share. Likelihood ratios move the rest.
         seen = 0 if weighting == "equal" else jnp.clip(frozen(system).weights(frozen(noise), "free").sum(), 0, 1)
-        tilted = lax.stop_gradient(weights) * jnp.exp(log_factors)
-        weights += (1 - seen) * tangent_only(tilted / tilted.sum())
+        reweighted = lax.stop_gradient(weights) * jnp.exp(log_factors)
+        weights += (1 - seen) * tangent_only(reweighted / reweighted.sum())
     return points, weights

@@ -12,7 +12,7 @@ _EXACT_LEAD = 64  # points: a block among the first few would spoil `mmd_history
 _GROWTH = 4  # a block adds at most a quarter, since its shortlist knows only the points before it
 _LEAST_BLOCK = 8  # shorter ones cost as much, and gain nothing once later blocks have followed
 _LONGEST_SHORTLIST = 768  # beyond this, its own pairs become the main cost
-RIVALS = 8  # replacements on a sweep's shortlist for each point of a block
+REPLACEMENTS = 8  # replacements on a sweep's shortlist for each point of a block
 _FEWEST_BLOCKS = 12  # to a buffer: a growing rule would seldom fill longer ones
 # A step costs as much as a full buffer, so a long run passes through smaller ones: these shares of the last.
 _STAGES, _SMALLEST_STAGE = (1 / 4, 3 / 5), 512  # a shorter stage would not win back its compilation
@@ -81,7 +81,7 @@ def schedule(
 def loop_floats(stages: list[Stage], pool: int, width: int, weighting: Weighting) -> float:
     """How many numbers the loop's buffers hold, for sites of this width."""
     capacity, block, _ = stages[-1]
-    listed = max((RIVALS + 1) * block, _LONGEST_SHORTLIST) * (block > 1)
+    listed = max((REPLACEMENTS + 1) * block, _LONGEST_SHORTLIST) * (block > 1)
     floats = (capacity + pool) * (2 * width + 8) + 4 * block * pool + 3 * listed * (listed + capacity)
     if weighting == "equal":
         return floats

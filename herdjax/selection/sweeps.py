@@ -15,7 +15,7 @@ from herdjax.selection.criterion import Candidates, Criterion, Size
 from herdjax.selection.demands import Demands, select_meeting
 from herdjax.selection.greedy import criterion_for, fill, repeat, select
 from herdjax.selection.herding import Herding
-from herdjax.selection.schedule import PICKED, RIVALS, Stage, schedule
+from herdjax.selection.schedule import PICKED, REPLACEMENTS, Stage, schedule
 from herdjax.selection.search import pool_finder
 from herdjax.selection.shortlist import Limit, allowed, best_of_parts, greedy_steps, room_in
 
@@ -166,7 +166,7 @@ def _swapped_in_turn(
     old = state.picks.chosen.positions[slots]
     kinds = None if demands is None else demands.kinds()
     rooms = room[None] if kinds is None else jnp.where(kinds[None] == kinds[old][:, None], room[None], -1)
-    positions = jnp.concatenate([old, best_of_parts(allowed(gains, rooms), RIVALS).ravel()])
+    positions = jnp.concatenate([old, best_of_parts(allowed(gains, rooms), REPLACEMENTS).ravel()])
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
 
     def bonuses(step: Array) -> Array | float:

@@ -17,12 +17,12 @@ def is_chain(x: np.ndarray) -> bool:
 def burn_in(x: np.ndarray, s: np.ndarray) -> int:
     """How many rows to drop from a chain that starts much further out than it ever goes again."""
     later = slice(len(x) // 2, None)
-    pulls = ((np.median(x[later], axis=0) - x) * s).sum(1)  # χ² with d degrees of freedom, if p is Gaussian
-    arrival = np.argmax(pulls <= np.median(pulls[later]))
-    furthest = np.abs(pulls[arrival:]).max()
-    if (pulls[:arrival] > _BURN_IN_MARGIN * furthest).sum() < 2:
+    distances = ((np.median(x[later], axis=0) - x) * s).sum(1)  # Mahalanobis', squared, if p is Gaussian
+    arrival = np.argmax(distances <= np.median(distances[later]))
+    furthest = np.abs(distances[arrival:]).max()
+    if (distances[:arrival] > _BURN_IN_MARGIN * furthest).sum() < 2:
         return 0
-    return np.flatnonzero(pulls[:arrival] > furthest)[-1] + 1
+    return np.flatnonzero(distances[:arrival] > furthest)[-1] + 1
 
 
 def burn_in_of_chains(x: np.ndarray, s: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -33,11 +33,11 @@ def burn_in_of_chains(x: np.ndarray, s: np.ndarray, counted: np.ndarray) -> np.n
     size, found = np.flatnonzero(counted)[-1] + 1, np.zeros(0, int)  # weightless rows at the end may be padding
     if not is_chain(x[counted]):
         return found
-    pulls = np.where(counted, ((np.median(x[counted], axis=0) - x) * s).sum(1), 0)[:size]
-    usual = np.median(pulls[counted[:size]])
+    distances = np.where(counted, ((np.median(x[counted], axis=0) - x) * s).sum(1), 0)[:size]
+    usual = np.median(distances[counted[:size]])
     for count in range(2, min(_MOST_CHAINS, size // _SHORTEST_CHAIN) + 1):
         if size % count == 0:
-            chains = pulls.reshape(count, -1)
+            chains = distances.reshape(count, -1)
             early = np.arange(size // count) < np.argmax(chains <= usual, axis=1)[:, None]
             furthest = np.abs(chains[~early]).max()
             burning = (early & (chains > _BURN_IN_MARGIN * furthest))[:, :2].all(1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from herdjax.stein.chains import burn_in, is_chain
-from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls
+from herdjax.stein.identities import LEAST_STRENGTH, agrees, score_strengths
 
 _EDGE_DRAWS, _FEWEST_FOR_EDGES = 10, 100
 _EDGE_SPACING = 8.0  # the outermost draws at an edge are at most this many times as far apart as the middle half
@@ -20,17 +20,17 @@ def refusal(cause: str) -> ValueError:
 
 def likely_cause(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> str:
     varying = np.ptp(x, axis=0) > 0
-    pulls, sizes = np.where(varying, column_pulls(x, s, mass), 1.0), x.std(0) * s.std(0)
-    if (np.abs(pulls) < WEAKEST_PULL * sizes)[varying].all():
+    strengths, sizes = np.where(varying, score_strengths(x, s, mass), 1.0), x.std(0) * s.std(0)
+    if (np.abs(strengths) < LEAST_STRENGTH * sizes)[varying].all():
         return "the scores are unrelated to the draws, as when their rows are in another order"
-    weakest, strongest, edged = pulls.argmin(), pulls.argmax(), np.flatnonzero(_edges(x).any(0))
-    if pulls[weakest] < -0.25:
+    weakest, strongest, edged = strengths.argmin(), strengths.argmax(), np.flatnonzero(_edges(x).any(0))
+    if strengths[weakest] < -0.25:
         return f"the scores of column {weakest} have the wrong sign, as a potential energy's gradient does"
     if len(edged):
-        return AT_A_BOUND.format(edged[pulls[edged].argmin()])
-    if pulls[weakest] < 0.5:
+        return AT_A_BOUND.format(edged[strengths[edged].argmin()])
+    if strengths[weakest] < 0.5:
         return f"the scores of column {weakest} are too small, as when a log-likelihood is averaged and not summed"
-    if pulls[strongest] > 4:
+    if strengths[strongest] > 4:
         return f"the scores of column {strongest} are too large, as if their density were far narrower than the draws"
     return "their density lies far from the draws"
 
@@ -59,5 +59,5 @@ def untransformed_bound(x: np.ndarray, s: np.ndarray, mass: np.ndarray) -> int |
     scores = (s * above * below + lower * below - upper * above) / length
     agree = agrees(np.where(bounded, np.log(above / below), x), scores, weights)
     # Of several with an edge, the one whose scores are furthest from balancing.
-    imbalance = np.hypot(weights @ s * x.std(0), column_pulls(x, s, weights) - 1)
+    imbalance = np.hypot(weights @ s * x.std(0), score_strengths(x, s, weights) - 1)
     return int(varying[(bounded * imbalance).argmax()]) if agree else None

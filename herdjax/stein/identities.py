@@ -14,7 +14,7 @@ _STEP_CENTRES = (-2.0, -1.0, 0.0, 1.0, 2.0)  # of the tanh steps among the g, in
 _DRAWS_PER_IDENTITY = 5  # with fewer, meeting the finer identities costs more than it gains
 _MOST_IDENTITIES, _MOST_VALUES = 256, 2**25  # bound the time and memory that the finer identities take
 NORMAL_IQR = 1.349  # the distance between a Gaussian's quartiles, in standard deviations
-WEAKEST_PULL = 0.2  # if no column's scores pull harder, a tilt could meet the identities only by fitting noise
+LEAST_STRENGTH = 0.2  # if no column's scores are stronger, a tilt could meet the identities only by fitting noise
 
 
 def stein_identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool) -> np.ndarray:
@@ -47,6 +47,6 @@ def agrees(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
     return chances.min() * len(chances) > _FALSE_ALARMS
 
 
-def column_pulls(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def score_strengths(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """−cov(x, s) for each column, which is 1 under p. For a Gaussian p it is the draws' variance over p's."""
     return -weights @ ((x - weights @ x) * s)

@@ -12,7 +12,7 @@ from herdjax.numerics.calibration import calibrate
 from herdjax.numerics.sampling import effective_size
 from herdjax.stein.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
 from herdjax.stein.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
-from herdjax.stein.identities import WEAKEST_PULL, agrees, column_pulls, stein_identities
+from herdjax.stein.identities import LEAST_STRENGTH, agrees, score_strengths, stein_identities
 from herdjax.stein.modes import split_modes
 
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
@@ -47,19 +47,19 @@ def stein_tilt(points: Any, scores: Any, masses: Any = None) -> Tilted:
     distinct, copy_of = rows[np.sort(firsts)], np.argsort(np.argsort(firsts))[copy_of.ravel()]
     x, s, mass = points[distinct], scores[distinct], np.bincount(copy_of, given[rows]).astype(float)
 
-    found, hopeless = mass.copy(), 0.0
+    found, failed_mass = mass.copy(), 0.0
     for mode in split_modes(x, s, np.arange(len(x))):
         varying = np.ix_(mode, np.ptp(x[mode], axis=0) > 0)
         weights = _mode_weights(x[varying], s[varying], mass[mode], len(early) > 0)
         if weights is None:
-            hopeless += mass[mode].sum()
+            failed_mass += mass[mode].sum()
         else:
             found[mode] = weights
     tilted = bool(len(early) or (found != mass).any())
     # At a bound the identities fail though the draws are right, and a tilt would meet them by emptying that edge.
-    if (tilted or hopeless) and (column := untransformed_bound(x, s, mass)) is not None:
+    if (tilted or failed_mass) and (column := untransformed_bound(x, s, mass)) is not None:
         raise refusal(AT_A_BOUND.format(column))
-    if hopeless > 0.5:
+    if failed_mass > 0.5:
         raise refusal(likely_cause(x, s, mass))
 
     if tilted:
@@ -81,7 +81,7 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool)
     agree = agrees(x, s, kept)
     if agree and not start and not trimmed:  # the end of a burn-in is left, which is too faint for the test
         return mass
-    if not agree and column_pulls(x, s, kept).max() < WEAKEST_PULL:
+    if not agree and score_strengths(x, s, kept).max() < LEAST_STRENGTH:
         return None
     for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
         values = stein_identities(x, s, weights, finer=finer)

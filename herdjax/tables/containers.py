@@ -26,7 +26,7 @@ from herdjax.tables.text import check_header, check_split
 _TAKEN_STEP = 256  # so many spare rows cost far less to fetch than a program does to compile
 
 
-class Frame:
+class Tabular:
     """A DataFrame or Series of any library that narwhals reads."""
 
     allows_missing = True
@@ -185,7 +185,7 @@ def container(data: Any, chains: bool = False) -> Container:
             f"data is a lazy frame of {native.implementation}. Pass an iterator of its batches, such as a PyArrow "
             "RecordBatchReader, or compress each partition and join the summaries with hj.merge."
         )
-    return Frame(native, chains) if isinstance(native, nw.DataFrame | nw.Series) else Tree(data, chains)
+    return Tabular(native, chains) if isinstance(native, nw.DataFrame | nw.Series) else Tree(data, chains)
 
 
 def named_columns(data: Any, chains: bool = False) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ MAX_INDICATORS = 64  # for one column: each is a column of the table, and costs 
 PLACE_IMPORTANCE = 0.1
 
 
-class Block(NamedTuple):
+class Encoded(NamedTuple):
     """Numeric columns, shape (rows, len(names)), in NumPy or JAX."""
 
     names: list[str]
@@ -27,7 +27,7 @@ class Block(NamedTuple):
     importance: float = 1.0  # the columns' spread in the default kernel
 
 
-def encode(fields: list[Field], n: int, weights: Any) -> list[Block]:
+def encode(fields: list[Field], n: int, weights: Any) -> list[Encoded]:
     """Numbers stay as they are, times become seconds, and labels become the indicators that n rows can match."""
     blocks = []
     for field in fields:
@@ -36,22 +36,22 @@ def encode(fields: list[Field], n: int, weights: Any) -> list[Block]:
                 raise TypeError(
                     f"Column {field.names[0]!r} has dtype {field.values.dtype}. Convert it to real numbers."
                 )
-            blocks.append(Block(field.names, field.values))
+            blocks.append(Encoded(field.names, field.values))
         elif not field.categorical and kind in "mM":
-            blocks.append(Block(field.names, seconds(field.values)))
+            blocks.append(Encoded(field.names, seconds(field.values)))
         else:
             for name, values in zip(field.names, field.values.T, strict=True):
                 blocks += _encode_objects(name, values, field.categorical, n, weights)
     return blocks
 
 
-def fill_missing(blocks: list[Block], n: int, weights: Any) -> list[Block]:
+def fill_missing(blocks: list[Encoded], n: int, weights: Any) -> list[Encoded]:
     """Each column with gaps gets its mean in them, and an indicator of where they are. Empty columns go.
 
     A summary that matches the means of both has the share that is missing, and the mean of the rest.
     """
     filled = []
-    indicators: dict[bytes, Block] = {}
+    indicators: dict[bytes, Encoded] = {}
     for block in blocks:
         if block.values.dtype.kind != "f" or not np.isnan(block.values).any():
             filled.append(block)
@@ -63,25 +63,25 @@ def fill_missing(blocks: list[Block], n: int, weights: Any) -> list[Block]:
                 continue
             origin = values[known.argmax()] if known.any() else 0.0  # so that a constant column stays exactly so
             mean = origin + (np.average(values[known] - origin, weights=masses[known]) if known.any() else 0.0)
-            filled.append(Block([name], np.where(gaps, mean, values)[:, None], block.importance))
+            filled.append(Encoded([name], np.where(gaps, mean, values)[:, None], block.importance))
             if share := masses[gaps].sum() / masses.sum():
                 # In standard units a gap that is too rare for n rows to show would look like a far outlier.
-                indicator = Block([f"{name} is missing"], gaps[:, None], min(1.0, 2 * n * share) ** 0.5)
+                indicator = Encoded([f"{name} is missing"], gaps[:, None], min(1.0, 2 * n * share) ** 0.5)
                 together = np.packbits(gaps[masses > 0]).tobytes()  # columns with the same gaps share one
                 indicators.setdefault(together, indicator)
     return filled + list(indicators.values())
 
 
-def all_missing(rows: int) -> list[Block]:
+def all_missing(rows: int) -> list[Encoded]:
     """What is left to match where every column is empty: the rows are all alike."""
-    return [Block(["missing"], np.ones((rows, 1)))]
+    return [Encoded(["missing"], np.ones((rows, 1)))]
 
 
-def column_names(blocks: list[Block]) -> tuple[str, ...]:
+def column_names(blocks: list[Encoded]) -> tuple[str, ...]:
     return tuple(name for block in blocks for name in block.names)
 
 
-def importances(blocks: list[Block]) -> np.ndarray:
+def importances(blocks: list[Encoded]) -> np.ndarray:
     return np.concatenate([np.full(len(block.names), block.importance) for block in blocks])
 
 
@@ -100,7 +100,7 @@ def factorized(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, np.fromiter(code_of, dtype=object)
 
 
-def check_finite(blocks: list[Block], what: str) -> None:
+def check_finite(blocks: list[Encoded], what: str) -> None:
     """Raise an error that names the first row and column with a NaN or an infinity."""
     for block in blocks:
         try:
@@ -118,7 +118,7 @@ def check_finite(blocks: list[Block], what: str) -> None:
             ) from None
 
 
-def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, weights: Any) -> list[Block]:
+def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, weights: Any) -> list[Encoded]:
     try:
         codes, levels = factorized(values)
     except (TypeError, ValueError):
@@ -130,7 +130,7 @@ def _encode_objects(name: str, values: np.ndarray, categorical: bool, n: int, we
         if numbers is not None:
             filled = np.full((len(levels), len(numbers)), np.nan)
             filled[present] = np.transpose(numbers)
-            return [Block([name, f"{name} length"][: len(numbers)], filled[codes])]
+            return [Encoded([name, f"{name} length"][: len(numbers)], filled[codes])]
         check_labels(name, texts, codes)
     labels, places = np.unique(texts, return_inverse=True)  # sorted, so that the order of the rows plays no part
     return _encode_labels(name, places[codes], labels, n, weights)
@@ -163,7 +163,7 @@ def _interval_numbers(intervals: np.ndarray) -> list[np.ndarray] | None:
     return columns[:1] if np.allclose(columns[1], columns[1][0], rtol=1e-9, atol=0) else columns
 
 
-def _encode_labels(name: str, codes: np.ndarray, texts: np.ndarray, n: int, weights: Any) -> list[Block]:
+def _encode_labels(name: str, codes: np.ndarray, texts: np.ndarray, n: int, weights: Any) -> list[Encoded]:
     mass = np.bincount(codes, None if weights is None else np.asarray(weights, np.float64))
     # A label that only weightless rows have gets no indicator, and the place of the one before it.
     used = mass > 0 if mass.any() else np.ones(len(mass), bool)
@@ -174,7 +174,7 @@ def _encode_labels(name: str, codes: np.ndarray, texts: np.ndarray, n: int, weig
     blocks = []
     if len(shown):
         names = [f"{name}={text}" for text in texts[shown]]
-        blocks.append(Block(names, codes[:, None] == present[shown], len(shown) ** -0.5))
+        blocks.append(Encoded(names, codes[:, None] == present[shown], len(shown) ** -0.5))
     if len(shown) < len(texts):
-        blocks.append(Block([name], places[codes, None], PLACE_IMPORTANCE))
+        blocks.append(Encoded([name], places[codes, None], PLACE_IMPORTANCE))
     return blocks

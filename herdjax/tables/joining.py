@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from herdjax.tables.containers import Frame, Tree, container
+from herdjax.tables.containers import Tabular, Tree, container
 from herdjax.tables.dtypes import alike_arrays
 from herdjax.tables.field import Container, on_host
 from herdjax.tables.frames import joined_frames
@@ -23,14 +23,14 @@ _WEIGHED_RECORDS = 64  # enough to tell the size of the rest
 
 def copied(source: Container, start: int, stop: int) -> Any:
     """Some rows, on the host. They share no memory with the batch, whose maker may write the next one over it."""
-    if isinstance(source, Frame) and source.native.implementation.is_pandas_like():
+    if isinstance(source, Tabular) and source.native.implementation.is_pandas_like():
         rows = source.native.to_native().iloc[start:stop].copy()  # `take` of every row would give a view
         return rows.set_axis(rows.index.copy(deep=True))
     if isinstance(source, Tree):
         leaves = [leaf if sparse.issparse(leaf) else on_host(leaf, "A stream") for leaf in source.leaves]
         return source.with_leaves([leaf[start:stop].copy() for leaf in leaves])
     rows = source.take(np.arange(start, stop))
-    return rows if isinstance(source, Frame) else copy.deepcopy(rows)
+    return rows if isinstance(source, Tabular) else copy.deepcopy(rows)
 
 
 def joined(parts: list[Any]) -> Any:
@@ -38,7 +38,7 @@ def joined(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     first = container(parts[0])
-    if isinstance(first, Frame):
+    if isinstance(first, Tabular):
         return joined_frames(parts)
     if isinstance(first, Tree):
         leaves = zip(*(Tree(part, chains=False).leaves for part in parts), strict=True)
@@ -62,7 +62,7 @@ def moved_to_devices(data: Any, devices: np.ndarray) -> Any:
 
 def held_bytes(source: Container) -> float:
     """About how much memory the rows take, with the columns that are not matched."""
-    if isinstance(source, Frame):
+    if isinstance(source, Tabular):
         frame = source.native.to_frame() if isinstance(source.native, nw.Series) else source.native
         is_arrow = frame.implementation.is_pyarrow()  # whose own estimate fails on views in some releases
         return frame.to_native().get_total_buffer_size() if is_arrow else frame.estimated_size()

@@ -13,7 +13,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe
 
 from herdjax.numerics.checks import as_floats, is_traced
-from herdjax.tables import Container, Field, Frame, Labelled, Tree, container
+from herdjax.tables import Container, Field, Labelled, Tabular, Tree, container
 from herdjax.tables.encoding import object_numbers
 from herdjax.tables.labelled import is_labelled, matched_group
 from herdjax.tables.labels import aligned, aligned_axes, has_index, row_labels
@@ -32,7 +32,7 @@ class Columns:
     def names(self) -> list[Any]:
         """A nested name, such as `address.city`, is listed in full."""
         source = self.source
-        if isinstance(source, Frame):
+        if isinstance(source, Tabular):
             return [series.name for series in source.series]
         if isinstance(source, Labelled):
             return list(source.variables)
@@ -55,7 +55,7 @@ class Columns:
         if isinstance(source, Labelled):
             view.variables = {names[place]: source.variables[names[place]] for place in places}
         else:
-            for part in ["series"] if isinstance(source, Frame) else ["names", "leaves", "listed", "formats"]:
+            for part in ["series"] if isinstance(source, Tabular) else ["names", "leaves", "listed", "formats"]:
                 setattr(view, part, [getattr(source, part)[place] for place in places])
         return view
 
@@ -72,7 +72,7 @@ class Columns:
 
     def is_name(self, given: Any) -> bool:
         """Whether a keyword names a column. A tuple that does not is a value for each row."""
-        return isinstance(given, str) or (is_tuple_name(given) and isinstance(self.source, Frame) and self.has(given))
+        return isinstance(given, str) or (is_tuple_name(given) and isinstance(self.source, Tabular) and self.has(given))
 
     def under(self, *wanted: Any) -> list[Any]:
         """The full names of the columns that these pick. None picks none."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from herdjax.tables.containers import Frame, Tree
+from herdjax.tables.containers import Tabular, Tree
 from herdjax.tables.field import Container
 from herdjax.tables.labelled import Labelled
 from herdjax.tables.missing import blanks
@@ -80,7 +80,7 @@ class Schema:
 
 
 def _form(source: Container) -> str:
-    if isinstance(source, Frame):
+    if isinstance(source, Tabular):
         return f"a {source.native.implementation} {type(source.native).__name__}"
     if isinstance(source, Tree):
         tables = "".join(f" with a table of {labels}" for labels in source.columns if labels)
@@ -92,7 +92,7 @@ def _form(source: Container) -> str:
 
 
 def _columns(source: Container) -> dict[Any, Column]:
-    if isinstance(source, Frame):
+    if isinstance(source, Tabular):
         lone = isinstance(source.native, nw.Series)
         return {"data" if lone else series.name: _of_series(series) for series in source.series}
     if isinstance(source, Tree):

@@ -17,12 +17,12 @@ pytestmark = pytest.mark.usefixtures("wide")
 
 POINTS = np.random.default_rng(0).uniform(size=(512, 3))
 VALUES = standardised(np.sin(4 * POINTS[:40].prod(1) + POINTS[:40, 0])[:, None]).values
-LADDERS = space_for(hj.Uniform([0, 0, 0], 1)).ladders
+MODEL_SEQUENCES = space_for(hj.Uniform([0, 0, 0], 1)).model_sequences
 
 
 @pytest.fixture(params=[0, 1], ids=["RBF", "polynomials"])
 def model(request, wide):
-    return Model(LADDERS[request.param][0], POINTS[:40], VALUES, 0, None)
+    return Model(MODEL_SEQUENCES[request.param][0], POINTS[:40], VALUES, 0, None)
 
 
 def test_a_grid_holds_the_predictions_at_mixed_rows(model):
@@ -53,8 +53,8 @@ def test_paths_vanish_at_the_runs_and_have_the_posteriors_covariance(model):
 
 def test_a_like_problem_fits_no_polynomials_until_they_are_asked_for():
     values = standardised(np.exp(POINTS[:40].sum(1, keepdims=True))).values
-    plain = Ensemble(LADDERS, POINTS[:40], values, None)
-    like = Ensemble(LADDERS, POINTS[:40], VALUES, None, like=plain)
+    plain = Ensemble(MODEL_SEQUENCES, POINTS[:40], values, None)
+    like = Ensemble(MODEL_SEQUENCES, POINTS[:40], VALUES, None, like=plain)
     assert like.first
     assert "models" not in vars(plain)
     assert len(like.models) > len(like.first)

@@ -146,7 +146,7 @@ def test_the_polynomial_kernel_sums_over_every_set_of_inputs():
 
 
 def test_the_polynomials_are_legendres_and_hermites():
-    sites = space_for([stats.uniform(), stats.norm()]).ladders[1][0].sites(np.array([[0.8, 1.7]]))
+    sites = space_for([stats.uniform(), stats.norm()]).model_sequences[1][0].sites(np.array([[0.8, 1.7]]))
     degrees = range(1, 9)
     uniform = [legendre.legval(0.6, np.eye(9)[p]) * (2 * p + 1) ** 0.5 for p in degrees]
     normal = [hermite_e.hermeval(1.7, np.eye(9)[p]) / math.factorial(p) ** 0.5 for p in degrees]
@@ -158,7 +158,7 @@ def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wi
     points = stats.qmc.Sobol(2, rng=0).random(32)
     values = transform(3 * np.sin(5 * points[:, :1]) * np.cos(4 * points[:, 1:]) + 3.05)
     posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, points[:0])
-    warped = max(rival.log_evidence for rival in posterior.rivals.each(first_only=True))
+    warped = max(fit.log_evidence for fit in posterior.warped_models.each(first_only=True))
     assert (warped > posterior.plain.log_evidence(posterior.plain.first).max()) == log_wins
 
 
@@ -169,7 +169,13 @@ def test_the_memory_check_covers_what_the_compiler_allots_to_the_fitter(monkeypa
 
     fit, sizes, points = gp_model._fit, [], np.random.default_rng(0).uniform(size=(128, 6))
     monkeypatch.setattr(gp_model, "_fit", measured)
-    Model(space_for(Uniform(np.zeros(6), 1)).ladders[0][0], points, standardised(points[:, :1] ** 3).values, 0, None)
+    Model(
+        space_for(Uniform(np.zeros(6), 1)).model_sequences[0][0],
+        points,
+        standardised(points[:, :1] ** 3).values,
+        0,
+        None,
+    )
     previous = hj.set_memory_limit(sizes[0].temp_size_in_bytes)
     try:
         with pytest.raises(ValueError, match="memory limit"):

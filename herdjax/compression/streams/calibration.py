@@ -27,7 +27,7 @@ _MEANS_RIDGE = 1e-13  # the means are never given up: this only covers the round
 _TINY = 1e-100  # keeps a zero from being divided by, even after it is squared
 
 
-class Terms(NamedTuple):
+class MatchedFunctions(NamedTuple):
     """The functions whose means are met, of standardized rows and of the same rows on their whitened axes."""
 
     paired: np.ndarray
@@ -58,12 +58,12 @@ class Terms(NamedTuple):
         yield from (sizes, squares / radii, np.sign(z), z / radii)
 
 
-def _terms_for(standardized: np.ndarray, masses: np.ndarray, rank: int, size: int) -> Terms:
+def _functions_for(standardized: np.ndarray, masses: np.ndarray, rank: int, size: int) -> MatchedFunctions:
     count, room = min(rank, PAIRED_AXES), min(MOST_TERMS, size // ROWS_PER_TERM - rank)
     count *= count * (count + 1) // 2 <= room
     trend = masses * (np.cumsum(masses) - masses / 2) @ standardized
     paired = np.r_[: count - count // 2, rank - count // 2 : rank]
-    terms = Terms(paired, trend / (np.linalg.norm(trend) + _TINY), 0)
+    terms = MatchedFunctions(paired, trend / (np.linalg.norm(trend) + _TINY), 0)
     sizes = np.cumsum([len(group) for group in terms._groups(standardized[:1].T)])
     return terms._replace(groups=int(np.sum(count * (count + 1) // 2 + sizes <= room)))
 
@@ -78,7 +78,7 @@ def calibrated(
 ) -> np.ndarray:
     """New `weights` for the rows at `sample`, whose total in each of their `strata` is already right."""
     rows, rank = (standardized, whitened), whitened.shape[1]
-    terms = _terms_for(standardized, masses, rank, len(sample))
+    terms = _functions_for(standardized, masses, rank, len(sample))
     wanted = sum_over_rows(lambda _, *tile: terms.sums(*tile), None, rows, masses, 3 * standardized.shape[1])
     values = np.empty((len(wanted), len(sample)))
     for place, term in enumerate(terms.values(*(each.T.take(sample, axis=1).T for each in rows))):

@@ -17,7 +17,7 @@ from herdjax.compression.streams.thinning import ROWS_PER_STRATUM, thin
 from herdjax.compression.table import Marks, Table
 from herdjax.numerics.checks import as_key
 from herdjax.numerics.memory import memory_limit
-from herdjax.tables import Container, Field, Frame, container
+from herdjax.tables import Container, Field, Tabular, container
 from herdjax.tables.encoding import MAX_INDICATORS
 from herdjax.tables.frames import with_categories
 from herdjax.tables.joining import held_bytes, joined
@@ -109,7 +109,7 @@ class Reservoir:
         except ValueError:
             columns, source, _ = matched(data, options)
             if not source.allows_missing or not all(blanks(field.values).all() for field in source.fields()):
-                if last or not isinstance(source, Frame):
+                if last or not isinstance(source, Tabular):
                     raise
                 # A few labels, such as "1", "2" and "X", look like numbers only until the others come.
                 return self._table(with_categories(data, MAX_INDICATORS), options, last=True)

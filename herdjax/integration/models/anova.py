@@ -32,7 +32,7 @@ class Variances(NamedTuple):
     rounding: np.ndarray
 
 
-class _Terms(NamedTuple):
+class _Decomposition(NamedTuple):
     """For each coordinate, the parts of k(·, site) in orthonormal bases, in shape (basis, sites)."""
 
     singles: Sequence[np.ndarray]
@@ -45,7 +45,7 @@ def variances(
     expansion: Expansion, nodes: np.ndarray, masses: np.ndarray, groups: Sequence[Sequence[int]]
 ) -> Variances:
     """`nodes` and `masses` have a rule for each coordinate in their columns. `groups` number the kernel's factors."""
-    terms = _terms(expansion, nodes, masses)
+    terms = _decomposed(expansion, nodes, masses)
     coefficients = (expansion.coefficients * terms.level).T
     membership = np.array([np.isin(np.arange(len(terms.factors)), group) for group in groups], float)
     first = membership @ [((each @ coefficients) ** 2).sum(0) for each in terms.singles]
@@ -71,17 +71,17 @@ def variances(
     return Variances(whole + form(before.others), first, total, 4 * EPSILON * terms.higher**2 * sizes @ coefficients**2)
 
 
-def _terms(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray) -> _Terms:
+def _decomposed(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray) -> _Decomposition:
     model, sites = expansion.model, expansion.sites
     if isinstance(model.family, PolynomialFamily):  # its sites are orthonormal already
         kernel = jax.device_get(_kernel(model.family, model.log_params))
         singles, factors = kernel.single_terms(sites), sites.reshape(len(sites), *kernel.alone.shape) * kernel.variances
-        return _Terms(singles.transpose(1, 2, 0), factors.transpose(1, 2, 0), 1 / kernel.unit, kernel.higher)
+        return _Decomposition(singles.transpose(1, 2, 0), factors.transpose(1, 2, 0), 1 / kernel.unit, kernel.higher)
     factors = np.asarray(_factors(model.family, model.log_params, sites, model.candidate.sites(nodes)))
     masses = model.candidate.sites(masses).T[:, :, None]
     means = (masses * factors).sum(1, keepdims=True)
     centred = list(np.sqrt(masses) * (factors - means) / means)
-    return _Terms(centred, centred, means.prod((0, 1)))
+    return _Decomposition(centred, centred, means.prod((0, 1)))
 
 
 def _compressed(factor: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from scipy import linalg
 
 from herdjax.integration.models.model import Candidate, Model, Noise
 
-LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
+MOST_FITTED_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
-_GOOD_ERROR = 0.01  # only a model that predicts this well says how a like problem should be modelled
+_GOOD_ERROR = 0.01  # only a model that predicts this well says how a similar problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
 _PLATEAU_SHARE = 1 / 8  # of the values repeat others: more than symmetry or rounding would explain
 
@@ -34,39 +34,40 @@ def standardised(values: np.ndarray) -> Standardised:
 class Ensemble:
     """Models of values of shape (n, outputs), each output having mean 0 and variance 1. Needs x64 on.
 
-    `ladders` are lists of candidates from the smoothest to the roughest. The first is fitted at once, and is enough to
-    place points. The others wait until `models` is read. `like` is an ensemble on the same ladders, for a like
-    problem, that says which candidates are worth fitting.
+    Each of `model_sequences` lists candidates from the smoothest to the roughest. The first is fitted at once, and is
+    enough to place points. The others wait until `models` is read. `like` is an ensemble on the same sequences, for a
+    similar problem, that says which candidates are worth fitting.
     """
 
     def __init__(
         self,
-        ladders: Sequence[Sequence[Candidate]],
+        model_sequences: Sequence[Sequence[Candidate]],
         coordinates: np.ndarray,
         values: np.ndarray,
         noise: Noise,
         like: "Ensemble | None" = None,
     ) -> None:
-        self.ladders, self.coordinates, self.values, self.noise, self.like = ladders, coordinates, values, noise, like
-        self.leaders = list(range(values.shape[1]))
-        if len(self.leaders) > LEADING_OUTPUTS:
-            self.leaders = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS].tolist()
+        self.model_sequences, self.like = model_sequences, like
+        self.coordinates, self.values, self.noise = coordinates, values, noise
+        self.fitted_outputs = list(range(values.shape[1]))
+        if len(self.fitted_outputs) > MOST_FITTED_OUTPUTS:
+            self.fitted_outputs = linalg.qr(values, mode="r", pivoting=True)[1][:MOST_FITTED_OUTPUTS].tolist()
         # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
         self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(
             2, _PLATEAU_SHARE * len(values)
         )
-        self._by_ladder: dict[int, list[Model]] = {}
+        self._by_sequence: dict[int, list[Model]] = {}
         self.first = self._fitted(0)
 
     @cached_property
     def models(self) -> list[Model]:
-        return self.first + [model for index in range(1, len(self.ladders)) for model in self._fitted(index)]
+        return self.first + [model for index in range(1, len(self.model_sequences)) for model in self._fitted(index)]
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
         # Polynomials that predict nothing are noise whose variance grows outwards, and would weigh only the centre.
         is_useless = [(model not in self.first) & (model.loo_errors > POOR_ERROR) for model in models]
-        return np.where(is_useless, -np.inf, self._unless_flat(models))
+        return np.where(is_useless, -np.inf, self._evidence_given_plateaus(models))
 
     def best(self, models: Sequence[Model]) -> list[Model]:
         """For each output."""
@@ -78,35 +79,40 @@ class Ensemble:
         return np.array([model.loo_errors for model in models])[best, np.arange(len(best))]
 
     def promising(self, index: int) -> list[Candidate]:
-        """For a like problem: a ladder as far as its last model that came near its best, started at their modes."""
-        ladder = self.ladders[index]
+        """The candidates of one sequence that are worth fitting to a similar problem, such as the same values warped.
+
+        They end at the roughest one whose evidence came near the best here, and start from the parameters found here.
+        """
+        sequence = self.model_sequences[index]
         if (self.loo_errors(self.first) > _GOOD_ERROR).any():
-            return list(ladder)
+            return list(sequence)
         if not (own := self._fitted(index)):
             return []
         evidence = self.log_evidence(own)
         is_near = (evidence >= evidence.max(0) - _CLEAR_LEAD).any(1)
         roughest = min(model.family.nu for model, near in zip(own, is_near, strict=True) if near)
         modes = {model.family.nu: model.log_params for model in own}
-        return [each._replace(start=modes.get(each.family.nu)) for each in ladder if each.family.nu >= roughest]
+        return [each._replace(start=modes.get(each.family.nu)) for each in sequence if each.family.nu >= roughest]
 
     def _fitted(self, index: int) -> list[Model]:
-        if index not in self._by_ladder:
-            ladder = self.ladders[index] if self.like is None else self.like.promising(index)
-            self._by_ladder[index] = [model for leader in self.leaders for model in self._descend(ladder, leader)]
-        return self._by_ladder[index]
+        if index not in self._by_sequence:
+            sequence = self.model_sequences[index] if self.like is None else self.like.promising(index)
+            self._by_sequence[index] = [
+                model for fitted_output in self.fitted_outputs for model in self._fit_in_order(sequence, fitted_output)
+            ]
+        return self._by_sequence[index]
 
-    def _unless_flat(self, models: Sequence[Model]) -> np.ndarray:
+    def _evidence_given_plateaus(self, models: Sequence[Model]) -> np.ndarray:
         ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
         return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
 
-    def _descend(self, ladder: Sequence[Candidate], leader: int) -> list[Model]:
+    def _fit_in_order(self, sequence: Sequence[Candidate], fitted_output: int) -> list[Model]:
         models: list[Model] = []
-        for candidate in ladder:
+        for candidate in sequence:
             if candidate.family.nu == math.inf and self.has_plateau.all():
                 continue
-            models.append(Model(candidate, self.coordinates, self.values, leader, self.noise))
-            evidence = self._unless_flat(models)
+            models.append(Model(candidate, self.coordinates, self.values, fitted_output, self.noise))
+            evidence = self._evidence_given_plateaus(models)
             if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
                 break
         return models

@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     sites: Callable[[np.ndarray], np.ndarray]  # of coordinates
     measure: Measure
     sketch: Measure | None = None  # fewer rows, where a pass over all their pairs would be slow
-    start: np.ndarray | None = None  # log parameters from a like problem
+    start: np.ndarray | None = None  # log parameters from a similar problem
     coarse: Measure | None = None  # where `measure` comes from a numerical rule, the same from a worse one
     is_tame: bool = True  # False if the sites grow as fast as a heavy-tailed input
 
@@ -57,15 +57,15 @@ class IntegralMoments(NamedTuple):
 
 
 class Model:
-    """Fitted to column `leader` of `values`, and then a model of every column. Each has mean 0 and variance 1."""
+    """Its log parameters suit one column of `values`, but it models them all. Each has mean 0 and variance 1."""
 
     def __init__(
-        self, candidate: Candidate, coordinates: np.ndarray, values: np.ndarray, leader: int, noise: Noise
+        self, candidate: Candidate, coordinates: np.ndarray, values: np.ndarray, fitted_output: int, noise: Noise
     ) -> None:
         self.candidate, self.family, self.values = candidate, candidate.family, values
         count, dim = coordinates.shape
         self.sites, self.padding = padded(candidate.sites(coordinates))
-        known = noise[leader] if isinstance(noise, np.ndarray) else 0.0
+        known = noise[fitted_output] if isinstance(noise, np.ndarray) else 0.0
         # The last log parameter is that of the noise's variance over the kernel's. Exact values ignore it.
         centre, covariance = self.family.prior()
         centre = np.append(centre, np.log((known or _TYPICAL_NOISE) / _TYPICAL_AMPLITUDE))
@@ -75,7 +75,7 @@ class Model:
         if candidate.start is not None:
             starts[:] = candidate.start
         self.is_noisy = float(noise is not None)
-        column = np.resize(values[:, leader], len(self.sites))
+        column = np.resize(values[:, fitted_output], len(self.sites))
         fit = jax.device_get(_fit(self.family, self.sites, self.padding, column, prior, starts, self.is_noisy, known))
         self.log_params, self.curvature = fit.log_params, fit.curvature
         self.noise = self.is_noisy * np.exp(fit.log_params[-1])

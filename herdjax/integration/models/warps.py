@@ -54,7 +54,7 @@ class Asinh:
 Warp = Log | Asinh
 
 
-def tempered(mean: Any, variance: Any, low: Any, high: Any) -> Any:
+def shrunk_to_range(mean: Any, variance: Any, low: Any, high: Any) -> Any:
     """A prediction on a warped scale, but past the range of the values only as far as the model is sure of it."""
     return mean + (mean.clip(low, high) - mean) * variance.clip(max=1)
 

@@ -67,7 +67,7 @@ class Space(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def ladders(self) -> list[list[Candidate]]:
+    def model_sequences(self) -> list[list[Candidate]]:
         """The models to try, as `Ensemble` takes them."""
 
     @abc.abstractmethod
@@ -129,7 +129,7 @@ class Space(abc.ABC):
         return self.inputs.by_block("project", coordinates)
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
-        """What the first ladder's kernels act on."""
+        """What the first sequence's kernels act on."""
         return coordinates
 
 

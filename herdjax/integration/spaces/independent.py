@@ -48,7 +48,7 @@ class IndependentSpace(Space):
         self.order = np.argsort(np.where(self.is_discrete, 2, self.is_normal), kind="stable")  # as in `Marginals`
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
+    def model_sequences(self) -> list[list[Candidate]]:
         most = max((len(each.masses) for each in self.levels.values()), default=1)
         masses = np.reshape([np.pad(m, (0, most - len(m))) for _, m in self.levels.values()], (-1, most))
         normal = int((self.is_normal & ~self.is_discrete).sum())

@@ -62,9 +62,9 @@ class JoinedSpace(NativeSpace):
         return InteractingFamily if has_formulas else super().family
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
+    def model_sequences(self) -> list[list[Candidate]]:
         """With polynomials too, if every block that has a measure of its own is one input."""
-        kernels, rules = super().ladders, {}
+        kernels, rules = super().model_sequences, {}
         if self.standard is not None:
             rules = {np.flatnonzero(self.is_standard)[index]: rule for index, rule in self.standard.levels.items()}
         owners = [block for block in self.blocks for _ in range(block.dim)]

@@ -59,7 +59,7 @@ class NativeSpace(Space):
         return ProductFamily if all(map(is_separable, self.measure.parts())) else RadialFamily
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
+    def model_sequences(self) -> list[list[Candidate]]:
         measure, sketch = with_padded_rows((self.measure, None if self.sketch is self.measure else self.sketch))
         return [[Candidate(self.family(self.spread, nu), self.sites, measure, sketch) for nu in SMOOTHNESS]]
 
@@ -89,7 +89,7 @@ class NativeSpace(Space):
         return np.array([masses @ (rows < coordinates.min(0)), masses @ (rows > coordinates.max(0))])
 
     def usable(self, points: np.ndarray) -> np.ndarray:
-        """The coordinates of those points, as the first ladder's kernels see them, that a design may use."""
+        """The coordinates of those points, as the first sequence's kernels see them, that a design may use."""
         return points
 
     def _spread_sample(self) -> Sample:

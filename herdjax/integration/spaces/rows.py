@@ -26,8 +26,8 @@ class RowSpace(NativeSpace):
         return InteractingFamily
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
-        (plain,), is_heavy = super().ladders, self.tail_scales[1] > 0
+    def model_sequences(self) -> list[list[Candidate]]:
+        (plain,), is_heavy = super().model_sequences, self.tail_scales[1] > 0
         if not is_heavy.any():
             return [plain]
         rows: Any = plain[0].measure, plain[0].sketch

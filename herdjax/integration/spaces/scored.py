@@ -64,7 +64,7 @@ class DensitySpace(RowSpace):
     has_sample = False
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
+    def model_sequences(self) -> list[list[Candidate]]:
         return [[Candidate(SteinFamily(self.spread, nu + 1), self.sites, self.measure) for nu in SMOOTHNESS]]
 
     @cached_property

@@ -151,7 +151,7 @@ class Distribution:
         if not self.mixture.members:
             return np.zeros(len(residuals))
         units = np.abs(residuals).max(1) + 1e-300
-        return units * np.sqrt(self.mixture.posterior.unseen.onset_variance(residuals.T / units))
+        return units * np.sqrt(self.mixture.posterior.unseen.missed_region_variance(residuals.T / units))
 
     def standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.runs[:, :1]) / self.sizes[:, None]

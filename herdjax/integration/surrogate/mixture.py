@@ -13,7 +13,7 @@ from scipy import special
 
 from herdjax.integration.models.expansion import Expansion, posterior_mean, posterior_variance
 from herdjax.integration.models.model import Model
-from herdjax.integration.models.warps import tempered
+from herdjax.integration.models.warps import shrunk_to_range
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.warped import WarpedModel
 from herdjax.numerics.sampling import normal_net
@@ -45,7 +45,7 @@ class Scale(NamedTuple):
 
     def believed(self, levels: Any, variances: Any, low: Any, high: Any) -> Any:
         """A warp would blow up an unsure prediction beyond the values, which run from `low` to `high`."""
-        return levels if self.warp is None else tempered(levels, self.spread**2 * variances, low, high)
+        return levels if self.warp is None else shrunk_to_range(levels, self.spread**2 * variances, low, high)
 
 
 class Member:
@@ -174,7 +174,7 @@ class Mixture:
         plain = self.posterior.plain
         evidence = plain.log_evidence(plain.models)
         options = {model: _Option(model, own, {}) for model, own in zip(plain.models, evidence, strict=True)}
-        for log_evidence, output, warped in self.posterior.rivals.each(first_only=False):
+        for log_evidence, output, warped in self.posterior.warped_models.each(first_only=False):
             option = options.setdefault(warped.model, _Option(warped.model, np.full(evidence.shape[1], -np.inf), {}))
             option.log_evidence[output], option.warped[output] = log_evidence, warped
         return list(options.values())

@@ -12,7 +12,7 @@ from herdjax.integration.spaces import Space
 from herdjax.integration.warped import WarpedModel
 
 
-class Rival(NamedTuple):
+class WarpedFit(NamedTuple):
     log_evidence: float
     output: int
     model: WarpedModel
@@ -27,7 +27,7 @@ class _Group(NamedTuple):
     ensemble: Ensemble
 
 
-class Rivals:
+class WarpedModels:
     """For some `outputs` of exact values, which were divided by `scales` for the `plain` models."""
 
     def __init__(
@@ -42,11 +42,11 @@ class Rivals:
         for (_, mask), members in members_by_kind.items():
             usable = np.array(mask)
             standard = standardised(np.transpose([warp.forward(values[usable, output]) for output, warp in members]))
-            ensemble = Ensemble(plain.ladders, plain.coordinates[usable], standard.values, None, like=plain)
+            ensemble = Ensemble(plain.model_sequences, plain.coordinates[usable], standard.values, None, like=plain)
             self.groups.append(_Group(members, usable, standard, ensemble))
 
-    def each(self, *, first_only: bool) -> Iterator[Rival]:
-        """Those of every ladder, or of the first."""
+    def each(self, *, first_only: bool) -> Iterator[WarpedFit]:
+        """Those of every sequence, or of the first."""
         for members, usable, standard, ensemble in self.groups:
             models = ensemble.first if first_only else ensemble.models
             for column, (output, warp) in enumerate(members):
@@ -56,4 +56,4 @@ class Rivals:
                 stretch = np.log(self.scales[output] / abs(warp.unit)) - np.log(scale) - log_slope
                 for model, log_evidence in zip(models, ensemble.log_evidence(models)[:, column], strict=True):
                     warped = WarpedModel(self.space, model, column, warp, centre, scale, usable)
-                    yield Rival(log_evidence + (usable.sum() - 1) * stretch, output, warped)
+                    yield WarpedFit(log_evidence + (usable.sum() - 1) * stretch, output, warped)
