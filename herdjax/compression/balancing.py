@@ -1,4 +1,8 @@
-"""Rows dealt to a summary's rows in the numbers that its weights ask for."""
+"""Rows assigned to a summary's rows in the numbers that its weights ask for.
+
+This is optimal transport with squared distances as costs. A summary's row of weight w offers about w·N seats to the N
+rows, and a linear assignment fills them. Batches of rows and seats are solved one at a time, so the cost is linear.
+"""
 
 from typing import Any
 

@@ -1,7 +1,12 @@
 """The kernel that `compress` uses when it is given none: one that matches what people compute from a table.
 
-A search exploits whatever its kernel does not see. Above all it favours central rows, whose unmatched parts are small.
-So the kernel watches not only the columns, but also the principal axes and each row's distance from the centre.
+Its MMD² is a weighted sum of a summary's squared errors: in the means, the squares and products of columns, the shares
+of rows beyond many quantiles, and the joint distribution under the kernel exp(−|x − x′|). `Costs` holds the weights,
+and `table_kernel.py` the formula.
+
+A search lets any error grow that its kernel leaves out. Above all it favours central rows, since what is left out is
+small for those. So shares are matched not only for the columns, but also for the principal axes and for each row's
+distance from the centre. Together these are the *watched* values.
 """
 
 from typing import NamedTuple
@@ -44,7 +49,7 @@ CROWDED_RADII = 7.0  # how much more the radii's shares cost where columns outnu
 HEAVY_TAILED = 100.0  # the kurtosis beyond which a column's squares would drown everything else
 # The rarest tail that is watched, in rows out of n. Equal weights do best to leave out less than half a row.
 RAREST_EQUAL, RAREST_WEIGHTED = 1 / 2, 1 / 16
-FAR, FARTHEST = 2.0, 14.0  # standard deviations: a light tail has little beyond the first; the second bounds rounding
+FAR, FARTHEST = 2.0, 14.0  # standard deviations: where far tails start, and a cap that keeps their costs in range
 FAR_COST = 2.0  # as much as a column's shares cost one deviation past `FAR`, and growing as the fourth power
 ROWS_TO_SPARE = 16.0  # for each column, before any go to its far tails: the bulk would otherwise be left too few
 ENTRY = 1.5  # a missing far row costs this many times what adding it would disturb; below 1, none gets in
@@ -52,7 +57,7 @@ TIE_MARGIN = 1e-9  # keeps rounding from parting equal rows at a quantile of som
 RADII = 3  # a row's Euclidean, city-block and greatest distances from the centre
 
 
-class Gauges(NamedTuple):
+class Projections(NamedTuple):
     """What takes a row to the numbers that are watched."""
 
     importance: Array  # of each column, as a row
@@ -91,17 +96,17 @@ def table_problem(
     importance = xp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
     columns = xp.maximum(xp.sum(importance**2), 1e-3)  # a table of one repeated row has none
     scale, crowding = importance / xp.sqrt(columns), columns / (columns + n)
-    # Too few rows cannot match every direction, and are best spent on the wide ones.
+    # With few rows for each column, whiten less: they cannot match every direction, and the wide ones matter most.
     points, axes = _whitened(standardized, masses, WHITENING * (1 - crowding), scale / LENGTHSCALE)
-    gauges, every_row = Gauges(importance, columns, axes), Views(rows, standardized, points)
+    projections, every_row = Projections(importance, columns, axes), Views(rows, standardized, points)
     pooled = Views(*(take_rows(values, pool.indices) for values in every_row))
 
     rarest = RAREST_EQUAL if equal else RAREST_WEIGHTED
-    levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(gauges, pooled)
+    levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(projections, pooled)
     knots = sample_quantiles(watched.T, pool._replace(indices=xp.arange(plan.pool)), levels)
     knots = knots + TIE_MARGIN * (np.arange(len(watched)) >= dim)[None]
 
-    def tile_sums(shared: tuple[Gauges, Array], *tile: Array) -> Sums:
+    def tile_sums(shared: tuple[Projections, Array], *tile: Array) -> Sums:
         (bins, squares, powers, factors), weights = _described(*shared, Views(*tile[:-1]), equal), tile[-1]
 
         def moments(values: Array) -> tuple[Array, Array]:
@@ -110,8 +115,8 @@ def table_problem(
         shares, products = histograms(bins, weights[None], len(levels) + 1), (factors.T * weights[None]) @ factors
         return Sums(shares, moments(squares), moments(powers), moments(factors**2), products)
 
-    sums = sum_over_rows(tile_sums, (gauges, knots), every_row, masses, len(watched))
-    bins, squares, powers, factors = _described(gauges, knots, pooled, equal)
+    sums = sum_over_rows(tile_sums, (projections, knots), every_row, masses, len(watched))
+    bins, squares, powers, factors = _described(projections, knots, pooled, equal)
 
     used = xp.any(axes != 0, axis=0).astype(float)
     share_costs = [
@@ -129,10 +134,10 @@ def table_problem(
     spreads = xp.sqrt(2 * RADII * (xp.maximum(sums.powers[1] - sums.powers[0] ** 2, 0) + TIE_MARGIN))
     features = [  # of mean zero
         costs.means**0.5 * LENGTHSCALE * pooled.points,
-        costs.squares**0.5 * (squares - sums.squares[0][None]) * _taming(*sums.squares)[None] ** 2 * scale,
+        costs.squares**0.5 * (squares - sums.squares[0][None]) * _tail_shrinkage(*sums.squares)[None] ** 2 * scale,
         costs.radius_moments**0.5 * (powers - sums.powers[0][None]) / spreads[None],
     ]
-    gains = costs.products**0.25 * _taming(*sums.factor_squares)[None]
+    gains = costs.products**0.25 * _tail_shrinkage(*sums.factor_squares)[None]
     parts = TableSite(
         pooled.points, xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float)
     )
@@ -152,17 +157,21 @@ def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array
     return standardized @ (axes.stretch(stretches) * scale), outer_axes(axes, AXES // 2, AXES)
 
 
-def _watched(gauges: Gauges, views: Views) -> Array:
+def _watched(projections: Projections, views: Views) -> Array:
     """The columns, the principal axes and the radii, whose shares are matched. Each is a row of the result."""
     xp, (rows, standardized, points) = namespace(views), views
-    sizes = xp.abs(standardized) * gauges.importance
-    radii = LENGTHSCALE * xp.linalg.norm(points, axis=1), sizes @ gauges.importance[0] / gauges.columns, sizes.max(1)
-    return xp.vstack([rows.T, gauges.axes.T @ standardized.T, xp.stack(radii)])
+    sizes = xp.abs(standardized) * projections.importance
+    radii = (
+        LENGTHSCALE * xp.linalg.norm(points, axis=1),
+        sizes @ projections.importance[0] / projections.columns,
+        sizes.max(1),
+    )
+    return xp.vstack([rows.T, projections.axes.T @ standardized.T, xp.stack(radii)])
 
 
-def _described(gauges: Gauges, knots: Array, views: Views, equal: bool) -> tuple[Array, Array, Array, Array]:
+def _described(projections: Projections, knots: Array, views: Views, equal: bool) -> tuple[Array, Array, Array, Array]:
     """The rows' bins, their squares, the powers of their radii, and the factors of their products."""
-    xp, watched = namespace(views), _watched(gauges, views)
+    xp, watched = namespace(views), _watched(projections, views)
     radii, standardized, factors = watched[-RADII:].T, views.standardized, LENGTHSCALE * views.points
     if equal:  # these cannot hold a row rarer than 1/2n, and would make up for its square by inflating the other tails
         caps = knots[-1:, -RADII:]
@@ -182,7 +191,7 @@ def _entry_costs(knots: Array, costs: Costs, columns: Array) -> Array:
 
 
 def _far_costs(columns: Array, bins: Array, weights: Array, count: int) -> Array:
-    """Further heights for the columns' bins, which buy a long tail several light rows. Trees cannot extrapolate."""
+    """Further heights for the columns' bins, so that a long tail gets several light rows for models to learn from."""
     xp = namespace(columns)
     totals, shares = (histograms(bins, amounts * weights[None], count) for amounts in (columns, 1.0))
     middles = xp.clip(totals / xp.where(shares > 0, shares, 1), -FARTHEST, FARTHEST)
@@ -190,7 +199,7 @@ def _far_costs(columns: Array, bins: Array, weights: Array, count: int) -> Array
     return heights - heights.min(axis=1, keepdims=True)
 
 
-def _taming(variances: Array, fourth_moments: Array) -> Array:
+def _tail_shrinkage(variances: Array, fourth_moments: Array) -> Array:
     """What shrinks each heavy-tailed column until its squares vary no more than at `HEAVY_TAILED`."""
     xp = namespace(variances)
     kurtosis = fourth_moments / xp.where(variances > TIE_MARGIN**2, variances, 1.0) ** 2

@@ -1,4 +1,9 @@
-"""The pool as the greedy loop sees it: a kernel, and the candidates' sites and kernel means."""
+"""The pool as the greedy loop sees it: a kernel, and the candidates' sites and kernel means.
+
+The kernel mean at x is μ(x) = Σᵢ mᵢ k(x, rowᵢ), over all the rows and their masses m. `pool_means` approximates it as
+μ̂(x) + k(x, Z) k(Z, Z)⁻¹ (μ(Z) − μ̂(Z)), where μ̂ is the same sum over the pool alone and Z are a few landmarks. The
+correction is Nyström's interpolation.
+"""
 
 from typing import NamedTuple
 

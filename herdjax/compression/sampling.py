@@ -2,7 +2,8 @@
 
 Rows race with exponential clocks, and the earliest arrivals are the sample. Copies of a row race as one row with the
 sum of their rates. Given the time τ of the first arrival left out, a row of rate p is in with probability
-1 − exp(−pτ), and its mass divided by that is an unbiased weight (a bottom-k sketch).
+1 − exp(−pτ), and its mass divided by that is an unbiased weight (Cohen and Kaplan, "Summarizing data using
+bottom-k sketches", 2007).
 
 The earliest arrivals are found through hash tables, since a scatter on sharded rows is a local scatter and one
 reduction, whereas a sort or a cumulative sum gathers the rows.
@@ -39,8 +40,8 @@ def covering_rates(
 ) -> Float[Array, " rows"]:
     """Sampling rates: half by weight, and half by weight times squared distance from the rows drawn so far.
 
-    This is k-means|| seeding, averaged over its rounds. A cluster that no anchor has reached ends with a large share,
-    and one that an anchor did reach had a large share in that round.
+    This is k-means|| seeding (Bahmani and others, "Scalable k-means++", 2012), averaged over its rounds. A cluster that
+    no anchor has reached ends with a large share, and one that an anchor did reach had a large share in that round.
     """
     xp = namespace(standardized)
     norms = xp.sum(standardized**2, axis=1)

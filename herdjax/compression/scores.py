@@ -16,7 +16,7 @@ from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
 from herdjax.stein import stein_tilt
 
-# A draw with less of its own weight left is dropped, or the search could use a wild one as a lever to move a moment.
+# A draw with less of its own weight left is dropped, or the search could give a far outlier weight to move a moment.
 _NEGLIGIBLE = 1e-6
 
 

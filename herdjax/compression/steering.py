@@ -1,7 +1,7 @@
 """How `strata`, `keep` and `focus` steer the pool and the search, in NumPy or JAX.
 
-Focus reweights the data: the search matches weight × focus, and each row's weight has its focus divided out again. Strata
-and kept rows are demands on the choice. A steep term in the kernel holds each stratum's weight at its share.
+Focus reweights the data: the search matches weight × focus, and each row's weight has its focus divided out again.
+Strata and kept rows are demands on the choice. A steep term in the kernel holds each stratum's weight at its share.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from herdjax.numerics.arrays import like_rows, namespace, scan, segment_sum, tak
 from herdjax.numerics.calibration import calibrate
 from herdjax.selection.demands import Demands
 
-LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows
+LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; fewer did worse than random rows
 # With a focus, the shares beyond these quantiles cost this much beside the means. Without them those shares were worse
 # than random rows' in a wide table; at eight times the cost, a CVaR portfolio's regret was a third higher.
 QUANTILES, QUANTILE_COST = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]), 0.004

@@ -1,4 +1,9 @@
-"""A summary's kernel Stein discrepancy, which `quality` gives on request."""
+"""A summary's kernel Stein discrepancy, which `quality` gives on request.
+
+Its square is Σᵢⱼ wᵢwⱼ kₚ(xᵢ, xⱼ), where the Stein kernel kₚ is built from the scores and has mean zero under their
+density. The base kernel is the inverse multiquadric, as in Gorham and Mackey, "Measuring sample quality with kernels"
+(2017).
+"""
 
 import jax.numpy as jnp
 import numpy as np

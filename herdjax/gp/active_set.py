@@ -1,4 +1,9 @@
-"""The points that carry weight, as they come and go."""
+"""The points that carry weight, as they come and go.
+
+The weights w minimise wᵀKw − 2wᵀμ, for the Gram matrix K = LLᵀ and the kernel means μ. On the active points they solve
+Kw = μ + λ1, where the *level* λ makes them sum to 1. To keep them from going negative, the method of Lawson and Hanson,
+"Solving Least Squares Problems" (1974), walks towards that solution and drops each point whose weight reaches zero.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self

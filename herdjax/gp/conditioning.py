@@ -1,5 +1,8 @@
 """A Gaussian process with an unknown constant mean, conditioned on where it was observed.
 
+This is ordinary kriging. With the mean integrated out, observations of covariance K have the precision
+P = K⁻¹ − K⁻¹11ᵀK⁻¹ / 1ᵀK⁻¹1, and the residual of value i when it is left out is (Py)ᵢ / Pᵢᵢ.
+
 It keeps an explicit root of the precision, so that thousands of predictions, every leave-one-out residual and the
 likelihood are matrix products, in NumPy too. `GramSystem` solves for one set of weights instead, under any constraint.
 """

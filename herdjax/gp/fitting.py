@@ -1,4 +1,14 @@
-"""The one fitter: damped Newton steps on the log posterior of a covariance's log parameters."""
+"""The one fitter: damped Newton steps on the log posterior of a covariance's log parameters θ.
+
+The likelihood is the restricted one (REML), in which the unknown constant mean is integrated out. For n values y, an
+amplitude a and a covariance a·K(θ), the loss is
+
+    ½ ((n − 1) log a + yᵀPy / a + log |K| + log 1ᵀK⁻¹1) − log prior(θ),
+
+where P is the precision once the mean is removed. In place of the Hessian it takes the average information matrix,
+(∂ᵢK Py)ᵀ P (∂ⱼK Py) / 2a, which needs no second derivatives: Gilmour, Thompson and Cullis, "Average information REML"
+(1995).
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -47,7 +57,7 @@ def fit_log_params(
     steps: int,
     tolerance: float,
 ) -> Fit:
-    """The mode, sought from the best of `starts` until a step promises less than `tolerance` in log posterior.
+    """The mode, sought from the best of `starts` until a step would gain less than `tolerance` in log posterior.
 
     `covariance_row(log_params, i)` is row i of the covariance that all columns of `values` share, with `freedom` one
     less than the number of observations. A `free_amplitude` takes its likeliest value, and any other is 1.

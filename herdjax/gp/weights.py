@@ -1,4 +1,8 @@
-"""The weights that minimise wᵀKw − 2wᵀμ, under each weighting's constraints."""
+"""The weights that minimise wᵀKw − 2wᵀμ, under each weighting's constraints.
+
+K is the points' Gram matrix and μ their kernel means, so this is MMD² less a constant. Free weights are Bayesian
+quadrature's, K⁻¹μ. Derivatives come from the implicit function theorem, applied to the optimality conditions.
+"""
 
 from typing import Any, get_args
 

@@ -1,4 +1,8 @@
-"""Improvements to a large standard rule, at a cost linear in its size."""
+"""Improvements to a large standard rule, at a cost linear in its size.
+
+`calibrated` changes the weights by exponential tilting (`numerics/calibration.py`), so that Σ wᵢ f(xᵢ) = E f for some
+hundreds of even functions f with known means. `stratified` moves the points, so that each coordinate is evenly spread.
+"""
 
 import numpy as np
 from scipy.spatial.distance import cdist

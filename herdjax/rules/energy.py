@@ -1,7 +1,13 @@
 """What a standard rule minimises: its mean squared error over the functions that people integrate.
 
-A search exploits whatever it does not see. So besides waves in every direction, the energy has smooth functions and
-steps of each coordinate and of the radius. Each term returns its value and its gradients by points and by weights.
+For points x with weights w, the energy is a weighted sum of three kinds of term:
+
+- *waves*: MMD² under RBF kernels of several lengthscales, which is the mean squared error over random sinusoids;
+- *bumps*: (Σ wᵢ f(xᵢ) − E f)² for f = exp(−rate · t²), where t is one coordinate or the radius;
+- *steps*: the Cramér–von Mises distance ∫ (F̂ − F)² dF, between the rule's and the true distribution of such a t.
+
+An optimiser lets any error grow that its objective leaves out, so waves alone would not do. Each term returns its value
+and its gradients by points and by weights.
 """
 
 import numpy as np
@@ -13,7 +19,7 @@ from herdjax.rules.axes import Axes
 Term = tuple[float, np.ndarray, np.ndarray]
 
 LOWEST_FREQUENCY = 0.35  # of the waves, in radians per standard deviation; each further one doubles it
-RATES = np.array([-0.1, 0.25, 1.0, 3.0])  # of the bumps exp(−rate · x²); the growing one watches the tails
+RATES = np.array([-0.1, 0.25, 1.0, 3.0])  # of the bumps exp(−rate · x²); the one that grows measures the tails
 
 # What a squared error in each kind of function costs. They were set on the tuning part of benchmarks/cubature.
 WAVES = (10.0, 1.0, 0.06, 3e-4)

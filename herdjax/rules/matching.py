@@ -1,6 +1,10 @@
 """The least change to a rule that gives it a measure's mean and covariance.
 
-Points move in standard coordinates and weights by factors, so the first stay in the support and the second positive.
+It solves Σ wᵢ zᵢzᵢᵀ = E zzᵀ, for z = (1, point − mean), by Gauss–Newton steps of least norm. Points move in standard
+coordinates and weights by factors, so the first stay in the support and the second positive.
+
+Unlike `numerics/calibration.py`, it moves the points too, since a small rule has fewer weights than moments. And LSQR
+finds each step from products with the Jacobian, so the d² / 2 products of coordinates are never tabulated.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,5 +1,9 @@
 """The rule for standard coordinates. It is built in NumPy, so that no size compiles anything, and then kept.
 
+It minimises `energy` by L-BFGS, over the points and the log weights. The points are whitened inside the objective, so
+that Σ wᵢ xᵢ = 0 and Σ wᵢ xᵢxᵢᵀ = I hold at every step. A rule too large for that keeps its Sobol' points, and has its
+weights calibrated instead.
+
 From 2d points on it is made of pairs ±x, which integrate every odd function exactly; an odd n adds the centre.
 """
 
@@ -22,7 +26,7 @@ _USUAL_WORK, _MOST_WORK = 6e7, 2.2e8  # in entries of a Gram matrix, each about 
 _WALL = 0.995  # of the bounds: where a penalty starts, so that the descent ends inside them
 _WIDENING = 0.7  # the starting points' extra variance, times √d: about a sixth of their effective number is lost
 _FEWEST_STRATIFIED = 1000  # with fewer points the descent has time to do it, and the moves would be too large
-_MOST_CLIPS = 500  # points that have not fitted their box by then give way to a frame that does
+_MOST_CLIPS = 500  # points that have not fitted their box by then give way to `_harmonic`'s, which do
 _MOST_SOBOL_DIMENSIONS = 21201  # SciPy's limit
 
 

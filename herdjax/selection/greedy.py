@@ -1,4 +1,8 @@
-"""The one greedy loop. The criterion says what points gain, and the finder solves each block's argmax."""
+"""The one greedy loop, which herding, SBQ and `compress` share.
+
+It fills a buffer of fixed size a block of points at a time. The *criterion* says how far each point would lower MMD²,
+and the *finder* searches for the block that gains the most.
+"""
 
 from collections.abc import Callable
 from typing import Any

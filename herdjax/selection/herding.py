@@ -1,4 +1,12 @@
-"""Herding's criterion."""
+"""Kernel herding (Chen, Welling and Smola, "Super-samples from kernel herding", 2010).
+
+With kernel k, kernel mean μ(x) = E k(x, X) and z = E μ(X), r points of equal weight have
+
+    MMD² = z − 2 Σᵢ μ(xᵢ) / r + Σᵢⱼ k(xᵢ, xⱼ) / r².
+
+Each new point is the one that lowers this the most. The state keeps Σⱼ k(x, xⱼ) for every candidate x in the pool, so a
+step costs one column of kernel values.
+"""
 
 from typing import NamedTuple, Self
 

@@ -1,4 +1,9 @@
-"""Move all the points together, with the weights solved out."""
+"""Move all the points together, with the weights solved out.
+
+This is variable projection (Golub and Pereyra, 1973): the objective is F(x) = min over w of z − 2wᵀμ(x) + wᵀK(x)w, for
+points x with kernel means μ and Gram matrix K. Small problems with a smooth kernel take Levenberg–Marquardt steps,
+since MMD² is a squared norm. The others take L-BFGS steps on log F.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -19,7 +19,7 @@ _STAGES, _SMALLEST_STAGE = (1 / 4, 3 / 5), 512  # a shorter stage would not win 
 
 
 class Pace(NamedTuple):
-    """What a search makes of blocks."""
+    """How long a search's blocks may be, and how its shortlist is made up."""
 
     blocks_per_buffer: int
     largest: int
@@ -33,7 +33,7 @@ class Pace(NamedTuple):
         return max(self.winners[0], min(affordable, self.winners[-1]))
 
 
-# Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
+# An ascent moves a block's points after choosing them, so it can take longer blocks from a shorter list than a pool.
 MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, largest_equal=32, winners=range(3, 4), spread=3)
 PICKED = Pace(blocks_per_buffer=32, largest=64, largest_equal=64, winners=range(4, 25), spread=1)
 

@@ -1,4 +1,9 @@
-"""The ascent's default optimiser: secant steps of fixed cost, with no line search."""
+"""The ascent's default optimiser: secant steps of fixed cost, with no line search.
+
+The step length is that of Barzilai and Borwein, "Two-point step size gradient methods" (1988): |Δx|² / (Δx·Δg), for the
+last move Δx and the change Δg that it made in the gradient. A trust radius bounds each step. It grows after a step that
+lowers the value, and halves after one that does not.
+"""
 
 from typing import Any
 

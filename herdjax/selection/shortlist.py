@@ -1,4 +1,8 @@
-"""The next block from a pool: exact greedy steps on a shortlist of it."""
+"""The next block from a pool: exact greedy steps on a shortlist of it.
+
+An exact step updates the gain of every candidate. So for a block, the steps are taken among a few: the best of each
+part of the pool, and some from all over it. The whole pool is then updated once, by a matrix product.
+"""
 
 from collections.abc import Callable
 from typing import Any

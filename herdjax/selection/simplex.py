@@ -1,4 +1,8 @@
-"""SBQ's criterion for non-negative weights."""
+"""SBQ's criterion for weights that are not negative and sum to 1.
+
+A point gains as in `variance.py`, but only if its weight would be positive. After each block the weights are solved for
+again, by the active-set method of `gp/active_set.py`, and points whose weight reaches zero give up their slots.
+"""
 
 import jax.numpy as jnp
 from jax import Array

@@ -1,4 +1,8 @@
-"""Swap sweeps: drop the points a block at a time, and let the greedy loop choose their replacements."""
+"""Swap sweeps: drop the points a block at a time, and let the greedy loop choose their replacements.
+
+This is simulated annealing. At temperature T a candidate replaces a point with probability ∝ exp(gain / T), where the
+gain is the fall in MMD². T falls from sweep to sweep, and the last sweeps are greedy.
+"""
 
 import functools
 from typing import Any
@@ -23,11 +27,11 @@ NOISE_OFFSETS = 4093  # a prime, so that the hash of a step's number reaches eve
 _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
 # The share of swaps that should change a point, at the start and at the end of the annealing.
 _HOT, _COLD = 0.7, 0.02
-_THERMOSTAT = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
+_TEMPERATURE_STEP = 4.0  # how far a swap moves the log temperature, times the root of the number of swaps
 # With over this many swaps to cool in, start so hot that points cross between clusters: local swaps cannot mend the
-# greedy shares. Past the second figure, times the best candidate's lead, the draws are uniform already.
-_MELTING_SWAPS, _HOTTEST = 400, 1e4
-_QUENCHES = 2  # last sweeps, which run at temperature zero
+# greedy shares. Past the second figure, times `_best_margin`, the draws are uniform already.
+_LONG_ANNEALING, _HOTTEST = 400, 1e4
+_GREEDY_SWEEPS = 2  # last sweeps, which run at temperature zero
 _BARRED = -1e290  # a bonus that rules out a swap
 _LARGEST_ONE_BY_ONE = 256  # rows: up to here the exact order costs less than preparing the table
 
@@ -93,9 +97,9 @@ def anneal(
     change a point, so it needs neither the MMD nor the kernel's scale. With `fills`, the slots are filled first.
     """
     capacity, block = stage.capacity, stage.block
-    is_warm = noise is not None and sweeps > _QUENCHES
-    warm_steps = is_warm * (sweeps - _QUENCHES) * jnp.asarray(n, float)
-    melt = jnp.minimum(1 + (warm_steps / _MELTING_SWAPS) ** 2, _HOTTEST)
+    is_warm = noise is not None and sweeps > _GREEDY_SWEEPS
+    warm_steps = is_warm * (sweeps - _GREEDY_SWEEPS) * jnp.asarray(n, float)
+    start_factor = jnp.minimum(1 + (warm_steps / _LONG_ANNEALING) ** 2, _HOTTEST)
     work = 2 * sweeps * criterion.cost(capacity, capacity)
 
     def one_sweep(done: Array, loop: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
@@ -110,36 +114,38 @@ def anneal(
 
             before = state.picks.chosen.positions[slots]
             dropped = jnp.where(done < 0, 0, size).astype(jnp.int32) if fills else size
-            warmth = bonus if is_warm else None
+            gumbel = bonus if is_warm else None
             if block > 1 and isinstance(criterion, Herding):
-                state = _swapped_in_turn(criterion, state, slots, dropped, limit, warmth, demands)
+                state = _swapped_in_turn(criterion, state, slots, dropped, limit, gumbel, demands)
             else:
                 limits = _limits(criterion, demands, n, limit)
-                state = _swapped(criterion, state, n, stage, slots, dropped, limits, warmth)
+                state = _swapped(criterion, state, n, stage, slots, dropped, limits, gumbel)
             if not is_warm:
                 return state, temperature
             changed = ((state.picks.chosen.positions[slots] != before) & (jnp.arange(block) < size)).sum()
             if demands is not None:  # a pinned point never changes, however hot it gets
                 size = (~demands.pinned[before] & (jnp.arange(block) < size)).sum()
             wanted = size * (_HOT + (_COLD - _HOT) * jnp.minimum(step / warm_steps, 1))
-            adjusted = temperature * jnp.exp(_THERMOSTAT / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed))
+            adjusted = temperature * jnp.exp(
+                _TEMPERATURE_STEP / jnp.maximum(warm_steps, 16) ** 0.5 * (wanted - changed)
+            )
             return state, jnp.minimum(adjusted, criterion.scale)
 
         state, temperature, best = loop
         if is_warm:
-            temperature = jnp.where(done == 0, melt * _lead(criterion, state), temperature)
+            temperature = jnp.where(done == 0, start_factor * _best_margin(criterion, state), temperature)
         turns, most = -(-n // block), -(-capacity // block)
         turns = jnp.where(done < 0, 1, turns) if fills else turns
         state, temperature = repeat(swap, (state, temperature), turns, sweeps * most, work)
         if progress:
             report_progress("sweeps", done + 1, sweeps)
-        return state, temperature, tree_where((done < 0) | (judged(state)[0] < best[0]), judged(state), best)
+        return state, temperature, tree_where((done < 0) | (outcome(state)[0] < best[0]), outcome(state), best)
 
-    def judged(state: Any) -> tuple[Array, Array, Array]:
+    def outcome(state: Any) -> tuple[Array, Array, Array]:
         return state.picks.excess_at(n), state.picks.chosen.positions, criterion.weights(state)
 
     state = criterion.droppable(state)
-    return lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), judged(state)))[2][1:]
+    return lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), outcome(state)))[2][1:]
 
 
 def _swapped(
@@ -170,14 +176,14 @@ def _swapped_in_turn(
     shortlist, pairs = criterion.shortlist(state, positions, len(slots))
 
     def bonuses(step: Array) -> Array | float:
-        warmth = bonus(step, len(positions)) if bonus else 0.0
-        return warmth if kinds is None else jnp.where(kinds[positions] == kinds[old[step]], warmth, _BARRED)
+        gumbel = bonus(step, len(positions)) if bonus else 0.0
+        return gumbel if kinds is None else jnp.where(kinds[positions] == kinds[old[step]], gumbel, _BARRED)
 
     chosen = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
     return criterion.add(dropped, criterion.pool.at(chosen), size)
 
 
-def _lead(criterion: Criterion, state: Any) -> Array:
+def _best_margin(criterion: Criterion, state: Any) -> Array:
     """How much more the best candidate gains than the next: the order of a useful temperature."""
     gains = jnp.where(criterion.pool.eligible, criterion.pool_gains(state), -jnp.inf)
     return jnp.minimum(gains.max() - jnp.where(gains < gains.max(), gains, -jnp.inf).max(), criterion.scale)

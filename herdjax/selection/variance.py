@@ -1,4 +1,15 @@
-"""SBQ's criterion, for weights of any sign."""
+"""Sequential Bayesian quadrature (SBQ), for weights of any sign.
+
+The source is Huszár and Duvenaud, "Optimally-weighted herding is Bayesian quadrature" (2012). For the chosen points'
+Gram matrix K = LLᵀ and kernel means μ, the best weights K⁻¹μ leave MMD² = z − μᵀK⁻¹μ, where z = E k(X, X′).
+A new point x, with kernel values c against the chosen ones, lowers that by
+
+    (μ(x) − cᵀK⁻¹μ)² / (k(x, x) − cᵀK⁻¹c).
+
+The two brackets are what the points leave unexplained of μ and of k(x, x). Both are kept up to date on the pool as L
+grows. Weights that sum to 1 come from a process with an unknown constant mean. That adds a multiplier λ, the *level*,
+times what is unexplained of the constant 1.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -113,7 +124,7 @@ class VarianceReduction(Criterion):
         root = linalg.cholesky(jnp.where(live[:, None] & live[None], covariance, jnp.eye(len(live))))
         new = linalg.cho_solve(root, jnp.where(live, residuals, 0))
         adjoint = linalg.cho_solve(root, new)
-        # How the old points' weights answer to each of those two.
+        # How the old points' weights change in response to `new` and to `adjoint`.
         (level, level_variance), (means_then, ones_then) = self._constant(active), active.factor.whitened
         both = jnp.stack([new, adjoint])
         answers = -jnp.outer(level_variance * (both @ one), ones_then) - both @ rows
@@ -122,7 +133,7 @@ class VarianceReduction(Criterion):
         fitted, with_adjoint = jnp.stack([old, old_adjoint]) @ cross.T
         gain = new @ residuals + tangent_only(new @ (2 * means - 2 * fitted - own @ new))
         squares = new @ new + tangent_only(2 * (adjoint @ (means - fitted - own @ new) - new @ with_adjoint))
-        # As in `heights`, or points would pair up.
+        # Discount large weights as `heights` does, or points would pair up to imitate a derivative.
         excess = squares / size * (active.factor.count.astype(float) / _WEIGHT_CAP) ** 2
         return jnp.log(jnp.maximum(gain / self.scale, 1e-150)) - jnp.log1p(excess)
 

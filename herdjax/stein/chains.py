@@ -1,4 +1,9 @@
-"""What the order of the draws says: whether they are a chain, its burn-in, and its autocorrelation."""
+"""What the order of the draws says: whether they are a chain, its burn-in, and its autocorrelation.
+
+A draw's distance from the bulk is (m − x)·s, for the median m and the draw's score s. Burn-in is a start that is much
+further out than the chain ever goes again. The correlation time is 1 + 2 Σₖ ρₖ over the autocorrelations ρ, cut off by
+the initial monotone sequence of Geyer, "Practical Markov chain Monte Carlo" (1992).
+"""
 
 import numpy as np
 from scipy import fft
@@ -48,7 +53,7 @@ def burn_in_of_chains(x: np.ndarray, s: np.ndarray, counted: np.ndarray) -> np.n
 
 
 def correlation_times(series: np.ndarray) -> np.ndarray:
-    """By what factor autocorrelation inflates the variance of each column's sum: Geyer's initial positive sequence."""
+    """By what factor autocorrelation inflates the variance of each column's sum."""
     n, centred, times = len(series), series - series.mean(0), np.ones(series.shape[1])
     # Without this test, noise alone would give some of many independent columns a time well over 1.
     correlated = (centred[1:] * centred[:-1]).sum(0) > 3 / n**0.5 * (centred**2).sum(0)

@@ -1,4 +1,8 @@
-"""Why scores cannot describe some draws."""
+"""The likely cause, for the error message, when scores cannot describe some draws.
+
+A column's strength, −cov(x, s), is 1 under the scores' density. Its sign and size tell a wrong sign from a wrong scale.
+Draws that stay dense up to their extreme suggest a bounded parameter, for which Stein's identities do not hold.
+"""
 
 import numpy as np
 

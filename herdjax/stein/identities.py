@@ -1,6 +1,13 @@
 """Stein's identities on draws, and the test of whether they hold.
 
-For a smooth g, E[g(x) ∂ⱼlog p(x) + ∂ⱼg(x)] = 0 under p.
+The score of a density p is s(x) = ∇log p(x). For a smooth g, integration by parts gives Stein's identity
+
+    E[g(x) sⱼ(x) + ∂ⱼg(x)] = 0 under p,
+
+which needs no normalising constant (see Gorham and Mackey, "Measuring sample quality with kernels", 2017). With g = 1
+it tests the draws' location, with g = xⱼ their scale, with smooth steps their shape, and with g = xᵢ their correlation.
+Each identity gets a t test, and Bonferroni's correction joins them. In this folder `x` holds the draws and `s` their
+scores, both of shape (n, d).
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""Draws parted into modes, at the valleys that their scores show."""
+"""Draws parted into modes, at the valleys that their scores show.
+
+With the draws sorted along one axis, the trapezoid rule on their scores gives the log density along it, up to a
+constant. A deep dip in that, where the draws also thin out, separates two modes. Each side is then split again.
+"""
 
 from collections.abc import Iterator
 

@@ -1,7 +1,10 @@
 """Weights on draws, as near their given ones as the draws' scores allow.
 
-Stein's identities hold within each of several separate modes, whatever their shares, so each mode is tested and tilted
-alone and keeps the share that the draws gave.
+The method is exponential tilting: draw i, of mass mᵢ, gets a weight ∝ mᵢ exp(λ·hᵢ), where hᵢ holds Stein's identities
+at that draw and λ makes their weighted means zero (`numerics/calibration.py`).
+
+The identities hold within each of several separate modes, whatever their shares. So each mode is tested and tilted
+alone, and keeps the share that the draws gave.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +19,7 @@ from herdjax.stein.identities import LEAST_STRENGTH, agrees, score_strengths, st
 from herdjax.stein.modes import split_modes
 
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
-_LARGEST_UNMET = 0.5  # as a share of the identity's size, for when the draws are so few that any error is standard
+_LARGEST_UNMET = 0.5  # of the identity's size: a cap on that standard error, which is large for few draws
 _SMALLEST_SHARE, _FEWEST_LEFT = 0.01, (2, 50)  # under 2 is always too few, and 50 never is
 
 
@@ -79,7 +82,7 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool)
     x, s, total = x[start:], s[start:], mass[start:].sum()
     weights = kept = mass[start:] / total
     agree = agrees(x, s, kept)
-    if agree and not start and not trimmed:  # the end of a burn-in is left, which is too faint for the test
+    if agree and not start and not trimmed:  # a trimmed chain is tilted anyway: the test misses its last drift
         return mass
     if not agree and score_strengths(x, s, kept).max() < LEAST_STRENGTH:
         return None

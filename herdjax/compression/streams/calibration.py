@@ -1,7 +1,8 @@
 """The least change to a sample's weights that gives it the moments of the rows that it was drawn from.
 
-This is the regression estimator of survey sampling. Each weight changes by an amount that is linear in the row's terms,
-so one solve meets them all to rounding, and keeps each stratum's total as well.
+This is the regression estimator of `numerics/calibration.py`. A *term* is a function of a row whose mean is to be met:
+a coordinate, a product of two, or a distance from the centre. The terms are centred within each stratum, so that its
+total stays as it is, and the ridge is raised until every weight stays well above zero.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from herdjax.numerics.calibration import calibrate
 ROWS_PER_TERM = 4  # with fewer rows to move, the weights would change by more than the terms are worth
 MOST_TERMS = 400  # besides the means; the solve costs their square for each row of the sample
 PAIRED_AXES = 22  # the widest and thinnest, whose products are met. A summary cannot follow those of many more.
-# Where later rows may take the centre, in standard deviations along the trend of those so far, as sorted rows do.
+# In a sorted stream, later rows move the centre. These are places that it may reach, in deviations along the trend.
 AHEAD = np.array([0.1, 0.25, 0.45, 0.7, 1.0, 1.4, 1.9, 2.6])[:, None]
 _SAMPLED = 2.0  # times the mean weight. A heavier row was kept for its weight, and so has no error to make up.
 _LEAST_FACTOR = 0.25  # by which a weight may fall: all stay positive, and the sample stays about as even as it was
@@ -47,7 +48,7 @@ class MatchedFunctions(NamedTuple):
         return np.concatenate([weights @ whitened, products, *groups])
 
     def _groups(self, z: np.ndarray) -> Iterator[np.ndarray]:
-        """The distances from the centre that the default kernel watches, now and once later rows have moved it."""
+        """The distances from the centre that the default kernel matches, now and once later rows have moved it."""
         squares, sizes, along = z**2, np.abs(z), self.trend @ z
         radii = np.sqrt(squares.sum(axis=0)) + _TINY
         yield np.stack([radii, sizes.sum(axis=0)])

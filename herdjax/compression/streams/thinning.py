@@ -3,6 +3,9 @@
 A row is kept with probability min(1, its rate), and its weight is divided by that. So a row that an earlier round made
 heavy stays until the rest have caught up, and many rounds add no more variance than one. The draw is systematic along
 a curve through the rows, which in few dimensions is far more even than a random one.
+
+The weights are Horvitz and Thompson's, and are then calibrated. `compression/sampling.py` draws the pool by another
+method, because it must also run under `jit` on sharded rows, where nothing can be sorted.
 """
 
 from typing import Any, NamedTuple

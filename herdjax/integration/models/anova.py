@@ -1,5 +1,8 @@
 """The variance of a sum of kernels on independent coordinates, split among groups of them, in closed form.
 
+This is the functional ANOVA decomposition behind Sobol' indices: f = f₀ + Σᵢ fᵢ(xᵢ) + Σᵢⱼ fᵢⱼ(xᵢ, xⱼ) + …, in which the
+terms are uncorrelated, so that their variances add.
+
 A smooth model's coefficients are huge and nearly cancel, so a quadratic form in them would be mostly rounding. The
 terms in one and two coordinates are therefore summed before they are squared. Only the far smaller rest is such a form.
 """

@@ -1,4 +1,8 @@
-"""Several models of the same values, to be weighed by their evidence."""
+"""Several models of the same values, to be weighed by their evidence.
+
+This is Bayesian model averaging: a model counts in proportion to p(values | model). To save fits, kernels are tried
+from the smoothest to the roughest, until one is clearly worse than the best so far.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +14,7 @@ from scipy import linalg
 
 from herdjax.integration.models.model import Candidate, Model, Noise
 
-MOST_FITTED_OUTPUTS = 8  # how many outputs get log parameters of their own
+LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a similar problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
@@ -50,8 +54,8 @@ class Ensemble:
         self.model_sequences, self.like = model_sequences, like
         self.coordinates, self.values, self.noise = coordinates, values, noise
         self.fitted_outputs = list(range(values.shape[1]))
-        if len(self.fitted_outputs) > MOST_FITTED_OUTPUTS:
-            self.fitted_outputs = linalg.qr(values, mode="r", pivoting=True)[1][:MOST_FITTED_OUTPUTS].tolist()
+        if len(self.fitted_outputs) > LEADING_OUTPUTS:
+            self.fitted_outputs = linalg.qr(values, mode="r", pivoting=True)[1][:LEADING_OUTPUTS].tolist()
         # Many equal values mean a flat region. No analytic function has one, but it can fit a few spikes too well.
         self.has_plateau = (np.diff(np.sort(values, axis=0), axis=0) == 0).sum(0) >= max(
             2, _PLATEAU_SHARE * len(values)
@@ -65,7 +69,7 @@ class Ensemble:
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
-        # Polynomials that predict nothing are noise whose variance grows outwards, and would weigh only the centre.
+        # A polynomial model that predicts poorly takes far points for noise, and would average only the central ones.
         is_useless = [(model not in self.first) & (model.loo_errors > POOR_ERROR) for model in models]
         return np.where(is_useless, -np.inf, self._evidence_given_plateaus(models))
 

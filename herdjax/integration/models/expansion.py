@@ -1,4 +1,8 @@
-"""Sums of kernels, which a model's posterior mean and its sample paths both are. Needs x64 on."""
+"""Sums of kernels, which a model's posterior mean and its sample paths both are. Needs x64 on.
+
+Each is Σⱼ cⱼ k(·, sⱼ) + b, over sites sⱼ. For the mean, the sites are the runs and c = Py, for the values y and their
+precision P. A path also has *anchors* among its sites: points where the posterior is drawn jointly.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple, Self

@@ -1,4 +1,8 @@
-"""Kernels on independent coordinates that learn how much the coordinates interact."""
+"""Kernels on independent coordinates that learn how much the coordinates interact.
+
+Both are ANOVA kernels. A product Πᵢ (1 + kᵢ) of one kernel kᵢ for each coordinate expands into main effects, terms in
+pairs, and terms of higher order. A parameter sets how fast their variance falls with the order.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,7 +24,7 @@ def product_kernel(nu: float, lengthscale: Array) -> Kernel:
 
 
 def in_cached_rows(function: Callable[[Array], Any], chunk: Array) -> Any:
-    """`function` of a chunk, a few rows at a time, for one whose buffers would otherwise be slow to allot."""
+    """`function` of a chunk, a few rows at a time, since allocating buffers for all of them is slow."""
     tiles = jax.lax.map(function, chunk.reshape(-1, _CACHED_ROWS, chunk.shape[1]))
     return jax.tree.map(lambda each: each.reshape(len(chunk), *each.shape[2:]), tiles)
 

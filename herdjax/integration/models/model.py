@@ -1,4 +1,10 @@
-"""One family of kernels, fitted to values on the host: its evidence, predictions and integral. Needs x64 on."""
+"""One family of kernels, fitted to values on the host: its evidence, predictions and integral. Needs x64 on.
+
+This is Bayesian quadrature with a Gaussian process of unknown constant mean. The integral's posterior mean is wᵀy, for
+the values y and the sum-to-one weights w of least MMD, and its variance is that MMD² times the kernel's amplitude. The
+log parameters θ are set at their posterior mode. Laplace's approximation about that mode gives the model's evidence,
+and a few draws of θ from it add their effect to the variance.
+"""
 
 import math
 from collections.abc import Callable
@@ -26,7 +32,7 @@ Noise = np.ndarray | Literal["fit"] | None  # each output's known variance, or t
 
 FEWEST_VALUES = 4  # with fewer, a scale learnt from them leaves the posterior with no finite variance
 _STARTING_SHIFTS = (-2.0, -0.7, 0.7)  # of all log lengthscales together
-_NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2  # in log posterior: evidence is compared in whole units
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2  # in log posterior: smaller differences in evidence change no choice
 _BOUND = 6.0  # prior standard deviations
 _TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0  # a share of the values' variance, and the wide spread of its log
 _TYPICAL_AMPLITUDE = math.exp(2)  # at long lengthscales the kernel's variance is several times the values'
@@ -47,7 +53,7 @@ class Candidate(NamedTuple):
 
 
 class IntegralMoments(NamedTuple):
-    """One model's view of each output's integral."""
+    """What one model says of each output's integral."""
 
     mean: np.ndarray
     variance: np.ndarray  # the posterior's own, with the amplitude and the log parameters integrated out

@@ -1,4 +1,9 @@
-"""Scales on which values may be easier to model than on their own."""
+"""Scales on which values may be easier to model than on their own.
+
+A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", NIPS 2003) models g, where
+the values are y = h(g) for a fixed monotone h. Its evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared
+with a plain model's. Here `forward` takes y to g, `inverse` is h, and `log_slope` is log h′.
+"""
 
 from dataclasses import dataclass
 from typing import Any
