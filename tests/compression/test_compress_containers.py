@@ -131,17 +131,16 @@ def test_intervals_with_one_midpoint_differ_by_length():
 
 
 def test_polars_parses_dates_where_there_is_no_pandas(monkeypatch):
-    monkeypatch.setattr("herdjax.tables.times.find_spec", lambda name: name == "polars")
-    columns = {"a": X[:, 0], "b": X[:, 1]}
-    assert_as_clean(hj.compress(pl.DataFrame(columns | {"day": list(DAYS.strftime("%Y/%m/%d"))}), N))
+    frame = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "day": list(DAYS.strftime("%Y/%m/%d"))})
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pandas", None)
+        summary = hj.compress(frame, N)
+    assert_as_clean(summary)
 
 
 def test_no_table_library_is_needed():
     hide = "import sys; sys.modules.update(dict.fromkeys(['pandas', 'polars', 'pyarrow', 'xarray', 'arviz']))"
-    use = (
-        "from herdjax.compression.reading import Options, read; "
-        "read([{'a': 1, 'b': '2020-01-01'}, {'b': None}], 2, Options())"
-    )
+    use = "import herdjax as hj; assert len(hj.compress([{'a': 1, 'b': '2020-01-01'}, {'a': 2}], 2).data) == 2"
     subprocess.run([sys.executable, "-c", f"{hide}; {use}"], check=True)
 
 

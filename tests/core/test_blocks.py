@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 
 import herdjax as hj
 from herdjax.numerics.padding import padded_size
-from herdjax.selection import schedule, selecting
+from herdjax.selection import schedule
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
 from herdjax.selection.shortlist import best_of_parts
@@ -167,9 +167,19 @@ def test_gradients_and_vmap_pass_through_blocks():
     np.testing.assert_allclose(jax.vmap(jax.grad(expectation))(means), -np.sin(means) * np.exp(-0.5), atol=1e-3)
 
 
-def test_nearby_sizes_are_traced_and_compiled_at_most_three_times(monkeypatch, compilations):
-    chex.clear_trace_counter()
-    monkeypatch.setattr(selecting, "select", chex.assert_max_traces(selecting.select, n=3))
+def test_nearby_sizes_are_traced_and_compiled_at_most_three_times(compilations):
+    traced = []
+
+    class Watched(hj.Radial):
+        def profile(self, squared):
+            traced.append(n)
+            return jnp.exp(-squared / 2)
+
+    kernel, measure = Watched(1.5), hj.Empirical(np.random.default_rng(0).normal(size=(300, 6)))
+    for n in range(70, 126, 5):
+        assert len(hj.sbq(kernel, measure, n).points) == n
+    assert 1 <= len(set(traced)) <= 3
+    compilations.clear()
     for n in range(70, 126, 5):
         rule = hj.sbq(hj.RBF(1.5), hj.Gaussian(np.zeros(6), 1.0), n)
         assert (len(rule.points), len(rule.mmd_history)) == (n, n)

@@ -88,18 +88,19 @@ def test_the_least_recently_used_program_is_freed_and_the_users_are_kept(three_p
 def test_fewer_programs_are_kept_when_memory_maps_are_short(three_programs, monkeypatch, tmp_path):
     monkeypatch.setattr(programs, "FEWEST_PROGRAMS", 2)
     monkeypatch.setattr(programs, "_MAP_LIMIT", tmp_path / "limit")
+    before = live_programs()
     for limit, sizes, kept in ((10**7, [1, 2, 3], 3), (100, [4], 2)):
         (tmp_path / "limit").write_text(f"{limit}\n")
         for size in sizes:
             three_programs(np.ones(size))
-        assert len(programs._programs) == kept
+        assert live_programs() - before == kept
 
 
 def test_threads_may_drop_each_others_programs(three_programs):
-    sizes = [1, 2, 3, 4, 5] * 4
+    sizes, before = [1, 2, 3, 4, 5] * 4, live_programs()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda size: int(three_programs(np.ones(size))), sizes)) == sizes
-    assert len(programs._programs) == 3
+    assert live_programs() - before == 3
 
 
 def test_a_design_leaves_the_warning_filters_of_other_threads_alone(monkeypatch):

@@ -38,10 +38,9 @@ def test_incremental_factor_equals_the_batch_one(wide):
         assert_factors(factor, kept)
 
 
-@pytest.mark.parametrize("side", [2, 1024])
-def test_tile_size_does_not_matter(side, monkeypatch, wide):
-    monkeypatch.setattr(tiles, "tile_side", lambda: side)
-    rows, weights = rng.normal(size=(23, 2)), rng.uniform(size=23)
+@pytest.mark.parametrize("count", [23, 3301])  # one tile, and five of which the last is padded
+def test_tiled_sums_count_every_pair_once(count, wide, cpu):
+    rows, weights = rng.normal(size=(count, 2)), rng.uniform(size=count)
 
     @jax.jit
     def sums(kernel, rows, weights):

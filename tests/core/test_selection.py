@@ -9,7 +9,7 @@ import references
 import scipy.io
 
 import herdjax as hj
-from herdjax.selection import greedy, schedule
+from herdjax.selection import greedy
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
 
@@ -117,10 +117,10 @@ def test_ascent_does_not_pair_points_up_with_huge_weights():
     assert all(np.abs(hj.sbq(KERNEL, PLANE, 100, key=jax.random.key(seed)).weights).sum() < 7 for seed in range(6))
 
 
-def test_stages_change_nothing(monkeypatch, wide):
-    whole = hj.sbq(KERNEL, hj.Empirical(ROWS), 21)
-    monkeypatch.setattr(schedule, "_SMALLEST_STAGE", 5)
-    np.testing.assert_array_equal(hj.sbq(KERNEL, hj.Empirical(ROWS), 20).indices, whole.indices[:20])
+def test_a_run_that_outgrows_its_first_buffer_starts_with_a_shorter_runs_points(wide):
+    measure = hj.Empirical(np.random.default_rng(0).normal(size=(900, 3)))
+    short, long = (hj.sbq(hj.RBF(0.3), measure, n, block=1) for n in (600, 800))  # the second is enlarged at 537
+    np.testing.assert_array_equal(long.indices[:600], short.indices)
 
 
 def test_simplex_selection_wastes_no_point():

@@ -16,7 +16,6 @@ import herdjax as hj
 from herdjax.compression.options import Options
 from herdjax.compression.streams.one_pass import read_once
 from herdjax.compression.streams.reservoir import Reservoir
-from herdjax.compression.table import table_floats
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
 
@@ -232,10 +231,12 @@ def test_polars_rows_let_go_of_the_text_of_their_batches():
     assert rows.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < 300 * len(rows)
 
 
-def test_unused_categories_are_dropped_where_they_would_pile_up(monkeypatch):
-    monkeypatch.setattr("herdjax.tables.frames._MOST_UNUSED", 1000)
-    stream = (pd.DataFrame({"id": pd.Categorical(some)}) for some in batches(np.arange(ROWS)))
-    assert len(held(stream)[0]["id"].cat.categories) < ROWS / 2
+def test_unused_categories_are_dropped_where_they_would_pile_up():
+    def batch(start):  # as after a filter, few of its categories are in use
+        return pd.DataFrame({"id": pd.Categorical([start, start + 1], categories=range(start, start + 10_000))})
+
+    ids = hj.compress(map(batch, range(0, 80_000, 10_000)), N).data["id"]
+    assert len(ids) == len(ids.cat.categories) == 16
 
 
 def test_positions_pass_the_range_of_int32(monkeypatch):
@@ -373,16 +374,6 @@ def test_a_file_is_refused_with_the_way_to_read_it(tmp_path):
         for data in path, str(path), parquet, file:
             with pytest.raises(TypeError, match=r"pl\.scan_parquet\(path\)"):
                 hj.compress(data, N)
-
-
-def test_a_parcel_is_cut_to_the_width_of_its_labels(monkeypatch):
-    monkeypatch.setattr("herdjax.compression.streams.parcels.MOST_ROWS", ROWS)
-    monkeypatch.setattr("herdjax.compression.streams.reservoir.BLOCK_FLOATS", 2**30)
-    monkeypatch.setattr("herdjax.compression.streams.reservoir.memory_limit", lambda: 2**23)
-    sizes, sample = [], Reservoir._sample
-    monkeypatch.setattr(Reservoir, "_sample", lambda self, table: sizes.append(table.shape) or sample(self, table))
-    held(iter([pd.DataFrame({"x": X[:, 0], "label": pd.Categorical(np.arange(ROWS) * 60 // ROWS)})]))
-    assert max(table_floats(*size, None) for size in sizes) * 8 < 2**23 < table_floats(ROWS, 61, None) * 8
 
 
 def test_a_leaf_goes_back_to_jax_only_if_it_always_came_so():
