@@ -69,7 +69,8 @@ def _solve(weights: Any, values: Any, centre: Any, ridge: Any, misfit: Any) -> A
     xp = namespace(weights, values)
 
     def scatter(centre: Any, rows: Any, weights: Any) -> Any:
-        offsets = (rows - centre[None]) * xp.sqrt(weights)[:, None]
+        offsets = rows - centre[None]
+        offsets *= xp.sqrt(weights)[:, None]  # in place in NumPy, where fresh memory is slow
         return offsets.T @ offsets
 
     covariance = sum_over_rows(scatter, centre, (values,), weights, len(centre))
