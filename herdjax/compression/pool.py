@@ -1,14 +1,19 @@
-"""The pool as the greedy loop sees it: a kernel, and the candidates' sites and kernel means."""
+"""The pool as the greedy loop sees it: a kernel, and the candidates' sites and kernel means.
+
+The kernel mean at x is μ(x) = Σᵢ mᵢ k(x, rowᵢ), over all the rows and their masses m. `pool_means` approximates it as
+μ̂(x) + k(x, Z) k(Z, Z)⁻¹ (μ(Z) − μ̂(Z)), where μ̂ is the same sum over the pool alone and Z are a few landmarks. The
+correction is Nyström's interpolation.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.compression.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
+from herdjax.numerics.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 

@@ -6,8 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.columns import (
-    Block,
+from herdjax.compression.features import matched
+from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
+from herdjax.compression.options import Names, Options
+from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
+from herdjax.measures import Empirical, Measure, Scored
+from herdjax.numerics.memory import require_memory
+from herdjax.tables import Container, Field, Tree
+from herdjax.tables.encoding import (
+    Encoded,
     all_missing,
     check_finite,
     column_names,
@@ -15,17 +22,11 @@ from herdjax.compression.columns import (
     fill_missing,
     importances,
 )
-from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
-from herdjax.compression.options import Names, Options
-from herdjax.compression.picking import Columns, matched
-from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
-from herdjax.measures import Empirical, Measure, Scored
-from herdjax.numerics.memory import require_memory
-from herdjax.tables import Container, Field, Tree
 from herdjax.tables.field import on_host
 from herdjax.tables.labels import aligned_axes
 from herdjax.tables.layout import check_text_rows, check_total_row
 from herdjax.tables.missing import empty_rows
+from herdjax.tables.picking import Columns
 
 
 class Read(NamedTuple):
@@ -48,7 +49,7 @@ def read(data: Any, n: int, options: Options) -> Read:
         data, options = data.points, options._replace(weights=data.weights, scores=getattr(data, "scores", None))
     columns, source, names = matched(data, options)
     rows, scores = math.prod(source.row_shape), options.scores
-    fields = columns.fields_of(source, names)
+    fields = columns.fields_of(source, names.strata)
     if not rows or not any(field.names for field in fields):
         count = sum(len(field.names) for field in fields)
         raise ValueError(f"data is empty, with {rows} rows and {count} columns. Give at least one of each.")
@@ -93,7 +94,7 @@ def _without_rows(empty: Any, weights: Any, rows: int) -> Any:
     return weights
 
 
-def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
+def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Encoded]:
     try:
         return encode(fields, n, weights)
     except ValueError:
@@ -101,7 +102,7 @@ def _encode_table(fields: list[Field], n: int, weights: Any) -> list[Block]:
         raise
 
 
-def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Block]) -> list[Block]:
+def _read_scores(scores: Any, columns: Columns, names: Names, blocks: list[Encoded]) -> list[Encoded]:
     row_shape = columns.source.row_shape
     scores = columns.aligned(scores, "scores")
     if isinstance(columns.source, Tree):  # a table in a pytree is read as an array, so its columns are ordered first
@@ -136,7 +137,7 @@ def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None
     require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
 
 
-def _arrays_of(blocks: list[Block]) -> list[Any]:
+def _arrays_of(blocks: list[Encoded]) -> list[Any]:
     arrays = [block.values for block in blocks]
     if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
         return [np.concatenate(arrays, axis=1, dtype=np.float64)]

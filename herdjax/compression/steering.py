@@ -1,7 +1,7 @@
 """How `strata`, `keep` and `focus` steer the pool and the search, in NumPy or JAX.
 
-Focus tilts the data: the search matches weight × focus, and each row's weight has its focus divided out again. Strata
-and kept rows are demands on the choice. A steep term in the kernel holds each stratum's weight at its share.
+Focus reweights the data: the search matches weight × focus, and each row's weight has its focus divided out again.
+Strata and kept rows are demands on the choice. A steep term in the kernel holds each stratum's weight at its share.
 """
 
 from typing import Any, NamedTuple
@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from herdjax.compression.arrays import like_rows, linear_algebra, namespace, scan, segment_sum, take_rows
 from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import Sample, sample_quantiles
 from herdjax.compression.steered_kernel import Targets
 from herdjax.compression.table import Marks
+from herdjax.numerics.arrays import like_rows, namespace, scan, segment_sum, take_rows
+from herdjax.numerics.calibration import calibrate
 from herdjax.selection.demands import Demands
 
-LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; starved of more, it is worse than random rows
+LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; fewer did worse than random rows
 # With a focus, the shares beyond these quantiles cost this much beside the means. Without them those shares were worse
 # than random rows' in a wide table; at eight times the cost, a CVaR portfolio's regret was a third higher.
 QUANTILES, QUANTILE_COST = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]), 0.004
@@ -59,15 +60,6 @@ def apportion(ideal: Any, least: Any, total: Any) -> Any:
     whole = xp.floor(exact + _MARGIN)
     ranks = xp.argsort(xp.argsort(whole - exact, stable=True))
     return (whole + (ranks < total - whole.sum())).astype(np.int32)
-
-
-def _calibrated(weights: Array, centred: Array) -> Array:
-    """The nearest weights, in χ², that sum to 1 and give these values a mean of zero."""
-    xp = namespace(weights, centred)
-    values = xp.hstack([xp.ones((len(weights), 1)), centred])
-    identity = xp.eye(values.shape[1])
-    products = (values.T * weights[None]) @ values + _MARGIN * identity
-    return weights * (1 + values @ linear_algebra(values).solve(products, identity[0] - weights @ values))
 
 
 class Steering(NamedTuple):
@@ -123,7 +115,7 @@ class Steering(NamedTuple):
         return pool.mass / take_rows(self.density, pool.indices)
 
     def targets(self, standardized: Array, importance: Array, pool: Sample) -> Targets:
-        """What optimal weights are to match besides the tilted data."""
+        """What optimal weights are to match besides the data as focus reweights it."""
         xp, count = namespace(standardized), len(self.shares)
         scale = (importance / xp.sqrt(xp.sum(importance**2)))[None]
         kept = take_rows(self.kept.astype(np.int32), pool.indices) > 0
@@ -133,9 +125,9 @@ class Steering(NamedTuple):
         if self.marks.focus is not None:
             spread = xp.sqrt(self.masses @ (self.density - 1) ** 2 + _MARGIN)
             centred = xp.hstack([pooled * scale, (density[:, None] - 1) / spread])
-            untilted = _calibrated(pool.weights / density, centred)
+            unfocused = calibrate(pool.weights / density, centred, 0.0, _MARGIN, "chi2")
             beyond = self._beyond_quantiles(standardized, pool._replace(weights=pool.weights / density), scale)
-            focus = density, xp.hstack([centred, beyond]), untilted
+            focus = density, xp.hstack([centred, beyond]), unfocused
         if self.marks.strata is not None:
             shares = xp.where(self.shares > 0, self.shares, 1.0)
             centres = segment_sum(self.masses[:, None] * standardized, self.strata, count) / shares[:, None]

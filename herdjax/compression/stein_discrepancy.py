@@ -1,4 +1,9 @@
-"""A summary's kernel Stein discrepancy, which `quality` gives on request."""
+"""A summary's kernel Stein discrepancy, which `quality` gives on request.
+
+Its square is Σᵢⱼ wᵢwⱼ kₚ(xᵢ, xⱼ), where the Stein kernel kₚ is built from the scores and has mean zero under their
+density. The base kernel is the inverse multiquadric, as in Gorham and Mackey, "Measuring sample quality with kernels"
+(2017).
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +13,12 @@ from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_qu
 from herdjax.compression.scaling import standardize
 from herdjax.compression.table import Table
 from herdjax.embeddings.stein import Stein
-from herdjax.embeddings.tilting.identities import NORMAL_IQR
 from herdjax.kernels import IMQ
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import weighted_sums
+from herdjax.stein.identities import NORMAL_IQR
 
 
 @in_float64

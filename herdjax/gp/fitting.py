@@ -1,15 +1,25 @@
-"""The one fitter: damped Newton steps on the log posterior of a covariance's log parameters."""
+"""The one fitter: damped Newton steps on the log posterior of a covariance's log parameters θ.
+
+The likelihood is the restricted one (REML), in which the unknown constant mean is integrated out. For n values y, an
+amplitude a and a covariance a·K(θ), the loss is
+
+    ½ ((n − 1) log a + yᵀPy / a + log |K| + log 1ᵀK⁻¹1) − log prior(θ),
+
+where P is the precision once the mean is removed. In place of the Hessian it takes the average information matrix,
+(∂ᵢK Py)ᵀ P (∂ⱼK Py) / 2a, which needs no second derivatives: Gilmour, Thompson and Cullis, "Average information REML"
+(1995).
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
 from herdjax.numerics import linalg
-from herdjax.numerics.interrupt import poll
+from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.memory import scratch_floats
 from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tree_where
@@ -47,7 +57,7 @@ def fit_log_params(
     steps: int,
     tolerance: float,
 ) -> Fit:
-    """The mode, sought from the best of `starts` until a step promises less than `tolerance` in log posterior.
+    """The mode, sought from the best of `starts` until a step would gain less than `tolerance` in log posterior.
 
     `covariance_row(log_params, i)` is row i of the covariance that all columns of `values` share, with `freedom` one
     less than the number of observations. A `free_amplitude` takes its likeliest value, and any other is 1.
@@ -86,8 +96,8 @@ def fit_log_params(
             conditioned,
         )
 
-    def advance(state: tuple[Fit, Array, Array, Array, Array]) -> tuple[Fit, Array, Array, Array, Array]:
-        best, proposal, damping, _, turn = state
+    def advance(turn: Array, state: tuple[Fit, Array, Array, Array]) -> tuple[Fit, Array, Array, Array]:
+        best, proposal, damping, _ = state
         is_start = turn < start_count
         trial = evaluate(jnp.clip(jnp.where(is_start, starts[turn % len(starts)], proposal), low, high))
         is_better = (trial.loss < best.loss) & jnp.isfinite(trial.curvature.sum() + trial.gradient.sum())
@@ -97,14 +107,14 @@ def fit_log_params(
         matrix = best.curvature * jnp.outer(free, free) + jnp.diag(damping + ~free)
         step = linalg.cho_solve(linalg.cholesky(matrix, symmetrize_input=False), best.gradient * free)
         step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
-        return best, best.log_params - step, damping, step @ best.gradient, turn + 1
+        return best, best.log_params - step, damping, step @ best.gradient
 
-    def unfinished(state: tuple[Fit, Array, Array, Array, Array]) -> Array:
-        *_, promise, turn = state
-        goes_on = poll(steps * size**2 * (size / 8 + 5 * starts.shape[1]), turn, steps)
-        return goes_on & ((turn < start_count) | ((promise > tolerance) & (turn < start_count + steps)))
+    def is_unfinished(turn: Array, state: tuple[Fit, Array, Array, Array]) -> Array:
+        *_, predicted_gain = state
+        return (turn < start_count) | ((predicted_gain > tolerance) & (turn < start_count + steps))
 
     nothing, count = jnp.zeros(()), starts.shape[1]
     unfitted = Conditioned(jnp.eye(size), jnp.zeros(size), nothing, nothing)
     first = Fit(starts[0], nothing + jnp.inf, jnp.zeros(count), jnp.eye(count), nothing, unfitted)
-    return lax.while_loop(unfinished, advance, (first, starts[0], nothing + 1, nothing, jnp.int32(0)))[0]
+    work = steps * size**2 * (size / 8 + 5 * count)
+    return polled_while(is_unfinished, advance, (first, starts[0], nothing + 1, nothing), work, steps)[0]

@@ -1,6 +1,10 @@
 """The least change to a rule that gives it a measure's mean and covariance.
 
-Points move in standard coordinates and weights by factors, so the first stay in the support and the second positive.
+It solves Σ wᵢ zᵢzᵢᵀ = E zzᵀ, for z = (1, point − mean), by Gauss–Newton steps of least norm. Points move in standard
+coordinates and weights by factors, so the first stay in the support and the second positive.
+
+Unlike `numerics/calibration.py`, it moves the points too, since a small rule has fewer weights than moments. And LSQR
+finds each step from products with the Jacobian, so the d² / 2 products of coordinates are never tabulated.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 from scipy.sparse.linalg import LinearOperator, lsqr
+
+from herdjax.numerics.whitening import PrincipalAxes
 
 _TOLERANCE = 1e-11  # in standard deviations
 _MOST_STEPS, _MOST_HALVINGS, _MOST_INNER_STEPS = 40, 5, 150
@@ -93,7 +99,7 @@ def _goals(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray)
         tried.append(wanted)
         turn = np.eye(len(mean))
         if (pairs == np.outer(means, means)).all():  # whitened, strong correlations do not slow the solver
-            values, vectors = np.linalg.eigh(scaled * pairs)
+            values, vectors = PrincipalAxes.of(scaled * pairs)
             turn = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
             wanted = np.ones((1 + turn.shape[1],) * 2, bool)
         products = np.pad(turn.T @ scaled @ turn, (1, 0))

@@ -1,5 +1,9 @@
 """The rule for standard coordinates. It is built in NumPy, so that no size compiles anything, and then kept.
 
+It minimises `energy` by L-BFGS, over the points and the log weights. The points are whitened inside the objective, so
+that Σ wᵢ xᵢ = 0 and Σ wᵢ xᵢxᵢᵀ = I hold at every step. A rule too large for that keeps its Sobol' points, and has its
+weights calibrated instead.
+
 From 2d points on it is made of pairs ±x, which integrate every odd function exactly; an odd n adds the centre.
 """
 
@@ -12,6 +16,7 @@ from scipy import optimize, special
 
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sampling import normal_net
+from herdjax.numerics.whitening import PrincipalAxes
 from herdjax.rules.axes import Axes
 from herdjax.rules.calibration import MOST_CALIBRATED, calibrated, stratified
 from herdjax.rules.energy import energy
@@ -21,7 +26,7 @@ _USUAL_WORK, _MOST_WORK = 6e7, 2.2e8  # in entries of a Gram matrix, each about 
 _WALL = 0.995  # of the bounds: where a penalty starts, so that the descent ends inside them
 _WIDENING = 0.7  # the starting points' extra variance, times √d: about a sixth of their effective number is lost
 _FEWEST_STRATIFIED = 1000  # with fewer points the descent has time to do it, and the moves would be too large
-_MOST_CLIPS = 500  # points that have not fitted their box by then give way to a frame that does
+_MOST_CLIPS = 500  # points that have not fitted their box by then give way to `_harmonic`'s, which do
 _MOST_SOBOL_DIMENSIONS = 21201  # SciPy's limit
 
 
@@ -83,11 +88,11 @@ def _whitened(y: np.ndarray, w: np.ndarray, mirrored: bool) -> tuple[np.ndarray,
     """The nearest points with the right moments, and the map from a gradient by them to gradients by y and w."""
     y = y if mirrored else y - w @ y
     is_full = mirrored or len(y) > y.shape[1]
-    variances, vectors = np.linalg.eigh(y.T * w @ y) if is_full else (w @ y**2, np.empty(0))
-    roots = np.sqrt(np.maximum(variances, 1e-300))
+    axes = PrincipalAxes.of(y.T * w @ y) if is_full else PrincipalAxes(w @ y**2, None)
+    vectors, roots = axes.directions, np.sqrt(np.maximum(axes.variances, 1e-300))
 
     def whiten(rows: np.ndarray) -> np.ndarray:
-        return rows @ ((vectors / roots) @ vectors.T) if is_full else rows / roots
+        return rows @ axes.stretch(1 / roots) if is_full else rows / roots
 
     def pull_back(by_x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if is_full:

@@ -12,14 +12,14 @@ _EXACT_LEAD = 64  # points: a block among the first few would spoil `mmd_history
 _GROWTH = 4  # a block adds at most a quarter, since its shortlist knows only the points before it
 _LEAST_BLOCK = 8  # shorter ones cost as much, and gain nothing once later blocks have followed
 _LONGEST_SHORTLIST = 768  # beyond this, its own pairs become the main cost
-RIVALS = 8  # replacements on a sweep's shortlist for each point of a block
+REPLACEMENTS = 8  # replacements on a sweep's shortlist for each point of a block
 _FEWEST_BLOCKS = 12  # to a buffer: a growing rule would seldom fill longer ones
 # A step costs as much as a full buffer, so a long run passes through smaller ones: these shares of the last.
 _STAGES, _SMALLEST_STAGE = (1 / 4, 3 / 5), 512  # a shorter stage would not win back its compilation
 
 
 class Pace(NamedTuple):
-    """What a search makes of blocks."""
+    """How long a search's blocks may be, and how its shortlist is made up."""
 
     blocks_per_buffer: int
     largest: int
@@ -33,7 +33,7 @@ class Pace(NamedTuple):
         return max(self.winners[0], min(affordable, self.winners[-1]))
 
 
-# Moving a block together mends a rough choice, and gains from its size. A pool has only the choice.
+# An ascent moves a block's points after choosing them, so it can take longer blocks from a shorter list than a pool.
 MOVED = Pace(blocks_per_buffer=_FEWEST_BLOCKS, largest=128, largest_equal=32, winners=range(3, 4), spread=3)
 PICKED = Pace(blocks_per_buffer=32, largest=64, largest_equal=64, winners=range(4, 25), spread=1)
 
@@ -81,7 +81,7 @@ def schedule(
 def loop_floats(stages: list[Stage], pool: int, width: int, weighting: Weighting) -> float:
     """How many numbers the loop's buffers hold, for sites of this width."""
     capacity, block, _ = stages[-1]
-    listed = max((RIVALS + 1) * block, _LONGEST_SHORTLIST) * (block > 1)
+    listed = max((REPLACEMENTS + 1) * block, _LONGEST_SHORTLIST) * (block > 1)
     floats = (capacity + pool) * (2 * width + 8) + 4 * block * pool + 3 * listed * (listed + capacity)
     if weighting == "equal":
         return floats

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.gp.families import SMOOTHNESS, InteractingFamily
-from herdjax.gp.model import Candidate
+from herdjax.integration.models.families import SMOOTHNESS, InteractingFamily
+from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample
 from herdjax.integration.spaces.native import NativeSpace
 from herdjax.integration.spaces.summaries import (
@@ -26,8 +26,8 @@ class RowSpace(NativeSpace):
         return InteractingFamily
 
     @cached_property
-    def ladders(self) -> list[list[Candidate]]:
-        (plain,), is_heavy = super().ladders, self.tail_scales[1] > 0
+    def model_sequences(self) -> list[list[Candidate]]:
+        (plain,), is_heavy = super().model_sequences, self.tail_scales[1] > 0
         if not is_heavy.any():
             return [plain]
         rows: Any = plain[0].measure, plain[0].sketch
