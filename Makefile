@@ -6,13 +6,16 @@ TIER ?= full
 WORKERS ?= 2
 PYTEST = -m pytest -n 2 --dist loadfile $(TESTS)
 
-.PHONY: demo test test-newest test-oldest check record lint examples bench accelerator
+.PHONY: demo test test-slow test-newest test-oldest check record lint examples bench accelerator
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.core.paper
 
 test: .venv-test/ready
 	.venv-test/bin/python $(PYTEST)
+
+test-slow: .venv-test/ready
+	.venv-test/bin/python $(PYTEST) -m slow
 
 # Each starts afresh, since what is newest changes with no change here.
 test-newest:

@@ -17,6 +17,7 @@ from herdjax.kernels import (
     RationalQuadratic,
 )
 from herdjax.measures import (
+    Copula,
     Density,
     Dirac,
     Empirical,
@@ -25,10 +26,11 @@ from herdjax.measures import (
     Independent,
     Measure,
     Mixture,
+    Periodic,
     Scored,
+    Transformed,
     Uniform,
 )
-from herdjax.measures.copula import Copula
 from herdjax.numerics.memory import set_memory_limit
 from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
 from herdjax.rules import cubature
@@ -56,6 +58,7 @@ __all__ = [
     "Matern",
     "Measure",
     "Mixture",
+    "Periodic",
     "PeriodicSobolev",
     "Pool",
     "ProductMatern",
@@ -65,6 +68,7 @@ __all__ = [
     "Scored",
     "Summary",
     "Surrogate",
+    "Transformed",
     "Uniform",
     "bq",
     "bq_weights",

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import os
 import re
 import subprocess
@@ -20,25 +21,38 @@ LAYERS = [
     {"quadrature"},
     {"selection"},
     {"runs"},
-    {"compression", "integration"},
-    {"inference", "rules"},
+    {"compression", "inference", "integration"},
+    {"rules"},
     {"plot"},
 ]
 
 
+def imports():
+    """For each file, the files that it imports, in any branch or function. A folder's file is its `__init__`."""
+    files = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    found = {name.removesuffix(".__init__"): set() for name in files}
+    for name, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                whole = f"{getattr(node, 'module', '')}.{alias.name}".strip(".")
+                assert "_src" not in whole.split("."), f"{path.name} imports from JAX's private modules"
+                if whole.startswith("herdjax"):
+                    found[name.removesuffix(".__init__")].add(whole if whole in found else node.module)
+    return found
+
+
 def test_each_layer_imports_only_from_those_below():
     level = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    imports = set()
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    parts = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
-                    assert "_src" not in parts, f"{path.name} imports from JAX's private modules"
-                    if parts[0] == "herdjax":
-                        imports.add((path.relative_to(PACKAGE).parts[0].removesuffix(".py"), parts[1]))
-    assert ("selection", "quadrature") in imports
-    assert not [(owner, used) for owner, used in imports if used != owner and level[used] >= level[owner]]
+    pairs = {(a.split(".")[1], b.split(".")[1]) for a, used in imports().items() if a != "herdjax" for b in used}
+    assert ("selection", "quadrature") in pairs
+    assert not [(owner, used) for owner, used in pairs if used != owner and level[used] >= level[owner]]
+    assert not pairs & {("rules", "integration"), ("rules", "inference"), ("rules", "runs")}
+    assert not set(level) & set(hj.__all__)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    order = list(graphlib.TopologicalSorter(imports()).static_order())  # or it raises, and names the circle
+    assert order.index("herdjax.measures.base") < order.index("herdjax.measures") < order.index("herdjax")
 
 
 def test_one_module_holds_every_use_of_unstable_jax():

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from herdjax.embeddings.moments import Moments, is_built_in, moments
 from herdjax.embeddings.scale_free import Growing, Multiscale, Spread, Whitened
 from herdjax.embeddings.stein import Stein
 from herdjax.embeddings.widths import widths
@@ -16,6 +15,7 @@ from herdjax.measures import Density, Dirac, Empirical, Gaussian, GaussianMixtur
 from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.moments import Moments
 from herdjax.numerics.padding import LONGEST_PAIRED
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.whitening import PrincipalAxes
@@ -63,7 +63,7 @@ def _scaling(found: Moments) -> _Scaling:
 
 @in_float64
 def _plain_kernel(measure: Measure, may_be_correlated: bool) -> Kernel:
-    pooled = moments(measure, full=may_be_correlated)
+    pooled = measure.moments(full=may_be_correlated)
     mean, units, matrix, rank = _scaling(pooled)
     longest, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
     kernel: Kernel = Multiscale(longest * units, variances)
@@ -80,13 +80,13 @@ def _plain_kernel(measure: Measure, may_be_correlated: bool) -> Kernel:
         rate = jnp.minimum(_FASTEST_GROWTH, _GROWTH / rank**0.5)
         kernel += Growing(mean, rate**0.5 * matrix, jnp.log(_GROWING) - rate * rank)
     costs = jnp.array([_MEANS, _SQUARES, _RADIUS]) / rank
-    return kernel + Spread(mean, matrix, costs) if is_built_in(measure) else kernel
+    return kernel + Spread(mean, matrix, costs) if measure.has_exact_moments else kernel
 
 
 @in_float64
 def _stein_kernel(measure: Density | Scored, may_be_correlated: bool) -> Kernel:
     """That of an IMQ in whitened coordinates, where a score is multiplied by the inverse of the transposed matrix."""
-    found = moments(measure, full=may_be_correlated)
+    found = measure.moments(full=may_be_correlated)
     _, units, matrix, rank = _scaling(_laplace(measure, found) if isinstance(measure, Density) else found)
     if matrix.ndim == 1:
         on_sites = jnp.concatenate([matrix, units])

@@ -10,7 +10,7 @@ from jax import Array
 
 from herdjax.kernels import RBF, Kernel
 from herdjax.kernels.base import Combination
-from herdjax.measures import Blend, Dirac, Empirical, Gaussian, Measure
+from herdjax.measures import Blend, Dirac, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.gamma import MOST_NODES
 from herdjax.numerics.memory import scratch_floats, tile_floats
@@ -30,29 +30,24 @@ def register_embedding(kernel: type[Kernel], p: type[Measure], q: type[Measure])
     def register(formula: Formula) -> Formula:
         _formulas[kernel, q, p] = lambda k, second, first: formula(k, first, second)
         _formulas[kernel, p, q] = formula
+        p.has_formulas = q.has_formulas = True
         return formula
 
     return register
 
 
 def embedding(kernel: Kernel, p: Measure, q: Measure) -> Array:
-    """E k(X, Y) for independent X ~ p and Y ~ q. If q is a `Dirac` of n points, there are n results."""
+    """E k(X, Y) for independent X ~ p and Y ~ q. If q is a `Dirac` of n points, there are n results.
+
+    Where no formula applies, a measure's fixed `rule` stands in for it.
+    """
     for rule in (_registered, _points, _combination, _samples, _mixture, _scale_mixture, _factorised):
         result = rule(kernel, p, q)
         if result is not NotImplemented:
             return result
-    correlated = any(isinstance(part, Gaussian) and part.cov.ndim == 2 for part in (*p.parts(), *q.parts()))
-    hint = "If the covariance matrix is diagonal, pass its variances instead. Otherwise use" if correlated else "Use"
-    pair = " and ".join(dict.fromkeys(_describe(measure) for measure in (p, q) if not isinstance(measure, Dirac)))
-    raise TypeError(
-        f"There is no exact embedding of {type(kernel).__name__} with {pair}. "
-        f"{hint} draws, as hj.Empirical(measure.sample(10_000)), or add one with hj.register_embedding."
-    )
-
-
-def _describe(measure: Measure) -> str:
-    correlated = isinstance(measure, Gaussian) and measure.cov.ndim == 2
-    return "a correlated Gaussian" if correlated else type(measure).__name__
+    fixed, other = (q, p) if isinstance(p, Dirac) else (p, q)
+    rows = Empirical(*fixed.rule())
+    return embedding(kernel, rows, rows if other is fixed else other)
 
 
 def _is_batch(measure: Measure) -> bool:

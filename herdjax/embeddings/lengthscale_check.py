@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.kernels import Kernel
 from herdjax.kernels.base import Combination
 from herdjax.measures import Measure, Rows
@@ -28,7 +27,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
     """
     if kernel is None or is_traced((kernel, measure, points, weights)) or not _is_on_host(measure):
         return
-    scales, truth = _lengthscales(kernel, measure.dim), moments(measure, xp=np)
+    scales, truth = _lengthscales(kernel, measure.dim), measure.moments(xp=np)
     varies, points = truth.deviations(np) > 0, np.asarray(points, float)
     if not (scales and varies.any()):
         return
@@ -61,7 +60,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
 def _is_on_host(measure: Measure) -> bool:
     """Whether its moments can be had without compiling or gathering."""
     is_here = all(getattr(leaf, "is_fully_replicated", True) for leaf in jax.tree.leaves(measure))
-    return is_here and (isinstance(measure, Rows) or is_built_in(measure))
+    return is_here and (isinstance(measure, Rows) or measure.has_exact_moments)
 
 
 def _lengthscales(kernel: Kernel, dim: int) -> list[np.ndarray]:

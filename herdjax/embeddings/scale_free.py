@@ -9,9 +9,8 @@ import numpy as np
 from jax import Array
 
 from herdjax.embeddings.dispatch import embedding, register_embedding
-from herdjax.embeddings.moments import BUILT_IN, moments
 from herdjax.kernels import Kernel, Radial
-from herdjax.measures import Dirac, Gaussian, Measure
+from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
 from herdjax.numerics import linalg
 
 
@@ -107,7 +106,7 @@ class Spread(Centred):
     def feature_means(self, measure: Measure) -> Array:
         if isinstance(measure, Dirac):
             return self.features(measure.point[None])[0]
-        mean, spread = moments(measure, full=self.matrix.ndim == 2)
+        mean, spread = measure.moments(full=self.matrix.ndim == 2)
         variances = (self.matrix @ spread * self.matrix).sum(1) if spread.ndim == 2 else spread * self.matrix**2
         return self.features(mean[None], variances[None])[0]
 
@@ -116,7 +115,8 @@ def spread_means(kernel: Spread, p: Measure, q: Measure) -> Array:
     return kernel.feature_means(p) @ kernel.feature_means(q)
 
 
-for _p, _q in itertools.combinations_with_replacement(BUILT_IN, 2):
+_WITH_MOMENTS: tuple[Any, ...] = Dirac, Empirical, Gaussian, GaussianMixture, Independent, Mixture, Uniform
+for _p, _q in itertools.combinations_with_replacement(_WITH_MOMENTS, 2):
     register_embedding(Spread, _p, _q)(spread_means)
 
 

@@ -1,7 +1,8 @@
 """A kernel and a measure taken together: all that quadrature and selection need to know of either."""
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import jax
@@ -10,18 +11,20 @@ from jax import Array, lax
 
 from herdjax.embeddings.default_kernel import default_kernel
 from herdjax.embeddings.dispatch import embedding, means
-from herdjax.embeddings.moments import is_built_in, moments
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Rows, Scored
+from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Rows, Scored, as_measure
 from herdjax.measures.base import log_ratio
+from herdjax.measures.samples import as_rows
 from herdjax.numerics.checks import require_valid
 from herdjax.numerics.float64 import round_to_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.tiles import map_tiles, weighted_self_sums
 from herdjax.numerics.transforms import frozen, refuse_gradient, tangent_only, tied_to
+from herdjax.tables.points import Input
 
 _COMPONENT_RADIUS = 5.0  # standard deviations, in each coordinate
+_TRAPEZOID_ERROR, _SOBOL_ERROR = 1e-6, 1e-3  # of the fixed rules, for a function of unit norm under a smooth kernel
 _PROJECTED_AT_ONCE = 8  # points, since projecting on to rows takes a distance to each
 _FLOAT32_STEP = 0.6 * 2.0**-23  # a relative move that rounds to the next float32, and never to the one after
 
@@ -41,6 +44,9 @@ class Target:
 
     kernel: Kernel
     measure: Measure
+    # Of the user's measure: the names of its columns, and the error of any rules that stand in for it, over √k(x, x).
+    names: tuple[Input, ...] = field(default=(), kw_only=True, metadata={"static": True})
+    error: float = field(default=0.0, kw_only=True, metadata={"static": True})
     sites_are_points: ClassVar[bool] = True
 
     def sites(self, points: Array, indices: Array | None = None) -> Array:
@@ -107,12 +113,24 @@ class MixtureTarget(Target):
     measure: GaussianMixture | Mixture
 
     def project(self, point: Array) -> Array:
-        parts = self.measure.over_components(moments)
+        parts = self.measure.over_components(lambda component: component.moments())
         radii, live = _COMPONENT_RADIUS * jnp.sqrt(parts.spread), self.measure.weights > 0
         nearest = jnp.clip(point[None], parts.mean - radii, parts.mean + radii)
         units = jnp.where(radii.any(0), radii.max(0), 1)
         distances = jnp.where(live, (((nearest - point[None]) / units[None]) ** 2).sum(1), jnp.inf)
         return self.measure.project(nearest[jnp.argmin(distances)])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(eq=False)
+class RuleTarget(Target):
+    """The rows of a fixed rule, which are all that is known of the support of the measure that they stand for."""
+
+    def project(self, point: Array) -> Array:
+        return self.measure.project(point)
+
+    def each(self, function: Callable[[Array], Array], points: Array) -> Array:
+        return map_tiles(jax.vmap(function), points, _PROJECTED_AT_ONCE)
 
 
 @jax.tree_util.register_dataclass
@@ -152,14 +170,14 @@ class SteinTarget(Target):
 
 def target_for(kernel: Kernel, measure: Measure) -> Target:
     """The target of the type that the measure calls for. With scores, the kernel is the base of a Stein kernel."""
-    if not isinstance(measure, Density | Scored):
+    if not measure.has_scores:
         return Target(kernel, measure)
     if kernel.smoothness <= 1:
         raise ValueError(
             f"{type(measure).__name__} needs a differentiable base kernel, and this {type(kernel).__name__} is not. "
             "Use hj.IMQ, hj.RBF or a Matérn kernel with nu above 1."
         )
-    return SteinTarget(Stein(kernel), measure)
+    return SteinTarget(Stein(kernel), measure)  # type: ignore[arg-type]
 
 
 def checked_target(kernel: Any, measure: Any) -> Target:
@@ -174,19 +192,27 @@ def checked_target(kernel: Any, measure: Any) -> Target:
             "The first argument must be a kernel, such as hj.RBF(1.0), or None for one scaled to the measure; not "
             f"{type(kernel)}."
         )
-    if not isinstance(measure, Measure):
-        raise TypeError(
-            f"The second argument must be a measure, such as hj.Gaussian(0.0, 1.0), not {type(measure)}. "
-            "Wrap an array of draws as hj.Empirical(draws)."
-        )
-    require_valid(measure)
+    given = as_measure(measure)
+    simplified = given.simplified()
+    measure = as_rows(simplified, for_kernels=True)
     if kernel is not None:
         require_valid(kernel)
         kernel.check_dimension(measure.dim)
-    measure = measure.simplified()
-    if kernel is not None:
-        return target_for(kernel, measure)
-    # Rows may lie any number of deviations out, and other types do not say how far they radii.
-    has_gaps = is_built_in(measure) and not any(isinstance(part, Rows) for part in measure.parts())
-    kind: Any = MixtureTarget if has_gaps and isinstance(measure, GaussianMixture | Mixture) else Target
-    return (SteinTarget if measure.has_scores else kind)(default_kernel(measure), measure)
+    if measure is not simplified and isinstance(measure, Rows):
+        target: Target = RuleTarget(kernel or default_kernel(measure), measure)
+    else:
+        target = _default_target(measure) if kernel is None else target_for(kernel, measure)
+    return dataclasses.replace(target, names=given.names(), error=0.0 if measure is simplified else _error(simplified))
+
+
+def _default_target(measure: Measure) -> Target:
+    # Rows may lie any number of deviations out, and a user's own type does not say how far it reaches.
+    has_gaps = measure.has_exact_moments and not any(isinstance(part, Rows) for part in measure.parts())
+    kind: Any = MixtureTarget if has_gaps and measure.component_count() else Target
+    kind = SteinTarget if measure.has_scores else kind
+    return kind(default_kernel(measure), measure)
+
+
+def _error(measure: Measure) -> float:
+    bases = [part.split()[0] for part in measure.parts() if part.split()[1] or not part.has_formulas]
+    return _TRAPEZOID_ERROR if all(base.dim == 1 for base in bases) else _SOBOL_ERROR

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.embeddings.moments import moments
 from herdjax.measures import Empirical, GaussianMixture, Independent, Mixture
 
 _LEVELS = np.array([0.02, 0.3, 0.7])  # the shares of the mass that lie in narrower components
@@ -26,7 +25,7 @@ def widths(measure: Any) -> Array:
         each = [widths(factor) for factor in measure.factors]
         return jnp.hstack([jnp.broadcast_to(rows, (max(map(len, each)), rows.shape[1])) for rows in each])
     if kind not in (GaussianMixture, Mixture):
-        return moments(measure).deviations()[None]
+        return measure.moments().deviations()[None]
     inner = measure.over_components(lambda part: jnp.broadcast_to(widths(part), (len(_LEVELS), measure.dim)))
     inner, masses = inner.reshape(-1, measure.dim), jnp.outer(measure.weights, jnp.asarray(_STANDS_FOR)).ravel()
     order = jnp.argsort(inner, axis=0)
@@ -36,7 +35,7 @@ def widths(measure: Any) -> Array:
 
 def _core_width(rows: Empirical) -> Array:
     """An M-estimate of scale, under a Student's t. It takes only sums, so the rows may be in any order or sharded."""
-    masses, first = rows.masses(), moments(rows)
+    masses, first = rows.masses(), rows.moments()
     deviations = first.deviations()
     z = (rows.points - first.mean[None]) / jnp.where(deviations > 0, deviations, 1)[None]
 

@@ -15,7 +15,7 @@ from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
 from herdjax.inference.stage import Stage, first_size
-from herdjax.integration.spaces import space_for
+from herdjax.measures.coordinates import Coordinates
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.threads import one_blas_thread, user_code_keeps_blas_threads
@@ -25,7 +25,7 @@ from herdjax.runs import Study
 from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath, Format
-from herdjax.runs.study import require_untraced
+from herdjax.runs.study import untraced_measure
 
 _MOST_PARAMETERS = 20  # a quadratic alone then takes 231 runs
 _FINE, _COARSE = 4096, 512  # draws in each replicate: for a result, and for a progress bar or the history
@@ -98,16 +98,16 @@ class EvidenceIntegrator(Study):
     _value_kind = _LogLikelihood
 
     def __init__(self, prior: Any, key: Key = None, *, noise: NoiseSetting = 0.0) -> None:
-        require_untraced(prior, key, "evidence and EvidenceIntegrator", "Call them outside jit, grad and vmap.")
+        prior = untraced_measure(prior, key, "evidence and EvidenceIntegrator", "Call them outside jit, grad and vmap.")
         with jax.enable_x64(True):
-            space = space_for(prior)
+            space = Coordinates(prior)
             if space.dim > _MOST_PARAMETERS:
                 raise ValueError(
                     f"The prior has {space.dim} parameters that vary. evidence is for up to about 12, and takes "
                     f"{_MOST_PARAMETERS} at most: use nested sampling, or NUTS with bridge sampling."
                 )
             self._prior: Prior = prior_for(space)
-        super().__init__(prior, space, key, as_noise_setting(noise), None)
+        super().__init__(space, key, as_noise_setting(noise), None)
         self._stages = _Stages()
 
     def result(self) -> Evidence:
@@ -192,7 +192,7 @@ class EvidenceIntegrator(Study):
         self._record.require_one_function()
         entries = self._record.usable()
         if not entries:
-            return Runs(np.empty((0, space.dim)), np.empty(0), np.empty(0))
+            return Runs(np.empty((0, self._prior.dim)), np.empty(0), np.empty(0))
         coordinates = self._record.placing.coordinates(points := ledger.points(entries))
         standard = self._prior.from_user(points)
         runs = Runs(standard, ledger.values(entries)[:, 0], self._prior.log_density(standard))

@@ -7,18 +7,17 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
-from herdjax.integration.spaces.base import Sample
-from herdjax.integration.spaces.marginal import Marginal
-from herdjax.integration.spaces.summaries import log_densities
-from herdjax.measures import Density, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
+from herdjax.measures.coordinates import Coordinates
+from herdjax.measures.host import at_each
+from herdjax.measures.samples import distinct
 from herdjax.numerics.importance import Proposal, log_sum, moments, resampled_counts, softened
+from herdjax.numerics.moments import Sample
+from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 from herdjax.numerics.sampling import effective_size, normal_net
+from herdjax.stein import stein_tilt
 
-_FARTHEST = 30.0  # normal scores: a little further out, the probability underflows
 _LARGEST_SITE = 1e30  # its square must be summed
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
-_RARE_LEVEL = 1e-6  # of the prior: a likelier last level is no tail, and what was cut beside it is never run
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
 _SPARE_WIDTH = 3  # times the prior's: for points that reach its rarer levels
 _NEAR_SHARE = 0.9  # of a listed prior's draws follow the proposal, and the rest follow the prior
@@ -28,7 +27,7 @@ _ADAPTATIONS, _ADAPTING_DRAWS = 12, 2**11  # of the proposal that normalises a `
 class Prior(abc.ABC):
     """Its methods take and return rows of standard coordinates."""
 
-    space: Space
+    space: Coordinates
     grain: np.ndarray  # the least spread that the model should take each of its sites to have
     has_own_units = False  # whether the user's units differ from the space's coordinates by more than a linear map
     is_listed = False  # whether its points are few enough to sum over
@@ -37,7 +36,7 @@ class Prior(abc.ABC):
 
     @property
     def dim(self) -> int:
-        return self.space.dim
+        return len(self.grain)
 
     @abc.abstractmethod
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
@@ -69,17 +68,8 @@ class Prior(abc.ABC):
         return standard
 
     def is_at_end(self, standard: np.ndarray) -> np.ndarray:
-        """Whether each point is where a tail was cut off: at a normal score too large, or the last level kept."""
-        space, coordinates, is_at_end = self.space, self.coordinates(standard), np.zeros(len(standard), bool)
-        for index, block in enumerate(space.owners if isinstance(space, IndependentSpace) else ()):
-            if isinstance(block, Marginal) and block.levels is not None:
-                is_cut = (block.levels[[0, -1]] != [block.low, block.high]) & (
-                    block.mass(block.levels[[0, -1]]) < _RARE_LEVEL
-                )
-                is_at_end |= np.isin(coordinates[:, index].round(), np.array([0, len(block.levels) - 1])[is_cut])
-            elif block.is_normal:
-                is_at_end |= np.abs(coordinates[:, index]) > _FARTHEST - 1
-        return is_at_end
+        """Whether each point is where a tail was cut off: too far out, or at the last level kept."""
+        return self.space.is_at_end(self.coordinates(standard))
 
     def is_covered_by(self, standard: np.ndarray) -> bool:
         """Whether these are all the points that it has."""
@@ -95,12 +85,13 @@ class Prior(abc.ABC):
 class ScorePrior(Prior):
     """Independent blocks, by their normal scores."""
 
-    space: IndependentSpace
-
-    def __init__(self, space: IndependentSpace) -> None:
-        self.space, self.grain = space, np.zeros(space.dim)
+    def __init__(self, space: Coordinates) -> None:
+        self.space, grain = space, np.zeros(space.dim)
+        # A singular prior, such as a Dirichlet, holds some coordinates at zero. They are no parameters.
+        self.is_free = np.full(space.dim, True)
         for index, (places, _) in space.levels.items():
-            self.grain[index] = _GRAIN * np.diff(places[:, 0]).min(initial=1)
+            self.is_free[index], grain[index] = len(places) > 1, _GRAIN * np.diff(places[:, 0]).min(initial=1)
+        self.grain = grain[self.is_free]
         standard = self.sequence(64, 0)
         terms = np.column_stack([np.ones(len(standard)), self.coordinates(standard)])
         own = self.sites(standard, in_own_units=True)
@@ -108,19 +99,12 @@ class ScorePrior(Prior):
         self.has_own_units = bool((np.abs(own - terms @ np.linalg.lstsq(terms, own)[0]) > 1e-6 * own.std(0)).any())
 
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
-        return self.space.from_normal(standard.clip(-_FARTHEST, _FARTHEST))
+        deviates = np.zeros((len(standard), self.space.dim))
+        deviates[:, self.is_free] = standard.clip(-FARTHEST_DEVIATE, FARTHEST_DEVIATE)
+        return self.space.from_normal(deviates)
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        space = self.space
-        coordinates = space.from_user(points)
-        standard = np.where(space.is_normal, coordinates, special.ndtri(coordinates.clip(1e-300, 1 - 1e-16)))
-        for index, block in enumerate(space.owners):
-            if index in space.levels:
-                masses = space.levels[index].masses
-                standard[:, index] = special.ndtri(masses.cumsum() - masses / 2)[space.levels_at(coordinates, index)]
-            elif isinstance(block, Marginal) and block.is_normal:  # data can pull it far past where a design would go
-                standard[:, index] = block.to_scores(points[:, index], _FARTHEST)
-        return standard
+        return self.space.to_normal(points)[:, self.is_free]
 
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", divide="ignore"):
@@ -134,20 +118,21 @@ class ScorePrior(Prior):
 
     def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
         coordinates = self.coordinates(standard)
-        if not in_own_units:
-            return coordinates
-        return np.where(self.space.is_discrete, coordinates, self.to_user(standard).clip(-_LARGEST_SITE, _LARGEST_SITE))
+        if in_own_units:
+            own = self.to_user(standard).clip(-_LARGEST_SITE, _LARGEST_SITE)
+            coordinates = np.where(self.space.is_discrete, coordinates, own)
+        return coordinates[:, self.is_free]
 
     def nearest(self, standard: np.ndarray) -> np.ndarray:
-        return self.from_user(self.to_user(standard)) if self.space.levels else standard
+        return self.from_user(self.to_user(standard)) if self.grain.any() else standard
 
 
 class ScaledPrior(Prior):
     """One whose standard coordinates are the space's, less their mean and over their spread."""
 
-    def __init__(self, space: Space, sample: Sample) -> None:
+    def __init__(self, space: Coordinates, sample: Sample) -> None:
         self.space, self.grain = space, np.zeros(space.dim)
-        self.centre, self.spread = sample.masses @ sample.coordinates, space.spread
+        self.centre, self.spread = sample.masses @ sample.points, space.spread
 
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         return self.centre + self.spread * standard
@@ -162,18 +147,17 @@ class ScaledPrior(Prior):
 class DensityPrior(ScaledPrior):
     """A mixture or a density estimate, with whatever stands beside it."""
 
-    space: NativeSpace
     log_constant = 0.0
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
-        logs = log_densities(self.space.given, self.coordinates(standard))
+        logs = at_each(self.space.standard, "exact_log_density", self.coordinates(standard))
         return np.where(np.isnan(logs), -np.inf, logs) + np.log(self.spread).sum() - self.log_constant
 
 
 class UnnormalisedPrior(DensityPrior):
     """A `Density`. It is cheap, so importance sampling finds its constant."""
 
-    def __init__(self, space: NativeSpace) -> None:
+    def __init__(self, space: Coordinates) -> None:
         super().__init__(space, space.sample)
         rng, seeds = np.random.default_rng(0), super().sequence(8, 0)
         proposal = Proposal.standard(self.dim)
@@ -197,9 +181,11 @@ class ListedPrior(ScaledPrior):
 
     is_listed = True
 
-    def __init__(self, space: Space) -> None:
-        self.is_exact = space.support is not None and space.is_exact and not space.precision
+    def __init__(self, space: Coordinates) -> None:
+        self.is_exact = space.support is not None and not space.precision
         rows, masses = space.support or Sample(space.draws(_STAND_INS, 0), np.full(_STAND_INS, 1 / _STAND_INS))
+        if (draws := space.standard).has_scores:
+            rows, masses = distinct(draws.points, stein_tilt(draws.points, draws.scores, draws.rule().masses).weights)
         super().__init__(space, Sample(rows, masses))
         self.listed, self.masses = rows[masses > 0], masses[masses > 0]
         self.rows = (self.listed - self.centre) / self.spread
@@ -236,19 +222,9 @@ class ListedPrior(ScaledPrior):
         return KDTree(self.rows)
 
 
-def prior_for(space: Space) -> Prior:
-    if isinstance(space, IndependentSpace):
+def prior_for(space: Coordinates) -> Prior:
+    if space.is_standard.all():
         return ScorePrior(space) if space.support is None else ListedPrior(space)
-    assert isinstance(space, NativeSpace)
-    if isinstance(space.given, Density):
+    if space.standard.has_scores and not space.standard.rows_only:
         return UnnormalisedPrior(space)
-    return DensityPrior(space, space.sample) if all(map(_has_density, space.given.parts())) else ListedPrior(space)
-
-
-def _has_density(part: Measure) -> bool:
-    if isinstance(part, Uniform):
-        return bool((np.asarray(part.high) > part.low).all())
-    if isinstance(part, Gaussian | GaussianMixture):
-        regular = part.is_regular() if isinstance(part, Gaussian) else part.over_components(Gaussian.is_regular)
-        return bool(regular.all())
-    return isinstance(part, Independent | Mixture)
+    return DensityPrior(space, space.sample) if space.standard.has_density() else ListedPrior(space)

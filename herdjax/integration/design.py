@@ -15,10 +15,10 @@ from herdjax.integration.models.families import Family
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
-from herdjax.integration.spaces.base import SAMPLE_SIZE
 from herdjax.integration.unseen import is_event
 from herdjax.integration.warped import WarpedModel
 from herdjax.measures import Density, Measure, Rows
+from herdjax.measures.coordinates import SAMPLE_SIZE
 from herdjax.numerics.chunks import compiled, padded
 from herdjax.numerics.sampling import normal_net, resampled, widening
 from herdjax.quadrature import Rule
@@ -122,7 +122,7 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
         points = np.vstack([points, _among_draws(space, guide, known, drawn, rest, seed)])
     if space.support is not None:  # the heaviest points that are left make up for any repeats
         heaviest = np.argsort(-space.support.masses, kind="stable")[: len(taken) + count]
-        points = np.vstack([points, space.support.coordinates[heaviest]])
+        points = np.vstack([points, space.support.points[heaviest]])
     return points
 
 

@@ -24,7 +24,7 @@ def covering_weights(space: Space, coordinates: np.ndarray) -> np.ndarray | None
     """The mass of each of some distinct points, if they include the whole support."""
     if space.support is None or len(space.support.masses) > len(coordinates):
         return None
-    places = places_in(space.support.coordinates, coordinates)
+    places = places_in(space.support.points, coordinates)
     return np.bincount(places, space.support.masses, len(coordinates)) if places.min() >= 0 else None
 
 
@@ -47,8 +47,9 @@ def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standar
         misfit = np.abs(values - basis @ (basis.T @ values)).max(0)
         fits = np.isnan(means) & (misfit <= _ROUNDING * np.ptp(values, axis=0) + 16 * EPSILON * sizes)
         # A run of leverage 1 is fitted whatever its value, so nothing confirms the terms that rest on it.
-        if not fits.any() or (basis**2).sum(1).max() > 1 - 1e-9 or (moments := space.moments()) is None:
+        if not fits.any() or (basis**2).sum(1).max() > 1 - 1e-9 or not space.inputs.has_exact_moments:
             continue
+        moments = space.moments()
         sample = space.to_user(space.draws(len(x), 0))
         if _rank(x) < _rank(np.column_stack([x[:, 0], (sample - centre) / units])):
             break  # the points lie on a quadric, along which many functions agree

@@ -23,7 +23,7 @@ from herdjax.runs import Study
 from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath
-from herdjax.runs.study import require_untraced
+from herdjax.runs.study import untraced_measure
 
 _FEWEST_TO_STOP = 16  # the design probes no tail before then
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
@@ -64,10 +64,10 @@ class Integrator(Study):
     """
 
     def __init__(self, measure: Any, key: Key = None, *, noise: Noise = 0.0, budget: int | None = None) -> None:
-        require_untraced(measure, key, "integrate and Integrator", "Under jit or grad, use hj.sbq and hj.bq.")
+        measure = untraced_measure(measure, key, "integrate and Integrator", "Under jit or grad, use hj.sbq and hj.bq.")
         with jax.enable_x64(True):
             self._space = space_for(measure)
-        super().__init__(measure, self._space, key, as_noise_setting(noise), budget)
+        super().__init__(self._space, key, as_noise_setting(noise), budget)
         # Results are only ever added, so their number and the points without one identify what was computed from them.
         self._latest: tuple[int, Posterior] | None = None
         self._moments: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}

@@ -10,10 +10,10 @@ from herdjax.integration.exact import covering_weights, quadratic_integrals
 from herdjax.integration.models.averaging import POOR_ERROR, Ensemble, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, IntegralMoments, Model
 from herdjax.integration.spaces import Space
-from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.unseen import Unseen
 from herdjax.integration.warped import PRECISION
 from herdjax.integration.warped_models import WarpedFit, WarpedModels
+from herdjax.measures.charts import EDGE
 from herdjax.numerics.cholesky import EPSILON
 
 Noise = float | Literal["fit"]

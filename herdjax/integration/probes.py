@@ -7,7 +7,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.integration.spaces import IndependentSpace, NativeSpace
-from herdjax.integration.spaces.base import EDGE
+from herdjax.measures.charts import EDGE
 
 _SHARE = 4  # at most one point in so many is spent on one kind of probe
 _FEWEST = 16  # points in all, for any to be spared for the ends
@@ -23,7 +23,7 @@ def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) 
         commonness = np.min([(draws[:, [index]] == draws[:, index]).sum(1) for index in levels], axis=0)
         row = (np.minimum(commonness, 2) * (2 - changed) + rng.uniform(size=len(draws))).argmax()
         if commonness[row] > 1:
-            draws[row, list(levels)] = [space.levels[index].coordinates[level, 0] for index, level in levels.items()]
+            draws[row, list(levels)] = [space.levels[index].points[level, 0] for index, level in levels.items()]
             changed[row] = True
 
     for index, levels in space.categories.items():
@@ -73,7 +73,7 @@ def probe_rows(space: NativeSpace, taken: np.ndarray, draws: np.ndarray) -> np.n
     known = np.vstack([taken, draws])
     probes = tail_points[farthest_first(tail_points / space.spread, known / space.spread, quota, least=1.0)]
     if len(tail_points) and len(known) >= _FEWEST:
-        rows, reached = space.support.coordinates if space.support else tail_points, np.vstack([taken, probes])
+        rows, reached = space.support.points if space.support else tail_points, np.vstack([taken, probes])
         for sign in (-1, 1):
             is_short = (sign * rows).max(0) > (sign * reached).max(0, initial=-np.inf)
             probes = np.vstack([probes, rows[np.unique((sign * rows).argmax(0)[is_short])]])

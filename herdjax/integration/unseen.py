@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
-from herdjax.integration.spaces.base import EDGE
+from herdjax.measures.charts import EDGE
 
 _REGION_DEVIATIONS = 0.4  # where f was not seen, its mean may be off by its standard deviation, one time in a hundred
 _CHANCE_GAP = 4.0  # n random points leave more than this over n beyond them at an end less than one time in fifty

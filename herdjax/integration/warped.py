@@ -8,17 +8,14 @@ from scipy import linalg, special
 from herdjax.integration.models.model import IntegralMoments, Model
 from herdjax.integration.models.warps import Warp, shrunk_to_range
 from herdjax.integration.spaces import Space
-from herdjax.integration.spaces.base import Sample
-from herdjax.numerics.importance import Proposal, softened
-from herdjax.numerics.sampling import effective_size, normal_net, resampled, widening
-from herdjax.numerics.threads import one_blas_thread
+from herdjax.numerics.moments import Sample
+from herdjax.numerics.sampling import normal_net, resampled, widening
 
 _PILOT, _NODES, _PAIRED = 512, 2048, 128  # draws to fit the proposal, to integrate, and for the double sum
 PRECISION = 1e-5  # of an output's standard deviation: the sample misses tails that hold about this much
-_BLOCKS = 8  # each has an evenly spread part of both components' draws, so their spread shows the sampling error
+_BLOCKS = 8  # each block of the nodes is a net of its own, so their spread shows the sampling error
 _ROUNDS = 24  # each can narrow the proposal about tenfold in volume
-_EFFECTIVE_SHARE = 0.3  # of the pilot draws: a proposal that reaches this is adapted no further
-_NEAR_SHARE = 0.75  # of the draws come from the fitted component
+_EFFECTIVE_SHARE, _ELITE_SHARE = 0.3, 0.1
 _OUT_OF_REACH = 4.0  # standard errors
 _TAIL_RANGE = 2.0  # an unsure prediction further than this past the values is a polynomial running off in a tail
 _PEAK_RANGE = 25.0  # warped values that span more than this are far beyond a heavy tail's, or any plain model
@@ -54,21 +51,29 @@ class WarpedModel:
         return Surface(level, deviation, np.minimum(level + deviation, np.maximum(level, high)), np.abs(mean - level))
 
     def nodes(self, count: int, seed: int, *, optimistic: bool = False) -> Sample:
-        """An importance sample for the integral, from a proposal that is adapted in standard normal coordinates."""
+        """An importance sample for the integral. Its proposal is fitted by the cross-entropy method.
+
+        It is one Gaussian. The Student mixtures of `numerics/importance.py` cost Sobol' points much of their accuracy
+        here, and the error bars of narrow peaks then fail.
+        """
         space = self.space
         if space.support is not None:
             return space.support
-        fitted, rng = Proposal.standard(space.dim), np.random.default_rng(seed)
-        # On a few cores, threads that BLAS starts for these small products would hold up the compiled programs.
-        with one_blas_thread():
-            for turn in range(_ROUNDS):
-                normals, log_masses = _defensive_draws(fitted, _PILOT, seed + turn + 1)
-                surface = self.surface(space.from_normal(normals))
-                log_weights = log_masses + self.warp.log_slope(surface.upper if optimistic else surface.level)
-                if effective_size(special.softmax(log_weights)) >= _EFFECTIVE_SHARE * _PILOT:
-                    break
-                fitted = Proposal.fitted(normals, softened(log_weights, space.dim), rng, most=1)
-            normals, log_masses = _defensive_draws(fitted, count, seed)
+        centre, root = np.zeros(space.dim), np.eye(space.dim)
+        for turn in range(_ROUNDS):
+            normals, log_masses = _defensive_draws(centre, root, _PILOT, seed + turn + 1)
+            surface = self.surface(space.from_normal(normals))
+            log_weights = log_masses + self.warp.log_slope(surface.upper if optimistic else surface.level)
+            shares = special.softmax(log_weights)
+            effective = 1 / (shares @ shares)
+            if effective >= _EFFECTIVE_SHARE * _PILOT:
+                break
+            if effective < _ELITE_SHARE * _PILOT:  # too few to give a covariance, so the best ones count equally
+                shares = 1.0 * (log_weights >= np.quantile(log_weights, 1 - _ELITE_SHARE))
+                shares /= shares.sum()
+            centre = shares @ normals
+            root = linalg.cholesky(((normals - centre).T * shares) @ (normals - centre) + 1e-12 * np.eye(space.dim))
+        normals, log_masses = _defensive_draws(centre, root, count, seed)
         return Sample(space.from_normal(normals), np.exp(log_masses) / count)
 
     def integral(self, plain: Model, output: int) -> IntegralMoments:
@@ -105,7 +110,7 @@ class WarpedModel:
         """The weights and the variance of the warped model's mean over a sample, from a few of its nodes."""
         doubts = 1 + deviation / (sample.masses @ deviation + 1e-300)  # they lean to where the model is unsure
         picks = resampled(sample.masses * doubts, _PAIRED)
-        nodes, shares = sample.coordinates[picks], 1 / doubts[picks] / (1 / doubts[picks]).sum()
+        nodes, shares = sample.points[picks], 1 / doubts[picks] / (1 / doubts[picks]).sum()
         weights, covariance = self.model.joint(nodes)
         own = shares**2 @ covariance.diagonal()  # a node paired with itself would bias the double sum
         variance = max(shares @ covariance @ shares - own, abs(own) * _PAIRED / _NODES)
@@ -118,8 +123,7 @@ def _controlled_mean(
     """An importance sample's mean height, and its variance, helped by a function whose mean is zero to `rounding`."""
 
     def variance(terms: np.ndarray) -> float:
-        components = np.split(terms, [int(_NEAR_SHARE * len(terms))])
-        return np.hstack([each.reshape(_BLOCKS, -1) for each in components]).mean(1).var(ddof=1) / _BLOCKS
+        return terms.reshape(_BLOCKS, -1).mean(1).var(ddof=1) / _BLOCKS
 
     ratios = len(masses) * masses
     terms, zeros = ratios * heights, ratios[:, None] - 1
@@ -130,13 +134,15 @@ def _controlled_mean(
     return (terms - zeros @ slopes).mean(), variance(terms - zeros @ slopes) + (slopes[1:].sum() * rounding) ** 2
 
 
-def _defensive_draws(fitted: Proposal, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draws near `fitted`'s one component and then from a wide N(0, I), with their log weights for N(0, I).
-
-    Student's tails would make the terms less smooth, and the error of Sobol' points up to thirty times larger.
-    """
-    centre, root, dim = fitted.means[0], fitted.roots[0], fitted.means.shape[1]
-    roots = np.array([widening(dim) ** 0.5 * root, widening(dim) * np.eye(dim)])
-    proposal = Proposal(np.array([_NEAR_SHARE, 1 - _NEAR_SHARE]), np.array([centre, 0 * centre]), roots, np.inf)
-    normals, logs = proposal.place(normal_net(count, dim, seed))
-    return normals, -((normals**2).sum(1) + dim * np.log(2 * np.pi)) / 2 - logs
+def _defensive_draws(centre: np.ndarray, root: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws from N(centre, rootᵀroot) and, one in four, from a wide N(0, I), with their log importance weights."""
+    dim, wide = len(centre), widening(len(centre))
+    net = normal_net(count, dim + 1, seed)
+    # On a few cores, threads that BLAS starts for these small products would hold up the compiled programs.
+    coloured = np.einsum("ni,ij->nj", net[:, :-1], root)
+    normals = np.where(net[:, -1:] < special.ndtri(0.25), wide * net[:, :-1], centre + wide**0.5 * coloured)
+    whitened = np.einsum("ni,ij->nj", normals - centre, np.linalg.inv(root))
+    squares = (normals**2).sum(1)
+    near = np.log(0.75) - (whitened**2).sum(1) / (2 * wide) - np.log(wide**0.5 * root.diagonal()).sum()
+    far = np.log(0.25) - squares / (2 * wide**2) - dim * np.log(wide)
+    return normals, -squares / 2 - np.logaddexp(near, far)

@@ -3,37 +3,157 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
+from herdjax.measures.base import FINE_RULE_SIZE, Save
+from herdjax.measures.charted import Charted
+from herdjax.measures.charts import KNOTS, Chart, Constant, Curve, Normal, Part, connected
+from herdjax.measures.independent import Entries
+from herdjax.measures.marginal import Marginal
 from herdjax.measures.parametric import ROUNDING, covariance_faults
-from herdjax.numerics.checks import as_floats, require_finite
+from herdjax.measures.samples import Empirical
+from herdjax.numerics.checks import as_floats, is_traced, require_finite
 from herdjax.numerics.display import brief
+from herdjax.numerics.moments import Moments
+from herdjax.numerics.sampling import normal_net
 from herdjax.tables.labels import square_matrix
+from herdjax.tables.points import Input
 
 
-class Copula:
-    """Xᵢ = Fᵢ⁻¹(Φ(Zᵢ)) for Z ~ N(0, correlation): a Gaussian copula, as the inputs of a study.
+class Copula(Charted):
+    """Xᵢ = Fᵢ⁻¹(Φ(Zᵢ)) for Z ~ N(0, correlation): a Gaussian copula.
 
-    `marginals` is a list or a dict of one-dimensional SciPy distributions, and f gets an array or a dict to match.
+    `marginals` is a list or a dict of one-dimensional distributions and numbers, and f gets the same form.
 
     `correlation` is that of the normal scores Z, not of the inputs X. For Spearman's rank correlation r, pass
     2 sin(πr / 6). It is a matrix, which may be singular; one number for every pair; or a dict such as
     {("load", "span"): 0.5}, where pairs left out are independent. A table is read by its labels.
     """
 
+    columns: Entries
+    entries: tuple[float, ...] = eqx.field(static=True)  # of the correlation, which NumPy reads even under a trace
+
     def __init__(self, marginals: Sequence[Any] | Mapping[Any, Any], correlation: Any) -> None:
         if not isinstance(marginals, Mapping | list | tuple) or not marginals:
             raise TypeError(f"Copula takes a list or dict of distributions and then a correlation, not {marginals!r}.")
-        self.marginals: Any = dict(marginals) if isinstance(marginals, Mapping) else list(marginals)
+        self.columns = Entries(marginals, "marginals")
+        if is_traced((self.columns, list(correlation.values()) if isinstance(correlation, Mapping) else correlation)):
+            raise TypeError("A Copula's parameters cannot be traced. Use hj.Transformed of an hj.Gaussian.")
         labels = list(marginals if isinstance(marginals, Mapping) else range(len(marginals)))
-        names = labels if isinstance(marginals, Mapping) else None
-        correlation = square_matrix(correlation, names, "correlation", "marginals")
+        for label, factor in zip(labels, self.columns.factors, strict=True):
+            if factor.dim > 1 or not isinstance(factor.charts()[0].chart, Marginal | Constant):
+                raise TypeError(
+                    f"marginals[{label!r}] must be a one-dimensional SciPy distribution, such as "
+                    "scipy.stats.norm(0, 1), a number, or one of NumPyro's or distrax's of a family that the docs list."
+                )
+        correlation = square_matrix(correlation, self.columns.keys, "correlation", "marginals")
         matrix = _from_pairs(correlation, labels) if isinstance(correlation, Mapping) else correlation
-        self.correlation = _as_correlation(np.array(as_floats(matrix, "correlation"), float), len(labels))
+        self.entries = tuple(
+            _as_correlation(np.array(as_floats(matrix, "correlation"), float), len(labels)).ravel().tolist()
+        )
+
+    @property
+    def dim(self) -> int:
+        return self.columns.dim
+
+    @property
+    def marginals(self) -> Any:
+        """A list or a dict, as they were given."""
+        given = [getattr(factor, "distribution", factor) for factor in self.columns.factors]
+        return given if self.columns.keys is None else dict(zip(self.columns.keys, given, strict=True))
+
+    @property
+    def correlation(self) -> np.ndarray:
+        return np.reshape(self.entries, (self.dim, self.dim))
+
+    @property
+    def has_exact_moments(self) -> bool:  # type: ignore[override]
+        return self.columns.has_exact_moments
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        """The covariances of inputs that depend on each other have no formula, and are NaN."""
+        mean, variances = self.columns.moments(xp=np)
+        cov = np.zeros((self.dim, self.dim))
+        for group in connected(self.correlation, variances != 0):
+            cov[np.ix_(group, group)] = np.nan
+        np.fill_diagonal(cov, variances)
+        return Moments.of(mean, cov, full, xp)
+
+    def charts(self) -> list[Part]:
+        charts, parts = [part.chart for part in self.columns.charts()], []
+        for group in connected(self.correlation, np.array([isinstance(chart, Marginal) for chart in charts])):
+            members, correlation = [charts[column] for column in group], self.correlation[np.ix_(group, group)]
+            if len(members) > 1:
+                members = [(CorrelatedLevels if any(m.levels for m in members) else Correlated)(members, correlation)]
+            parts.append(Part(group, members[0]))
+        return parts
+
+    def inputs(self) -> tuple[Input, ...]:
+        return self.columns.inputs()
+
+    def description(self, save: Save) -> Any:
+        return {"copula": save(self.columns), "correlation": save(self.correlation)}
 
     def __repr__(self) -> str:
-        inputs = list(self.marginals) if isinstance(self.marginals, dict) else f"{len(self.marginals)} marginals"
+        inputs = list(self.columns.keys) if self.columns.keys else f"{self.dim} marginals"
         return f"Copula({inputs}, correlation={brief(self.correlation)})"
+
+
+class Correlated(Chart):
+    """Marginals whose deviates are correlated. The coordinates are those deviates, whitened."""
+
+    is_normal, is_product = True, False
+
+    def __init__(self, marginals: list[Marginal], correlation: np.ndarray) -> None:
+        self.marginals, self.dim = marginals, len(marginals)
+        self.deviates = Normal(np.zeros(self.dim), correlation)
+        self.levels, self.whiten = self.deviates.levels, self.deviates.whiten
+
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._by_column("at_deviates", self.deviates.to_user(coordinates))
+
+    def from_user(self, points: np.ndarray) -> np.ndarray:
+        return self._by_column("to_deviates", points) @ self.whiten
+
+    def to_normal(self, points: np.ndarray) -> np.ndarray:
+        return self._by_column("to_normal", points) @ self.whiten
+
+    def is_at_end(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._by_column("is_past_reach", self.deviates.to_user(coordinates)).max(1)
+
+    def curves(self) -> list[Curve]:
+        return [Curve(x := each.at_deviates(KNOTS), each.to_deviates(x)) for each in self.marginals]
+
+    def at_probes(self, probes: np.ndarray) -> np.ndarray:
+        return self._by_column("at_normal_probes", self.deviates.at_probes(probes))
+
+    def _by_column(self, method: str, rows: np.ndarray) -> np.ndarray:
+        return np.column_stack(
+            [getattr(each, method)(column) for each, column in zip(self.marginals, rows.T, strict=True)]
+        )
+
+
+class CorrelatedLevels(Correlated):
+    """The same, where some are discrete. A level stands for a whole range of deviates, so a point cannot be whitened.
+
+    The coordinates are the deviates themselves, a level's being that of the middle of its step.
+    """
+
+    precision = 1e-3  # that of Sobol' points in a few dimensions
+
+    def __init__(self, marginals: list[Marginal], correlation: np.ndarray) -> None:
+        super().__init__(marginals, correlation)
+        self.levels, self.whiten = {}, np.eye(self.dim)
+        deviates = self.deviates.to_user(normal_net(FINE_RULE_SIZE, self.dim, 0))
+        self.measure = Empirical(*np.unique(self._by_column("snapped", deviates), axis=0, return_counts=True))
+
+    def to_user(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._by_column("at_deviates", coordinates)
+
+    def is_at_end(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.zeros(len(coordinates), bool)
 
 
 def _from_pairs(pairs: Mapping[Any, Any], labels: list[Any]) -> np.ndarray:

@@ -11,13 +11,27 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import OPEN_CUBE, Measure, normalised
+from herdjax.measures.base import OPEN_CUBE, Measure, as_measure, normalised
+from herdjax.measures.charts import Chart, Part, in_turn
+from herdjax.measures.marginal import MixedMarginal
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
-from herdjax.measures.samples import require_plain
-from herdjax.numerics.checks import Fault, as_floats, as_points, as_vector, broadcast, is_traced, weight_faults
+from herdjax.measures.samples import Empirical, distinct, require_plain
+from herdjax.numerics.arrays import namespace
+from herdjax.numerics.checks import (
+    Fault,
+    as_floats,
+    as_points,
+    as_vector,
+    broadcast,
+    is_traced,
+    split_key,
+    weight_faults,
+)
+from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tangent_only
 from herdjax.tables.labels import aligned_axes, beside
+from herdjax.tables.points import Input
 
 _LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and zero times it must stay zero
 
@@ -25,12 +39,22 @@ _LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and 
 class Blend(Measure):
     """Σ weightsᵢ · componentᵢ, however the components are stored. The weights need not sum to 1."""
 
+    has_formulas = True
     ranks = {"weights": 1}
     weights: Array
 
     @abc.abstractmethod
     def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
         """Stack `function(component, the same component of each of the others)`, within `floats` of scratch."""
+
+    @abc.abstractmethod
+    def component_moments(self, full: bool, xp: Any) -> tuple[Any, Any]:
+        """The means of the components, and their variances or covariance matrices."""
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        (centres, spreads), shares = self.component_moments(full, xp), normalised(xp.asarray(self.weights, float))
+        mean, between = pooled(centres, shares, full=full, xp=xp)
+        return Moments(mean, between + Moments.of(mean, xp.tensordot(shares, spreads, 1), full, xp).spread)
 
     def component_count(self) -> int:
         return len(self.weights)
@@ -72,6 +96,7 @@ class Blend(Measure):
 class GaussianMixture(Blend):
     """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all."""
 
+    has_exact_moments = True
     means: Array
     covs: Array
 
@@ -109,6 +134,15 @@ class GaussianMixture(Blend):
 
         return jax.vmap(apply)(parameters) if floats is None else map_within(floats, apply, parameters)
 
+    def component_moments(self, full: bool, xp: Any) -> tuple[Any, Any]:
+        return self.means, xp.asarray(self.covs, float)
+
+    def has_density(self) -> bool:
+        return bool(self.over_components(Gaussian.is_regular).all())
+
+    def is_separable(self) -> bool:
+        return self.covs.ndim == 2
+
     def component_draw(self, index: Array, u: Array) -> Array:
         deviations, roots = self.over_components(Gaussian.standardised)
         standard = standard_normal(u)
@@ -135,9 +169,13 @@ class Mixture(Blend):
 
     components: tuple[Measure, ...]
 
-    def __init__(self, weights: ArrayLike, components: Sequence[Measure]) -> None:
-        self.components = require_plain(components, "Mixture")
+    def __init__(self, weights: ArrayLike, components: Sequence[Any]) -> None:
+        if not isinstance(components, Sequence):
+            raise ValueError("Mixture needs a list of one or more measures.")
+        self.components = require_plain([as_measure(each, "Each component") for each in components], "Mixture")
         self.weights = as_vector(weights, "weights", len(self.components))
+        if len({tuple(each.label for each in component.names()) for component in self.components}) > 1:
+            raise ValueError("A Mixture's components must have the same names, in the same order.")
         dims = [component.dim for component in self.components]
         if len(set(dims)) > 1:
             raise ValueError(f"A Mixture's components must have one dimension, but have {dims}.")
@@ -152,6 +190,51 @@ class Mixture(Blend):
     def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
         results = map(function, self.components, *(other.components for other in others))
         return jax.tree.map(lambda *each: jnp.stack(each), *results)
+
+    @property
+    def has_exact_moments(self) -> bool:  # type: ignore[override]
+        return all(component.has_exact_moments for component in self.components)
+
+    def component_moments(self, full: bool, xp: Any) -> tuple[Any, Any]:
+        means, spreads = zip(*(component.moments(full=full, xp=xp) for component in self.components), strict=True)
+        return xp.stack(means), xp.stack(spreads)
+
+    def exact_log_density(self, x: Array) -> Array:
+        each = self.over_components(lambda component: component.exact_log_density(x))
+        return jax.nn.logsumexp(jnp.log(normalised(self.weights)) + each)
+
+    def has_density(self) -> bool:
+        return all(component.has_density() for component in self.components)
+
+    def is_separable(self) -> bool:
+        return all(component.is_separable() for component in self.components)
+
+    def independent_draws(self, key: Any, n: int) -> Any:
+        if not any(part.is_foreign() for part in self.parts()):
+            return super().independent_draws(key, n)
+        first, *keys = split_key(key, 1 + len(self.components))
+        picks = Empirical(np.arange(len(keys)), self.weights).sample(n, first)[:, 0].astype(int)
+        draws = [component.sample(n, own) for component, own in zip(self.components, keys, strict=True)]
+        return namespace(picks, draws).stack(draws)[picks, np.arange(n)]
+
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(each._replace(kind=float) for each in self.components[0].names()) or super().inputs()
+
+    def charts(self) -> list[Part]:
+        """Continuous distributions on a line mix into one that has quantiles. Kernels may lack their formulas."""
+        if self.dim == 1 and any(part.is_foreign() for part in self.simplified().parts()):
+            charts = [component.charts()[0].chart for component in self.components]
+            if all(isinstance(chart, Chart) and not (chart.levels or chart.measure) for chart in charts):
+                return in_turn([MixedMarginal(normalised(np.asarray(self.weights, float)), charts)])
+        return super().charts()
+
+    def support(self) -> Sample | None:
+        found: list[Any] = [component.support() for component in self.components]
+        if not all(found):
+            return None
+        shares = normalised(np.asarray(self.weights, float))
+        masses = [share * each.masses for share, each in zip(shares, found, strict=True)]
+        return distinct(np.vstack([each.points for each in found]), np.concatenate(masses))
 
     def parts(self) -> Iterator[Measure]:
         yield self

@@ -1,8 +1,9 @@
-"""The Gaussian, and the uniform measure on a box."""
+"""The Gaussian, and the uniform measures on a box and on a circle."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,21 +11,27 @@ from jax.lax import stop_gradient
 from jax.scipy.special import erfinv
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import Measure
+from herdjax.measures.base import Measure, Save
+from herdjax.measures.charts import Circle, Constant, Interval, Normal, Part, connected, in_turn
 from herdjax.measures.independent import Independent
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
+from herdjax.numerics.moments import Moments
 from herdjax.numerics.transforms import tangent_only
+from herdjax.numerics.whitening import SINGULAR
 from herdjax.tables.labels import aligned_axes, is_default, row_labels, square_matrix
+from herdjax.tables.points import Input
 
 ROUNDING = 1e-5  # how far a correlation matrix computed in float32 may be from a true one
-SINGULAR = 1e-12  # eigenvalues of the correlation matrix below this are zero
+HALF_WIDTH = 3**0.5  # of the uniform distribution of variance 1
+_CANCELLED = 1e-6  # of the largest variance: what a subtraction in float32 may leave of one that should be zero
 _FIXED_PRECISION = 1e15  # in a density, a fixed coordinate counts as one with the inverse of this for its deviation
 
 
 class Gaussian(Measure):
     """N(mean, cov). `cov` is one variance, a variance per dimension, or a matrix, and may be singular."""
 
+    has_formulas = has_exact_moments = True
     ranks = {"mean": 1}
     mean: Array
     cov: Array
@@ -94,6 +101,28 @@ class Gaussian(Measure):
         standard = anchor._whiten(x)
         return x + tangent_only(self._colour(standard)), jnp.zeros(())
 
+    def has_density(self) -> bool:
+        return bool(self.is_regular())
+
+    def is_separable(self) -> bool:
+        return self.cov.ndim == 1
+
+    def is_affine(self) -> bool:
+        return True
+
+    def affine_map(self) -> tuple[Array, Array, Array | None]:
+        return self.mean, *self.standardised()
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        return Moments.of(self.mean, _without_rounding(xp.asarray(self.cov, float), self.cov.ndim == 2, xp), full, xp)
+
+    def charts(self) -> list[Part]:
+        (mean, cov), parts = self.moments(full=True, xp=np), []
+        for columns in connected(cov, cov.diagonal() > 0):
+            own = cov[np.ix_(columns, columns)]
+            parts.append(Part(columns, Normal(mean[columns], own) if own.any() else Constant(mean[columns[0]], True)))
+        return parts
+
     def cuts(self) -> set[int]:
         return set(range(1, self.dim)) if self.cov.ndim == 1 else set()
 
@@ -120,7 +149,20 @@ def as_variances(matrices: Any) -> Any:
     return diagonals if np.count_nonzero(matrices) == np.count_nonzero(diagonals) else None
 
 
+def _without_rounding(cov: Any, is_matrix: bool, xp: Any) -> Any:
+    """With zeros for each coordinate whose variance is both tiny and impossible, as after an exact Kalman update."""
+    variances = xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov
+    tiny = _CANCELLED * variances.max(-1, keepdims=True)
+    if not is_matrix:
+        return xp.where((cov < 0) & (cov >= -tiny), 0, cov)
+    bounds = abs(variances[..., :, None] * variances[..., None, :])
+    is_off = (cov**2 > (1 + ROUNDING) * bounds) | ((cov - cov.swapaxes(-1, -2)) ** 2 > ROUNDING**2 * bounds)
+    is_noise = (abs(cov).max(-1) <= tiny) & ((variances < 0) | is_off.any(-1) | is_off.any(-2))
+    return xp.where(is_noise[..., :, None] | is_noise[..., None, :], 0, cov)
+
+
 def _correlations(matrices: Any, xp: Any) -> Any:
+    matrices = _without_rounding(matrices, True, xp)
     variances = xp.diagonal(matrices, axis1=-2, axis2=-1)
     deviations = xp.sqrt(xp.where(variances > 0, variances, 1))
     return matrices / (deviations[..., :, None] * deviations[..., None, :])
@@ -128,7 +170,7 @@ def _correlations(matrices: Any, xp: Any) -> Any:
 
 def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
     xp: Any = jnp if is_traced(cov) else np
-    cov = xp.asarray(cov)
+    cov = _without_rounding(xp.asarray(cov), is_matrix, xp)
     yield (xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov) < 0, "variances must not be negative"
     if is_matrix:
         correlations = _correlations(cov, xp)
@@ -140,6 +182,7 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
 class Uniform(Measure):
     """The uniform measure on the box from `low` to `high`. Where they are equal, that coordinate is fixed."""
 
+    has_formulas = has_exact_moments = True
     ranks = {"low": 1}
     low: Array
     high: Array
@@ -166,6 +209,32 @@ class Uniform(Measure):
         outside = (x - self.project(x)) / (self.high - self.low)
         return (jnp.where(outside == 0, 0, -4 - 8 * outside**2) - jnp.log(self.high - self.low)).sum()
 
+    def exact_log_density(self, x: Array) -> Array:
+        return jnp.where((self.project(x) != x).any(), -jnp.inf, self.log_density(x))
+
+    def has_density(self) -> bool:
+        return bool((np.asarray(self.high) > self.low).all())
+
+    def is_separable(self) -> bool:
+        return True
+
+    def is_affine(self) -> bool:
+        return True
+
+    def affine_map(self) -> tuple[Array, Array, None]:
+        return (self.low + self.high) / 2, (self.high - self.low) / (2 * HALF_WIDTH), None
+
+    def normal_columns(self) -> np.ndarray:
+        return np.full(self.dim, False)
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        low, high = xp.asarray(self.low, float), xp.asarray(self.high, float)
+        return Moments.of((low + high) / 2, (high - low) ** 2 / 12, full, xp)
+
+    def charts(self) -> list[Part]:
+        ends = np.array([self.low, self.high], float).T
+        return in_turn([Constant(low) if low == high else Interval(low, high) for low, high in ends])
+
     def carry(self, anchor: "Uniform", x: Array) -> tuple[Array, Array]:
         return x + tangent_only(self.from_uniform((x - anchor.low) / (anchor.high - anchor.low))), jnp.zeros(())
 
@@ -183,3 +252,35 @@ class Uniform(Measure):
         return Independent(
             *(Gaussian(low, 0.0) if low == high else Uniform(low, high) for low, high in ends)
         ).simplified()
+
+
+class Periodic(Uniform):
+    """The uniform measure on a circle, such as that of an angle, where `high` is the same place as `low`.
+
+    With vectors it is a torus. In a dict of inputs, one circle that is given by numbers is a number.
+    """
+
+    is_scalar: bool = eqx.field(static=True)
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        super().__init__(low, high)
+        self.is_scalar = not (np.ndim(low) or np.ndim(high))
+
+    def faults(self) -> Iterator[Fault]:
+        yield self.low >= self.high, "low must be below high"
+
+    def charts(self) -> list[Part]:
+        return in_turn(list(map(Circle, np.asarray(self.low, float), np.asarray(self.high, float))))
+
+    def inputs(self) -> tuple[Input, ...]:
+        return (Input(()),) if self.is_scalar else super().inputs()
+
+    def simplified(self) -> Measure:
+        return Uniform(self.low, self.high)
+
+    def description(self, save: Save) -> Any:
+        ends = {name: save(getattr(self, name)[0 if self.is_scalar else ...]) for name in ("low", "high")}
+        return {"herdjax": "Periodic", "fields": ends}
+
+    def __repr__(self) -> str:
+        return repr(self.simplified()).replace("Uniform", "Periodic")

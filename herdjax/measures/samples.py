@@ -13,10 +13,11 @@ from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import Measure, normalised
+from herdjax.measures.base import RULE_SIZE, Measure, mapped, normalised
 from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.display import brief
+from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
 from herdjax.tables.labels import aligned_axes, beside
@@ -25,6 +26,7 @@ from herdjax.tables.labels import aligned_axes, beside
 class Rows(Measure):
     """A measure that comes with rows. A row of weight zero is never chosen."""
 
+    has_formulas = True
     ranks = {"points": 2}
     points: Array
     weights: Array | None
@@ -47,6 +49,16 @@ class Rows(Measure):
     def masses(self) -> Array:
         """The weights, summing to 1."""
         return normalised(jnp.ones_like(self.points[:, 0]) if self.weights is None else self.weights)
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        return pooled(self.points, self.weights, full=full, xp=xp)
+
+    def rule(self, size: int = RULE_SIZE) -> Sample:
+        """Its own rows, however many."""
+        if is_traced(self.weights):
+            return Sample(self.points, normalised(self.weights))
+        weights = np.ones(len(self.points)) if self.weights is None else np.asarray(self.weights, float)
+        return Sample(self.points, normalised(weights))
 
     def from_uniform(self, u: Array) -> Array:
         return take_rows(self.points, rows_at_quantiles(self.masses(), u[0]))
@@ -74,8 +86,16 @@ class Rows(Measure):
 class Empirical(Rows):
     """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1."""
 
+    has_exact_moments = True
+
     def __init__(self, points: ArrayLike, weights: ArrayLike | None = None) -> None:
         super().__init__(points, weights)
+
+    def is_separable(self) -> bool:
+        return True
+
+    def support(self) -> Sample:
+        return distinct(*self.rule())
 
 
 class Scored(Rows):
@@ -112,8 +132,7 @@ class Density(Rows):
         if not callable(log_prob):
             raise TypeError(f"Density takes the function log_prob first and the points second, not {type(log_prob)}.")
         super().__init__(as_points(points))
-        # As a pytree node rather than a leaf, a plain function can pass through jit and grad.
-        self.log_prob = jax.tree_util.Partial(log_prob) if jax.tree_util.all_leaves([log_prob]) else log_prob
+        self.log_prob = as_node(log_prob)
         try:
             self.needs_float32, self.program = False, _digest(self.log_prob, self.dim, needs_float32=False)
         except TypeError:  # as when a loop in it carries a float32 constant
@@ -136,11 +155,23 @@ class Density(Rows):
         return f"Density(log_prob={getattr(self.log_prob, 'func', self.log_prob)!r}, points={brief(self.points)})"
 
 
+def as_node(function: Any) -> Any:
+    """As a pytree node rather than a leaf, a plain function can pass through jit and grad."""
+    return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
+
+
+def in_its_precision(call: Callable[[Any, Array], Any], function: Any, x: Array, needs_float32: bool) -> Any:
+    """`call(function, x)`, all in float32 if the user's function works in nothing else."""
+    if not needs_float32:
+        return call(function, x)
+    narrowed = jax.tree.map(lambda a: a.astype("float32") if eqx.is_inexact_array(a) else a, (function, x))
+    with jax.enable_x64(False):
+        return call(*narrowed)
+
+
 def _evaluate(log_prob: Any, x: Array, needs_float32: bool) -> Array:
-    if needs_float32:
-        log_prob, x = jax.tree.map(lambda a: a.astype("float32") if eqx.is_inexact_array(a) else a, (log_prob, x))
-    with jax.enable_x64(not needs_float32):
-        value = jnp.asarray(log_prob(x))
+    with jax.enable_x64(True):
+        value = in_its_precision(lambda function, x: jnp.asarray(function(x)), log_prob, x, needs_float32)
     if value.size != 1:
         raise ValueError(f"log_prob must return one number for a point, not shape {value.shape}: sum it.")
     return value.reshape(())
@@ -161,6 +192,32 @@ def _digest(log_prob: Any, dim: int, *, needs_float32: bool) -> str:
         is_plain = eqx.is_array(constant) and not is_traced(constant) and jnp.issubdtype(constant.dtype, jnp.number)
         digest.update(np.asarray(constant).tobytes() if is_plain else str(id(constant)).encode())
     return digest.hexdigest()
+
+
+def distinct(points: Any, masses: np.ndarray) -> Sample:
+    """Without copies or weightless rows."""
+    rows, copies = np.unique(np.asarray(points)[masses > 0], axis=0, return_inverse=True)
+    return Sample(rows, np.bincount(copies, masses[masses > 0]))
+
+
+def as_rows(measure: Measure, *, for_kernels: bool = False, size: int = RULE_SIZE) -> Any:
+    """With the rows of its `rule` in place of each part that is foreign or, for kernels, has no formulas."""
+
+    def is_replaced(part: Any) -> bool:
+        if not isinstance(part, Measure) or part.has_formulas:
+            return isinstance(part, Measure) and part.split()[1] is not None
+        return for_kernels or part.is_foreign()
+
+    def rows(part: Any) -> Any:
+        if not is_replaced(part):
+            return part
+        if not is_traced(part) and (support := part.support()) and len(support.masses) <= size:
+            return Empirical(*support)
+        base, transform = part.split()
+        points, masses = (as_rows(base.simplified(), size=size) if transform else base).rule(size)
+        return Empirical(mapped(part, transform, points) if transform else points, masses)
+
+    return jax.tree.map(rows, measure, is_leaf=is_replaced) if any(map(is_replaced, measure.parts())) else measure
 
 
 def with_padded_rows(measure: Any, longest: float = math.inf) -> Any:
@@ -190,11 +247,11 @@ def _is_on_host(rows: Any) -> bool:
     return isinstance(rows, np.ndarray) or (not is_traced(rows) and not rows.committed and on_cpu())
 
 
-def require_plain(measures: Sequence[Any], owner: str) -> tuple[Measure, ...]:
+def require_plain(measures: Sequence[Measure], owner: str) -> tuple[Measure, ...]:
     """The parts of a composite measure. Those known only by their scores have no embedding to combine."""
-    if isinstance(measures, Measure) or not len(measures):
+    if not measures:
         raise ValueError(f"{owner} needs one or more measures.")
     for measure in measures:
-        if not isinstance(measure, Measure) or measure.has_scores:
+        if any(part.has_scores for part in measure.parts()):
             raise TypeError(f"{owner} is built from measures other than Scored and Density, not {type(measure)}.")
     return tuple(measures)

@@ -1,5 +1,6 @@
 """Input checks. Bad concrete input raises; bad traced values are found later, by `is_sound`."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -164,6 +165,13 @@ def as_key(key: Any) -> Any:
 def typed_key(words: Any) -> Array:
     """What `as_key` gave, as `jax.random` takes it."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def split_key(words: Any, count: int) -> Any:
+    """So many independent keys, from what `as_key` gave and in the same form."""
+    with contextlib.nullcontext() if is_traced(words) else eager_float64():
+        keys = jax.random.key_data(jax.random.split(typed_key(words), count))
+    return keys if is_traced(words) else np.asarray(keys)
 
 
 def _is_typed_key(key: Any) -> bool:

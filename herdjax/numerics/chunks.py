@@ -23,7 +23,7 @@ def padded(rows: np.ndarray, least: int = 64, *, size: int = 0) -> tuple[np.ndar
     return np.resize(rows, (size, *rows.shape[1:])), np.where(np.arange(size) < len(rows), 0, PADDING_NOISE)
 
 
-def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
+def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int = _CHUNK) -> np.ndarray:
     """`function` of the rows, a fixed number at a time, so that their number causes no compilation."""
-    chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, rows.shape[1]))
+    chunks = np.resize(rows, (-(-len(rows) // size), size, rows.shape[1]))
     return np.concatenate(jax.device_get([function(chunk) for chunk in chunks]))[: len(rows)]

@@ -15,7 +15,15 @@ from herdjax.numerics.interrupt import call_interruptibly, with_polling
 from herdjax.numerics.memory import memory_limit
 from herdjax.numerics.programs import jitted_for
 from herdjax.numerics.sharding import with_automatic_axes
-from herdjax.numerics.unstable import bind_with_x64, is_eager, is_float, jit_fast_compile, varying_axes
+from herdjax.numerics.unstable import (
+    bind_with_x64,
+    eager_float64,
+    is_eager,
+    is_float,
+    is_traced,
+    jit_fast_compile,
+    varying_axes,
+)
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -77,6 +85,14 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
         return call_interruptibly(lambda polling: jitted_for(polled, (polling, *static), arrays, jit), arrays)
 
     return wrapper
+
+
+def on_host_unless_traced(function: Callable[..., Any], *args: Any) -> Any:
+    """Concrete arguments give NumPy float64, even inside someone's jit."""
+    if is_traced(args):
+        return function(*args)
+    with eager_float64():
+        return jax.tree.map(np.array, function(*args))
 
 
 def returns_float32() -> bool:

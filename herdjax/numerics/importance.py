@@ -1,4 +1,4 @@
-"""Adaptive importance sampling from a mixture of Student's t or normal distributions.
+"""Adaptive importance sampling from a mixture of Student's t distributions.
 
 Draws x from a proposal q, with weights p(x) / q(x), stand for a density p that is known up to a constant. To adapt q,
 draw from it, flatten the weights until enough of them count (`softened`), fit the mixture to the weighted draws
@@ -33,7 +33,6 @@ class Proposal(NamedTuple):
     shares: np.ndarray
     means: np.ndarray
     roots: np.ndarray  # the lower Cholesky factor of each component's scale matrix
-    freedom: float = _FREEDOM  # of every component; infinite for Gaussians
 
     @classmethod
     def standard(cls, dim: int) -> Self:
@@ -79,31 +78,23 @@ class Proposal(NamedTuple):
         return type(self)(shares / shares.sum(), np.vstack([self.means, mean, 0 * mean, runs]), roots)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A power of two of Sobol' points, turned at random, and their log density. For the default `freedom`."""
-        dim = self.means.shape[1]
+        """A power of two of Sobol' points, turned at random, and the log density that they follow."""
+        dim, ends = self.means.shape[1], np.round(count * self.shares.cumsum()).astype(int)
         standard = _student_net(dim).reshape(-1, count, dim)[rng.integers(_NET_SIZE // count)]
-        return self.place(standard @ np.linalg.qr(rng.normal(size=(dim, dim)))[0])
-
-    def place(self, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Standard draws with this `freedom`, dealt to the components in order, and their log density."""
-        count = len(standard)
-        ends = np.round(count * self.shares.cumsum()).astype(int)
-        parts = zip(self.means, self.roots, np.split(standard, ends[:-1]), strict=True)
-        draws = np.vstack([mean + part @ root.T for mean, root, part in parts])
+        parts = np.split(standard @ np.linalg.qr(rng.normal(size=(dim, dim)))[0], ends[:-1])
+        draws = np.vstack(
+            [mean + part @ root.T for mean, root, part in zip(self.means, self.roots, parts, strict=True)]
+        )
         return draws, self._replace(shares=np.diff(ends, prepend=0) / count).log_density(draws)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        dim, volumes, freedom = points.shape[1], _log_volumes(self.roots), self.freedom
-        is_normal, power, total = freedom == np.inf, (freedom + dim) / 2, np.full(len(points), 1e-300)
+        dim, volumes = points.shape[1], _log_volumes(self.roots)
+        power, total = (_FREEDOM + dim) / 2, np.full(len(points), 1e-300)
         heights = self.shares * np.exp(volumes.min() - volumes)
         for height, mean, inverse in zip(heights, self.means, np.linalg.inv(self.roots), strict=True):
             whitened = (points - mean) @ inverse.T
-            squares = np.einsum("ij,ij->i", whitened, whitened)
-            total += height * (np.exp(-squares / 2) if is_normal else (1 + squares / freedom) ** -power)
-        if is_normal:
-            constant = -dim / 2 * np.log(2 * np.pi)
-        else:
-            constant = special.gammaln(power) - special.gammaln(freedom / 2) - dim / 2 * np.log(freedom * np.pi)
+            total += height * (1 + np.einsum("ij,ij->i", whitened, whitened) / _FREEDOM) ** -power
+        constant = special.gammaln(power) - special.gammaln(_FREEDOM / 2) - dim / 2 * np.log(_FREEDOM * np.pi)
         return np.log(total) + constant - volumes.min()
 
 

@@ -8,21 +8,19 @@ import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
 
-from herdjax.measures import Gaussian, GaussianMixture, Measure, Rows
+from herdjax.measures import Gaussian, GaussianMixture, Measure, Rows, as_measure
 from herdjax.numerics.float64 import in_float64
 from herdjax.plot.common import DRAWS, axes, literal
 from herdjax.quadrature import Rule
 
 
-def points(
-    rule: Rule, measure: Measure | None = None, *, dims: tuple[int, int] = (0, 1), ax: Axes | None = None
-) -> Axes:
+def points(rule: Rule, measure: Any = None, *, dims: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
     """A rule's points over the target, with areas in proportion to the weights. Negative weights are hollow.
 
     `dims` picks two coordinates. In one dimension the weights are stems.
     """
     coordinates, weights = np.asarray(rule.points, float), np.asarray(rule.weights, float)
-    dim = coordinates.shape[1]
+    dim, measure = coordinates.shape[1], None if measure is None else as_measure(measure)
     if measure is not None and measure.dim != dim:
         raise ValueError(f"The rule has dimension {dim} but the measure has dimension {measure.dim}.")
     if dim > 1 and (len(dims) != 2 or not all(0 <= index < dim for index in dims)):

@@ -13,7 +13,6 @@ from herdjax.embeddings import Target, checked_target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Measure
 from herdjax.numerics.checks import as_floats, is_traced, require_finite
 from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64
@@ -28,7 +27,7 @@ register_for_export({"plain": Estimate(0.0, 0.0)})
 
 def bq_weights(
     kernel: Kernel | None,
-    measure: Measure,
+    measure: Any,
     points: ArrayLike | Rule,
     *,
     weighting: Weighting = "sum_to_one",
@@ -38,12 +37,13 @@ def bq_weights(
 
     `noise` is the variance of the error in each value: one number, or one per point.
     """
-    return require_scores(measure, _bq_weights(*_checked(kernel, measure, points, weighting, noise)))
+    problem = _checked(kernel, measure, points, weighting, noise)
+    return require_scores(problem[0].measure, _bq_weights(*problem))
 
 
 def bq(
     kernel: Kernel | None,
-    measure: Measure,
+    measure: Any,
     points: ArrayLike | Rule,
     values: Any,
     *,
@@ -57,16 +57,16 @@ def bq(
     """
     problem = _checked(kernel, measure, points, weighting, noise)
     estimate = _bq(*problem, values=as_values(beside(values, points, "values"), len(problem[1])))
-    require_scores(measure, jax.tree.leaves(estimate.std)[0])
+    require_scores(problem[0].measure, jax.tree.leaves(estimate.std)[0])
     return estimate
 
 
 def _checked(
-    kernel: Kernel | None, measure: Measure, points: Any, weighting: Weighting, noise: Any
+    kernel: Kernel | None, measure: Any, points: Any, weighting: Weighting, noise: Any
 ) -> tuple[Target, Any, Any, Weighting, Any]:
     target = checked_target(kernel, measure)
-    array, indices = points_for(target.measure, points)
-    check_weighting(weighting, measure)
+    array, indices = points_for(target, points)
+    check_weighting(weighting, target.measure)
     require_gram_memory(len(array), weighting)
     return target, array, indices, weighting, as_noise(beside(noise, points, "noise"), len(array))
 
@@ -129,6 +129,7 @@ def _bq(
 ) -> Estimate:
     system = GramSystem.at(target, target.sites(points, indices))
     weights = system.weights(noise, weighting)
-    std = jnp.sqrt(system.variance(target.squared_norm(), weights, noise))
+    stand_in = target.error**2 * jnp.diagonal(system.gram).mean()
+    std = jnp.sqrt(system.variance(target.squared_norm(), weights, noise) + stand_in)
     mean = weighted_total(weights, values)
     return Estimate(mean, jax.tree.map(lambda leaf: jnp.broadcast_to(std, leaf.shape), mean))

@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.embeddings.moments import moments
 from herdjax.measures import Blend, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.transforms import frozen, refuse_second_derivatives
@@ -94,7 +93,7 @@ def _is_uncovered(follow: Follow, measure: Measure, arguments: Any, which: int) 
 
     (points, rule), slope = jax.linearize(lambda weights: follow(varied(weights), *arguments), weights)
     n, dim = jnp.count_nonzero(rule), points.shape[1]  # not counting points of weight zero
-    centre = moments(measure).mean
+    centre = measure.moments().mean
     true_sums, true_slope = jax.linearize(lambda weights: _true_sums(varied(weights), centre), weights)
     variances = true_sums[1] + (1e-6 * centre) ** 2 + 1e-60  # a fixed coordinate varies by rounding
     units = jnp.stack([jnp.sqrt(variances), variances])
@@ -133,7 +132,7 @@ def _below_a_gap(weights: Array) -> Array:
 
 def _true_sums(measure: Measure, centre: Array) -> Array:
     """E (X − centre) and E (X − centre)², for each coordinate."""
-    mean, variances = moments(measure)
+    mean, variances = measure.moments()
     return jnp.stack([mean - centre, (mean - centre) ** 2 + variances])
 
 

@@ -20,10 +20,10 @@ from herdjax.tables.labels import beside
 _LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
 
 
-def kernel_mean(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule) -> Float[Array, " n"]:
+def kernel_mean(kernel: Kernel | None, measure: Any, points: ArrayLike | Rule) -> Float[Array, " n"]:
     """μ(x) = E k(x, Y) at each point."""
     target = checked_target(kernel, measure)
-    return _kernel_mean(target, *points_for(target.measure, points))
+    return _kernel_mean(target, *points_for(target, points))
 
 
 @in_float64
@@ -31,7 +31,7 @@ def _kernel_mean(target: Target, points: Array, indices: Array | None) -> Array:
     return target.means(target.sites(points, indices))
 
 
-def mmd(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
+def mmd(kernel: Kernel | None, measure: Any, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
     """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
 
     The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
@@ -39,7 +39,7 @@ def mmd(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule, weigh
     A kernel of None is the one that `sbq` and `herd` scale to the measure, which makes the result free of units.
     """
     target = checked_target(kernel, measure)
-    array, indices = points_for(target.measure, points)
+    array, indices = points_for(target, points)
     if weights is None and isinstance(points, Rule):
         weights = points.weights
     elif weights is None and isinstance(points, Empirical) and points.weights is not None:
@@ -47,7 +47,7 @@ def mmd(kernel: Kernel | None, measure: Measure, points: ArrayLike | Rule, weigh
     if weights is not None:
         weights = as_vector(beside(weights, points, "weights"), "weights", len(array))
         require_finite(weights, "weights")
-    return require_scores(measure, _mmd(target, array, indices, weights))
+    return require_scores(target.measure, _mmd(target, array, indices, weights))
 
 
 @in_float64

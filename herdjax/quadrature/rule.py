@@ -1,7 +1,7 @@
 """Points with weights."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import equinox as eqx
@@ -11,16 +11,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
-from herdjax.embeddings.target import same_rows
+from herdjax.embeddings.target import Target, same_rows
 from herdjax.gp.weights import Weighting, check_weighting
-from herdjax.measures import Measure, Rows
+from herdjax.measures import Rows
 from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
 from herdjax.numerics.display import brief
 from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
-from herdjax.tables.labels import beside
+from herdjax.tables.labels import beside, column_labels
+from herdjax.tables.points import PointFormat
 
 _VISIBLE_ROUNDING = 1e-5  # of the points' range: a hundred times what float32 does to points near the origin
 
@@ -110,8 +111,11 @@ def _needs_float64(points: Any) -> bool:
     return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > _VISIBLE_ROUNDING * spread)).any())
 
 
-def points_for(measure: Measure, points: Any, name: str = "points") -> tuple[Any, Any]:
+def points_for(target: Target, points: Any, name: str = "points") -> tuple[Any, Any]:
     """Check points, or a rule, against a measure. Returns the points, and their indices if they are its rows."""
+    measure = target.measure
+    if target.names and (isinstance(points, Mapping) or column_labels(points)):
+        points = PointFormat(np.arange(measure.dim), np.full(measure.dim, np.nan), target.names).rows(points)[0]
     array = as_points(points, name)
     if array.shape[1] != measure.dim:
         hint = f" For one point, pass shape (1, {measure.dim})." if array.shape == (measure.dim, 1) else ""

@@ -1,14 +1,13 @@
 """Rules for Gaussians and boxes: the standard rule, moved and scaled."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import block_diag
 
-from herdjax.measures import Dirac, Gaussian, Independent, Measure, Uniform
+from herdjax.measures import Gaussian, Measure
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import is_sound, is_traced, typed_key
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
@@ -16,36 +15,19 @@ from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import all_in_batch
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.axes import HALF_WIDTH
 from herdjax.rules.standard import standard_columns
 
 _NULL = 1e-5  # a column of a Cholesky factor of correlations that is shorter than this is only the jitter
 
 
-class Frame(NamedTuple):
-    """x ↦ shift + scale · (root x), from standard coordinates."""
-
-    shift: Any
-    scale: Any
-    root: Any  # None for the identity
-
-    def place(self, x: Any) -> Any:
-        return self.shift[None] + self.scale[None] * (x if self.root is None else x @ self.root.T)
-
-
-def is_affine(measure: Measure) -> bool:
-    return all(type(part) in (Dirac, Gaussian, Independent, Uniform) for part in measure.parts())
-
-
-def normal_columns(measure: Measure) -> np.ndarray:
-    """Which coordinates are better drawn from a normal than from an interval."""
-    if isinstance(measure, Independent):
-        return np.concatenate([normal_columns(factor) for factor in measure.factors])
-    return np.full(measure.dim, not isinstance(measure, Uniform))
+def placed(affine_map: tuple[Any, Any, Any], x: Any) -> Any:
+    """Rows of standard coordinates, through a measure's `affine_map`."""
+    shift, scale, root = affine_map
+    return shift[None] + scale[None] * (x if root is None else x @ root.T)
 
 
 def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
-    is_normal = normal_columns(measure)
+    is_normal = measure.normal_columns()
     if is_traced((measure, key)):
         x, weights = standard_columns(is_normal, n)
         shuffled = None if key is None else shuffle(is_normal, key)
@@ -53,15 +35,15 @@ def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
             return Rule(_coloured(measure.mean, measure.cov, x, shuffled, returns_float32()), weights, "simplex")
         return Rule(_placed(measure, x, shuffled, returns_float32()), weights, "simplex")
     with eager_float64():
-        frame = jax.device_get(_frame(measure))
+        shift, scale, root = jax.device_get(_affine_map(measure))
     # A singular Gaussian needs a rule only for its own subspace.
-    varies = frame.scale > 0
-    used = varies if frame.root is None else np.linalg.norm(frame.root[varies], axis=0) > _NULL
+    varies = scale > 0
+    used = varies if root is None else np.linalg.norm(root[varies], axis=0) > _NULL
     n = n if used.any() else 1
     require_room(n, measure.dim)
     x = np.zeros((n, measure.dim))
     x[:, used], weights = host_columns(is_normal[used], n, key)
-    return Rule(frame.place(x), weights, "simplex")
+    return Rule(placed((shift, scale, root), x), weights, "simplex")
 
 
 def require_room(n: int, dim: int) -> None:
@@ -97,20 +79,7 @@ def shuffle(is_normal: Any, key: Any) -> tuple[Array, Array]:
     return jnp.argsort(is_normal.astype(float) + ranks)[places], jnp.where(flips < 0.5, -1.0, 1.0)
 
 
-def frame_of(measure: Any) -> Frame:
-    if isinstance(measure, Gaussian):
-        return Frame(measure.mean, *measure.standardised())
-    if isinstance(measure, Uniform):
-        return Frame((measure.low + measure.high) / 2, (measure.high - measure.low) / (2 * HALF_WIDTH), None)
-    if isinstance(measure, Dirac):
-        return Frame(measure.point, jnp.zeros_like(measure.point), None)
-    shifts, scales, roots = zip(*map(frame_of, measure.factors), strict=True)
-    blocks = (jnp.eye(len(shift)) if root is None else root for shift, root in zip(shifts, roots, strict=True))
-    is_diagonal = all(root is None for root in roots)
-    return Frame(jnp.concatenate(shifts), jnp.concatenate(scales), None if is_diagonal else block_diag(*blocks))
-
-
-_frame = in_float64(frame_of)
+_affine_map = in_float64(lambda measure: measure.affine_map())
 
 
 def turned(x: Array, shuffled: tuple[Array, Array] | None) -> Array:
@@ -119,8 +88,8 @@ def turned(x: Array, shuffled: tuple[Array, Array] | None) -> Array:
 
 @in_float64
 def _placed(measure: Measure, x: Array, shuffled: Any, float32_out: bool) -> Array:
-    frame = frame_of(measure)
-    return nan_if_rounded(frame.place(turned(x, shuffled)), float32_out, frame.scale)
+    shift, scale, root = measure.affine_map()
+    return nan_if_rounded(placed((shift, scale, root), turned(x, shuffled)), float32_out, scale)
 
 
 @in_float64
@@ -133,7 +102,8 @@ def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any, float32_out: boo
     is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * scales).all()
 
     def carefully() -> Array:
-        return frame_of(gaussian := Gaussian(mean, cov)).place(x) * jnp.where(is_sound(gaussian), 1, jnp.nan)
+        gaussian = Gaussian(mean, cov)
+        return placed(gaussian.affine_map(), x) * jnp.where(is_sound(gaussian), 1, jnp.nan)
 
     points = lax.cond(all_in_batch(is_plain), lambda: mean[None] + x @ linalg.cholesky(cov).T, carefully)
     return nan_if_rounded(points, float32_out, deviations)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-HALF_WIDTH = 3**0.5  # of the uniform distribution of variance 1
+from herdjax.measures.parametric import HALF_WIDTH
+
 FARTHEST = 5.5  # standard deviations; beyond them lies 4e-8 of a normal's mass
 _INSIDE = 1 - 1e-5  # of the half-width, so that float32 does not round a point on to a box's face
 _NODES, _MASSES = special.roots_legendre(48)

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from herdjax.integration.spaces import space_for
-from herdjax.integration.spaces.dependent import Native
-from herdjax.integration.spaces.summaries import on_host, support_of
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Scored
-from herdjax.numerics.checks import Key, as_count, as_key, is_traced, require_valid
+from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Scored, as_measure
+from herdjax.measures.base import mapped
+from herdjax.measures.charts import Affine
+from herdjax.measures.coordinates import Coordinates
+from herdjax.measures.samples import as_rows
+from herdjax.numerics.checks import Key, as_count, as_key, is_traced
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import affine_rule, is_affine
+from herdjax.rules.affine import affine_rule
 from herdjax.rules.allocation import allocation, distributed, heavy_and_light
-from herdjax.rules.mapped import mapped_rule, space_rule
+from herdjax.rules.mapped import matched_rule, traced_rule
 from herdjax.rules.mixtures import gaussian_mixture_rule, mixture_rule
 from herdjax.rules.selected import chosen_rows, or_selected, scored_draws, selected_points
 
@@ -28,12 +29,11 @@ def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
 
     For a Gaussian or a box that is from d + 1 points on, and from 2d on every odd function about the centre is exact
     too. Their parameters may be traced: the standard rule is built once, and each call then costs one affine map.
+    For other traced measures and for a `Transformed`, the moments are only approximate.
     A measure with no more than n distinct points gives just those.
 
     Args:
-        measure: A herdjax measure, or anything else that `integrate` takes: SciPy distributions alone or in a list or
-            dict, with constants and herdjax measures among them, or a `Copula`. The points are in the user's units,
-            and for a dict their columns are in its order.
+        measure: Any measure. The points are in the user's units, and for a dict their columns are in its order.
         n: How many points.
         key: Shuffles and reflects the rule's axes, which gives another rule as good. Without one, every call gives
             the same rule.
@@ -41,25 +41,7 @@ def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
     if isinstance(measure, Kernel):
         raise TypeError("cubature takes no kernel: call hj.cubature(measure, n), or hj.sbq(kernel, measure, n).")
     n, key = as_count(n), None if key is None else as_key(key)
-    if isinstance(measure, Measure):
-        require_valid(measure)
-        return _rule(measure.simplified(), n, key)
-    if is_traced((measure, key)):
-        raise TypeError(
-            "A list or dict of inputs, or a SciPy distribution, is read on the host, so neither it nor the key can be "
-            "traced. Join traced herdjax measures with hj.Independent."
-        )
-    with eager_float64():
-        space = space_for(measure)
-        block, *others = space.inputs.blocks
-        if isinstance(block, Native) and not others:
-            rule = _rule(block.measure.simplified(), n, key)
-            rows, weights = block.to_user(np.array(rule.points)), np.array(rule.weights)
-        elif (support := space.support) is not None and len(support.masses) <= n:
-            rows, weights = space.to_user(support.coordinates), support.masses
-        else:
-            rows, weights = space_rule(space, n, key)
-    return Rule(space.layout.filled(rows), weights, "simplex")
+    return _rule(as_measure(measure), n, key)
 
 
 def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
@@ -69,7 +51,14 @@ def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
 
 
 def _rule(measure: Measure, n: int, key: Any) -> Rule:
-    if is_affine(measure):
+    (base, transform), traced = measure.split(), is_traced((measure, key))
+    if transform and (traced or not measure.has_exact_moments):
+        rule = _rule(base, n, key)
+        return Rule(mapped(measure, transform, rule.points), rule.weights, "simplex")
+    if measure.is_foreign() and not traced:
+        return _on_host(measure, n, key)
+    measure = as_rows(measure.simplified()) if measure.is_foreign() else measure.simplified()
+    if measure.is_affine():
         return affine_rule(measure, n, key)
     if isinstance(measure, Empirical | Scored):
         return chosen_rows(measure, n, key)
@@ -86,6 +75,18 @@ def _rule(measure: Measure, n: int, key: Any) -> Rule:
             return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
     if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
         return selected_points(measure, n, key)
-    if not is_traced((measure, key)) and (support := support_of(on_host(measure))) and len(support.masses) <= n:
-        return Rule(*support, "simplex")
-    return mapped_rule(measure, n, key)
+    return traced_rule(as_rows(measure), n, key) if traced else _on_host(measure, n, key)
+
+
+def _on_host(measure: Measure, n: int, key: Any) -> Rule:
+    with eager_float64():
+        space = Coordinates(measure)
+        chart, *others = space.charts
+        if measure.is_foreign() and not others and isinstance(chart, Affine) and chart.measure:
+            rule = _rule(chart.measure, n, key)  # a density estimate, or a mixture or rows beside constants
+            rows, weights = chart.to_user(np.array(rule.points)), np.array(rule.weights)
+        elif (support := space.support) is not None and len(support.masses) <= n:
+            rows, weights = space.to_user(support.points), support.masses
+        else:
+            rows, weights = matched_rule(space, n, key)
+    return Rule(space.layout.filled(rows), weights, "simplex")

@@ -24,7 +24,7 @@ _DIFFERENCE, _NEAR = 1e-4, 0.05  # the step of a finite difference, and that whi
 _HEAVY = 2.0  # a rule that misses a variance by this factor has not reached the tails that hold it
 
 
-class Chart(NamedTuple):
+class PointMap(NamedTuple):
     """A map from standard coordinates within ±`bounds` to the measure's, in independent blocks of these `sizes`."""
 
     to_points: Callable[[np.ndarray], np.ndarray]
@@ -65,12 +65,12 @@ class _Goal(NamedTuple):
         return np.where(self.wanted, z.T * w @ z - self.products, 0)
 
 
-def matched(chart: Chart, x: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[Any, Any]:
+def matched(point_map: PointMap, x: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[Any, Any]:
     """Points and weights with as many of these moments as a small change can give. An unknown one may be NaN."""
-    points = chart.to_points(x)
+    points = point_map.to_points(x)
     for goal in _goals(points, w, mean, cov):
         with np.errstate(over="ignore", invalid="ignore"):
-            if found := _solve(chart, goal, x, points, w):
+            if found := _solve(point_map, goal, x, points, w):
                 return found
     return points, w
 
@@ -107,7 +107,7 @@ def _goals(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray)
         yield _Goal(mean, matrix @ turn, products, wanted)
 
 
-def _solve(chart: Chart, goal: _Goal, x: np.ndarray, points: np.ndarray, w: np.ndarray) -> tuple | None:
+def _solve(point_map: PointMap, goal: _Goal, x: np.ndarray, points: np.ndarray, w: np.ndarray) -> tuple | None:
     """Gauss–Newton steps of least norm, each halved until it helps. None if they stall or go too far."""
     first_x, first_w = x, w
     tolerance = _TOLERANCE + 1e-15 * (np.abs(goal.mean) @ np.abs(goal.matrix)).max(initial=0)
@@ -115,11 +115,11 @@ def _solve(chart: Chart, goal: _Goal, x: np.ndarray, points: np.ndarray, w: np.n
     for _ in range(_MOST_STEPS):
         if np.abs(misfit).max() < tolerance:
             return points, w
-        moves, logs = _step(goal, chart.slopes(x, points), points, w, misfit)
+        moves, logs = _step(goal, point_map.slopes(x, points), points, w, misfit)
         longest = 1 / max(1, np.abs(logs).max() / 2, np.abs(moves).max())
         for length in longest * 0.5 ** np.arange(_MOST_HALVINGS):
-            new_x = (x + length * moves).clip(-chart.bounds, chart.bounds) if chart.sizes else x
-            new_points, new_w = chart.to_points(new_x), special.softmax(np.log(w) + length * logs)
+            new_x = (x + length * moves).clip(-point_map.bounds, point_map.bounds) if point_map.sizes else x
+            new_points, new_w = point_map.to_points(new_x), special.softmax(np.log(w) + length * logs)
             new_misfit = goal.misfit(new_points, new_w)
             if np.linalg.norm(new_misfit) < (1 - length / 10) * np.linalg.norm(misfit):
                 break

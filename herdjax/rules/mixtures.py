@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.measures import GaussianMixture, Measure, Mixture
+from herdjax.measures import Empirical, Gaussian, GaussianMixture, Measure, Mixture
 from herdjax.numerics.checks import is_traced
-from herdjax.numerics.float64 import in_float64, returns_float32
-from herdjax.numerics.unstable import eager_float64
+from herdjax.numerics.float64 import in_float64, on_host_unless_traced, returns_float32
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import frame_of, nan_if_rounded, shuffle, turned
+from herdjax.rules.affine import nan_if_rounded, placed, shuffle, turned
 from herdjax.rules.standard import standard_columns
 
 _GATHERED_FLOATS = 2**22  # each point gathers its component's Cholesky factor, so they are placed in batches
@@ -23,7 +22,8 @@ def mixture_rule(mixture: Mixture, sizes: np.ndarray, rule_for: Callable[[Measur
     used = np.flatnonzero(sizes)
     rules = [rule_for(mixture.components[k], int(sizes[k])) for k in used]
     owners = np.repeat(used, [len(rule.weights) for rule in rules])
-    return Rule(*_run(_joined, mixture, [(rule.points, rule.weights) for rule in rules], owners), "simplex")
+    choice = Empirical(np.arange(len(sizes)), mixture.weights)  # the components may be foreign to compiled code
+    return Rule(*_run(_joined, choice, [(rule.points, rule.weights) for rule in rules], owners), "simplex")
 
 
 def gaussian_mixture_rule(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> Rule:
@@ -37,19 +37,15 @@ def gaussian_mixture_rule(mixture: GaussianMixture, sizes: np.ndarray, key: Any)
 
 
 def _run(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
-    """Concrete arguments give NumPy float64, as they do for every other measure."""
-    if is_traced(args):
-        return function(*args, returns_float32())
-    with eager_float64():
-        return jax.tree.map(np.array, function(*args, False))
+    return on_host_unless_traced(function, *args, is_traced(args) and returns_float32())
 
 
 @in_float64
 def _joined(
-    mixture: Mixture, rules: list[tuple[Array, Array]], owners: Array, float32_out: bool
+    choice: Empirical, rules: list[tuple[Array, Array]], owners: Array, float32_out: bool
 ) -> tuple[Array, Array]:
     points, weights = map(jnp.concatenate, zip(*rules, strict=True))
-    return nan_if_rounded(points, float32_out), weights * mixture.weights[owners] / mixture.weights.sum()
+    return nan_if_rounded(points, float32_out), weights * choice.masses()[owners]
 
 
 @in_float64
@@ -57,10 +53,10 @@ def _placed(
     mixture: GaussianMixture, x: Array, weights: Array, owners: Array, key: Any, float32_out: bool
 ) -> tuple[Array, Array]:
     x = turned(x, None if key is None else shuffle(np.full(mixture.dim, True), key))
-    frames = mixture.over_components(frame_of)
+    maps = mixture.over_components(Gaussian.affine_map)
 
     def place(each: tuple[Array, Array]) -> Array:
-        return jax.tree.map(lambda leaf: leaf[each[1]], frames).place(each[0][None])[0]
+        return placed(jax.tree.map(lambda leaf: leaf[each[1]], maps), each[0][None])[0]
 
     points = jax.lax.map(place, (x, owners), batch_size=max(1, _GATHERED_FLOATS // mixture.dim**2))
     return nan_if_rounded(points, float32_out), weights * mixture.weights[owners] / mixture.weights.sum()

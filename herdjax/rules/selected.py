@@ -8,19 +8,19 @@ import numpy as np
 
 from herdjax.compression.options import Options
 from herdjax.compression.summarizing import summarize
-from herdjax.embeddings.moments import moments, pooled
 from herdjax.measures import Density, Empirical, GaussianMixture, Scored
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.moments import pooled
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.discrepancy import mmd
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.matching import Chart, matched
+from herdjax.rules.matching import PointMap, matched
 from herdjax.selection import sbq
 from herdjax.stein import stein_tilt
 
 _LEAST_WEIGHT = 1e-3  # of 1/n: matching scales weights, so it could not revive one of zero
-_FIXED = Chart(np.positive, np.empty(0), [])  # only the weights change
+_FIXED = PointMap(np.positive, np.empty(0), [])  # only the weights change
 _FEWEST_DRAWS = 100  # with fewer distinct seeds, almost any would pass the test
 _SCORED_AT_ONCE = 256
 _EXACT = 1e-9  # in standard deviations
@@ -34,7 +34,7 @@ def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
     points, weights = np.asarray(measure.points, float)[indices], np.array(summary.weights, float)
     weights /= weights.sum()
     if isinstance(measure, Empirical) and measure.dim < len(points) == n:
-        weights = matched(_FIXED, points, _revived(weights), *moments(measure, full=True, xp=np))[1]
+        weights = matched(_FIXED, points, _revived(weights), *measure.moments(full=True, xp=np))[1]
     return Rule(points, weights, "simplex", indices)
 
 
@@ -68,19 +68,19 @@ def selected_points(mixture: GaussianMixture, n: int, key: Any) -> Rule:
     with eager_float64():
         rule = jax.device_get(sbq(None, mixture, n, key=key, weighting="simplex"))
         is_anywhere = bool(_has_full_support(mixture))
-    known, weights = moments(mixture, full=True, xp=np), _revived(rule.weights)
+    known, weights = mixture.moments(full=True, xp=np), _revived(rule.weights)
     if not is_anywhere:
         return Rule(*matched(_FIXED, rule.points, weights, *known), "simplex")
     if n == 1:
         return Rule(known.mean[None], weights, "simplex")
     root = np.linalg.cholesky(known.spread)
-    anywhere = Chart(lambda x: known.mean + x @ root.T, np.full(mixture.dim, np.inf), [mixture.dim])
+    anywhere = PointMap(lambda x: known.mean + x @ root.T, np.full(mixture.dim, np.inf), [mixture.dim])
     return Rule(*matched(anywhere, np.linalg.solve(root, (rule.points - known.mean).T).T, weights, *known), "simplex")
 
 
 def or_selected(rule: Rule, mixture: GaussianMixture, key: Any) -> Rule:
     """This rule, or as many selected points if they have the exact moments and a lower MMD."""
-    other, known = selected_points(mixture, len(rule.weights), key), moments(mixture, full=True, xp=np)
+    other, known = selected_points(mixture, len(rule.weights), key), mixture.moments(full=True, xp=np)
     (mean, cov), units = pooled(other.points, other.weights, full=True, xp=np), known.deviations(np)
     misfits = np.abs(np.vstack([(mean - known.mean) * units, cov - known.spread]))
     if (misfits > _EXACT * np.vstack([units**2, np.outer(units, units)])).any():

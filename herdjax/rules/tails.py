@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from herdjax.rules.axes import HALF_WIDTH
-from herdjax.rules.matching import Chart
+from herdjax.rules.matching import PointMap
 
-_CUTS = np.linspace(-7, 7, 1402)  # normal scores: cells out to a mass of 1e-12
-_SCORES, _MASSES = (_CUTS[1:] + _CUTS[:-1]) / 2, np.diff(special.ndtr(_CUTS))
+_CUTS = np.linspace(-7, 7, 1402)  # normal deviates: cells out to a mass of 1e-12
+_DEVIATES, _MASSES = (_CUTS[1:] + _CUTS[:-1]) / 2, np.diff(special.ndtr(_CUTS))
 _MATCHED = 1e-6  # of a standard deviation
 _NEGLIGIBLE = 1e-9  # of a coordinate's variance
 
@@ -31,19 +31,19 @@ def missed(points: np.ndarray, w: np.ndarray, mean: np.ndarray, cov: np.ndarray)
     return (variances > 0) & (is_off | (has_levels & (2 * own < variances)))
 
 
-def tails_of(chart: Chart, is_normal: np.ndarray, columns: np.ndarray, n: int) -> Tails:
+def tails_of(point_map: PointMap, is_normal: np.ndarray, columns: np.ndarray, n: int) -> Tails:
     """For these columns, two points beyond each of the quantiles 1/n and 1 − 1/n: one each side of that tail's mean."""
     dim = len(columns)
     room = max(n // 2, n - 2 - 2 * int((~columns).sum()))
     low, high, found = np.full(dim, -np.inf), np.full(dim, np.inf), []
     for column in np.flatnonzero(columns)[:room]:
-        x = np.zeros((len(_SCORES), dim))
-        x[:, column] = _SCORES if is_normal[column] else (2 * special.ndtr(_SCORES) - 1) * HALF_WIDTH
-        values = chart.to_points(x)[:, column]
+        x = np.zeros((len(_DEVIATES), dim))
+        x[:, column] = _DEVIATES if is_normal[column] else (2 * special.ndtr(_DEVIATES) - 1) * HALF_WIDTH
+        values = point_map.to_points(x)[:, column]
         if not np.isfinite(values).all():
             continue
         shares = _MASSES * (values - _MASSES @ values) ** 2
-        inner = values[np.abs(_SCORES) <= -special.ndtri(1 / max(n, 4))]
+        inner = values[np.abs(_DEVIATES) <= -special.ndtri(1 / max(n, 4))]
         common = x[(values >= inner.min()) & (values <= inner.max()), column]
         low[column], high[column] = common.min(), common.max()
         for tail in (values < inner.min(), values > inner.max()):

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from herdjax.measures.saving import describe_measure
 from herdjax.runs import storage
 from herdjax.runs.ledger import Ledger
-from herdjax.runs.measures import describe_measure
 from herdjax.runs.record import Record
 from herdjax.runs.storage import Arrays, Format
 
@@ -79,7 +79,7 @@ def save(record: Record, path: Path, kind: Format) -> None:
 
 def _write(record: Record, path: Path, kind: Format) -> bytes:
     """Write the whole record, and return the file's stamp."""
-    measure, arrays = describe_measure(record.measure)
+    measure, arrays = describe_measure(record.space.inputs)
     header = {
         "owner": record.files.setdefault(path, uuid.uuid4().hex),
         "seed": record.seed,

@@ -1,46 +1,22 @@
 """Where points lie: their coordinates, the entries that they stand for, and whether the support has them."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import jax
 import numpy as np
 
+from herdjax.measures.coordinates import Coordinates
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
-from herdjax.tables.points import PointFormat
 from herdjax.tables.rounding import originals
 
 _LEAST_ERROR = 0.01  # of the inputs' slack: what arithmetic, such as a change of units, may do to a point
 _FARTHEST_OUTSIDE = 4.0  # standard deviations: a run further from the support says little of it, and distorts a model
 
 
-class Inputs(Protocol):
-    """A measure's map to standard coordinates. Its methods are called with x64 on."""
-
-    spread: np.ndarray  # the standard deviation of each coordinate
-
-    @property
-    def dim(self) -> int: ...
-
-    @property
-    def layout(self) -> PointFormat: ...
-
-    @property
-    def slack(self) -> np.ndarray: ...
-
-    def to_user(self, coordinates: np.ndarray) -> np.ndarray: ...
-
-    def from_user(self, points: np.ndarray) -> np.ndarray: ...
-
-    def project(self, coordinates: np.ndarray) -> np.ndarray: ...
-
-    def fingerprint(self) -> np.ndarray: ...
-
-
 class Placing:
     """What the measure says of the points in a ledger."""
 
-    def __init__(self, space: Inputs) -> None:
+    def __init__(self, space: Coordinates) -> None:
         self._space = space
         self._mapped: dict[bytes, np.ndarray] = {}
 

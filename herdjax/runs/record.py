@@ -10,9 +10,10 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from herdjax.measures.coordinates import Coordinates
 from herdjax.runs.formats import ValueFormat, split_values
 from herdjax.runs.ledger import Entry, Ledger, Status, key_of
-from herdjax.runs.placing import Inputs, Placing
+from herdjax.runs.placing import Placing
 from herdjax.tables.labels import row_labels
 
 _ROUNDING = 1e-12  # of a value
@@ -24,14 +25,12 @@ class Record:
 
     def __init__(
         self,
-        measure: Any,
-        space: Inputs,
+        space: Coordinates,
         seed: int,
         noise: float | Literal["fit"],
         budget: int | None,
         value_kind: type[ValueFormat],
     ) -> None:
-        self.measure = copy.copy(measure) if isinstance(measure, dict | list) else measure
         self.space, self.seed, self.noise, self.budget, self.value_kind = space, seed, noise, budget, value_kind
         self.point_format, self.placing, self.ledger = space.layout, Placing(space), Ledger(space.dim)
         self.value_format: ValueFormat | None = None  # until the first value

@@ -2,22 +2,23 @@
 
 import abc
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Literal, Self
 
 import numpy as np
 from tqdm import tqdm
 
+from herdjax.measures import Measure, as_measure
+from herdjax.measures.coordinates import Coordinates
+from herdjax.measures.saving import rebuild_measure
 from herdjax.numerics.checks import Key, as_count, as_key, is_traced
 from herdjax.runs import storage
 from herdjax.runs.calls import Job, Request
 from herdjax.runs.checkpoint import Checkpoint, restore, save
 from herdjax.runs.formats import ValueFormat
 from herdjax.runs.ledger import Status
-from herdjax.runs.measures import rebuild_measure
 from herdjax.runs.parallel import run_on_executor
-from herdjax.runs.placing import Inputs
 from herdjax.runs.record import Record
 from herdjax.runs.serial import run_in_turn
 from herdjax.runs.storage import FilePath
@@ -34,12 +35,10 @@ class Study(abc.ABC):
     _format = storage.INTEGRATOR
     _value_kind = ValueFormat  # a subclass of it can take other values
 
-    def __init__(
-        self, measure: Any, space: Inputs, key: Key, noise: float | Literal["fit"], budget: int | None
-    ) -> None:
+    def __init__(self, space: Coordinates, key: Key, noise: float | Literal["fit"], budget: int | None) -> None:
         high, low = np.asarray(as_key(key)).tolist()
         budget = None if budget is None else as_count(budget, "budget")
-        self._record = Record(measure, space, high << 32 | low, noise, budget, self._value_kind)
+        self._record = Record(space, high << 32 | low, noise, budget, self._value_kind)
         self._require_room(budget or 1)
 
     @abc.abstractmethod
@@ -202,9 +201,10 @@ class Study(abc.ABC):
         return Request(f, n, record, checkpoint, self._require_room)
 
 
-def require_untraced(measure: Any, key: Key, names: str, advice: str) -> None:
-    if is_traced((key, list(measure.values()) if isinstance(measure, Mapping) else measure)):  # names need not sort
+def untraced_measure(given: Any, key: Key, names: str, advice: str) -> Measure:
+    if is_traced((key, measure := as_measure(given))):
         raise TypeError(f"{names} cannot be traced. {advice}")
+    return measure
 
 
 def _require_one_way(executor: Any, workers: int | None, vectorized: bool) -> None:

@@ -29,7 +29,7 @@ from herdjax.selection.selecting import Settings, select_anywhere, select_from_r
 
 def herd(
     kernel: Kernel | None,
-    measure: Measure,
+    measure: Any,
     n: int,
     *,
     key: Key = None,
@@ -49,7 +49,7 @@ def herd(
 
 def sbq(
     kernel: Kernel | None,
-    measure: Measure,
+    measure: Any,
     n: int,
     *,
     key: Key = None,
@@ -87,7 +87,7 @@ def greedy_rule(
     n = as_count(n)
     check_weighting(weighting, measure)
     search = _checked_search(search, measure, n)
-    given = None if start is None else points_for(measure, start, "start's points")
+    given = None if start is None else points_for(target, start, "start's points")
     count: Any = 0 if given is None else len(given[0])
     if count > n:
         raise ValueError(f"n counts the {count} points of start too, so it cannot be {n}.")

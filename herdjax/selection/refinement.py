@@ -1,6 +1,7 @@
 """Improve a whole rule at once."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from herdjax.embeddings import Target, checked_target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Measure
+from herdjax.measures import Density
 from herdjax.numerics.checks import as_count, as_key
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.transforms import tree_where
@@ -31,7 +32,7 @@ _DRAWS = 512  # enough to tell the measure's spread to 3%
 
 
 def refine(
-    kernel: Kernel | None, measure: Measure, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0
+    kernel: Kernel | None, measure: Any, rule: Rule, *, steps: int | None = None, noise: ArrayLike = 0.0
 ) -> Rule:
     """A rule of the same size and weighting whose MMD is no higher, and usually far lower.
 
@@ -44,7 +45,7 @@ def refine(
     if not isinstance(rule, Rule):
         raise TypeError(f"refine takes a Rule, not {type(rule)}. Wrap plain points as hj.Rule(points).")
     check_weighting(rule.weighting, measure)
-    points, indices = points_for(measure, rule, "The rule's points")
+    points, indices = points_for(target, rule, "The rule's points")
     indices = None if isinstance(measure, Density) else indices
     if indices is None:
         require_gram_memory(len(points), rule.weighting, copies=6)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from herdjax.tables.rounding import could_be_rounded
 class Input(NamedTuple):
     """One number or vector in a dict of inputs."""
 
-    path: tuple[Any, ...]  # its name, and then its name within that if it is in a dict of its own
+    path: tuple[Any, ...]  # its name, after those of any dicts that it is in
     shape: tuple[int, ...] = ()
     kind: type = float  # or int, or bool
 
@@ -30,6 +30,22 @@ class Input(NamedTuple):
     @property
     def column_names(self) -> list[Any]:
         return [f"{self.label}[{index}]" for index in range(*self.shape)] if self.shape else [self.label]
+
+    @staticmethod
+    def nested(inputs: tuple["Input", ...], table: Any, convert: Callable[["Input", Any], Any] | None = None) -> Any:
+        """The columns of one row or several as dicts, or as they are if there are no names. For NumPy or JAX."""
+        points: dict[Any, Any] = {}
+        for each, columns in _places(inputs):
+            values = table[..., columns].reshape(table.shape[:-1] + each.shape)
+            owner = functools.reduce(lambda owner, name: owner.setdefault(name, {}), each.path[:-1], points)
+            owner[each.path[-1]] = convert(each, values) if convert else values
+        return points or table
+
+    def typed(self, values: np.ndarray) -> Any:
+        # A run from outside the support may lie between the integers.
+        if self.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():
+            return values.astype(self.kind) if values.ndim else self.kind(values)
+        return values.copy()[()]
 
 
 class PointFormat(NamedTuple):
@@ -63,15 +79,7 @@ class PointFormat(NamedTuple):
 
     def many(self, rows: np.ndarray) -> Any:
         """One row or several, as the user's arrays or dicts."""
-        table, points = self.filled(rows), {}  # type: ignore[var-annotated]
-        for each, columns in self._places():
-            values: Any = table[..., columns].reshape(rows.shape[:-1] + each.shape).copy()
-            # A run from outside the support may lie between the integers.
-            if each.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():
-                values = values.astype(each.kind) if values.ndim else each.kind(values)
-            owner = points if len(each.path) == 1 else points.setdefault(each.path[0], {})
-            owner[each.path[-1]] = values[()] if isinstance(values, np.ndarray) else values
-        return points or table
+        return Input.nested(self.inputs, self.filled(rows), Input.typed)
 
     def describe(self, row: np.ndarray) -> str:
         def plain(node: Any) -> Any:
@@ -107,11 +115,6 @@ class PointFormat(NamedTuple):
                     return [values[place] for place in theirs[ours.argsort()]]
         return values
 
-    def _places(self) -> Iterator[tuple[Input, slice]]:
-        start = 0
-        for each in self.inputs:
-            yield each, slice(start, start := start + math.prod(each.shape))
-
     def _by_position(self, points: Any) -> Any:
         """Unnamed inputs match only the columns that a table made from an array has: 0, 1, ... or column_0, ..."""
         if self.width == 1 or not (is_into_dataframe(points) or has_index(points)):
@@ -129,7 +132,7 @@ class PointFormat(NamedTuple):
             return [self._in_order(point) for point in points]
         points = aligned(points, row_labels(points), "a column of points", "the first")
         points = named_columns(points) if is_into_dataframe(points) else points
-        found = [(_columns_of(each, points), self.fixed[columns]) for each, columns in self._places()]
+        found = [(_columns_of(each, points), self.fixed[columns]) for each, columns in _places(self.inputs)]
         if any(columns is None and np.isnan(fixed).any() for columns, fixed in found):
             raise ValueError(f"The inputs have names, so points must be a dict or table with {self.column_names}.")
         # A constant may be left out, or be given once for all the points.
@@ -139,6 +142,12 @@ class PointFormat(NamedTuple):
             raise ValueError(f"points must have one row for each point in every input, not {sorted(shapes)}.")
         shape = shapes.pop() if shapes else ()
         return np.concatenate([np.broadcast_to(part, shape + part.shape[-1:]) for part, _ in parts], axis=-1)
+
+
+def _places(inputs: tuple[Input, ...]) -> Iterator[tuple[Input, slice]]:
+    start = 0
+    for each in inputs:
+        yield each, slice(start, start := start + math.prod(each.shape))
 
 
 def _columns_of(wanted: Input, points: Any) -> np.ndarray | None:

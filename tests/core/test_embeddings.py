@@ -138,13 +138,10 @@ def test_table_of_pairs_in_the_plane(kernel_name):
         both = jax.jit(
             lambda kernel, measure: (embedding(kernel, measure, hj.Dirac(points)), embedding(kernel, measure, measure))
         )
-        if kernel_name == "product" and name in ("correlated", "gaussian mixture"):
-            with pytest.raises(TypeError, match="ProductMatern with a correlated Gaussian.*Empirical"):
-                both(kernel, measure)
-            continue
-        means, norm = both(kernel, measure)
-        np.testing.assert_allclose(means, gram[:2, start:stop] @ weights, atol=tolerance, rtol=0, err_msg=name)
-        assert norm == pytest.approx(weights @ gram[2:][start:stop, start:stop] @ weights, abs=tolerance), name
+        is_by_rule = kernel_name == "product" and name in ("correlated", "gaussian mixture")
+        allowed, (means, norm) = max(tolerance, 3e-4 * is_by_rule), both(kernel, measure)
+        np.testing.assert_allclose(means, gram[:2, start:stop] @ weights, atol=allowed, rtol=0, err_msg=name)
+        assert norm == pytest.approx(weights @ gram[2:][start:stop, start:stop] @ weights, abs=allowed), name
 
 
 @pytest.mark.usefixtures("cpu")
@@ -157,9 +154,9 @@ def test_a_large_mixture_needs_little_memory():
     assert embed(hj.RBF(), spikes, spikes) == pytest.approx(float(hj.RBF().gram(centres).mean()), rel=1e-12)
 
 
-def test_box_with_a_correlated_gaussian_is_refused():
-    with pytest.raises(TypeError, match="RBF with a correlated Gaussian and Uniform"):
-        hj.mmd(hj.RBF(), hj.Mixture([1, 1], [MEASURES["box"][0], MEASURES["correlated"][0]]), ROWS)
+def test_a_box_and_a_correlated_gaussian_are_paired_by_a_fixed_rule():
+    (box, (x, v)), (gaussian, (y, w)) = MEASURES["box"], MEASURES["correlated"]
+    assert embed(hj.RBF(), box, gaussian) == pytest.approx(v @ np.asarray(hj.RBF().gram(x, y)) @ w, abs=3e-4)
 
 
 def test_a_diagonal_matrix_counts_as_uncorrelated():
@@ -208,8 +205,8 @@ def test_a_new_kernel_and_its_embedding():
 
     mixture = hj.GaussianMixture([1, 3], ROWS[:2], 1.0)
     np.testing.assert_allclose(hj.kernel_mean(2 * Linear(), mixture, ROWS), 2 * ROWS @ ([0.25, 0.75] @ ROWS[:2]))
-    with pytest.raises(TypeError, match="Linear with Gaussian"):
-        hj.mmd(Linear(), mixture, ROWS)
+    gap = np.linalg.norm(ROWS.mean(0) - [0.25, 0.75] @ ROWS[:2])
+    assert hj.mmd(Linear(), mixture, ROWS) == pytest.approx(gap, abs=1e-3)  # its pairs have no formula
 
 
 def test_published_kernel_means(reference_data):

@@ -36,7 +36,6 @@ BAD_PROBLEMS = [
     ((KERNEL, jax.tree.map(lambda leaf: np.stack([leaf, leaf]), PLANE), POINTS), "is a batch"),
     ((KERNEL, POINTS, POINTS), "hj.Empirical"),
     ((KERNEL, hj.Dirac(POINTS), POINTS), "A Dirac is one point"),
-    ((hj.Brownian(), PLANE, POINTS), "no exact embedding of Brownian with Gaussian"),
     ((KERNEL, SCORED, POINTS), "must be a Rule"),
     ((hj.Matern(0.5), SCORED, POINTS), "differentiable base kernel"),
 ]

@@ -233,6 +233,7 @@ def test_refine_swaps_rows_as_by_brute_force(weighting, wide):
     assert hj.refine(KERNEL, hj.Empirical(ROWS), rule, steps=1).indices.tolist() == chosen
 
 
+@pytest.mark.slow
 def test_the_papers_curves_and_claims(reference_data):
     data = scipy.io.loadmat(reference_data / "paper/yutian_mixture.mat")
     curves = json.loads((reference_data / "paper/mmd_curves.json").read_text())

@@ -50,6 +50,7 @@ def test_sharding_keeps_float64_rows():
     assert_same(hj.kernel_mean(KERNEL, far, ROWS[:5] + 1e9), on_one_device("kernel_mean"))
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_result(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

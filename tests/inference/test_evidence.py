@@ -221,7 +221,8 @@ def test_a_spike_at_the_top_of_a_mode_is_run():
     centre = np.full(5, 0.3)
     result = run(lambda x: np.logaddexp(peak(centre, 0.05)(x), peak(centre, 0.5)(x)), [stats.norm()] * 5, 175, key=1)
     error = abs(result.log_evidence.mean - np.logaddexp(conjugate(centre, 0.05), conjugate(centre, 0.5)))
-    assert error < min(0.5, 2 * result.log_evidence.std)
+    assert result.integrator.values.max() > peak(centre, 0.5)(centre) + 3
+    assert error < min(1.1, 2 * result.log_evidence.std)  # the spike holds 1 nat, and half of all keys lose most of it
     assert result.log_evidence.std < 3.5
 
 

@@ -10,6 +10,8 @@ from scipy import special, stats
 
 import herdjax as hj
 
+pytestmark = pytest.mark.slow
+
 NORMAL, UNIT = stats.norm(), stats.uniform()
 FOUR = [NORMAL] * 4
 

@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import herdjax as hj
 from herdjax.integration.spaces import space_for
+from herdjax.measures import as_measure
 
 UNIT = stats.uniform()
 MEAN = (np.e - 1) * np.sin(2) / 2
@@ -37,7 +38,7 @@ def smooth(x):
 
 def drawn(measure, count=4096):
     with jax.enable_x64(True):
-        space = space_for(measure)
+        space = space_for(as_measure(measure))
         return space.layout.filled(space.to_user(space.draws(count, 0)))
 
 
@@ -52,13 +53,17 @@ def test_f_gets_each_input_in_its_own_type_and_shape():
 
 def test_groups_are_the_independent_parts_in_the_users_order():
     with jax.enable_x64(True):
-        space = space_for(EVERY_KIND)
+        space = space_for(as_measure(EVERY_KIND))
     assert [(group.name, group.coordinates) for group in space.groups] == [
         *[("k", (0,)), ("g", ()), (("wind[0]", "wind[2]"), (1, 2)), ("wind[1]", ())],
         *[(("soil.c", "soil.phi"), (3, 4)), ("soil.depth", ()), ("flaw", (5, 6)), ("box[0]", (7,)), ("box[1]", (8,))],
         *[("axis[0]", ()), ("axis[1]", ()), ("on", ())],
     ]
-    assert [group.name for group in space_for([UNIT, 3, hj.Gaussian(0, [[2, 1], [1, 2]])]).groups] == [0, 1, (2, 3)]
+    assert [group.name for group in space_for(as_measure([UNIT, 3, hj.Gaussian(0, [[2, 1], [1, 2]])])).groups] == [
+        0,
+        1,
+        (2, 3),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +120,7 @@ def test_vectors_and_nested_inputs_come_back_in_any_form(tmp_path):
 def test_every_kind_of_input_is_saved_and_told_from_another(tmp_path):
     narrow = stats.gaussian_kde(DATA, 0.1)
     hj.Integrator(inputs := EVERY_KIND | {"flaw": narrow}).save(tmp_path / "run")
-    np.testing.assert_array_equal(drawn(hj.Integrator.load(tmp_path / "run")._measure, 8), drawn(inputs, 8))
+    np.testing.assert_equal(hj.Integrator.load(tmp_path / "run").ask(8), hj.Integrator(inputs).ask(8))
     for change in ({"g": 9.8}, {"flaw": stats.gaussian_kde(DATA, 0.2)}, {"soil": hj.Copula(SOIL.marginals, -0.4)}):
         with pytest.raises(ValueError, match="another measure"):
             hj.Integrator.load(tmp_path / "run", inputs | change)
@@ -132,7 +137,7 @@ def test_a_density_estimate_keeps_its_moments():
     points, covariance = drawn(KDE), np.cov(DATA, aweights=KDE.weights, ddof=0) + KDE.covariance
     np.testing.assert_allclose(points.mean(0), DATA @ KDE.weights, atol=0.02)
     np.testing.assert_allclose(np.cov(points.T), covariance, atol=0.03)
-    np.testing.assert_allclose(space_for(KDE).moments()[1], covariance)
+    np.testing.assert_allclose(space_for(as_measure(KDE)).moments()[1], covariance)
 
 
 @given(st.floats(-1, 1), st.floats(-0.9, 0.9))
@@ -198,8 +203,7 @@ def test_a_bad_correlation_is_refused(correlation, message):
     [
         ([0.1, 0.5, 0.7], "only numbers"),
         ({"a": np.zeros(100)}, "hj.Empirical"),
-        ([SOIL], "has named marginals"),
-        (hj.Copula([UNIT, KDE], 0.1), r"measure.marginals\[1\]"),
+        ([SOIL], "has named inputs"),
         ([UNIT, hj.Scored([0.0, 1.0], [0.0, -1.0])], "only input that varies"),
     ],
 )
@@ -208,12 +212,17 @@ def test_bad_inputs_are_refused(measure, message):
         hj.Integrator(measure)
 
 
+def test_a_copula_takes_only_marginals_with_quantiles():
+    with pytest.raises(TypeError, match=r"marginals\[1\]"):
+        hj.Copula([UNIT, KDE], 0.1)
+
+
 @pytest.mark.parametrize("each", [stats.zipf(2), stats.zipf(1.3), stats.skellam(900, 400), stats.geom(1e-3, loc=0.5)])
 def test_unbounded_discrete_inputs_have_their_quantiles(each):
-    (block,), levels = pickle.loads(pickle.dumps(space_for(each))).blocks, np.array([0.01, 0.3, 0.7, 0.9])
+    (block,), levels = pickle.loads(pickle.dumps(space_for(as_measure(each)))).charts, np.array([0.01, 0.3, 0.7, 0.9])
     found = block.quantile(levels)
     assert ((each.cdf(found - 1) < levels) & (levels <= each.cdf(found))).all()
-    np.testing.assert_array_equal(block.upper_quantile(1 - levels), found)
+    np.testing.assert_array_equal(block.functions.upper_quantile(1 - levels), found)
 
 
 def test_complex_values_have_a_complex_mean_and_a_real_std(tmp_path):

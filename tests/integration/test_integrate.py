@@ -154,12 +154,7 @@ def never(x):
         ({"measure": [stats.gamma]}, TypeError, "parameters"),
         ({"measure": [stats.norm([0, 1])]}, ValueError, "array parameters"),
         ({"measure": [stats.norm(0, -1)]}, ValueError, "invalid parameters"),
-        ({"measure": [stats.multivariate_t([0, 0])]}, TypeError, "one-dimensional"),
-        (
-            {"measure": hj.Mixture([1, 1], [hj.Uniform([0, 0], 1), hj.Gaussian(0, [[2, 1], [1, 2]])])},
-            TypeError,
-            "no exact embedding",
-        ),
+        ({"measure": [stats.multivariate_t([0, 0])]}, TypeError, "multivariate_t"),
     ],
 )
 def test_bad_input_is_refused_before_any_evaluation(changes, error, message):

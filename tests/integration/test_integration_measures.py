@@ -5,6 +5,7 @@ from scipy import stats
 
 import herdjax as hj
 from herdjax.integration.spaces import space_for
+from herdjax.measures import as_measure
 
 COV = np.array([[2.0, -0.6], [-0.6, 0.5]])
 WAVE = np.array([0.7, 0.4])
@@ -28,7 +29,7 @@ def gaussian_wave(mean, cov):
     ],
 )
 def test_scipy_inputs_have_their_distributions_and_map_back(measure):
-    space = space_for(measure)
+    space = space_for(as_measure(measure))
     points = space.to_user(space.draws(1024, 0))
     for column, each in zip(points.T, measure if isinstance(measure, list) else [measure], strict=True):
         levels = np.quantile(column, [0.02, 0.3, 0.7, 0.98], method="lower")
@@ -38,7 +39,7 @@ def test_scipy_inputs_have_their_distributions_and_map_back(measure):
 
 def test_correlated_and_singular_gaussians_keep_their_moments_and_support():
     measure = hj.Independent(hj.Gaussian([1, 2], COV), hj.Uniform(2, 5), hj.Gaussian(0, [[1, 2], [2, 4]]))
-    space = space_for(measure)
+    space = space_for(as_measure(measure))
     points = space.to_user(space.draws(4096, 0))
     np.testing.assert_allclose(points.mean(0), [1, 2, 3.5, 0, 0], atol=2e-3)
     np.testing.assert_allclose(np.cov(points.T)[:3, :3], [[*COV[0], 0], [*COV[1], 0], [0, 0, 0.75]], atol=1e-2)

@@ -20,7 +20,7 @@ from herdjax.integration.models.marginals import Marginals
 from herdjax.integration.models.model import Candidate, Model
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import space_for
-from herdjax.measures import Uniform
+from herdjax.measures import Uniform, as_measure
 from herdjax.numerics.chunks import compiled
 
 pytestmark = pytest.mark.usefixtures("wide")
@@ -146,7 +146,7 @@ def test_the_polynomial_kernel_sums_over_every_set_of_inputs():
 
 
 def test_the_polynomials_are_legendres_and_hermites():
-    sites = space_for([stats.uniform(), stats.norm()]).model_sequences[1][0].sites(np.array([[0.8, 1.7]]))
+    sites = space_for(as_measure([stats.uniform(), stats.norm()])).model_sequences[1][0].sites(np.array([[0.8, 1.7]]))
     degrees = range(1, 9)
     uniform = [legendre.legval(0.6, np.eye(9)[p]) * (2 * p + 1) ** 0.5 for p in degrees]
     normal = [hermite_e.hermeval(1.7, np.eye(9)[p]) / math.factorial(p) ** 0.5 for p in degrees]

@@ -225,6 +225,7 @@ def test_rare_levels_get_points(rare, n):
 
 
 @pytest.mark.parametrize("light", [1e-6, 1.0])
+@pytest.mark.slow
 def test_there_is_no_cliff_where_each_component_could_have_a_simplex(light):
     shares, waves = np.r_[1, np.full(20, light)] / (1 + 20 * light), Z[-50:].T / 2**0.5
     rule = hj.cubature(hj.GaussianMixture(shares, Z[:21], 1.0), 63)
@@ -270,7 +271,6 @@ def test_a_small_support_is_listed():
         (lambda: hj.cubature(hj.Density(banana, BANANA * [0.8, 1]), 8), "scores"),
         (lambda: hj.cubature(MIXTURE, 10**12), "memory limit"),
         (lambda: jax.jit(lambda n: hj.cubature(MIXTURE, n))(8), "cannot be traced"),
-        (lambda: jax.jit(lambda m: hj.cubature([hj.Gaussian(m, 1.0)], 8))(0.0), "hj.Independent"),
     ],
 )
 def test_bad_input_is_named(call, message):

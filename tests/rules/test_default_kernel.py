@@ -7,7 +7,6 @@ from scipy import special
 import herdjax as hj
 from herdjax.embeddings import checked_target
 from herdjax.embeddings.lengthscale_check import warn_if_misscaled
-from herdjax.embeddings.moments import moments
 from herdjax.embeddings.widths import widths
 
 COV = np.array([[1.0, 0.999], [0.999, 1.0]])
@@ -39,9 +38,9 @@ def test_the_mmd_is_free_of_units_and_of_constant_columns(wide):
 def test_moments_of_nested_measures_match_draws():
     mixture = hj.GaussianMixture([1, 3], [[0.0, 1], [2, -1]], np.array([COV, np.eye(2)]))
     measure = hj.Independent(hj.Mixture([1, 1], [mixture, hj.Uniform(np.zeros(2), 3.0)]), hj.Empirical([0, 1], [1, 4]))
-    draws, (mean, cov) = np.asarray(measure.sample(50_000)), moments(measure, full=True, xp=np)
+    draws, (mean, cov) = np.asarray(measure.sample(50_000)), measure.moments(full=True, xp=np)
     np.testing.assert_allclose(np.vstack([mean, cov]), np.vstack([draws.mean(0), np.cov(draws.T)]), atol=0.03)
-    np.testing.assert_allclose(moments(measure, xp=np).spread, cov.diagonal())
+    np.testing.assert_allclose(measure.moments(xp=np).spread, cov.diagonal())
 
 
 def test_sbq_keeps_the_variance_in_fifty_dimensions():

@@ -1,31 +1,25 @@
-"""The user's measure as the model sees it: its coordinates, the kernels that suit it, and draws from it."""
+"""A measure's coordinates as `integrate` sees them: the kernels that suit them, and what a design leaves out."""
 
-from typing import Any
-
-from herdjax.integration.spaces.base import Group, Space
-from herdjax.integration.spaces.dependent import Native
+from herdjax.integration.spaces.base import Space
 from herdjax.integration.spaces.independent import IndependentSpace
-from herdjax.integration.spaces.inputs import Inputs
 from herdjax.integration.spaces.joined import JoinedSpace
 from herdjax.integration.spaces.native import NativeSpace
 from herdjax.integration.spaces.rows import RowSpace
 from herdjax.integration.spaces.scored import DensitySpace, ScoredSpace
-from herdjax.measures import Density, Empirical, Measure, Scored
+from herdjax.measures import Measure, Rows
+from herdjax.measures.charts import Chart, Identity
+from herdjax.measures.coordinates import parts_of
 
-__all__ = ["Group", "IndependentSpace", "JoinedSpace", "NativeSpace", "Space", "space_for"]
+__all__ = ["IndependentSpace", "NativeSpace", "Space", "space_for"]
 
 
-def space_for(measure: Any) -> Space:
-    inputs = Inputs(measure)
-    measures = [block.measure for block in inputs.blocks if hasattr(block, "measure")]
-    if not measures:
-        return IndependentSpace(inputs)
-    if [type(block) for block in inputs.blocks] == [Native]:
-        kinds = {Empirical: RowSpace, Scored: ScoredSpace, Density: DensitySpace, Measure: NativeSpace}
-        return next(space for kind, space in kinds.items() if isinstance(measures[0], kind))(inputs, measures[0])
-    if any(each.has_scores for each in measures):
-        raise TypeError(
-            "A Scored or Density measure must be the only input that varies. Add the others to it, or pass its draws "
-            "as hj.Empirical(draws)."
-        )
-    return JoinedSpace(inputs)
+def space_for(measure: Measure) -> Space:
+    parts = parts_of(measure, for_kernels=True)
+    charts = [part.chart for part in parts if isinstance(part.chart, Chart)]
+    if not any(chart.measure for chart in charts):
+        return IndependentSpace(measure, parts)
+    if len(charts) > 1 or not isinstance(charts[0], Identity):
+        return JoinedSpace(measure, parts)
+    if (own := charts[0].measure).has_scores:
+        return (ScoredSpace if own.rows_only else DensitySpace)(measure, parts)
+    return (RowSpace if isinstance(own, Rows) else NativeSpace)(measure, parts)

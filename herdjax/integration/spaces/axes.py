@@ -3,39 +3,39 @@
 import numpy as np
 from scipy import linalg, special
 
-from herdjax.integration.spaces.base import LAST_SCORE, Sample
-from herdjax.integration.spaces.coordinates import Block
-from herdjax.integration.spaces.dependent import Correlated
-from herdjax.integration.spaces.marginal import Marginal
 from herdjax.integration.spaces.polynomials import Axis, Polynomials
+from herdjax.measures.charts import LAST_DEVIATE, Chart
+from herdjax.measures.copula import Correlated
+from herdjax.measures.marginal import Marginal
+from herdjax.numerics.moments import Sample
 
-# The trapezoid rule on normal scores is exact to rounding for smooth quantile functions. The coarse rule shows how far
+# The trapezoid rule on deviates is exact to rounding for smooth quantile functions. The coarse rule shows how far
 # it is from that for others: it has every second node, and stops short in the tails.
-_SCORES = np.linspace(-8, 8, 513)
-_CUBE = special.ndtr(_SCORES)
-_MASSES = special.softmax(-(_SCORES**2) / 2)
+_DEVIATES = np.linspace(-8, 8, 513)
+_CUBE = special.ndtr(_DEVIATES)
+_MASSES = special.softmax(-(_DEVIATES**2) / 2)
 _COARSE_MASSES = special.softmax(
-    np.where((np.arange(len(_SCORES)) % 2 == 0) & (abs(_SCORES) < 7.5), np.log(_MASSES), -np.inf)
+    np.where((np.arange(len(_DEVIATES)) % 2 == 0) & (abs(_DEVIATES) < 7.5), np.log(_MASSES), -np.inf)
 )
 
 
-def bases_for(blocks: list[Block], levels: dict[int, Sample]) -> list[Polynomials]:
+def bases_for(charts: list[Chart], levels: dict[int, Sample]) -> list[Polynomials]:
     """`levels` are the rules of the coordinates that are neither uniform nor normal."""
-    owners = [block for block in blocks for _ in range(block.dim)]
-    axes = [_standard_axis(block, levels.get(index)) for index, block in enumerate(owners)]
-    bent = [_in_user_units(axis, block) for axis, block in zip(axes, owners, strict=True)]
-    if not any(isinstance(block, Correlated) for block in blocks):
+    owners = [chart for chart in charts for _ in range(chart.dim)]
+    axes = [_standard_axis(chart, levels.get(index)) for index, chart in enumerate(owners)]
+    bent = [_in_user_units(axis, chart) for axis, chart in zip(axes, owners, strict=True)]
+    if not any(isinstance(chart, Correlated) for chart in charts):
         return _distinct(axes, bent)
     # f is far smoother in a copula's own marginals than in the whitened coordinates, but only those have exact means.
     whitened, start = Polynomials(list(axes)), 0
-    for block in blocks:
-        for index, marginal in enumerate(block.marginals if isinstance(block, Correlated) else (), start):
+    for chart in charts:
+        for index, marginal in enumerate(chart.marginals if isinstance(chart, Correlated) else (), start):
             own = _standard_axis(marginal, None)
-            axes[index] = bent[index] = _on_scores(own, marginal)
+            axes[index] = bent[index] = _on_deviates(own, marginal)
             if (in_units := _in_user_units(own, marginal)) is not own:
-                bent[index] = _on_scores(in_units, marginal)
-        start += block.dim
-    colours = (block.scores.colour if isinstance(block, Correlated) else np.eye(block.dim) for block in blocks)
+                bent[index] = _on_deviates(in_units, marginal)
+        start += chart.dim
+    colours = (chart.deviates.colour if isinstance(chart, Correlated) else np.eye(chart.dim) for chart in charts)
     return [whitened, *_distinct(axes, bent, linalg.block_diag(*colours))]
 
 
@@ -44,32 +44,32 @@ def _distinct(axes: list[Axis], bent: list[Axis], mixing: np.ndarray | None = No
     return [Polynomials(basis, mixing) for basis in ([axes] if is_same else [axes, bent])]
 
 
-def _standard_axis(block: Block, levels: Sample | None) -> Axis:
+def _standard_axis(chart: Chart, levels: Sample | None) -> Axis:
     if levels is not None:
-        return Axis(levels.coordinates[:, 0], levels.masses, levels.masses)
-    return Axis(_SCORES if block.is_normal else _CUBE, _MASSES, _COARSE_MASSES)
+        return Axis(levels.points[:, 0], levels.masses, levels.masses)
+    return Axis(_DEVIATES if chart.is_normal else _CUBE, _MASSES, _COARSE_MASSES, is_periodic=chart.is_periodic)
 
 
-def _on_scores(axis: Axis, marginal: Marginal) -> Axis:
-    """The same variable, as a function of the marginal's normal score."""
+def _on_deviates(axis: Axis, marginal: Marginal) -> Axis:
+    """The same variable, as a function of the marginal's deviate."""
     from scipy.interpolate import CubicSpline  # slow to import
 
     if marginal.is_normal:
         return axis
-    return axis._replace(nodes=_SCORES, variable=CubicSpline(_SCORES, axis.variable(_CUBE)))
+    return axis._replace(nodes=_DEVIATES, variable=CubicSpline(_DEVIATES, axis.variable(_CUBE)))
 
 
-def _in_user_units(axis: Axis, block: Block) -> Axis:
+def _in_user_units(axis: Axis, chart: Chart) -> Axis:
     """The axis with the user's input as its variable, unless that is only a change of scale."""
     from scipy.interpolate import CubicSpline  # slow to import
 
-    if not isinstance(block, Marginal) or len(axis.nodes) < 3:
+    if not isinstance(chart, Marginal) or len(axis.nodes) < 3:
         return axis
     # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
     is_table = axis.masses is not _MASSES
-    knots = axis.nodes if is_table else axis.nodes[::4][abs(_SCORES[::4]) <= (LAST_SCORE if block.is_normal else 4)]
+    knots = axis.nodes if is_table else axis.nodes[::4][abs(_DEVIATES[::4]) <= (LAST_DEVIATE if chart.is_normal else 4)]
     with np.errstate(all="ignore"):
-        points = block.to_user(knots)
+        points = chart.to_user(knots)
     knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
     if not np.ptp(points):
         return axis
@@ -77,5 +77,5 @@ def _in_user_units(axis: Axis, block: Block) -> Axis:
     is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
     if is_straight:
         return axis
-    coarse = axis.coarse_masses * (is_table or abs(_SCORES) < LAST_SCORE)
+    coarse = axis.coarse_masses * (is_table or abs(_DEVIATES) < LAST_DEVIATE)
     return Axis(axis.nodes, axis.masses, coarse / coarse.sum(), CubicSpline(knots, scaled))

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 from scipy import special
 
 from herdjax.integration.models.families import DEGREES, PolynomialFamily
 from herdjax.integration.models.model import Candidate
 from herdjax.measures import Dirac, Empirical
+from herdjax.measures.charts import line
+from herdjax.measures.traced import Splines, spline_through
 from herdjax.numerics.sampling import normal_net, widening
 
 _DRAWS, _SKETCH = 2**14, 2**8  # for the means of products of correlated inputs' polynomials, and for a variance
@@ -21,6 +26,7 @@ class Axis(NamedTuple):
     masses: np.ndarray
     coarse_masses: np.ndarray
     variable: Callable[[np.ndarray], np.ndarray] = np.positive
+    is_periodic: bool = False  # on [0, 1]
 
 
 class Polynomials:
@@ -59,16 +65,38 @@ class Polynomials:
         normals = wide * normal_net(count, len(own), seed)
         masses = special.softmax((normals**2).sum(1) * (wide**-2 - 1) / 2)
         sites = np.tile(means.reshape(-1, DEGREES), (count, 1, 1))
-        for index, scores in zip(own.tolist(), self.mixing[np.ix_(own, own)].T @ normals.T, strict=True):
-            columns = self._along(index, scores)
+        for index, deviates in zip(own.tolist(), self.mixing[np.ix_(own, own)].T @ normals.T, strict=True):
+            columns = self._along(index, deviates)
             sites[:, index] += columns - masses @ columns
         return Empirical(sites.reshape(count, -1), masses)
 
     def _along(self, index: int, coordinates: np.ndarray) -> np.ndarray:
-        return np.array(by_recurrence(self.axes[index].variable(coordinates), self.recurrences[index])).T
+        x = (axis := self.axes[index]).variable(coordinates)
+        return np.array(_harmonics(x) if axis.is_periodic else _by_recurrence(x, self.recurrences[index])).T
+
+    def traced(self) -> Any:
+        """The same map, as a pytree that JAX can call."""
+        variables = [spline_through(line(0.0)) if axis.variable is np.positive else axis.variable for axis in self.axes]
+        recurrences = np.transpose(self.recurrences, (1, 2, 0))[:, :, None]  # (degrees, 3, 1, coordinates)
+        circles = np.flatnonzero([axis.is_periodic for axis in self.axes])
+        return Partial(_sites, self.mixing, Splines.of(variables), recurrences, circles)
 
 
-def by_recurrence(x: Any, recurrence: Any) -> list[Any]:
+def _sites(mixing: Array, variables: Splines, recurrences: Array, circles: Array, coordinates: Array) -> Array:
+    x = variables(coordinates @ mixing)
+    sites = jnp.stack(_by_recurrence(x, recurrences), axis=2)
+    if len(circles):
+        sites = sites.at[:, circles].set(jnp.stack(_harmonics(x[:, circles]), axis=2))
+    return sites.reshape(len(x), -1)
+
+
+def _harmonics(turns: Any) -> list[Any]:
+    """The trigonometric polynomials, which are the orthonormal ones on a circle."""
+    xp = turns.__array_namespace__()
+    return [2**0.5 * wave(2 * np.pi * k * turns) for k in range(1, DEGREES // 2 + 1) for wave in (xp.sin, xp.cos)]
+
+
+def _by_recurrence(x: Any, recurrence: Any) -> list[Any]:
     """The polynomials of degree 1 and up. For NumPy or JAX arrays."""
     xp = x.__array_namespace__()
     columns = [xp.zeros_like(x), xp.ones_like(x)]

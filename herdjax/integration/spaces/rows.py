@@ -4,16 +4,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 from scipy.spatial.distance import cdist
 
 from herdjax.integration.models.families import SMOOTHNESS, InteractingFamily
 from herdjax.integration.models.model import Candidate
-from herdjax.integration.spaces.base import SAMPLE_SIZE, Sample
 from herdjax.integration.spaces.native import NativeSpace
-from herdjax.integration.spaces.summaries import (
-    masses_of,
-)
 from herdjax.measures import Empirical
+from herdjax.measures.coordinates import SAMPLE_SIZE
+from herdjax.numerics.moments import Sample
 
 _HEAVY_KURTOSIS = 6.0  # a Laplace distribution's
 
@@ -37,26 +36,19 @@ class RowSpace(NativeSpace):
 
     @cached_property
     def sample(self) -> Sample:
-        masses = masses_of(self.sketch)
+        masses = self.sketch.rule().masses
         return Sample(self.sketch.points[masses > 0], masses[masses > 0])
 
     @cached_property
     def tail_points(self) -> np.ndarray:
-        return self.sample.coordinates
-
-    def draws(self, count: int, seed: int) -> np.ndarray:
-        # Every row once, the heavy ones sooner, and then again.
-        masses = masses_of(self.given)
-        rows = np.flatnonzero(masses)
-        waits = np.random.default_rng(seed).exponential(size=len(rows)) / masses[rows]
-        return self.given.points[np.resize(rows[np.argsort(waits)], count)]
+        return self.sample.points
 
     def usable(self, points: np.ndarray) -> np.ndarray:
         return self.tail_points[cdist(points, self.tamed(self.tail_points)).argmin(1)]
 
     def tamed(self, coordinates: np.ndarray) -> np.ndarray:
         """With each heavy-tailed column on a scale that is logarithmic far from its origin."""
-        return log_tails(coordinates, *self.tail_scales)
+        return log_tails(*self.tail_scales, coordinates)
 
     @cached_property
     def tail_scales(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,8 +64,8 @@ class RowSpace(NativeSpace):
             chosen.append(min(options)[1:])
         return np.transpose(chosen)[0], np.transpose(chosen)[1]
 
-    def _spread_sample(self) -> Sample:
-        return Sample(self.given.points, masses_of(self.given))
+    def traced(self, sites: Any) -> Any:
+        return Partial(log_tails, *self.tail_scales) if sites == self.tamed else super().traced(sites)
 
 
 def _kurtosis(column: np.ndarray) -> float:
@@ -81,7 +73,7 @@ def _kurtosis(column: np.ndarray) -> float:
     return float((squares**2).mean() / squares.mean() ** 2) if squares.any() else 0.0
 
 
-def log_tails(coordinates: Any, origins: Any, units: Any) -> Any:
+def log_tails(origins: Any, units: Any, coordinates: Any) -> Any:
     """Logarithmic far from each column's origin, unless its unit is zero. For NumPy or JAX arrays."""
     xp, is_scaled = coordinates.__array_namespace__(), units[None] > 0
     return xp.where(

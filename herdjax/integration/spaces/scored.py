@@ -1,22 +1,25 @@
 """Spaces for a density that is known by its scores, at some draws or everywhere."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from scipy import linalg, special
 
 from herdjax.integration.models.families import SMOOTHNESS, SteinFamily
 from herdjax.integration.models.model import Candidate
-from herdjax.integration.spaces.base import EDGE, SAMPLE_SIZE, SamplingError
-from herdjax.integration.spaces.inputs import digest
+from herdjax.integration.spaces.base import SamplingError
 from herdjax.integration.spaces.rows import RowSpace
-from herdjax.integration.spaces.summaries import log_densities, masses_of
 from herdjax.measures import Density, Empirical
-from herdjax.numerics.chunks import compiled, in_chunks
+from herdjax.measures.charts import EDGE
+from herdjax.measures.coordinates import SAMPLE_SIZE
+from herdjax.measures.host import at_each
+from herdjax.numerics.moments import Sample
 from herdjax.stein import stein_identities, stein_tilt
 
 _MOST_LEVERAGE = 0.9  # a draw that the regression fits by itself has a residual of mere rounding
@@ -30,26 +33,34 @@ class ScoredSpace(RowSpace):
 
     @cached_property
     def tilt(self) -> Any:
-        return stein_tilt(self.given.points, self.given.scores, masses_of(self.given))
+        return stein_tilt(self.standard.points, self.standard.scores, self.standard.rule().masses)
 
     @cached_property
     def measure(self) -> Empirical:
-        return Empirical(self.given.points, self.tilt.weights)
+        return Empirical(self.standard.points, self.tilt.weights)
+
+    @cached_property
+    def support(self) -> Sample:
+        return self.measure.support()
+
+    @property
+    def measure_error(self) -> float:
+        return self.tilt.effective**-0.5
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        rows = self.given.points
+        rows = self.standard.points
         return rows[np.array([np.abs((rows - point) / self.spread).max(1).argmin() for point in points], int)]
 
     def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError:
         """Stein's identities are control variates for the model's predictions at the draws."""
         masses, effective = self.tilt.weights, self.tilt.effective
-        identities = stein_identities(self.given.points, self.given.scores, masses, finer=True)
+        identities = stein_identities(self.standard.points, self.standard.scores, masses, finer=True)
         identities = identities[:, : int(effective / _DRAWS_PER_IDENTITY)]
         offsets = masses @ identities
         some = np.flatnonzero(masses)[:: -(-np.count_nonzero(masses) // (4 * SAMPLE_SIZE))]
         shares = masses[some, None] / masses[some].sum()
         terms = np.sqrt(shares) * np.column_stack([np.ones(len(some)), identities[some] - offsets])
-        predictions, inverse = np.sqrt(shares) * weights_at(self.given.points[some]).T, linalg.pinv(terms, rtol=1e-8)
+        predictions, inverse = np.sqrt(shares) * weights_at(self.standard.points[some]).T, linalg.pinv(terms, rtol=1e-8)
         slopes, leverages = inverse @ predictions, (terms * inverse.T).sum(1, keepdims=True)
         influences = np.sqrt(shares) * (predictions - terms @ slopes) / (1 - leverages.clip(max=_MOST_LEVERAGE))
         covariance = influences.T @ influences / (effective * (shares**2).sum())
@@ -69,23 +80,22 @@ class DensitySpace(RowSpace):
 
     @cached_property
     def tail_points(self) -> np.ndarray:
-        return self.given.points[:0]
+        return self.standard.points[:0]
 
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
         return np.zeros((2, self.dim))
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
-        return np.hstack([coordinates, in_chunks(partial(_scores, self.given), coordinates)])
+        return np.hstack([coordinates, at_each(self.standard, "score", coordinates)])
 
     def usable(self, points: np.ndarray) -> np.ndarray:
         """Less those where the density has fallen as far as a Gaussian's does at the edge."""
-        heights = log_densities(self.given, np.vstack([points, self.given.points[:256]]))
+        heights = at_each(self.standard, "log_density", np.vstack([points, self.standard.points[:256]]))
         return points[heights[: len(points)] >= np.nanmax(heights) - special.chdtri(self.dim, EDGE) / 2]
 
-    def fingerprint(self) -> np.ndarray:
-        return np.append(super().fingerprint(), digest(self.sites(self.given.points[:8])))
+    def traced(self, sites: Any) -> Any:
+        return Partial(_with_scores, self.standard)
 
 
-@compiled
-def _scores(measure: Density, points: Array) -> Array:
-    return jax.vmap(measure.score)(points)
+def _with_scores(density: Density, coordinates: Array) -> Array:
+    return jnp.hstack([coordinates, jax.vmap(density.score)(coordinates)])

@@ -9,13 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from herdjax.integration.spaces.base import EDGE
-from herdjax.integration.spaces.scored import ScoredSpace
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.mixture import Mixture
 from herdjax.integration.surrogate.nodes import in_sections, large_sample, nodes, sampling_error
 from herdjax.integration.surrogate.paths import Errors, Paths
 from herdjax.integration.surrogate.plain import Answer, PlainSample
+from herdjax.measures.charts import EDGE
 from herdjax.numerics.cholesky import EPSILON
 
 _NODES, _FEWER_NODES, _MANY_OUTPUTS = 8192, 2048, 64  # for the paths
@@ -35,9 +34,7 @@ class Distribution:
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
         self.doubtful_mass = 0.0 if self.plain.is_exact else mixture.posterior.unseen.doubtful_mass
         self.missed_mass = mixture.posterior.unseen.missed_mass
-        # Draws or bins that stand in for the measure err by this many standard deviations of whatever is averaged.
-        is_drawn = isinstance(self.space, ScoredSpace)
-        self.measure_error = self.space.tilt.effective**-0.5 if is_drawn else self.space.precision  # type: ignore[attr-defined]
+        self.measure_error = self.space.measure_error
 
     @cached_property
     def paths(self) -> Paths:

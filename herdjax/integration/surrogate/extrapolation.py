@@ -8,7 +8,7 @@ from jax import Array
 
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import IndependentSpace
-from herdjax.integration.spaces.base import LAST_SCORE
+from herdjax.measures.charts import LAST_DEVIATE
 
 _UNBOUNDED = 1e308  # `in_float64` takes an infinity for a fault
 
@@ -25,11 +25,11 @@ class Extent(NamedTuple):
     def of(cls, posterior: Posterior) -> Self:
         space, failed = posterior.space, posterior.unseen.failed
         ends = np.outer([-1, 1], np.full(space.dim, _UNBOUNDED))
-        for index, block in enumerate(space.owners if isinstance(space, IndependentSpace) else ()):
-            if (levels := getattr(block, "levels", None)) is not None:
+        for index, chart in enumerate(space.owners if isinstance(space, IndependentSpace) else ()):
+            if (levels := getattr(chart, "values", None)) is not None:
                 ends[:, index] = 0, len(levels) - 1
-            elif block.is_normal:
-                ends[:, index] = -LAST_SCORE, LAST_SCORE
+            elif chart.is_normal:
+                ends[:, index] = -LAST_DEVIATE, LAST_DEVIATE
         if not (len(failed) and posterior.unseen.doubtful_mass):
             return cls(ends, space.spread, None, None)
         return cls(ends, space.spread, posterior.coordinates, failed)

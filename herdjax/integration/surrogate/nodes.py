@@ -20,7 +20,7 @@ _FINE_ERROR, _FEW_RUNS = 0.003, 128  # one this good errs less than its grid, an
 
 
 def nodes(space: Space, count: int, seed: int) -> np.ndarray:
-    return space.draws(count, seed) if space.support is None else space.support.coordinates[_picks(space, count)]
+    return space.draws(count, seed) if space.support is None else space.support.points[_picks(space, count)]
 
 
 def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def large_sample(mixture: Mixture, relative_error: float, importance: np.ndarray
     if space.support is not None:
         count = min(room, _MOST_REPEATS if len(space.support.masses) <= _MOST_NODES else _MOST_NODES)
         rows, copies = np.unique(_picks(space, count), return_inverse=True)
-        coordinates = space.support.coordinates[rows]
+        coordinates = space.support.points[rows]
         return mixture.mean(lambda mean: mean(coordinates), len(rows))[:, copies]
     saving = _ROUGH_SAVING if relative_error > _ROUGH_ERROR else 1
     count, side = _GRID_ROWS // saving, min(_WIDEST // saving // (1 + (len(mixture.members) > 1)), room // _GRID_ROWS)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from herdjax.integration.exact import covering_weights
-from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.surrogate.atoms import Atoms
 from herdjax.integration.surrogate.mixture import Mixture
+from herdjax.measures.charts import EDGE
 
 _EVEN_RATIO = 0.8  # of their errors, for a model to tie with the plain sample, which beats random draws on a net
 _SKEW = 3.0  # over √n, added to the plain sample's error: one that has missed a tail also seems surer

@@ -12,9 +12,10 @@ from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
 from herdjax.integration.models.families import Family
+from herdjax.integration.spaces.polynomials import Polynomials
 from herdjax.integration.surrogate.extrapolation import Extent
-from herdjax.integration.surrogate.maps import ToCoordinates, to_sites
 from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
+from herdjax.measures.traced import ToCoordinates
 from herdjax.numerics.checks import as_floats
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.float64 import in_float64
@@ -42,11 +43,11 @@ class _Member(NamedTuple):
 
     @classmethod
     def of(cls, member: Member, mixture: Mixture) -> Self:
-        model, mean = member.model, member.mean
+        model, mean, sites = member.model, member.mean, member.model.candidate.sites
         return cls(
             model.family,
             model.log_params[:-1],
-            to_sites(mixture.space, model.candidate),
+            sites.traced() if isinstance(sites, Polynomials) else mixture.space.traced(sites),
             model.sites,
             model.padded,
             mean.coefficients,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from herdjax.integration.spaces.base import EDGE
 from herdjax.integration.surrogate.distribution import ROUNDING, Distribution, in_quadrature
 from herdjax.integration.surrogate.nodes import in_sections, sampling_error
 from herdjax.integration.surrogate.plain import Answer
+from herdjax.measures.charts import EDGE
 from herdjax.numerics.cholesky import EPSILON
 
 _TAIL_FACTOR = 20.0  # a tail is followed over this ratio of masses, to extrapolate it

@@ -1,0 +1,149 @@
+"""Measures that only NumPy code can evaluate, such as SciPy's distributions and density estimates."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from herdjax.measures.base import RULE_SIZE, Measure, Save, normal_rule, reads
+from herdjax.measures.charts import Constant, Normal, Part, in_turn
+from herdjax.measures.coordinates import Coordinates
+from herdjax.measures.marginal import Marginal
+from herdjax.measures.mixtures import GaussianMixture
+from herdjax.measures.parametric import Gaussian, Uniform
+from herdjax.measures.samples import Empirical, as_rows, with_padded_rows
+from herdjax.measures.scipy_functions import constant_of, describe_distribution, parameters_of
+from herdjax.numerics.checks import as_floats, is_traced, typed_key
+from herdjax.numerics.moments import Moments, Sample, pooled
+from herdjax.numerics.unstable import eager_float64
+from herdjax.tables.points import Input
+
+
+class Charted(Measure):
+    """A measure that is given by its `charts`. Compiled code sees the rows of its `rule`."""
+
+    @abc.abstractmethod
+    def charts(self) -> list[Part]: ...
+
+    def is_foreign(self) -> bool:
+        return True
+
+    def support(self) -> Sample | None:
+        with eager_float64():
+            space = Coordinates(self)
+            return space.support and Sample(space.layout.filled(space.to_user(space.support[0])), space.support[1])
+
+    def rule(self, size: int = RULE_SIZE) -> Sample:
+        normals, masses = normal_rule(self.dim, size)
+        return Sample(self._from_normal(normals), masses)
+
+    def from_uniform(self, u: Array) -> Array:
+        return jax.tree.map(jnp.asarray, as_rows(self)).from_uniform(u)
+
+    def independent_draws(self, key: Any, n: int) -> Any:
+        if is_traced(key):
+            return as_rows(self).independent_draws(key, n)
+        with eager_float64():
+            return self._from_normal(np.asarray(jax.random.normal(typed_key(key), (n, self.dim))))
+
+    def _from_normal(self, normals: np.ndarray) -> np.ndarray:
+        with eager_float64():
+            space = Coordinates(self)
+            return space.layout.filled(space.to_user(space.from_normal(normals[:, : space.dim])))
+
+
+class Univariate(Charted):
+    """A one-dimensional SciPy distribution, frozen or of the newer kind."""
+
+    distribution: Any = eqx.field(static=True)
+    chart: Any = eqx.field(static=True)
+    kind: type = eqx.field(static=True)
+
+    def __init__(self, distribution: Any, name: str = "measure") -> None:
+        self.distribution, value = distribution, constant_of(distribution)
+        if value is not None and np.isfinite(value):
+            self.chart, self.kind = Constant(value), float
+            return
+        marginal = Marginal(distribution, name)
+        is_fixed = marginal.is_listed_whole and marginal.values is not None and len(marginal.values) == 1
+        self.chart = Constant(float(marginal.values[0]), bool(marginal.has_normal_probes)) if is_fixed else marginal  # type: ignore[index]
+        self.kind = int if marginal.is_integer else float
+
+    @property
+    def dim(self) -> int:
+        return 1
+
+    @property
+    def has_exact_moments(self) -> bool:  # type: ignore[override]
+        return isinstance(self.chart, Constant) or self.chart.functions.has_moments
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        mean, variance = (self.chart.value, 0.0) if isinstance(self.chart, Constant) else self.chart.moments()
+        return Moments.of([mean], [variance], full, xp)
+
+    def charts(self) -> list[Part]:
+        return in_turn([self.chart])
+
+    def inputs(self) -> tuple[Input, ...]:
+        return (Input((), (), self.kind),)
+
+    def simplified(self) -> Measure:
+        from scipy import stats  # slow to import
+
+        given, family = parameters_of(self.distribution), type(getattr(self.distribution, "dist", None))
+        if family is type(stats.uniform):
+            return Uniform(given["loc"], given["loc"] + given["scale"]).simplified()
+        return Gaussian(given["loc"], given["scale"] ** 2) if family is type(stats.norm) else self
+
+    def description(self, save: Save) -> Any:
+        return describe_distribution(self.distribution)
+
+    def __repr__(self) -> str:
+        return repr(self.distribution)
+
+
+class Smoothed(Charted):
+    """A kernel density estimate: Σ weightsᵢ N(datasetᵢ, covariance), with a column of `dataset` for each point."""
+
+    has_exact_moments = True
+    dataset: Any
+    weights: Any
+    covariance: Any
+
+    @property
+    def dim(self) -> int:
+        return len(self.dataset)
+
+    def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
+        mean, between = pooled(self.dataset.T, self.weights, full=True, xp=xp)
+        return Moments.of(mean, between + self.covariance, full, xp)
+
+    def charts(self) -> list[Part]:
+        """In coordinates that make its kernel N(0, I), every product kernel has a formula."""
+        table = Empirical(self.dataset.T, self.weights)
+        chart, padded = Normal(self.moments(xp=np).mean, self.covariance), with_padded_rows(table)
+        kernels = GaussianMixture(padded.weights, chart.from_user(padded.points), 1.0)
+        chart.measure, chart.fingerprinted, chart.is_normal = kernels, table, False
+        return [Part(np.arange(self.dim), chart)]
+
+    def simplified(self) -> Measure:
+        covs = np.broadcast_to(self.covariance, (len(self.weights), self.dim, self.dim))
+        return GaussianMixture(self.weights, self.dataset.T, covs).simplified()
+
+    def description(self, save: Save) -> Any:
+        return {"kde": {name: save(getattr(self, name)) for name in ("dataset", "weights", "covariance")}}
+
+
+@reads
+def _from_scipy(given: Any, name: str) -> Measure | None:
+    from scipy import stats  # slow to import
+
+    if isinstance(given, stats.gaussian_kde):
+        return Smoothed(*(as_floats(each, name) for each in (given.dataset, given.weights, given.covariance)))
+    if isinstance(given, type(stats.multivariate_normal())):
+        return Gaussian(given.mean, given.cov)
+    return Univariate(given, name) if hasattr(given, "isf") or hasattr(given, "iccdf") else None
