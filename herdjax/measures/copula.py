@@ -46,7 +46,7 @@ class Copula(Charted):
             if factor.dim > 1 or not isinstance(factor.charts()[0].chart, Marginal | Constant):
                 raise TypeError(
                     f"marginals[{label!r}] must be a one-dimensional SciPy distribution, such as "
-                    "scipy.stats.norm(0, 1), a number, or one of NumPyro's or distrax's of a family that the docs list."
+                    "scipy.stats.norm(0, 1), a number, or a common NumPyro or distrax one, such as Gamma."
                 )
         correlation = square_matrix(correlation, self.columns.keys, "correlation", "marginals")
         matrix = _from_pairs(correlation, labels) if isinstance(correlation, Mapping) else correlation

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import log_ndtr
+from jax.scipy.special import log_ndtr, ndtr, ndtri
 from jax.tree_util import Partial
 from jaxtyping import ArrayLike
 
@@ -50,11 +50,14 @@ FAMILIES = {
     "Bernoulli": Family("bernoulli"),
     "Beta": BETA,
     "Binomial": Family("binom"),
+    "Cauchy": Family("cauchy", quantile=_located(lambda z: jnp.sign(z) / jnp.tan(np.pi * ndtr(-abs(z))))),
     "Exponential": Family("expon", lambda rate: (0, 1 / rate), lambda rate, z: -log_ndtr(-z) / rate),
     "Gamma": Family(
         "gamma", lambda a, rate: (a, 0, 1 / rate), in_float64(lambda a, rate, z: gamma_quantile(z, a) / rate)
     ),
     "Gumbel": Family("gumbel_r", quantile=_located(lambda z: -jnp.log(-log_ndtr(z)))),
+    "HalfCauchy": Family("halfcauchy", lambda s: (0, s), in_float64(lambda s, z: s / jnp.tan(np.pi / 2 * ndtr(-z)))),
+    "HalfNormal": Family("halfnorm", lambda s: (0, s), in_float64(lambda s, z: -s * ndtri(ndtr(-z) / 2))),
     "Laplace": Family("laplace", quantile=_located(lambda z: -jnp.sign(z) * (log_ndtr(-abs(z)) + np.log(2)))),
     "Logistic": Family("logistic", quantile=_located(lambda z: log_ndtr(z) - log_ndtr(-z))),
     "LogNormal": Family("lognorm", lambda mu, s: (s, 0, np.exp(mu)), lambda mu, s, z: jnp.exp(mu + s * z)),

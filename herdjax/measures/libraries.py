@@ -17,6 +17,7 @@ from herdjax.numerics.checks import as_floats, broadcast, is_traced
 
 _LIBRARIES = "numpyro.", "distrax."
 _WRAPPERS = "ExpandedDistribution", "Independent", "MaskedDistribution"
+_SAME_AS = {"Chi2": "Gamma", "LogStddevNormal": "Normal", "Softmax": "Categorical"}
 # The attributes that hold each family's parameters, if those are not `loc` and `scale`. Beta's differ in distrax.
 _PARAMETERS = {
     "Bernoulli": "probs",
@@ -24,6 +25,8 @@ _PARAMETERS = {
     "Binomial": "total_count probs",
     "Exponential": "rate",
     "Gamma": "concentration rate",
+    "HalfCauchy": "scale",
+    "HalfNormal": "scale",
     "Poisson": "rate",
     "StudentT": "df loc scale",
     "Uniform": "low high",
@@ -48,7 +51,7 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
 
     # A user's subclass may draw in its own way, whatever it is named.
     kind = type(given).__name__.removesuffix("Probs").removesuffix("Logits")
-    kind = {"Chi2": "Gamma"}.get(kind, kind) if type(given).__module__.startswith(_LIBRARIES) else ""
+    kind = _SAME_AS.get(kind, kind) if type(given).__module__.startswith(_LIBRARIES) else ""
     inner = getattr(given, "base_dist", getattr(given, "distribution", None))
     is_single = shape == tuple(given.event_shape)
     if kind in _WRAPPERS:
@@ -67,9 +70,10 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
         return Gaussian(_floats(given.loc), matrix() if diagonal is None else diagonal)
     if kind == "Dirichlet" and is_single:
         return Dirichlet(_floats(given.concentration))
-    if kind == "Categorical" and is_single and not is_traced(given.probs):
-        masses = _floats(given.probs)
-        return as_measure(stats.rv_discrete(values=(np.arange(len(masses)), masses / masses.sum())), name)
+    if kind == "Categorical" and not is_traced(given.probs):
+        rows = np.broadcast_to(masses := _floats(given.probs), (*shape, masses.shape[-1])).reshape(-1, masses.shape[-1])
+        choices = [stats.rv_discrete(values=(np.arange(len(row)), row / row.sum())) for row in rows]
+        return as_measure(choices if shape else choices[0], name)
     if inner is not None and (hasattr(given, "transforms") or hasattr(given, "bijector")):
         own = (*shape[: len(shape) - len(given.event_shape)], *_shape(inner)[len(given.batch_shape) :])
         steps = given.transforms if hasattr(given, "transforms") else [given.bijector.forward]

@@ -163,8 +163,11 @@ def _outputs(base: Measure, transform: Any, needs_float32: bool, point: Array) -
             return {path: jnp.asarray(value)}
         return {own: leaf for name, each in value.items() for own, leaf in leaves(each, (*path, name)).items()}
 
+    def typed(each: Input, values: Array) -> Array:
+        return values if each.kind is float else values.round().astype(each.kind)
+
     def called(function: Any, x: Array) -> dict[tuple[Any, ...], Array]:
-        return leaves(function(Input.nested(base.names(), x)), ())
+        return leaves(function(Input.nested(base.names(), x, typed)), ())
 
     return in_its_precision(called, transform, point, needs_float32)
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from herdjax.measures import Gaussian, Measure
+from herdjax.measures import Gaussian, Independent, Measure, Transformed, Uniform
+from herdjax.measures.parametric import HALF_WIDTH
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import is_sound, is_traced, typed_key
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
@@ -44,6 +45,22 @@ def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
     x = np.zeros((n, measure.dim))
     x[:, used], weights = host_columns(is_normal[used], n, key)
     return Rule(placed((shift, scale, root), x), weights, "simplex")
+
+
+def with_traced_parts_mapped(measure: Measure) -> Measure:
+    """The same product, with each traced Gaussian or box as a transform of its standard coordinates."""
+
+    def is_factor(node: Any) -> bool:
+        return isinstance(node, Measure) and not isinstance(node, Independent)
+
+    def as_transformed(factor: Any) -> Any:
+        if not (is_traced(factor) and factor.is_affine()):
+            return factor
+        standard = (Gaussian() if each else Uniform(-HALF_WIDTH, HALF_WIDTH) for each in factor.normal_columns())
+        affine_map = _affine_map(factor)
+        return Transformed(Independent(*standard), lambda x: placed(affine_map, x[None])[0])
+
+    return jax.tree.map(as_transformed, measure, is_leaf=is_factor)
 
 
 def require_room(n: int, dim: int) -> None:

@@ -13,7 +13,7 @@ from herdjax.measures.samples import as_rows
 from herdjax.numerics.checks import Key, as_count, as_key, is_traced
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import affine_rule
+from herdjax.rules.affine import affine_rule, with_traced_parts_mapped
 from herdjax.rules.allocation import allocation, distributed, heavy_and_light
 from herdjax.rules.mapped import matched_rule, traced_rule
 from herdjax.rules.mixtures import gaussian_mixture_rule, mixture_rule
@@ -51,6 +51,8 @@ def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
 
 
 def _rule(measure: Measure, n: int, key: Any) -> Rule:
+    if measure.is_foreign() and is_traced(measure) and not measure.simplified().is_affine():
+        measure = with_traced_parts_mapped(measure)  # so that the other inputs' moments can be matched on the host
     (base, transform), traced = measure.split(), is_traced((measure, key))
     if transform and (traced or not measure.has_exact_moments):
         rule = _rule(base, n, key)

@@ -60,7 +60,10 @@ KINDS = {
         lambda rng, n: np.r_[np.c_[rng.gamma(2, size=n), rng.normal(size=n)], rng.multivariate_normal([4, 1], COV, n)],
     ),
     "numpyro": (lambda: dist.Gamma(np.array([2.0, 5.0]), 2.0), lambda rng, n: rng.gamma([2, 5], 0.5, (n, 2))),
-    "numpyro by quantiles": (lambda: dist.HalfNormal(2.0).expand([2]), lambda rng, n: abs(rng.normal(0, 2, (n, 2)))),
+    "numpyro by quantiles": (
+        lambda: dist.TruncatedNormal(0.0, 2.0, low=0.0).expand([2]),
+        lambda rng, n: abs(rng.normal(0, 2, (n, 2))),
+    ),
     "distrax": (
         lambda: (dx := pytest.importorskip("distrax")).Transformed(dx.Normal(np.zeros(2), 1.0), dx.Sigmoid()),
         lambda rng, n: 1 / (1 + np.exp(-rng.normal(size=(n, 2)))),

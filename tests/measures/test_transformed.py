@@ -10,7 +10,11 @@ import pytest
 from scipy import integrate, special, stats
 
 import herdjax as hj
+from herdjax.measures import as_measure
+from herdjax.measures.families import FAMILIES
 from herdjax.numerics.quantiles import beta_quantile, gamma_quantile, student_quantile
+
+ONE_PARAMETER = "Exponential", "HalfCauchy", "HalfNormal"
 
 
 @pytest.mark.parametrize(
@@ -41,7 +45,8 @@ SQUARES = {
     "beta": (lambda a: dist.Beta(a, 2.0).expand([2]).to_event(), lambda a: a * (a + 1) / (a + 2) / (a + 3)),
     "student": (lambda a: dist.StudentT(5 * a, 0.0, a), lambda a: a**2 * 5 * a / (5 * a - 2)),
     "dirichlet": (lambda a: dist.Dirichlet(jnp.array([a, 1, 1])), lambda a: a * (a + 1) / (a + 2) / (a + 3)),
-    "by quantiles": (lambda a: dist.HalfNormal(a), lambda a: a**2),
+    "half-normal": (lambda a: dist.HalfNormal(a), lambda a: a**2),
+    "by quantiles": (lambda a: dist.TruncatedNormal(0.0, a, low=0.0), lambda a: a**2),
     "distrax": (lambda a: pytest.importorskip("distrax").Normal(a, 1.0), lambda a: a**2 + 1),
     "closure": (lambda a: hj.Transformed(hj.Uniform(), lambda u: a * u), lambda a: a**2 / 3),
     "beside scipy": (lambda a: {"x": dist.Normal(a, 1.0), "y": stats.gamma(2), "z": 3}, lambda a: a**2 + 1),
@@ -179,3 +184,31 @@ def test_a_mixture_of_scipy_priors_has_a_narrow_posterior():
     result = hj.evidence(lambda x: stats.norm.logpdf(x[0], 2, 1e-3), hj.Mixture([1, 3], parts), 60)
     assert result.converged
     assert result.log_evidence.mean == pytest.approx(np.log(parts[0].pdf(2) / 4 + 0.75 * parts[1].pdf(2)), abs=0.01)
+
+
+def test_a_rare_level_keeps_its_mass_beside_a_traced_parameter():
+    def loss(mean):
+        return hj.cubature([stats.bernoulli(0.001), dist.Normal(mean, 1.0)], 32).integrate(lambda x: x[0] * x[1])
+
+    assert jax.jit(jax.grad(loss))(1.0) == pytest.approx(0.001, rel=1e-4)
+
+
+def test_a_transform_gets_integers_as_f_does():
+    choices = {
+        "k": dist.Categorical(np.array([0.2, 0.3, 0.5])),
+        "pair": dist.Categorical(np.array([0.5, 0.5])).expand([2]),
+    }
+    rule = hj.cubature(hj.Transformed(choices, lambda x: jnp.array([1.0, 2.0, 6.0])[x["k"]] + x["pair"].sum()), 12)
+    assert rule.weights @ rule.points[:, 0] == pytest.approx(4.8)
+
+
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.quantile])
+def test_traced_quantiles_are_those_of_the_library(name, wide):
+    parameters, z = (
+        [3.0, 0.7, 1.5][: 3 if name == "StudentT" else 1 if name in ONE_PARAMETER else 2],
+        np.array([-2, 0.1, 3]),
+    )
+    points = FAMILIES[name].quantile(*parameters, z)
+    np.testing.assert_allclose(getattr(dist, name)(*parameters).cdf(points), special.ndtr(z), rtol=1e-6)
+    own = as_measure(getattr(dist, name)(*parameters)).charts()[0].chart
+    np.testing.assert_allclose(own.at_deviates(z), points, rtol=1e-7)
