@@ -202,7 +202,7 @@ def checked_target(kernel: Any, measure: Any) -> Target:
         target: Target = RuleTarget(kernel or default_kernel(measure), measure)
     else:
         target = _default_target(measure) if kernel is None else target_for(kernel, measure)
-    return dataclasses.replace(target, names=given.names(), error=0.0 if measure is simplified else _error(simplified))
+    return dataclasses.replace(target, names=given.names, error=0.0 if measure is simplified else _error(simplified))
 
 
 def _default_target(measure: Measure) -> Target:

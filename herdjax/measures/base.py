@@ -120,6 +120,7 @@ class Measure(Checked):
         """The shift, scale and root that make it from standard coordinates, if it `is_affine`. None is the identity."""
         raise NotImplementedError
 
+    @property
     def is_affine(self) -> bool:
         """Whether it is an affine image of independent normal and uniform coordinates."""
         return False
@@ -132,6 +133,7 @@ class Measure(Checked):
         """A measure that holds no user's function, and the map, if any, that takes it to this one."""
         return self, None
 
+    @property
     def is_foreign(self) -> bool:
         """Whether compiled code cannot take it as it is: a list or dict, another library's, or a user's function."""
         return False
@@ -140,13 +142,15 @@ class Measure(Checked):
         """Its independent groups of columns, each with its map to standard coordinates. Needs x64 on."""
         return [Part(np.arange(self.dim), Identity(on_host(self.simplified())))]
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
         """The numbers and vectors that a point is made of, for a function that takes a dict."""
         return (Input((), (self.dim,)),)
 
+    @property
     def names(self) -> tuple[Input, ...]:
         """The same, if they have names."""
-        return inputs if (inputs := self.inputs())[0].path else ()
+        return inputs if (inputs := self.inputs)[0].path else ()
 
     def description(self, save: Save) -> Any:
         """JSON from which `rebuild_measure` makes it again, or None."""
@@ -268,6 +272,7 @@ class Dirac(Measure):
     def affine_map(self) -> tuple[Array, Array, None]:
         return self.point, jnp.zeros_like(self.point), None
 
+    @property
     def is_affine(self) -> bool:
         return True
 
@@ -298,6 +303,7 @@ class Number(Dirac):
                 raise ValueError(f"{name} is a constant, so it must be finite and fit in a float, not {value}.")
         self.point, self.kind = as_floats(value, name)[None], type(value) if isinstance(value, int) else float
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
         return (Input((), (), self.kind),)
 

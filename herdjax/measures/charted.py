@@ -29,6 +29,7 @@ class Charted(Measure):
     @abc.abstractmethod
     def charts(self) -> list[Part]: ...
 
+    @property
     def is_foreign(self) -> bool:
         return True
 
@@ -88,6 +89,7 @@ class Univariate(Charted):
     def charts(self) -> list[Part]:
         return in_turn([self.chart])
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
         return (Input((), (), self.kind),)
 

@@ -41,7 +41,7 @@ class Coordinates:
         fixed = np.full(inputs.dim, np.nan)
         for columns, chart in self.parts:
             fixed[columns] = chart.value if isinstance(chart, Constant) else np.nan
-        self.layout = PointFormat(np.concatenate([part.columns for part in varying]), fixed, inputs.names())
+        self.layout = PointFormat(np.concatenate([part.columns for part in varying]), fixed, inputs.names)
         self.charts: list[Any] = [part.chart for part in varying]
         self.owners = [chart for chart in self.charts for _ in range(chart.dim)]
         self.dim, stops = len(self.owners), itertools.accumulate(chart.dim for chart in self.charts)

@@ -90,8 +90,9 @@ class Copula(Charted):
             parts.append(Part(group, members[0]))
         return parts
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
-        return self.columns.inputs()
+        return self.columns.inputs
 
     def description(self, save: Save) -> Any:
         return {"copula": save(self.columns), "correlation": save(self.correlation)}

@@ -61,14 +61,16 @@ class Independent(Measure):
     def is_separable(self) -> bool:
         return all(factor.is_separable() for factor in self.factors)
 
+    @property
     def is_affine(self) -> bool:
-        return all(factor.is_affine() for factor in self.factors)
+        return all(factor.is_affine for factor in self.factors)
 
+    @property
     def is_foreign(self) -> bool:
-        return any(factor.is_foreign() for factor in self.factors)
+        return any(factor.is_foreign for factor in self.factors)
 
     def independent_draws(self, key: Any, n: int) -> Any:
-        if not any(part.is_foreign() for part in self.parts()):
+        if not any(part.is_foreign for part in self.parts()):
             return super().independent_draws(key, n)
         draws = [each.sample(n, own) for each, own in zip(self.factors, split_key(key, len(self.factors)), strict=True)]
         return namespace(draws).hstack(draws)
@@ -155,19 +157,21 @@ class Entries(Independent):
         self.keys = tuple(entries) if isinstance(entries, Mapping) else None
         self.factors = tuple(as_measure(entry, f"{name}[{key!r}]") for key, entry in pairs)
         for (key, _), factor in zip(pairs, self.factors, strict=True):
-            if self.keys is None and factor.names():
+            if self.keys is None and factor.names:
                 raise TypeError(
                     f"{name}[{key}] has named inputs, and a list has no names. Put it in a dict, or list them."
                 )
 
+    @property
     def is_foreign(self) -> bool:
         return True
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
         if self.keys is None:
-            return super().inputs()
+            return super().inputs
         pairs = zip(self.keys, self.factors, strict=True)
-        return tuple(each._replace(path=(key, *each.path)) for key, factor in pairs for each in factor.inputs())
+        return tuple(each._replace(path=(key, *each.path)) for key, factor in pairs for each in factor.inputs)
 
     def description(self, save: Save) -> Any:
         if self.keys is None:

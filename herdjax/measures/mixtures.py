@@ -174,7 +174,7 @@ class Mixture(Blend):
             raise ValueError("Mixture needs a list of one or more measures.")
         self.components = require_plain([as_measure(each, "Each component") for each in components], "Mixture")
         self.weights = as_vector(weights, "weights", len(self.components))
-        if len({tuple(each.label for each in component.names()) for component in self.components}) > 1:
+        if len({tuple(each.label for each in component.names) for component in self.components}) > 1:
             raise ValueError("A Mixture's components must have the same names, in the same order.")
         dims = [component.dim for component in self.components]
         if len(set(dims)) > 1:
@@ -210,19 +210,20 @@ class Mixture(Blend):
         return all(component.is_separable() for component in self.components)
 
     def independent_draws(self, key: Any, n: int) -> Any:
-        if not any(part.is_foreign() for part in self.parts()):
+        if not any(part.is_foreign for part in self.parts()):
             return super().independent_draws(key, n)
         first, *keys = split_key(key, 1 + len(self.components))
         picks = Empirical(np.arange(len(keys)), self.weights).sample(n, first)[:, 0].astype(int)
         draws = [component.sample(n, own) for component, own in zip(self.components, keys, strict=True)]
         return namespace(picks, draws).stack(draws)[picks, np.arange(n)]
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
-        return tuple(each._replace(kind=float) for each in self.components[0].names()) or super().inputs()
+        return tuple(each._replace(kind=float) for each in self.components[0].names) or super().inputs
 
     def charts(self) -> list[Part]:
         """Continuous distributions on a line mix into one that has quantiles. Kernels may lack their formulas."""
-        if self.dim == 1 and any(part.is_foreign() for part in self.simplified().parts()):
+        if self.dim == 1 and any(part.is_foreign for part in self.simplified().parts()):
             charts = [component.charts()[0].chart for component in self.components]
             if all(isinstance(chart, Chart) and not (chart.levels or chart.measure) for chart in charts):
                 return in_turn([MixedMarginal(normalised(np.asarray(self.weights, float)), charts)])

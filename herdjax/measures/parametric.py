@@ -37,16 +37,18 @@ class Gaussian(Measure):
     cov: Array
 
     def __init__(self, mean: ArrayLike = 0.0, cov: ArrayLike = 1.0) -> None:
-        names = None if (index := row_labels(mean)) is None or is_default(index) else list(index)
-        cov = aligned_axes(square_matrix(cov, names, "cov", "mean"), mean, "cov", "mean")
+        if not isinstance(cov, np.ndarray | Array | float):  # which have no labels, and are made in hot loops
+            names = None if (index := row_labels(mean)) is None or is_default(index) else list(index)
+            cov = aligned_axes(square_matrix(cov, names, "cov", "mean"), mean, "cov", "mean")
         centre, spread = as_floats(mean, "mean"), as_floats(cov, "cov")
         if spread.ndim < 2:
-            self.mean, self.cov = broadcast_vectors(mean=centre, cov=spread)
+            self.mean, spread = broadcast_vectors(mean=centre, cov=spread)
+            self.cov = _cleaned(spread)
             return
         dim = len(spread)
         if spread.shape != (dim, dim) or centre.shape not in ((), (dim,)) or dim == 0:
             raise ValueError(f"mean of shape {centre.shape} and cov of shape {spread.shape} must be (d,) and (d, d).")
-        self.mean, self.cov = broadcast(centre, (dim,)), spread
+        self.mean, self.cov = broadcast(centre, (dim,)), _cleaned(spread)
 
     @property
     def dim(self) -> int:
@@ -107,6 +109,7 @@ class Gaussian(Measure):
     def is_separable(self) -> bool:
         return self.cov.ndim == 1
 
+    @property
     def is_affine(self) -> bool:
         return True
 
@@ -114,7 +117,7 @@ class Gaussian(Measure):
         return self.mean, *self.standardised()
 
     def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
-        return Moments.of(self.mean, _without_rounding(xp.asarray(self.cov, float), self.cov.ndim == 2, xp), full, xp)
+        return Moments.of(self.mean, self.cov, full, xp)
 
     def charts(self) -> list[Part]:
         (mean, cov), parts = self.moments(full=True, xp=np), []
@@ -149,20 +152,27 @@ def as_variances(matrices: Any) -> Any:
     return diagonals if np.count_nonzero(matrices) == np.count_nonzero(diagonals) else None
 
 
-def _without_rounding(cov: Any, is_matrix: bool, xp: Any) -> Any:
+def _cleaned(cov: Any) -> Any:
+    """Only on the host: in compiled code this would slow every Gaussian, for the sake of a few."""
+    if is_traced(cov) or np.array_equal(cleaned := without_rounding(given := np.asarray(cov), np), given):
+        return cov
+    return cleaned.astype(float)
+
+
+def without_rounding(cov: Any, xp: Any) -> Any:
     """With zeros for each coordinate whose variance is both tiny and impossible, as after an exact Kalman update."""
-    variances = xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov
-    tiny = _CANCELLED * variances.max(-1, keepdims=True)
-    if not is_matrix:
+    variances = xp.diagonal(cov) if cov.ndim == 2 else cov
+    tiny = _CANCELLED * variances.max()
+    if xp is np and variances.min() > tiny:
+        return cov
+    if cov.ndim == 1:
         return xp.where((cov < 0) & (cov >= -tiny), 0, cov)
-    bounds = abs(variances[..., :, None] * variances[..., None, :])
-    is_off = (cov**2 > (1 + ROUNDING) * bounds) | ((cov - cov.swapaxes(-1, -2)) ** 2 > ROUNDING**2 * bounds)
-    is_noise = (abs(cov).max(-1) <= tiny) & ((variances < 0) | is_off.any(-1) | is_off.any(-2))
-    return xp.where(is_noise[..., :, None] | is_noise[..., None, :], 0, cov)
+    is_off = xp.maximum(cov**2 / (1 + ROUNDING), ((cov - cov.T) / ROUNDING) ** 2) > xp.outer(variances, variances)
+    is_noise = (abs(variances) <= tiny) & is_off.any(1)
+    return xp.where((is_noise[:, None] | is_noise[None]) & (abs(cov) <= tiny), 0, cov)
 
 
 def _correlations(matrices: Any, xp: Any) -> Any:
-    matrices = _without_rounding(matrices, True, xp)
     variances = xp.diagonal(matrices, axis1=-2, axis2=-1)
     deviations = xp.sqrt(xp.where(variances > 0, variances, 1))
     return matrices / (deviations[..., :, None] * deviations[..., None, :])
@@ -170,7 +180,7 @@ def _correlations(matrices: Any, xp: Any) -> Any:
 
 def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
     xp: Any = jnp if is_traced(cov) else np
-    cov = _without_rounding(xp.asarray(cov), is_matrix, xp)
+    cov = xp.asarray(cov)
     yield (xp.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov) < 0, "variances must not be negative"
     if is_matrix:
         correlations = _correlations(cov, xp)
@@ -218,6 +228,7 @@ class Uniform(Measure):
     def is_separable(self) -> bool:
         return True
 
+    @property
     def is_affine(self) -> bool:
         return True
 
@@ -272,8 +283,9 @@ class Periodic(Uniform):
     def charts(self) -> list[Part]:
         return in_turn(list(map(Circle, np.asarray(self.low, float), np.asarray(self.high, float))))
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
-        return (Input(()),) if self.is_scalar else super().inputs()
+        return (Input(()),) if self.is_scalar else super().inputs
 
     def simplified(self) -> Measure:
         return Uniform(self.low, self.high)

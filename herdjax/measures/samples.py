@@ -205,8 +205,8 @@ def as_rows(measure: Measure, *, for_kernels: bool = False, size: int = RULE_SIZ
 
     def is_replaced(part: Any) -> bool:
         if not isinstance(part, Measure) or part.has_formulas:
-            return isinstance(part, Measure) and part.split()[1] is not None
-        return for_kernels or part.is_foreign()
+            return isinstance(part, Measure) and part.is_foreign and part.split()[1] is not None
+        return for_kernels or part.is_foreign
 
     def rows(part: Any) -> Any:
         if not is_replaced(part):

@@ -1,6 +1,7 @@
 """The functions of a one-dimensional SciPy distribution, mended where SciPy's own are slow or wrong."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,8 +75,8 @@ class _Levels:
         is_unbounded = np.array_equal(self.family.support(**self.shapes)[1], np.inf) and not np.ndim(self.loc)
         if is_unbounded and not any(map(np.ndim, self.shapes.values())):
             return Functions(self.below, self.above, self.quantile, self.upper_quantile, self.mass)
-        frozen = self.family(**self.shapes, loc=self.loc)
-        return Functions(self.below, self.above, frozen.ppf, frozen.isf, self.mass)
+        quantiles = (partial(each, **self.shapes, loc=self.loc) for each in (self.family.ppf, self.family.isf))
+        return Functions(self.below, self.above, next(quantiles), next(quantiles), self.mass)
 
     def mass(self, x: Any) -> Any:
         return self.family.pmf(self._unshifted(x), **self.shapes)

@@ -58,9 +58,11 @@ class Transformed(Measure):
     def dim(self) -> int:
         return sum(math.prod(each.shape) for each in self.outputs)
 
+    @property
     def inputs(self) -> tuple[Input, ...]:
         return self.outputs
 
+    @property
     def is_foreign(self) -> bool:
         return True
 
@@ -167,7 +169,7 @@ def _outputs(base: Measure, transform: Any, needs_float32: bool, point: Array) -
         return values if each.kind is float else values.round().astype(each.kind)
 
     def called(function: Any, x: Array) -> dict[tuple[Any, ...], Array]:
-        return leaves(function(Input.nested(base.names(), x, typed)), ())
+        return leaves(function(Input.nested(base.names, x, typed)), ())
 
     return in_its_precision(called, transform, point, needs_float32)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.measures import Gaussian, Independent, Measure, Transformed, Uniform
-from herdjax.measures.parametric import HALF_WIDTH
+from herdjax.measures.parametric import HALF_WIDTH, without_rounding
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import is_sound, is_traced, typed_key
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
@@ -54,7 +54,7 @@ def with_traced_parts_mapped(measure: Measure) -> Measure:
         return isinstance(node, Measure) and not isinstance(node, Independent)
 
     def as_transformed(factor: Any) -> Any:
-        if not (is_traced(factor) and factor.is_affine()):
+        if not (is_traced(factor) and factor.is_affine):
             return factor
         standard = (Gaussian() if each else Uniform(-HALF_WIDTH, HALF_WIDTH) for each in factor.normal_columns())
         affine_map = _affine_map(factor)
@@ -119,7 +119,7 @@ def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any, float32_out: boo
     is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * scales).all()
 
     def carefully() -> Array:
-        gaussian = Gaussian(mean, cov)
+        gaussian = Gaussian(mean, without_rounding(cov, jnp))
         return placed(gaussian.affine_map(), x) * jnp.where(is_sound(gaussian), 1, jnp.nan)
 
     points = lax.cond(all_in_batch(is_plain), lambda: mean[None] + x @ linalg.cholesky(cov).T, carefully)

@@ -51,16 +51,16 @@ def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
 
 
 def _rule(measure: Measure, n: int, key: Any) -> Rule:
-    if measure.is_foreign() and is_traced(measure) and not measure.simplified().is_affine():
+    if measure.is_foreign and is_traced(measure) and not measure.simplified().is_affine:
         measure = with_traced_parts_mapped(measure)  # so that the other inputs' moments can be matched on the host
-    (base, transform), traced = measure.split(), is_traced((measure, key))
+    (base, transform), traced = measure.split() if measure.is_foreign else (measure, None), is_traced((measure, key))
     if transform and (traced or not measure.has_exact_moments):
         rule = _rule(base, n, key)
         return Rule(mapped(measure, transform, rule.points), rule.weights, "simplex")
-    if measure.is_foreign() and not traced:
+    if measure.is_foreign and not traced:
         return _on_host(measure, n, key)
-    measure = as_rows(measure.simplified()) if measure.is_foreign() else measure.simplified()
-    if measure.is_affine():
+    measure = as_rows(measure.simplified()) if measure.is_foreign else measure.simplified()
+    if measure.is_affine:
         return affine_rule(measure, n, key)
     if isinstance(measure, Empirical | Scored):
         return chosen_rows(measure, n, key)
@@ -84,7 +84,7 @@ def _on_host(measure: Measure, n: int, key: Any) -> Rule:
     with eager_float64():
         space = Coordinates(measure)
         chart, *others = space.charts
-        if measure.is_foreign() and not others and isinstance(chart, Affine) and chart.measure:
+        if measure.is_foreign and not others and isinstance(chart, Affine) and chart.measure:
             rule = _rule(chart.measure, n, key)  # a density estimate, or a mixture or rows beside constants
             rows, weights = chart.to_user(np.array(rule.points)), np.array(rule.weights)
         elif (support := space.support) is not None and len(support.masses) <= n:
