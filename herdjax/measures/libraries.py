@@ -1,5 +1,6 @@
 """NumPyro's and distrax's distributions, read by their names and attributes so that neither library is needed."""
 
+import copy
 import math
 from typing import Any
 
@@ -79,7 +80,7 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
         steps = given.transforms if hasattr(given, "transforms") else [given.bijector.forward]
         return Transformed(_read(inner, name, own), lambda x: _through(steps, x.reshape(own)))
     if _has_quantiles(given, shape):
-        return Transformed(Gaussian(np.zeros(math.prod(shape))), lambda z: given.icdf(_probabilities(z).reshape(shape)))
+        return Transformed(Gaussian(np.zeros(math.prod(shape))), lambda z: _quantiles(given, z.reshape(shape)))
     if given.event_shape and not is_single:
         raise TypeError(f"{name} is a batch of vectors. Pass a list of its members.")
     raise TypeError(
@@ -98,15 +99,16 @@ def _through(steps: list[Any], x: Array) -> Array:
     return x
 
 
-def _probabilities(deviates: Array) -> Array:
+def _quantiles(given: Any, deviates: Array) -> Array:
     limits = jnp.finfo(deviates.dtype)
-    return ndtr(deviates).clip(limits.tiny, 1 - limits.eps)
+    # NumPyro caches what it computes on the object, which would leave this call's tracers and precision on the user's.
+    return copy.copy(given).icdf(ndtr(deviates).clip(limits.tiny, 1 - limits.eps))
 
 
 def _has_quantiles(given: Any, shape: tuple[int, ...]) -> bool:
     """Those of a discrete distribution would give a gradient of zero, which is wrong."""
     try:
-        jax.eval_shape(given.icdf, np.full(shape, 0.5, np.float32))
+        jax.eval_shape(lambda z: _quantiles(given, z), np.zeros(shape, np.float32))
     except (AttributeError, ImportError, NotImplementedError):
         return False
     return not (given.event_shape or given.is_discrete)
