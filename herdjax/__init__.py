@@ -33,7 +33,7 @@ from herdjax.measures import (
 )
 from herdjax.numerics.memory import set_memory_limit
 from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
-from herdjax.rules import cubature
+from herdjax.rules import cubature, expect
 from herdjax.runs import EvaluationError
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
 
@@ -75,6 +75,7 @@ __all__ = [
     "compress",
     "cubature",
     "evidence",
+    "expect",
     "fit",
     "herd",
     "integrate",

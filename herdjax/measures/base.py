@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,10 +15,21 @@ from jaxtyping import ArrayLike, Float
 from scipy import special
 
 from herdjax.measures.charts import Constant, Identity, Part, in_turn
-from herdjax.numerics.checks import Checked, Key, as_count, as_floats, as_key, is_traced, require_valid, typed_key
-from herdjax.numerics.float64 import in_float64, on_host_unless_traced
+from herdjax.numerics.checks import (
+    Checked,
+    Key,
+    as_count,
+    as_floats,
+    as_key,
+    broadcast,
+    is_traced,
+    require_valid,
+    typed_key,
+)
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, on_host_unless_traced, points_from
 from herdjax.numerics.memory import draw_floats, require_memory, tile_floats
 from herdjax.numerics.moments import Moments, Sample, pooled
+from herdjax.numerics.noise import random_noise, to_unit
 from herdjax.numerics.sampling import normal_net
 from herdjax.numerics.tiles import map_tiles
 from herdjax.numerics.transforms import frozen, refuse_gradient, tied_to
@@ -34,6 +45,18 @@ FINE_RULE_SIZE = 2**16  # for where only single points are summed over
 FINE_RULE_ERROR = FINE_RULE_SIZE**-0.5  # in standard deviations of f: in many dimensions it is that of random draws
 _DEVIATES = np.linspace(-5.5, 5.5, 1024)  # of the rule in one dimension; beyond them lies 4e-8 of the mass
 OPEN_CUBE = 1e-16, 1 - 2e-16  # the ends of a uniform draw whose normal deviate is still finite
+_FLOAT32_STEP = 2.0**-24  # the gap below 1
+
+
+class Draws(NamedTuple):
+    """Points, and a factor on the weight of each.
+
+    The factors are all 1. Their derivatives are those of the log probability of any discrete choice that led to the
+    point, so the mean of factor · f(point) has an unbiased derivative of every order.
+    """
+
+    points: Any
+    factors: Any
 
 
 class Measure(Checked):
@@ -60,13 +83,21 @@ class Measure(Checked):
         require_valid(self)
         n = as_count(n)
         require_memory(draw_floats(n, self.dim), f"Drawing {n} points", "Draw them in batches")
-        base, transform = self.split()
-        draws = base.independent_draws(as_key(key), n)
-        return mapped(self, transform, draws) if transform else draws
+        if not any(part.is_foreign for part in self.parts()):
+            return _sample(self, as_key(key), n)
+        simple = self.simplified()
+        return simple.from_noise(on_host_unless_traced(random_noise, as_key(key), (n, simple.noise_dim))).points
 
-    def independent_draws(self, key: Any, n: int) -> Any:
-        """`draw`, from outside compiled code."""
-        return _sample(self, key, n)
+    @property
+    def noise_dim(self) -> int:
+        """How many uniform numbers `from_noise` takes for a draw."""
+        return self.dim
+
+    def from_noise(self, noise: Any) -> Draws:
+        """An exact draw for each row of noise. It runs outside compiled code, on a `simplified` measure."""
+        # Of another measure's `from_uniform` it is not known whether it jumps as a parameter moves.
+        measure = self if self.is_affine else refuse_gradient(self, self.no_gradient_message())
+        return Draws(points_from(_from_noise, measure, noise), np.ones(len(noise)))
 
     def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
         u = jax.random.uniform(typed_key(key), (n, self.dim), minval=OPEN_CUBE[0])
@@ -197,6 +228,13 @@ def _sample(measure: Measure, key: Array, n: int) -> Array:
     return measure.draw(key, n)
 
 
+@in_float64
+def _from_noise(measure: Measure, noise: Array, float32_out: bool) -> Array:
+    # A uniform point that rounded to 1 would make the user's quantile function infinite.
+    u = jnp.minimum(to_unit(noise), 1 - _FLOAT32_STEP * float32_out * ~measure.normal_columns()[None])
+    return nan_if_rounded(jax.vmap(measure.from_uniform)(u), float32_out)
+
+
 _at_uniform = in_float64(Measure.at_uniform)
 _readers: list[Reader] = []
 
@@ -259,6 +297,13 @@ class Dirac(Measure):
 
     def from_uniform(self, u: Array) -> Array:
         return self.point
+
+    @property
+    def noise_dim(self) -> int:
+        return 0
+
+    def from_noise(self, noise: Any) -> Draws:
+        return Draws(broadcast(self.point, (len(noise), self.dim)), np.ones(len(noise)))
 
     def project(self, x: Array) -> Array:
         return self.point

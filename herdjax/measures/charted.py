@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
-from herdjax.measures.base import RULE_SIZE, Measure, Save, normal_rule, reads
+from herdjax.measures.base import RULE_SIZE, Draws, Measure, Save, normal_rule, reads
 from herdjax.measures.charts import Constant, Normal, Part, in_turn
 from herdjax.measures.coordinates import Coordinates
 from herdjax.measures.marginal import Marginal
@@ -17,8 +18,9 @@ from herdjax.measures.mixtures import GaussianMixture
 from herdjax.measures.parametric import Gaussian, Uniform
 from herdjax.measures.samples import Empirical, as_rows, with_padded_rows
 from herdjax.measures.scipy_functions import constant_of, describe_distribution, parameters_of
-from herdjax.numerics.checks import as_floats, is_traced, typed_key
+from herdjax.numerics.checks import as_floats
 from herdjax.numerics.moments import Moments, Sample, pooled
+from herdjax.numerics.noise import mapped_on_host
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.points import Input
 
@@ -45,11 +47,12 @@ class Charted(Measure):
     def from_uniform(self, u: Array) -> Array:
         return jax.tree.map(jnp.asarray, as_rows(self)).from_uniform(u)
 
-    def independent_draws(self, key: Any, n: int) -> Any:
-        if is_traced(key):
-            return as_rows(self).independent_draws(key, n)
-        with eager_float64():
-            return self._from_normal(np.asarray(jax.random.normal(typed_key(key), (n, self.dim))))
+    def from_noise(self, noise: Any) -> Draws:
+        return Draws(mapped_on_host(lambda u: self.at_deviates(special.ndtri(u)), noise), np.ones(len(noise)))
+
+    def at_deviates(self, normals: np.ndarray) -> np.ndarray:
+        """A draw for each row of independent normal ones. Charts may lump values together, which a subclass avoids."""
+        return self._from_normal(normals)
 
     def _from_normal(self, normals: np.ndarray) -> np.ndarray:
         with eager_float64():
@@ -88,6 +91,9 @@ class Univariate(Charted):
 
     def charts(self) -> list[Part]:
         return in_turn([self.chart])
+
+    def at_deviates(self, normals: np.ndarray) -> np.ndarray:
+        return self.chart.quantiles(normals)
 
     @property
     def inputs(self) -> tuple[Input, ...]:

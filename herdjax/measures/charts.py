@@ -96,6 +96,9 @@ class Constant(NamedTuple):
     has_normal_probes: bool = False
     fingerprinted: Any = ()
 
+    def quantiles(self, deviates: np.ndarray) -> np.ndarray:
+        return np.full(deviates.shape, self.value, float)
+
     def at_probes(self, probes: np.ndarray) -> float:
         return self.value
 

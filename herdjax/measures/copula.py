@@ -18,6 +18,7 @@ from herdjax.numerics.checks import as_floats, is_traced, require_finite
 from herdjax.numerics.display import brief
 from herdjax.numerics.moments import Moments
 from herdjax.numerics.sampling import normal_net
+from herdjax.numerics.whitening import PrincipalAxes
 from herdjax.tables.labels import square_matrix
 from herdjax.tables.points import Input
 
@@ -89,6 +90,12 @@ class Copula(Charted):
                 members = [(CorrelatedLevels if any(m.levels for m in members) else Correlated)(members, correlation)]
             parts.append(Part(group, members[0]))
         return parts
+
+    def at_deviates(self, normals: np.ndarray) -> np.ndarray:
+        deviates = normals @ PrincipalAxes.of(self.correlation).root()
+        return np.column_stack(
+            [part.chart.quantiles(z) for part, z in zip(self.columns.charts(), deviates.T, strict=True)]
+        )
 
     @property
     def inputs(self) -> tuple[Input, ...]:

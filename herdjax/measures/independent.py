@@ -1,6 +1,7 @@
 """The product of measures."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -11,11 +12,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from herdjax.measures.base import Map, Measure, Save, as_measure, is_number, reads
+from herdjax.measures.base import Draws, Map, Measure, Save, as_measure, is_number, reads
 from herdjax.measures.charts import Part
 from herdjax.measures.samples import require_plain
 from herdjax.numerics.arrays import namespace
-from herdjax.numerics.checks import split_key
 from herdjax.numerics.moments import Moments, Sample
 from herdjax.tables.points import Input
 
@@ -69,11 +69,15 @@ class Independent(Measure):
     def is_foreign(self) -> bool:
         return any(factor.is_foreign for factor in self.factors)
 
-    def independent_draws(self, key: Any, n: int) -> Any:
-        if not any(part.is_foreign for part in self.parts()):
-            return super().independent_draws(key, n)
-        draws = [each.sample(n, own) for each, own in zip(self.factors, split_key(key, len(self.factors)), strict=True)]
-        return namespace(draws).hstack(draws)
+    @property
+    def noise_dim(self) -> int:
+        return sum(factor.noise_dim for factor in self.factors)
+
+    def from_noise(self, noise: Any) -> Draws:
+        ends = itertools.pairwise(np.cumsum([0, *(factor.noise_dim for factor in self.factors)]))
+        draws = [factor.from_noise(noise[:, a:b]) for factor, (a, b) in zip(self.factors, ends, strict=True)]
+        points, factors = zip(*draws, strict=True)
+        return Draws(namespace(points).hstack(points), math.prod(factors))
 
     def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
         means, spreads = zip(*(factor.moments(full=full, xp=xp) for factor in self.factors), strict=True)

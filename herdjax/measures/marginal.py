@@ -61,6 +61,12 @@ class Marginal(Chart):
         points[is_near] = self.functions.at_deviates(deviates[is_near])
         return self._inside(points)
 
+    def quantiles(self, deviates: np.ndarray) -> np.ndarray:
+        """The same, but quick for an input with few `values`."""
+        if self.values is None:
+            return self.at_deviates(deviates)
+        return self.values[np.searchsorted(self.levels[0].masses.cumsum()[:-1], special.ndtr(deviates))].astype(float)
+
     def to_deviates(self, points: np.ndarray) -> np.ndarray:
         return self.to_normal(points).clip(-LAST_UNIFORM_DEVIATE, LAST_UNIFORM_DEVIATE)
 

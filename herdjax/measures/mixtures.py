@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import OPEN_CUBE, Measure, as_measure, normalised
+from herdjax.measures.base import OPEN_CUBE, Draws, Measure, as_measure, normalised
 from herdjax.measures.charts import Chart, Part, in_turn
 from herdjax.measures.marginal import MixedMarginal
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
@@ -24,16 +25,18 @@ from herdjax.numerics.checks import (
     as_vector,
     broadcast,
     is_traced,
-    split_key,
     weight_faults,
 )
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
 from herdjax.numerics.moments import Moments, Sample, pooled
+from herdjax.numerics.noise import to_unit
 from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tangent_only
 from herdjax.tables.labels import aligned_axes, beside
 from herdjax.tables.points import Input
 
 _LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and zero times it must stay zero
+_GATHERED_FLOATS = 2**22  # each point gathers its component's Cholesky factor, so they are placed in batches
 
 
 class Blend(Measure):
@@ -144,9 +147,25 @@ class GaussianMixture(Blend):
         return self.covs.ndim == 2
 
     def component_draw(self, index: Array, u: Array) -> Array:
-        deviations, roots = self.over_components(Gaussian.standardised)
-        standard = standard_normal(u)
-        return self.means[index] + deviations[index] * (standard if roots is None else roots[index] @ standard)
+        return self._coloured(self.over_components(Gaussian.standardised), index, standard_normal(u))
+
+    def placed(self, owners: Array, x: Array, float32_out: bool) -> Array:
+        """Each row of standard normal coordinates as a point of the component that owns it. Runs in compiled code."""
+        colour = partial(self._coloured, self.over_components(Gaussian.standardised))
+        size = max(1, _GATHERED_FLOATS // self.dim**2)
+        return nan_if_rounded(jax.lax.map(lambda row: colour(*row), (owners, x), batch_size=size), float32_out)
+
+    def _coloured(self, standardised: tuple[Array, Array | None], index: Array, x: Array) -> Array:
+        deviations, roots = standardised
+        return self.means[index] + deviations[index] * (x if roots is None else roots[index] @ x)
+
+    @property
+    def noise_dim(self) -> int:
+        return 1 + self.dim
+
+    def from_noise(self, noise: Any) -> Draws:
+        owners, chances = Empirical(self.means, self.weights).rows_from_noise(noise[:, 0])
+        return Draws(points_from(_placed_noise, self, owners, noise[:, 1:]), chances)
 
     def has_full_support(self) -> Array:
         """Whether some component has a density, as is usual."""
@@ -158,6 +177,11 @@ class GaussianMixture(Blend):
     def simplified(self) -> "GaussianMixture":
         variances = as_variances(self.covs) if self.covs.ndim == 3 else None
         return self if variances is None else eqx.tree_at(lambda mixture: mixture.covs, self, variances)
+
+
+@in_float64
+def _placed_noise(mixture: GaussianMixture, owners: Array, noise: Array, float32_out: bool) -> Array:
+    return mixture.placed(owners, standard_normal(to_unit(noise)), float32_out)
 
 
 def _is_covariance(matrix: np.ndarray) -> bool:
@@ -209,13 +233,16 @@ class Mixture(Blend):
     def is_separable(self) -> bool:
         return all(component.is_separable() for component in self.components)
 
-    def independent_draws(self, key: Any, n: int) -> Any:
-        if not any(part.is_foreign for part in self.parts()):
-            return super().independent_draws(key, n)
-        first, *keys = split_key(key, 1 + len(self.components))
-        picks = Empirical(np.arange(len(keys)), self.weights).sample(n, first)[:, 0].astype(int)
-        draws = [component.sample(n, own) for component, own in zip(self.components, keys, strict=True)]
-        return namespace(picks, draws).stack(draws)[picks, np.arange(n)]
+    @property
+    def noise_dim(self) -> int:
+        return 1 + max(component.noise_dim for component in self.components)
+
+    def from_noise(self, noise: Any) -> Draws:
+        picks, chances = Empirical(np.arange(len(self.components)), self.weights).rows_from_noise(noise[:, 0])
+        draws = [component.from_noise(noise[:, 1 : 1 + component.noise_dim]) for component in self.components]
+        xp, rows = namespace(picks, draws), np.arange(len(noise))
+        points, factors = (xp.stack(each)[picks, rows] for each in zip(*draws, strict=True))
+        return Draws(points, chances * factors)
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -13,11 +13,14 @@ from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import RULE_SIZE, Measure, mapped, normalised
+from herdjax.measures.base import RULE_SIZE, Draws, Measure, mapped, normalised
+from herdjax.numerics import arrays
 from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.display import brief
+from herdjax.numerics.float64 import in_float64, on_host_unless_traced
 from herdjax.numerics.moments import Moments, Sample, pooled
+from herdjax.numerics.noise import to_unit
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
 from herdjax.tables.labels import aligned_axes, beside
@@ -70,6 +73,22 @@ class Rows(Measure):
         """Indices drawn by weight: independently, or one from each of n equal shares of the weight, in order."""
         u = jax.random.uniform(typed_key(key), (n,))
         return rows_at_quantiles(self.masses(), (jnp.arange(n) + u) / n if evenly else u)
+
+    @property
+    def noise_dim(self) -> int:
+        return 1
+
+    def from_noise(self, noise: Any) -> Draws:
+        rows, factors = self.rows_from_noise(noise[:, 0])
+        return Draws(arrays.take_rows(self.points, rows), factors)
+
+    def rows_from_noise(self, noise: Any) -> tuple[Any, Any]:
+        """Indices drawn by weight, and their `Draws.factors`.
+
+        Rows that NumPy can read are taken in the order of a k-d tree, so that even noise gives well-spread rows.
+        """
+        order = _neighbours_together(self.points) if _is_on_host(self.points) else None
+        return on_host_unless_traced(_rows_from_noise, len(self.points), self.weights, order, noise)
 
     def project(self, x: Array) -> Array:
         distances = jnp.where(self.masses() > 0, ((self.points - x[None]) ** 2).sum(1), jnp.inf)
@@ -153,6 +172,24 @@ class Density(Rows):
 
     def __repr__(self) -> str:
         return f"Density(log_prob={getattr(self.log_prob, 'func', self.log_prob)!r}, points={brief(self.points)})"
+
+
+def _neighbours_together(points: Any) -> np.ndarray:
+    from scipy.spatial import KDTree  # slow to import
+
+    spread = (rows := np.asarray(points, float)).std(0)
+    return KDTree(rows / np.where(spread > 0, spread, 1), leafsize=1).indices.astype(np.int32)
+
+
+@in_float64
+def _rows_from_noise(count: int, weights: Array | None, order: Array | None, noise: Array) -> tuple[Array, Array]:
+    if weights is None:  # a minibatch then costs nothing for the rows that it leaves out
+        places = (to_unit(noise) * count).astype(jnp.int32)
+        return places if order is None else order[places], jnp.ones(len(noise))
+    places = rows_at_quantiles(weights if order is None else weights[order], to_unit(noise))
+    rows = places if order is None else order[places]
+    chances = take_rows(weights, rows) / weights.sum()
+    return rows, jnp.where((weights >= 0).all(), chances / jax.lax.stop_gradient(chances), jnp.nan)
 
 
 def as_node(function: Any) -> Any:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 from jax.tree_util import Partial
 
-from herdjax.measures.base import RULE_SIZE, Map, Measure, as_measure, mapped
+from herdjax.measures.base import RULE_SIZE, Draws, Map, Measure, as_measure, mapped
 from herdjax.measures.charts import LAST_UNIFORM_DEVIATE, Chart, Part, held_at_zero
 from herdjax.measures.coordinates import SAMPLE_SIZE, Coordinates
 from herdjax.measures.samples import Empirical, as_node, as_rows, in_its_precision, require_plain
@@ -77,6 +77,14 @@ class Transformed(Measure):
 
     def from_uniform(self, u: Array) -> Array:
         return self.forward(self.base.from_uniform(u))
+
+    @property
+    def noise_dim(self) -> int:
+        return self.base.simplified().noise_dim
+
+    def from_noise(self, noise: Any) -> Draws:
+        points, factors = self.base.simplified().from_noise(noise)
+        return Draws(mapped(self, self.forward, points), factors)
 
     def support(self) -> Sample | None:
         found = self.base.support()
@@ -165,11 +173,8 @@ def _outputs(base: Measure, transform: Any, needs_float32: bool, point: Array) -
             return {path: jnp.asarray(value)}
         return {own: leaf for name, each in value.items() for own, leaf in leaves(each, (*path, name)).items()}
 
-    def typed(each: Input, values: Array) -> Array:
-        return values if each.kind is float else values.round().astype(each.kind)
-
     def called(function: Any, x: Array) -> dict[tuple[Any, ...], Array]:
-        return leaves(function(Input.nested(base.names, x, typed)), ())
+        return leaves(function(Input.nested(base.names, x, Input.traced)), ())
 
     return in_its_precision(called, transform, point, needs_float32)
 

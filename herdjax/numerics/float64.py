@@ -105,6 +105,21 @@ def round_to_float32(values: Array) -> Array:
     return lax.reduce_precision(values, exponent_bits=8, mantissa_bits=23)
 
 
+def nan_if_rounded(points: Array, float32_out: bool, deviations: Array | None = None) -> Array:
+    """The points, with NaN for any coordinate whose spread the caller's precision cannot hold."""
+    if not float32_out:
+        return points
+    held = lax.stop_gradient(points)
+    spread = (held - held[:1]).std(0) if deviations is None else deviations
+    is_lost = (spread > 0) & (COARSEST_ROUNDING * spread < 2.0**-24 * jnp.abs(held[0]))
+    return points * jnp.where(is_lost, jnp.nan, 1)[None]
+
+
+def points_from(function: Callable[..., Any], *args: Any) -> Any:
+    """`on_host_unless_traced`, for a function whose last argument is the `float32_out` of `nan_if_rounded`."""
+    return on_host_unless_traced(function, *args, is_traced(args) and returns_float32())
+
+
 def _bits(array: Any) -> Any:
     if isinstance(array, np.ndarray):
         return np.asarray(array, order="C")[..., None].view(np.uint32)

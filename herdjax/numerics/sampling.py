@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import special
 
+MOST_SOBOL_DIMENSIONS = 21201  # SciPy's limit
+
 
 def normal_net(count: int, dim: int, seed: int) -> np.ndarray:
     """Scrambled Sobol' points, as standard normal draws."""

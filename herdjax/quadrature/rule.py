@@ -74,7 +74,7 @@ class Rule(eqx.Module):
             raise ValueError("This Rule is a batch, as jax.vmap returns. Use jax.vmap(lambda rule: rule.integrate(f)).")
         average = functools.partial(_integrate, f)
         try:
-            return (in_float64(average) if _needs_float64(self.points) else average)(self.points, self.weights)
+            return in_precision_of(self.points, average)(self.points, self.weights)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise TypeError(
                 "Rule.integrate maps f over the points with jax.vmap, and JAX cannot trace this f. "
@@ -101,6 +101,11 @@ def weighted_total(weights: Array, values: Any) -> Any:
 def _integrate(f: Callable[[Array], Any], points: Array, weights: Array) -> Any:
     values = jax.vmap(f)(points)
     return weighted_total(weights, jax.tree.map(lambda x: x if eqx.is_inexact_array(x) else x.astype(float), values))
+
+
+def in_precision_of(points: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, run in float64 if these points need it."""
+    return in_float64(function) if _needs_float64(points) else function
 
 
 def _needs_float64(points: Any) -> bool:

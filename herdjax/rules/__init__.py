@@ -1,5 +1,6 @@
 """Rules that need no kernel."""
 
 from herdjax.rules.cubature import cubature
+from herdjax.rules.expectation import expect
 
-__all__ = ["cubature"]
+__all__ = ["cubature", "expect"]

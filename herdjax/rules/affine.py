@@ -10,11 +10,11 @@ from jax import Array, lax
 from herdjax.measures import Gaussian, Independent, Measure, Transformed, Uniform
 from herdjax.measures.parametric import HALF_WIDTH, without_rounding
 from herdjax.numerics import linalg
-from herdjax.numerics.checks import is_sound, is_traced, typed_key
-from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
+from herdjax.numerics.arrays import namespace
+from herdjax.numerics.checks import is_sound, is_traced
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, on_host_unless_traced, returns_float32
 from herdjax.numerics.memory import require_memory
 from herdjax.numerics.transforms import all_in_batch
-from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.standard import standard_columns
 
@@ -27,24 +27,32 @@ def placed(affine_map: tuple[Any, Any, Any], x: Any) -> Any:
     return shift[None] + scale[None] * (x if root is None else x @ root.T)
 
 
-def affine_rule(measure: Measure, n: int, key: Any) -> Rule:
-    is_normal = measure.normal_columns()
-    if is_traced((measure, key)):
-        x, weights = standard_columns(is_normal, n)
-        shuffled = None if key is None else shuffle(is_normal, key)
-        if isinstance(measure, Gaussian) and measure.cov.ndim == 2:
-            return Rule(_coloured(measure.mean, measure.cov, x, shuffled, returns_float32()), weights, "simplex")
-        return Rule(_placed(measure, x, shuffled, returns_float32()), weights, "simplex")
-    with eager_float64():
-        shift, scale, root = jax.device_get(_affine_map(measure))
-    # A singular Gaussian needs a rule only for its own subspace.
-    varies = scale > 0
-    used = varies if root is None else np.linalg.norm(root[varies], axis=0) > _NULL
+def affine_rule(measure: Measure, n: int) -> Rule:
+    used = varying_columns(measure)
     n = n if used.any() else 1
     require_room(n, measure.dim)
-    x = np.zeros((n, measure.dim))
-    x[:, used], weights = host_columns(is_normal[used], n, key)
-    return Rule(placed((shift, scale, root), x), weights, "simplex")
+    x, weights = standard_columns(measure.normal_columns()[used], n)
+    return Rule(from_standard(measure, x, used), weights, "simplex")
+
+
+def varying_columns(measure: Measure) -> np.ndarray:
+    """The standard coordinates that need a rule: for a concrete singular Gaussian, only those of its subspace."""
+    if is_traced(measure):
+        return np.full(measure.dim, True)
+    _, scale, root = on_host_unless_traced(_affine_map, measure)
+    return scale > 0 if root is None else np.linalg.norm(root[scale > 0], axis=0) > _NULL
+
+
+def from_standard(measure: Measure, x: Any, used: np.ndarray) -> Any:
+    """The points for rows that hold the `used` standard coordinates."""
+    if not used.all():
+        x = namespace(x).pad(x, ((0, 0), (1, 0)))[:, used * used.cumsum()]
+    if not is_traced(measure):
+        affine_map = on_host_unless_traced(_affine_map, measure)
+        return _placed(affine_map, x, returns_float32()) if is_traced(x) else placed(affine_map, x)
+    if isinstance(measure, Gaussian) and measure.cov.ndim == 2:
+        return _coloured(measure.mean, measure.cov, x, returns_float32())
+    return _placed(_affine_map(measure), x, returns_float32())
 
 
 def with_traced_parts_mapped(measure: Measure) -> Measure:
@@ -67,53 +75,19 @@ def require_room(n: int, dim: int) -> None:
     require_memory(4 * n * dim, f"A rule of {n} points", "Ask for fewer points")
 
 
-def nan_if_rounded(points: Array, float32_out: bool, deviations: Array | None = None) -> Array:
-    """The points, with NaN for any coordinate whose spread the caller's precision cannot hold."""
-    if not float32_out:
-        return points
-    held = lax.stop_gradient(points)
-    spread = (held - held[:1]).std(0) if deviations is None else deviations
-    return (
-        points * jnp.where((spread > 0) & (COARSEST_ROUNDING * spread < 2.0**-24 * jnp.abs(held[0])), jnp.nan, 1)[None]
-    )
-
-
-def host_columns(is_normal: np.ndarray, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
-    """`standard_columns`, shuffled by a concrete key."""
-    x, weights = standard_columns(is_normal, n)
-    if key is None:
-        return x, weights
-    with eager_float64():
-        order, signs = jax.device_get(shuffle(is_normal, key))
-    return x[:, order] * signs, weights
-
-
-@in_float64
-def shuffle(is_normal: Any, key: Any) -> tuple[Array, Array]:
-    """An order and signs for the columns. It keeps each one's kind, so the rule stays as good as it was."""
-    ranks, flips = jax.random.uniform(typed_key(key), (2, len(is_normal)))
-    places = jnp.argsort(jnp.argsort(is_normal.astype(int)))
-    return jnp.argsort(is_normal.astype(float) + ranks)[places], jnp.where(flips < 0.5, -1.0, 1.0)
-
-
 _affine_map = in_float64(lambda measure: measure.affine_map())
 
 
-def turned(x: Array, shuffled: tuple[Array, Array] | None) -> Array:
-    return x if shuffled is None else x[:, shuffled[0]] * shuffled[1][None]
+@in_float64
+def _placed(affine_map: tuple[Array, Array, Array | None], x: Array, float32_out: bool) -> Array:
+    return nan_if_rounded(placed(affine_map, x), float32_out, affine_map[1])
 
 
 @in_float64
-def _placed(measure: Measure, x: Array, shuffled: Any, float32_out: bool) -> Array:
-    shift, scale, root = measure.affine_map()
-    return nan_if_rounded(placed((shift, scale, root), turned(x, shuffled)), float32_out, scale)
-
-
-@in_float64
-def _coloured(mean: Array, cov: Array, x: Array, shuffled: Any, float32_out: bool) -> Array:
+def _coloured(mean: Array, cov: Array, x: Array, float32_out: bool) -> Array:
     """The same for a covariance matrix, whose eigenvalues would double a filter step: only a doubt asks for them."""
     held = lax.stop_gradient(cov)
-    pivots, x = jnp.diagonal(linalg.cholesky(held)), turned(x, shuffled)
+    pivots = jnp.diagonal(linalg.cholesky(held))
     deviations = jnp.sqrt(jnp.diagonal(held))
     scales = jnp.outer(deviations, deviations)
     is_plain = (pivots > _NULL * deviations).all() & (abs(held - held.T) <= _NULL * scales).all()

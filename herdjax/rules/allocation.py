@@ -41,6 +41,16 @@ def allocation(mixture: GaussianMixture | Mixture, n: int) -> np.ndarray | None:
     return None
 
 
+def whole_allocation(mixture: GaussianMixture | Mixture, n: int, least: int) -> np.ndarray | None:
+    """The same, but None unless every part can have `least` points and leave the heavy ones enough."""
+    shares, caps = _shares(mixture), _capacities(mixture, n)
+    floors = np.minimum(least * _part_counts(mixture), caps)
+    if floors.sum() > n:
+        return None
+    sizes = _grown(floors, shares / shares.max(), caps, n)
+    return None if _is_starved(mixture, sizes, n) else sizes
+
+
 def heavy_and_light(mixture: GaussianMixture | Mixture, sizes: np.ndarray | None, n: int) -> tuple[Mixture, Any] | None:
     """The mixture in two parts, and their sizes, if a rule for each light component would starve the heavy ones."""
     if is_traced(mixture.weights):

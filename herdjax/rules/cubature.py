@@ -1,94 +1,40 @@
-"""The public call, which picks the kind of rule that a measure allows."""
+"""The public call for a rule that needs no kernel."""
 
 from typing import Any
 
-import numpy as np
-
 from herdjax.kernels import Kernel
-from herdjax.measures import Density, Empirical, GaussianMixture, Measure, Mixture, Scored, as_measure
-from herdjax.measures.base import mapped
-from herdjax.measures.charts import Affine
-from herdjax.measures.coordinates import Coordinates
-from herdjax.measures.samples import as_rows
-from herdjax.numerics.checks import Key, as_count, as_key, is_traced
-from herdjax.numerics.unstable import eager_float64
+from herdjax.measures import as_measure
+from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import affine_rule, with_traced_parts_mapped
-from herdjax.rules.allocation import allocation, distributed, heavy_and_light
-from herdjax.rules.mapped import matched_rule, traced_rule
-from herdjax.rules.mixtures import gaussian_mixture_rule, mixture_rule
-from herdjax.rules.selected import chosen_rows, or_selected, scored_draws, selected_points
-
-_MOST_SELECTED = 512  # points, since selecting them costs O(n³)
-# With more components than this, in few dimensions and with few points each, selection may be tens of times better.
-_FEW_COMPONENTS, _FEW_DIMENSIONS, _FEW_PER_DIMENSION = 4, 10, 8
+from herdjax.rules.fixed import fixed_rule
+from herdjax.rules.selected import chosen_rows
+from herdjax.rules.unbiased import random_rules
 
 
 def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
-    """n points inside the support, with non-negative weights, and the exact mean and covariance where n allows.
+    """n points inside the support, and weights that sum to 1, to use on any function.
 
-    For a Gaussian or a box that is from d + 1 points on, and from 2d on every odd function about the centre is exact
-    too. Their parameters may be traced: the standard rule is built once, and each call then costs one affine map.
-    For other traced measures and for a `Transformed`, the moments are only approximate.
-    A measure with no more than n distinct points gives just those.
+    With a key the rule is random, and unbiased for every integrable function. For a Gaussian it also has the mean and
+    covariance on every draw, from 2d + 2 points on, and a few of its weights may be negative. Train on this one, with a
+    new key at each step.
+
+    Without a key the rule is fixed, so an optimiser will overfit it. Its weights are non-negative, and it has the
+    measure's mean and covariance where n allows: for a Gaussian or a box from d + 1 points on, and from 2d on every odd
+    function about the centre is exact too. For other traced measures and a `Transformed` they are only approximate.
 
     Args:
-        measure: Any measure. The points are in the user's units, and for a dict their columns are in its order.
-        n: How many points.
-        key: Shuffles and reflects the rule's axes, which gives another rule as good. Without one, every call gives
-            the same rule.
+        measure: Any measure. Its parameters may be traced. The points are in the user's units, and for a dict their
+            columns are in its order.
+        n: How many points. A measure with no more than n distinct points gives just those.
+        key: A JAX key, which may be traced, or an integer seed. A `Scored` or `Density` cannot be drawn from, so for
+            those it only seeds the choice of rows.
     """
     if isinstance(measure, Kernel):
         raise TypeError("cubature takes no kernel: call hj.cubature(measure, n), or hj.sbq(kernel, measure, n).")
-    n, key = as_count(n), None if key is None else as_key(key)
-    return _rule(as_measure(measure), n, key)
-
-
-def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray, key: Any) -> bool:
-    used, dim = sizes[sizes > 0], mixture.dim
-    is_affordable = used.sum() <= _MOST_SELECTED and dim <= _FEW_DIMENSIONS and not is_traced((mixture, key))
-    return bool(is_affordable and len(used) > _FEW_COMPONENTS and np.median(used) < _FEW_PER_DIMENSION * dim)
-
-
-def _rule(measure: Measure, n: int, key: Any) -> Rule:
-    if measure.is_foreign and is_traced(measure) and not measure.simplified().is_affine:
-        measure = with_traced_parts_mapped(measure)  # so that the other inputs' moments can be matched on the host
-    (base, transform), traced = measure.split() if measure.is_foreign else (measure, None), is_traced((measure, key))
-    if transform and (traced or not measure.has_exact_moments):
-        rule = _rule(base, n, key)
-        return Rule(mapped(measure, transform, rule.points), rule.weights, "simplex")
-    if measure.is_foreign and not traced:
-        return _on_host(measure, n, key)
-    measure = as_rows(measure.simplified()) if measure.is_foreign else measure.simplified()
-    if measure.is_affine:
-        return affine_rule(measure, n, key)
-    if isinstance(measure, Empirical | Scored):
-        return chosen_rows(measure, n, key)
-    if isinstance(measure, Density):
-        return chosen_rows(scored_draws(measure, n), n, key)
-    mixture = distributed(measure)
-    if isinstance(mixture, GaussianMixture | Mixture):
-        sizes = allocation(mixture, n)
-        mixture, sizes = heavy_and_light(mixture, sizes, n) or (mixture, sizes)
-        if sizes is not None:
-            if isinstance(mixture, GaussianMixture):
-                rule = gaussian_mixture_rule(mixture, sizes, key)
-                return or_selected(rule, mixture, key) if _is_crowded(mixture, sizes, key) else rule
-            return mixture_rule(mixture, sizes, lambda component, size: _rule(component, size, key))
-    if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
-        return selected_points(measure, n, key)
-    return traced_rule(as_rows(measure), n, key) if traced else _on_host(measure, n, key)
-
-
-def _on_host(measure: Measure, n: int, key: Any) -> Rule:
-    with eager_float64():
-        space = Coordinates(measure)
-        chart, *others = space.charts
-        if measure.is_foreign and not others and isinstance(chart, Affine) and chart.measure:
-            rule = _rule(chart.measure, n, key)  # a density estimate, or a mixture or rows beside constants
-            rows, weights = chart.to_user(np.array(rule.points)), np.array(rule.weights)
-        elif (support := space.support) is not None and len(support.masses) <= n:
-            rows, weights = space.to_user(support.points), support.masses
-        else:
-            rows, weights = matched_rule(space, n, key)
-    return Rule(space.layout.filled(rows), weights, "simplex")
+    measure, n, key = as_measure(measure), as_count(n), None if key is None else as_key(key)
+    if measure.has_scores:
+        return chosen_rows(measure.simplified(), n, key)
+    if key is None:
+        return fixed_rule(measure, n)
+    rules = random_rules(measure, n, key)
+    return Rule(rules.points[0], rules.weights[0], "sum_to_one", rules.indices)

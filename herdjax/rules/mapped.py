@@ -10,10 +10,9 @@ from scipy import special
 from herdjax.measures import Measure
 from herdjax.measures.coordinates import Coordinates
 from herdjax.numerics.checks import require_finite
-from herdjax.numerics.float64 import in_float64, returns_float32
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, returns_float32
 from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.rule import Rule
-from herdjax.rules.affine import host_columns, nan_if_rounded, shuffle, turned
 from herdjax.rules.axes import FARTHEST, HALF_WIDTH, to_cube
 from herdjax.rules.matching import PointMap, matched
 from herdjax.rules.standard import standard_columns
@@ -23,14 +22,13 @@ _MOST_ROUNDS = 3  # of giving points to tails: the smaller rule that is left may
 _MOST_LOST = 0.2  # of the variance of the sum of the rare inputs, before that is worth a warning
 
 
-def traced_rule(measure: Measure, n: int, key: Any) -> Rule:
+def traced_rule(measure: Measure, n: int) -> Rule:
     """Its moments are not matched, since that is done on the host."""
     x, weights = standard_columns(is_normal := measure.normal_columns(), n)
-    shuffled = None if key is None else shuffle(is_normal, key)
-    return Rule(*_carried(measure, to_cube(x, is_normal), weights, shuffled, returns_float32()), "simplex")
+    return Rule(*_carried(measure, to_cube(x, is_normal), weights, returns_float32()), "simplex")
 
 
-def matched_rule(space: Coordinates, n: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+def matched_rule(space: Coordinates, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the inputs that vary, and their weights. Needs x64 on."""
     is_normal = (space.is_normal & ~space.is_discrete) | ~space.is_standard
     point_map = PointMap(
@@ -38,22 +36,22 @@ def matched_rule(space: Coordinates, n: int, key: Any) -> tuple[np.ndarray, np.n
         np.where(is_normal, FARTHEST, HALF_WIDTH * (1 - 1e-6)),
         [each.dim for each in space.charts],
     )
-    points, weights = _matched_with_tails(point_map, is_normal, space.moments(), n, key)
+    points, weights = _matched_with_tails(point_map, is_normal, space.moments(), n)
     require_finite(points, "The measure's draws")
     # Discrete inputs can give one point twice, and f need not be run twice.
     _, first, copies = np.unique(points, axis=0, return_index=True, return_inverse=True)
     return points[np.sort(first)], np.bincount(copies, weights)[np.argsort(first)]
 
 
-def _matched_with_tails(point_map: PointMap, is_normal: np.ndarray, known: Any, n: int, key: Any) -> tuple[Any, Any]:
-    best = matched(point_map, *host_columns(is_normal, n, key), *known)
+def _matched_with_tails(point_map: PointMap, is_normal: np.ndarray, known: Any, n: int) -> tuple[Any, Any]:
+    best = matched(point_map, *standard_columns(is_normal, n), *known)
     wrong, columns = missed(*best, *known), np.zeros_like(is_normal)
     for _ in range(_MOST_ROUNDS if n > 1 else 0):
         if not (wrong & ~columns).any():
             break
         columns |= wrong
         tails = tails_of(point_map, is_normal, columns, n)
-        x, w = host_columns(is_normal, n - len(tails.x), key)
+        x, w = standard_columns(is_normal, n - len(tails.x))
         x, w = np.vstack([x.clip(tails.low, tails.high), tails.x]), np.r_[w * (1 - tails.masses.sum()), tails.masses]
         rule = matched(point_map._replace(bounds=np.maximum(point_map.bounds, np.abs(x).max(0))), x, w, *known)
         wrong = missed(*rule, *known)
@@ -76,6 +74,6 @@ def _warn_if_apart(points: np.ndarray, weights: np.ndarray, known: Any, columns:
 
 
 @in_float64
-def _carried(measure: Measure, u: Any, weights: Array, shuffled: Any, float32_out: bool) -> tuple[Array, Array]:
-    points, weights = with_coverage_checked(Measure.at_uniform, measure, 0.5 + turned(u - 0.5, shuffled), weights)
+def _carried(measure: Measure, u: Any, weights: Array, float32_out: bool) -> tuple[Array, Array]:
+    points, weights = with_coverage_checked(Measure.at_uniform, measure, u, weights)
     return nan_if_rounded(points, float32_out), weights

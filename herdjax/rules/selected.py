@@ -26,7 +26,8 @@ _SCORED_AT_ONCE = 256
 _EXACT = 1e-9  # in standard deviations
 
 
-def chosen_rows(measure: Empirical | Scored, n: int, key: Any) -> Rule:
+def chosen_rows(measure: Any, n: int, key: Any = None) -> Rule:
+    measure = scored_draws(measure, n) if isinstance(measure, Density) else measure
     summary = summarize(measure, n, Options(key=key))
     if is_traced((measure, key)):
         return Rule(jnp.asarray(measure.points)[summary.indices], summary.weights, "simplex", summary.indices)
@@ -62,11 +63,11 @@ def _scores(density: Density) -> jax.Array:
     return jax.lax.map(density.score, density.points, batch_size=_SCORED_AT_ONCE)
 
 
-def selected_points(mixture: GaussianMixture, n: int, key: Any) -> Rule:
-    if is_traced((mixture, key)):
-        return sbq(None, mixture, n, key=key, weighting="simplex")
+def selected_points(mixture: GaussianMixture, n: int) -> Rule:
+    if is_traced(mixture):
+        return sbq(None, mixture, n, weighting="simplex")
     with eager_float64():
-        rule = jax.device_get(sbq(None, mixture, n, key=key, weighting="simplex"))
+        rule = jax.device_get(sbq(None, mixture, n, weighting="simplex"))
         is_anywhere = bool(_has_full_support(mixture))
     known, weights = mixture.moments(full=True, xp=np), _revived(rule.weights)
     if not is_anywhere:
@@ -78,9 +79,9 @@ def selected_points(mixture: GaussianMixture, n: int, key: Any) -> Rule:
     return Rule(*matched(anywhere, np.linalg.solve(root, (rule.points - known.mean).T).T, weights, *known), "simplex")
 
 
-def or_selected(rule: Rule, mixture: GaussianMixture, key: Any) -> Rule:
+def or_selected(rule: Rule, mixture: GaussianMixture) -> Rule:
     """This rule, or as many selected points if they have the exact moments and a lower MMD."""
-    other, known = selected_points(mixture, len(rule.weights), key), mixture.moments(full=True, xp=np)
+    other, known = selected_points(mixture, len(rule.weights)), mixture.moments(full=True, xp=np)
     (mean, cov), units = pooled(other.points, other.weights, full=True, xp=np), known.deviations(np)
     misfits = np.abs(np.vstack([(mean - known.mean) * units, cov - known.spread]))
     if (misfits > _EXACT * np.vstack([units**2, np.outer(units, units)])).any():

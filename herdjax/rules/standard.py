@@ -15,7 +15,7 @@ import numpy as np
 from scipy import optimize, special
 
 from herdjax.numerics.memory import require_memory
-from herdjax.numerics.sampling import normal_net
+from herdjax.numerics.sampling import MOST_SOBOL_DIMENSIONS, normal_net
 from herdjax.numerics.whitening import PrincipalAxes
 from herdjax.rules.axes import Axes
 from herdjax.rules.calibration import MOST_CALIBRATED, calibrated, stratified
@@ -27,7 +27,6 @@ _WALL = 0.995  # of the bounds: where a penalty starts, so that the descent ends
 _WIDENING = 0.7  # the starting points' extra variance, times √d: about a sixth of their effective number is lost
 _FEWEST_STRATIFIED = 1000  # with fewer points the descent has time to do it, and the moves would be too large
 _MOST_CLIPS = 500  # points that have not fitted their box by then give way to `_harmonic`'s, which do
-_MOST_SOBOL_DIMENSIONS = 21201  # SciPy's limit
 
 
 def standard_columns(is_normal: np.ndarray, n: int) -> tuple[Any, Any]:
@@ -70,7 +69,7 @@ def _affordable_steps(rows: int, n: int, dim: int) -> int:
 def _start(axes: Axes, n: int, mirrored: bool, widen: bool) -> tuple[np.ndarray, np.ndarray]:
     """Sobol' points, from a normal somewhat too wide: the tails, where most of the error arises, get more of them."""
     count = n // 2 if mirrored else n
-    if count > 2 * axes.dim and axes.dim <= _MOST_SOBOL_DIMENSIONS:
+    if count > 2 * axes.dim and axes.dim <= MOST_SOBOL_DIMENSIONS:
         u = special.ndtr(normal_net(count, axes.dim, 0))
     else:  # so few Sobol' points can have equal columns
         rng = np.random.default_rng(0)

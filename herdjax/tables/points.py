@@ -41,6 +41,10 @@ class Input(NamedTuple):
             owner[each.path[-1]] = convert(each, values) if convert else values
         return points or table
 
+    def traced(self, values: Any) -> Any:
+        """JAX floats, in the input's own kind."""
+        return values if self.kind is float else values.round().astype(self.kind)
+
     def typed(self, values: np.ndarray) -> Any:
         # A run from outside the support may lie between the integers.
         if self.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():

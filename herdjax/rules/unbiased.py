@@ -1,0 +1,119 @@
+"""Random rules that are unbiased for every function, for any measure that can be drawn from.
+
+A Gaussian gets a spherical–radial rule, and a mixture one rule for each component if there are points enough. Anything
+else gets a scrambled net, through `Measure.from_noise`. A transformed measure gets its base's rule, transformed.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from herdjax.measures import GaussianMixture, Measure, Mixture, Rows
+from herdjax.measures.base import mapped
+from herdjax.numerics.arrays import namespace, take_rows
+from herdjax.numerics.checks import is_traced, split_key
+from herdjax.numerics.float64 import on_host_unless_traced
+from herdjax.numerics.memory import require_memory
+from herdjax.numerics.moments import Sample
+from herdjax.rules.affine import from_standard, varying_columns
+from herdjax.rules.allocation import distributed, whole_allocation
+from herdjax.rules.mixtures import in_components, joined
+from herdjax.rules.nets import scrambled_nets
+from herdjax.rules.spherical import least_exact_size, spherical_rules
+
+_REPLICATES = 4  # each one more makes the mean worse; with fewer, Student's factor passes 2
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomRules:
+    """Independent rules of one size. A measure whose points can all be listed has one, which is exact."""
+
+    points: Any  # (rules, size, d)
+    weights: Any  # (rules, size)
+    has_net: bool = False
+    indices: Any = None  # the rows that the points are, for a measure of rows
+
+
+def random_rules(measure: Measure, n: int, key: Any, *, replicated: bool = False) -> RandomRules:
+    """One rule of n points, or if `replicated` several that have at most n between them."""
+    if any(part.has_scores for part in measure.parts()):
+        raise TypeError(
+            "A Scored or Density measure cannot be drawn from. For a mean over its draws that uses their scores, call "
+            "hj.bq(None, hj.Scored(draws, scores), draws, values); for a plain one, pass hj.Empirical(draws)."
+        )
+    base = measure.split()[0].simplified()
+    require_memory(12 * n * max(measure.dim, base.dim), f"A rule of {n} points", "Ask for fewer points")
+    if not replicated or _listed(base, n):
+        return _rules(measure, n, 1, key)
+    if not _is_gaussian(base):
+        return _rules(measure, n // _REPLICATES, _REPLICATES, key)
+    # Fewer replicates are worth their wider interval if that gives each the exact covariance.
+    count = min(n // least_exact_size(int(varying_columns(base).sum())), _REPLICATES)
+    count = count if count > 1 else min(n // 2, _REPLICATES)
+    return _rules(measure, n // (2 * count) * 2, count, key)
+
+
+def _rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
+    base, transform = measure.split()
+    rules = _plain_rules(base.simplified(), n, count, key)
+    if transform is None:
+        return rules
+    points = mapped(measure, transform, rules.points.reshape(-1, base.dim))
+    return RandomRules(points.reshape(count, -1, measure.dim), rules.weights, rules.has_net)
+
+
+def _plain_rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
+    if listed := _listed(measure, n):
+        points, weights = (namespace(each).stack([each] * count) for each in listed)
+        return RandomRules(
+            points, weights, indices=np.arange(len(listed.masses)) if isinstance(measure, Rows) else None
+        )
+    if _is_gaussian(measure) and n > 1:
+        used = varying_columns(measure)
+        x, weights = on_host_unless_traced(spherical_rules, key, count, n, int(used.sum()))
+        return RandomRules(from_standard(measure, x.reshape(count * n, -1), used).reshape(count, n, -1), weights)
+    mixture = distributed(measure)
+    if isinstance(mixture, GaussianMixture | Mixture):
+        sizes = whole_allocation(mixture, n, least_exact_size(mixture.dim))
+        if sizes is not None:
+            return _by_component(mixture, sizes, count, key)
+    noise = on_host_unless_traced(scrambled_nets, key, count, n, measure.noise_dim)
+    if isinstance(measure, Rows):
+        indices, factors = measure.rows_from_noise(noise[:, 0])
+        points = take_rows(measure.points, indices)
+    else:
+        indices, (points, factors) = None, measure.from_noise(noise)
+    return RandomRules(points.reshape(count, n, -1), factors.reshape(count, n) / n, True, indices)
+
+
+def _by_component(mixture: GaussianMixture | Mixture, sizes: np.ndarray, count: int, key: Any) -> RandomRules:
+    components = np.flatnonzero(sizes)
+    if isinstance(mixture, Mixture):
+        keys = split_key(key, len(sizes))
+        rules = [_rules(mixture.components[k], int(sizes[k]), count, keys[k]) for k in components]
+        points, weights = joined(mixture, components, [(each.points, each.weights) for each in rules])
+        return RandomRules(points, weights, any(each.has_net for each in rules))
+    # Components of one size are drawn together, so that hundreds of them compile as a few.
+    distinct, members = np.unique(sizes[components], return_counts=True)
+    xs, weights = [], []
+    for size, many, own in zip(distinct.tolist(), members.tolist(), split_key(key, len(distinct)), strict=True):
+        x, w = on_host_unless_traced(spherical_rules, own, count * many, size, mixture.dim)
+        xs.append(x.reshape(count, many * size, -1))
+        weights.append(w.reshape(count, -1))
+    order, xp = np.argsort(sizes, kind="stable"), namespace(xs)
+    return RandomRules(*in_components(mixture, np.repeat(order, sizes[order]), xp.hstack(xs), xp.hstack(weights)))
+
+
+def _is_gaussian(measure: Measure) -> bool:
+    return measure.is_affine and bool(measure.normal_columns().all())
+
+
+def _listed(measure: Measure, n: int) -> Sample | None:
+    """All its points, if there are at most n."""
+    if isinstance(measure, Rows):
+        return measure.rule() if len(measure.points) <= n else None
+    if _is_gaussian(measure) and not (used := varying_columns(measure)).any():
+        return Sample(from_standard(measure, np.zeros((1, 0)), used), np.ones(1))
+    support = None if is_traced(measure) else measure.support()
+    return support if support and len(support.masses) <= n else None
