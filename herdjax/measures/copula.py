@@ -92,10 +92,10 @@ class Copula(Charted):
         return parts
 
     def at_deviates(self, normals: np.ndarray) -> np.ndarray:
-        deviates = normals @ PrincipalAxes.of(self.correlation).root()
-        return np.column_stack(
-            [part.chart.quantiles(z) for part, z in zip(self.columns.charts(), deviates.T, strict=True)]
-        )
+        # A triangular root leans on the first coordinates, where a net is most even. This one may be singular.
+        deviates = normals @ np.linalg.qr(PrincipalAxes.of(self.correlation).root(), mode="r")
+        charts = [part.chart for part in self.columns.charts()]
+        return np.column_stack([chart.quantiles(z) for chart, z in zip(charts, deviates.T, strict=True)])
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -23,6 +23,11 @@ def to_unit(noise: Any) -> Any:
     return (noise.astype(float) + 0.5) / 2.0**32
 
 
+def in_opposite_pairs(noise: Array, count: int) -> Array:
+    """Each column and then its complement, up to `count` columns. As offsets in neighbouring strata, errors cancel."""
+    return jnp.stack([noise, ~noise], -1).reshape(*noise.shape[:-1], -1)[..., :count]
+
+
 def mapped_on_host(function: Callable[[np.ndarray], np.ndarray], noise: Any) -> Any:
     """A NumPy function from rows of numbers in (0, 1) to points of that shape. Traced noise calls it back."""
     if not is_traced(noise):

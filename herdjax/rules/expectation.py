@@ -1,32 +1,28 @@
 """The mean of a JAX function, with an error bar from independent random rules."""
 
-import functools
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from scipy import special
 
 from herdjax.measures import as_measure
 from herdjax.numerics.checks import as_count, as_key, split_key, typed_key
 from herdjax.numerics.programs import jitted_for
 from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import in_precision_of
+from herdjax.rules.replicates import estimate_from
 from herdjax.rules.unbiased import random_rules
 from herdjax.tables.points import Input
-
-_LEVEL = 0.975  # the upper end of the 95% interval, at which the normal factor is made to match Student's
 
 
 def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, with_key: bool = False) -> Estimate:
     """An unbiased estimate of E f(X) for X ~ measure, from at most n calls. It works under any JAX transformation.
 
-    The calls are shared among up to four independent `cubature` rules. The mean is their average, and
-    `errors["sampling"]` its standard error times Student's factor, so that mean ± 1.96 std is the 95% interval.
-    Scrambled nets can agree exactly about a jump of f, so with them `errors["resolution"]` adds a point's worth.
+    The calls are shared among up to four independent `cubature` rules, and the mean is their average.
+    `errors["sampling"]` is its standard error times Student's factor, and `errors["resolution"]` allows for a jump of f
+    between the points. So mean ± 1.96 std is the 95% interval.
 
     The mean's gradient is unbiased too, wherever f and the measure's map are continuous.
 
@@ -63,7 +59,7 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
         if not leaves:
             raise ValueError("f returned nothing to average. Does it lack a return statement?")
         arrays = jnp.asarray(weights), *leaves
-        return jitted_for(_estimate, (structure, rules.has_net), arrays)(*arrays)
+        return jitted_for(estimate_from, (structure, rules.has_net), arrays)(*arrays)
 
     try:
         return in_precision_of(points, estimate)(points, rules.weights, calls_key)
@@ -71,40 +67,3 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
         raise TypeError(
             "expect maps f with jax.vmap, and JAX cannot trace this f. For any other, use hj.integrate."
         ) from error
-
-
-def _estimate(structure: Any, has_net: bool, weights: Array, *leaves: Array) -> Estimate:
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        means, errors = zip(*map(functools.partial(_averaged, weights, has_net), leaves), strict=True)
-    parts = {name: structure.unflatten([each[name] for each in errors]) for name in errors[0]}
-    return Estimate.from_errors(structure.unflatten(means), parts)
-
-
-def _averaged(weights: Array, has_net: bool, leaf: Array) -> tuple[Array, dict[str, Array]]:
-    """The mean and the errors of one array of values."""
-    count, size = weights.shape
-    values = leaf.astype(jnp.result_type(weights, leaf)).reshape(count, size, *leaf.shape[1:])
-    weights = weights.reshape(count, size, *(1,) * (leaf.ndim - 1))
-    if count == 1:
-        mean = (weights * values).sum((0, 1))
-        return mean, {"sampling": jnp.zeros(mean.shape, weights.dtype)}
-    # Each rule's values are measured from the next rule's mean, which is independent of it. That spares the digits of
-    # values far from zero, and keeps their offset out of the noise of a gradient in probabilities.
-    baselines = jax.lax.stop_gradient(jnp.roll((weights * values).sum(1), 1, axis=0))
-    baselines = jnp.where(jnp.isfinite(baselines), baselines, 0)
-    means = baselines + (weights * (values - baselines[:, None])).sum(1)
-    mean = means.mean(0)
-    student = special.stdtrit(count - 1, _LEVEL) / NormalDist().inv_cdf(_LEVEL)
-    errors = {"sampling": float(student / (count * (count - 1)) ** 0.5) * _norm(means - mean, 2)}
-    if has_net:
-        offsets = (values - mean).reshape(-1, *mean.shape)
-        spread, peak = _norm(offsets, 2), _norm(offsets, 4)
-        errors["resolution"] = peak * (peak / jnp.where(spread > 0, spread, 1)) / (count * size)
-    return mean, errors
-
-
-def _norm(rows: Array, order: int) -> Array:
-    """Over the first axis, without overflow, and with a derivative of zero at zero."""
-    unit = jax.lax.stop_gradient(jnp.abs(rows).max(0))
-    scaled = jnp.where(unit == 0, 1, rows / jnp.where(unit == 0, 1, unit))
-    return unit * (jnp.abs(scaled) ** order).sum(0) ** (1 / order)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.noise import random_noise
+from herdjax.numerics.noise import in_opposite_pairs, random_noise
 from herdjax.numerics.sampling import MOST_SOBOL_DIMENSIONS
 
 
@@ -21,9 +21,10 @@ from herdjax.numerics.sampling import MOST_SOBOL_DIMENSIONS
 def scrambled_nets(key: Any, count: int, n: int, dim: int) -> Array:
     """Noise of shape (count · n, dim): independent nets of n points, one after another."""
     sobol, digits = jnp.asarray(_sobol_noise(n, dim - 1)), (n - 1).bit_length()
-    noise = random_noise(key, (count, n + (1 + digits) * (dim - 1)))
-    cells = (jnp.arange(n)[None] * 2**32 + noise[:, :n].astype(int)) // n
-    shift, *columns = jnp.unstack(noise[:, n:].reshape(count, 1, 1 + digits, dim - 1), axis=2)
+    pairs = (n + 1) // 2
+    offsets, scrambles = jnp.split(random_noise(key, (count, pairs + (1 + digits) * (dim - 1))), [pairs], axis=1)
+    cells = (jnp.arange(n)[None] * 2**32 + in_opposite_pairs(offsets, n).astype(int)) // n
+    shift, *columns = jnp.unstack(scrambles.reshape(count, 1, 1 + digits, dim - 1), axis=2)
     scrambled = jnp.broadcast_to(shift, (count, n, dim - 1))
     for digit, column in enumerate(columns):
         leading = np.uint32(1 << (31 - digit))

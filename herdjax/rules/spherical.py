@@ -22,7 +22,7 @@ from scipy import special
 from herdjax.measures.parametric import standard_normal
 from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.noise import random_noise, to_unit
+from herdjax.numerics.noise import in_opposite_pairs, random_noise, to_unit
 from herdjax.rules.axes import Axes
 from herdjax.rules.standard import standard_rule
 
@@ -30,6 +30,7 @@ from herdjax.rules.standard import standard_rule
 _DEGREE = 32
 _LAST_DEVIATE = 8.0  # a probability that is nearer to 1 rounds to it
 _LAST_INNER_DEVIATE = 5.0  # the radius that would move beyond it has under 1e-12 of the mass
+_LEAST_FIRST_SHARE = 0.1  # of the mean share: after a thinner innermost stratum, the next one's d / s could be large
 
 
 def least_exact_size(dim: int) -> int:
@@ -43,15 +44,15 @@ def spherical_rules(key: Any, count: int, n: int, dim: int) -> tuple[Array, Arra
     is_exact = n >= least_exact_size(dim)
     lines = n // 2 - is_exact
     rank = min(lines, dim)
-    u = to_unit(random_noise(key, (count, dim * rank + lines)))
-    directions = _orthonormal_rows(standard_normal(u[:, lines:]).reshape(count, dim, rank))
+    radial, angular = jnp.split(random_noise(key, (count, 1 + lines + dim * rank)), [1 + lines], axis=1)
+    directions = _orthonormal_rows(standard_normal(to_unit(angular)).reshape(count, dim, rank))
     if is_exact:
         fixed, shares = _lines(dim, lines)
-        squares, weights = _exact_radii(dim, shares, u[:, :lines])
+        squares, weights = _exact_radii(dim, shares, radial)
         directions = np.vstack([fixed[:1], fixed])[None] @ directions
     else:
         shares = np.full(lines, 1 / lines)
-        squares, weights = _stratified(dim, shares, u[:, :lines]), jnp.tile(shares, (count, 1))
+        squares, weights = _stratified(dim, shares, radial), jnp.tile(shares, (count, 1))
     half = jnp.sqrt(squares)[..., None] * directions
     copies = np.bincount(places := np.arange(n) % (n - n % 2))[places]
     return (
@@ -69,25 +70,28 @@ def _orthonormal_rows(normals: Array) -> Array:
 def _lines(dim: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The directions of the standard rule's pairs and their shares of the variance, from the innermost outwards."""
     x, w = (each[:count] for each in standard_rule(Axes(dim, 0), 2 * count))
-    order = np.argsort(radii := np.linalg.norm(x, axis=1), kind="stable")
-    return (x / radii[:, None])[order], (2 * w * radii**2 / dim)[order]
+    radii = np.linalg.norm(x, axis=1)
+    shares = 2 * w * radii**2 / dim
+    first = np.where(shares * count > _LEAST_FIRST_SHARE, radii, np.inf).argmin()
+    order = np.lexsort([radii, np.arange(count) != first])
+    return (x / radii[:, None])[order], shares[order]
 
 
-def _exact_radii(dim: int, shares: np.ndarray, u: Array) -> tuple[Array, Array]:
+def _exact_radii(dim: int, shares: np.ndarray, noise: Array) -> tuple[Array, Array]:
     """Squared radii and weights: two on the first line, and one on each of the others."""
-    outer = _stratified(dim + 2, shares[1:], u[:, 1:])
+    outer = _stratified(dim + 2, shares[1:], noise[:, 1:])
     weights = dim * shares[None, 1:] / outer
     left, variance = 1 - weights.sum(1, keepdims=True), dim * shares[0]
-    a, b = (_from_series(series, u[:, :1], _LAST_INNER_DEVIATE) for series in _two_point_series(dim, shares[0]))
+    a, b = (
+        _from_series(series, to_unit(noise[:, :1]), _LAST_INNER_DEVIATE) for series in _two_point_series(dim, shares[0])
+    )
     inner = (left * b - variance) / (b - a)
     return jnp.hstack([a, b, outer]), jnp.hstack([inner, left - inner, weights])
 
 
-def _stratified(freedom: int, masses: np.ndarray, u: Array) -> Array:
-    """A draw from each of the last strata of χ², which have these masses. Neighbours move in opposite ways."""
-    index = np.arange(len(masses))
-    offsets = jnp.where(index[None] % 2, 1 - u[:, index - index % 2], u)
-    starts = 1 - masses[::-1].cumsum()[::-1]
+def _stratified(freedom: int, masses: np.ndarray, noise: Array) -> Array:
+    """A draw from each of the last strata of χ², which have these masses."""
+    starts, offsets = 1 - masses[::-1].cumsum()[::-1], to_unit(in_opposite_pairs(noise, len(masses)))
     return _from_series(_chi_squared_series(freedom), starts[None] + masses[None] * offsets, _LAST_DEVIATE)
 
 
