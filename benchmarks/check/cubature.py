@@ -14,7 +14,7 @@ from benchmarks.compress.scoring import clustered
 from benchmarks.cubature.errors import against_sobol
 from benchmarks.cubature.functions import HELD_OUT
 from benchmarks.cubature.measures import INPUTS, comparison, random_mixture
-from benchmarks.cubature.rules import arrays, ours
+from benchmarks.cubature.rules import arrays, fixed, with_key
 
 _KINDS = "ridge", "one input", "rough", "radius"
 # Each has its family, its dimension, and a function that makes it.
@@ -36,10 +36,6 @@ def gains(ratios):
     return {f"{kind} gain": 1 / ratios[kind] for kind in _KINDS if kind in ratios}
 
 
-def without_key(dim, n, _):
-    return arrays(hj.cubature(hj.Gaussian(np.zeros(dim), 1.0), n))
-
-
 def from_scores(dim, n, seed):
     """From 2,000 draws that are too high and too wide, with the scores of N(0, I)."""
     draws = np.random.default_rng(seed).normal(0.3, 1.3, (2000, dim))
@@ -50,7 +46,7 @@ def from_scores(dim, n, seed):
 def run_gaussian(make, dim, n, seed):
     ratios = against_sobol(make, dim, n, [seed], HELD_OUT)
     # A rule with no key is the same for every seed. Only errors along the seed's directions vary as the test assumes.
-    return gains({kind: ratios[kind] for kind in ("ridge", "rough")} if make is without_key else ratios)
+    return gains({kind: ratios[kind] for kind in ("ridge", "rough")} if make is fixed else ratios)
 
 
 @cache
@@ -66,12 +62,23 @@ def run(name, n, seed):
     return gains(ratios([arrays(hj.cubature(measure, n, key=jax.random.key(seed)))], n, [seed]))
 
 
+@jax.enable_x64(True)
+def run_fixed(name, seed):
+    """The seed sets the size, since that is the only way to get another rule."""
+    (measure, ratios), n = prepared(name), 48 + 2 * seed
+    return gains(ratios([arrays(hj.cubature(measure, n))], n, [seed]))
+
+
 CASES = [
     *(
         Case(family, f"{family}, d = {dim}, n = {n}", partial(run_gaussian, make, dim, n), 16, 16, "Gaussian")
-        for family, make in [("Gaussian", ours), ("Gaussian with no key", without_key)]
+        for family, make in [("Gaussian", with_key), ("Gaussian with no key", fixed)]
         for dim, n in [(2, 16), (5, 40), (20, 160)]
     ),
     Case("Scored", "Scored", partial(run_gaussian, from_scores, 3, 64), 16, 16, "Gaussian"),
     *(Case(family, name, partial(run, name, 64), 16, 16, "others") for name, (family, *_) in _MEASURES.items()),
+    *(
+        Case(f"{family} with no key", f"{name} with no key", partial(run_fixed, name), 16, 16, "others with no key")
+        for name, (family, *_) in _MEASURES.items()
+    ),
 ]

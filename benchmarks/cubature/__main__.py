@@ -1,4 +1,4 @@
-"""`cubature` and `kernel=None` against mirrored, whitened Sobol' points and the 2d-point rule.
+"""`cubature` with no key, and `kernel=None`, against mirrored, whitened Sobol' points and the 2d-point rule.
 
     python -m benchmarks.cubature [--seeds 8] [--tuning] [PART ...]
 

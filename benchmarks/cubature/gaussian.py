@@ -7,7 +7,7 @@ import numpy as np
 
 import herdjax as hj
 from benchmarks.cubature.errors import against_sobol
-from benchmarks.cubature.rules import ours
+from benchmarks.cubature.rules import fixed, with_key
 from herdjax.rules.standard import standard_rule
 
 SIZES = [
@@ -33,7 +33,7 @@ def gaussian(seeds, functions):
         began = time.process_time()
         hj.cubature(hj.Gaussian(np.zeros(dim), 1.0), n)
         built = time.process_time() - began
-        yield {"d": dim, "n": n, **against_sobol(ours, dim, n, range(seeds), functions), "build s": built}
+        yield {"d": dim, "n": n, **against_sobol(fixed, dim, n, range(seeds), functions), "build s": built}
 
 
 def default_kernel(seeds, functions):
@@ -45,6 +45,6 @@ def default_kernel(seeds, functions):
             "refine(None, sbq)": lambda measure, n, key: hj.refine(None, measure, hj.sbq(None, measure, n, key=key)),
         }
         for name, method in methods.items():
-            make = functools.cache(functools.partial(ours, method=method))
+            make = functools.cache(functools.partial(with_key, method=method))
             row, (x, w) = against_sobol(make, dim, n, range(min(seeds, 4)), functions), make(dim, n, 0)
             yield {"d": dim, "n": n, "method": name, **row, "E z²": (w @ x**2).mean(), "farthest": abs(x).max()}

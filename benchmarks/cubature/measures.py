@@ -75,8 +75,8 @@ def against_draws(name, measure, dim, sizes, seeds, functions, whitens):
     ratios = comparison(measure, dim, functions, whitens)
     for n in sizes:
         began = time.process_time()
-        rules = [arrays(hj.cubature(measure, n, key=jax.random.key(seed))) for seed in range(seeds)]
-        spent = (time.process_time() - began) / seeds
+        rules = [arrays(hj.cubature(measure, n))]
+        spent = time.process_time() - began
         yield {"measure": name, "n": n, **ratios(rules, n, range(seeds)), "s a call": spent}
 
 

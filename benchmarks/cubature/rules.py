@@ -33,8 +33,12 @@ def arrays(rule):
     return np.asarray(rule.points, float), np.asarray(rule.weights, float)
 
 
-def ours(dim, n, seed, method=hj.cubature):
+def with_key(dim, n, seed, method=hj.cubature):
     return arrays(method(hj.Gaussian(np.zeros(dim), 1.0), n, key=jax.random.key(seed)))
 
 
-RULES = {"cubature": ours, "Sobol'": whitened_sobol, "2d points": axis_rule}
+def fixed(dim, n, _):
+    return arrays(hj.cubature(hj.Gaussian(np.zeros(dim), 1.0), n))
+
+
+RULES = {"cubature": fixed, "Sobol'": whitened_sobol, "2d points": axis_rule}

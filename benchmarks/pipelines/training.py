@@ -79,7 +79,7 @@ def regression(dim, n, rows=400):
 
     def loss(parameters, z):
         mean, root, penalty = unpack(parameters)
-        return jax.nn.softplus(-(features @ (mean + root @ z))).sum() + penalty
+        return jax.nn.softplus(-(features.astype(z.dtype) @ (mean + root @ z))).sum() + penalty
 
     def exact(parameters):
         mean, root, penalty = unpack(parameters)

@@ -14,7 +14,6 @@ from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
 from herdjax.measures.base import RULE_SIZE, Draws, Measure, mapped, normalised
-from herdjax.numerics import arrays
 from herdjax.numerics.checks import Fault, as_points, as_vector, is_traced, typed_key, weight_faults
 from herdjax.numerics.device import on_cpu
 from herdjax.numerics.display import brief
@@ -22,7 +21,7 @@ from herdjax.numerics.float64 import in_float64, on_host_unless_traced
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import to_unit
 from herdjax.numerics.padding import padded_size
-from herdjax.numerics.sharding import rows_at_quantiles, spread_rows, take_rows
+from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, spread_rows, take_rows
 from herdjax.tables.labels import aligned_axes, beside
 
 
@@ -80,7 +79,13 @@ class Rows(Measure):
 
     def from_noise(self, noise: Any) -> Draws:
         rows, factors = self.rows_from_noise(noise[:, 0])
-        return Draws(arrays.take_rows(self.points, rows), factors)
+        return Draws(self.take(rows), factors)
+
+    def take(self, rows: Any) -> Any:
+        """The points with these indices. Only sharded ones go through the float64 boundary, which reads every row."""
+        if _is_on_host(self.points) and not is_traced(rows):
+            return np.asarray(self.points)[rows].astype(float)
+        return _take_rows(self.points, rows) if row_mesh(self.points) else jnp.asarray(self.points)[rows]
 
     def rows_from_noise(self, noise: Any) -> tuple[Any, Any]:
         """Indices drawn by weight, and their `Draws.factors`.
@@ -172,6 +177,9 @@ class Density(Rows):
 
     def __repr__(self) -> str:
         return f"Density(log_prob={getattr(self.log_prob, 'func', self.log_prob)!r}, points={brief(self.points)})"
+
+
+_take_rows = in_float64(take_rows)
 
 
 def _neighbours_together(points: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from herdjax.tables.points import Input
 def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, with_key: bool = False) -> Estimate:
     """An unbiased estimate of E f(X) for X ~ measure, from at most n calls. It works under any JAX transformation.
 
-    The calls are shared among up to four independent `cubature` rules, and the mean is their average.
+    The calls are shared among four independent `cubature` rules, or fewer for a Gaussian, and the mean is theirs.
     `errors["sampling"]` is its standard error times Student's factor, and `errors["resolution"]` allows for a jump of f
     between the points. So mean ± 1.96 std is the 95% interval.
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from scipy import special
 
+from herdjax.numerics.transforms import tangent_only
 from herdjax.quadrature.estimate import Estimate
 
 _LEVEL = 0.975  # the upper end of the 95% interval, where the normal factor is made to match Student's
@@ -35,10 +36,11 @@ def _averaged(weights: Array, has_net: bool, leaf: Array) -> tuple[Array, dict[s
     means = (weights * values).sum(1)
     if count == 1:
         return means[0], dict.fromkeys(("sampling", "resolution"), jnp.zeros_like(means[0].real))
-    # Each rule's values are measured from another rule's mean, which is independent of it. That spares the digits of
-    # values far from zero, and keeps their offset out of the noise of a gradient in probabilities.
-    baselines = jax.lax.stop_gradient(jnp.roll(jnp.where(jnp.isfinite(means), means, 0), 1, axis=0))
-    means = baselines + (weights * (values - baselines[:, None])).sum(1)
+    held = jax.lax.stop_gradient(jnp.where(jnp.isfinite(means), means, 0))
+    centre = held.mean(0)  # spares the digits of values far from zero
+    means = centre + (weights * (values - centre)).sum(1)
+    # A gradient in probabilities is less noisy if f is measured from a baseline, and unbiased if that is independent.
+    means -= tangent_only(weights.sum(1)) * (jnp.roll(held, 1, axis=0) - centre)
     mean, student = means.mean(0), float(special.stdtrit(count - 1, _LEVEL)) / NormalDist().inv_cdf(_LEVEL)
     sampling = student * _norm(means - mean, 2) / (count * (count - 1)) ** 0.5
     offsets = (values - mean).reshape(count * size, *mean.shape)

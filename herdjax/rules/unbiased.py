@@ -11,7 +11,7 @@ import numpy as np
 
 from herdjax.measures import GaussianMixture, Measure, Mixture, Rows
 from herdjax.measures.base import mapped
-from herdjax.numerics.arrays import namespace, take_rows
+from herdjax.numerics.arrays import namespace
 from herdjax.numerics.checks import is_traced, split_key
 from herdjax.numerics.float64 import on_host_unless_traced
 from herdjax.numerics.memory import require_memory
@@ -22,12 +22,13 @@ from herdjax.rules.mixtures import in_components, joined
 from herdjax.rules.nets import scrambled_nets
 from herdjax.rules.spherical import least_exact_size, spherical_rules
 
-_REPLICATES = 4  # each one more makes the mean worse; with fewer, Student's factor passes 2
+_REPLICATES = 4  # each one more makes the mean worse
+_FEWEST_REPLICATES = 3  # with two, Student's factor would widen the interval 6.5 times
 
 
 @dataclasses.dataclass(frozen=True)
 class RandomRules:
-    """Independent rules of one size. A measure whose points can all be listed has one, which is exact."""
+    """Rules of one size, whose average is unbiased and whose spread measures its error."""
 
     points: Any  # (rules, size, d)
     weights: Any  # (rules, size)
@@ -36,7 +37,7 @@ class RandomRules:
 
 
 def random_rules(measure: Measure, n: int, key: Any, *, replicated: bool = False) -> RandomRules:
-    """One rule of n points, or if `replicated` several that have at most n between them."""
+    """One rule of n points, or if `replicated` several with at most n between them, unless one is exact."""
     if any(part.has_scores for part in measure.parts()):
         raise TypeError(
             "A Scored or Density measure cannot be drawn from. For a mean over its draws that uses their scores, call "
@@ -48,10 +49,12 @@ def random_rules(measure: Measure, n: int, key: Any, *, replicated: bool = False
         return _rules(measure, n, 1, key)
     if not _is_gaussian(base):
         return _rules(measure, n // _REPLICATES, _REPLICATES, key)
-    # Fewer replicates are worth their wider interval if that gives each the exact covariance.
     count = min(n // least_exact_size(int(varying_columns(base).sum())), _REPLICATES)
-    count = count if count > 1 else min(n // 2, _REPLICATES)
-    return _rules(measure, n // (2 * count) * 2, count, key)
+    if count >= _FEWEST_REPLICATES:
+        return _rules(measure, n // (2 * count) * 2, count, key)
+    # Smaller rules would lose the exact covariance. Taken as independent, the pairs of one overstate its error.
+    rule, pairs = _rules(measure, n // 2 * 2, 1, key), n // 2
+    return RandomRules(rule.points.reshape(2, pairs, -1).swapaxes(0, 1), pairs * rule.weights.reshape(2, pairs).T)
 
 
 def _rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
@@ -81,7 +84,7 @@ def _plain_rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
     noise = on_host_unless_traced(scrambled_nets, key, count, n, measure.noise_dim)
     if isinstance(measure, Rows):
         indices, factors = measure.rows_from_noise(noise[:, 0])
-        points = take_rows(measure.points, indices)
+        points = measure.take(indices)
     else:
         indices, (points, factors) = None, measure.from_noise(noise)
     return RandomRules(points.reshape(count, n, -1), factors.reshape(count, n) / n, True, indices)

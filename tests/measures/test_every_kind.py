@@ -1,5 +1,6 @@
 """Every call that takes a measure takes every kind. Each kind here has two columns, so that they share programs."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -114,6 +115,18 @@ def test_rules(case, choose, error):
     rule = choose(measure, 32)
     assert rule.weights @ bump(rule.points, draws) == pytest.approx(bump(draws, draws).mean(), abs=error)
     assert np.min(rule.points) >= 0 or draws.min() < 0
+
+
+def test_expect_with_a_traced_key(case):
+    measure, draws = case
+
+    def f(x):
+        point = jnp.stack([x[name] for name in x]) if isinstance(x, dict) else x
+        return jnp.exp(-(((point - draws.mean(0)) / draws.std(0) - 0.5) ** 2).sum() / 4)
+
+    estimate = jax.jit(lambda key: hj.expect(f, measure, 256, key=key))(jax.random.key(0))
+    assert estimate.std < 0.012
+    assert estimate.mean == pytest.approx(bump(draws, draws).mean(), abs=3 * estimate.std + 0.0015)
 
 
 def test_mmd(case):

@@ -60,15 +60,11 @@ def test_a_singular_gaussian_needs_points_only_for_its_subspace():
     np.testing.assert_allclose(np.cross(rule.points - MEAN, line), 0, atol=1e-9)
 
 
-def test_a_key_gives_another_rule_in_the_same_box_whether_traced_or_not():
+def test_a_box_beside_a_gaussian_and_a_constant():
     measure = hj.Independent(hj.Uniform([0.0, 10.0], [1.0, 16.0]), hj.Gaussian(MEAN, COV), hj.Dirac(np.array([7.0])))
-    rule, other = (hj.cubature(measure, 24, key=jax.random.key(seed)) for seed in (1, 2))
+    rule = hj.cubature(measure, 24)
     assert_moments(rule, np.array([0.5, 13, *MEAN, 7]), linalg.block_diag(1 / 12, 3, COV, 0))
     assert (np.abs(rule.points[:, :2] - [0.5, 13]) < [0.5, 3]).all()
-    assert not np.allclose(rule.points, other.points)
-    box = hj.Independent(hj.Uniform([0.0, 10.0], [1.0, 16.0]), hj.Gaussian(MEAN, COV))
-    traced = jax.jit(lambda key: hj.cubature(box, 24, key=key))(jax.random.key(1))
-    np.testing.assert_allclose(traced.points, rule.points[:, :5], rtol=1e-6)
 
 
 def test_changing_a_rule_does_not_change_the_next():
@@ -245,12 +241,6 @@ def test_a_traced_spread_that_float32_cannot_hold_gives_nan(cov):
         points = jax.jit(lambda mean: hj.cubature(hj.Gaussian(mean, cov), 4).points)(np.array([1e8, 1e4]))
     assert np.isnan(points[:, 0]).all()
     assert np.isfinite(points[:, 1]).all()
-
-
-def test_an_integer_key_is_a_seed():
-    by_seed, by_key, other = (hj.cubature(hj.Gaussian(MEAN, COV), 6, key=key) for key in (3, jax.random.key(3), 4))
-    np.testing.assert_array_equal(by_seed.points, by_key.points)
-    assert not np.allclose(by_seed.points, other.points)
 
 
 def test_a_small_support_is_listed():
