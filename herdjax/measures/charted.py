@@ -15,14 +15,18 @@ from herdjax.measures.charts import Constant, Normal, Part, in_turn
 from herdjax.measures.coordinates import Coordinates
 from herdjax.measures.marginal import Marginal
 from herdjax.measures.mixtures import GaussianMixture
-from herdjax.measures.parametric import Gaussian, Uniform
+from herdjax.measures.parametric import Gaussian, Uniform, standard_normal
 from herdjax.measures.samples import Empirical, as_rows, with_padded_rows
 from herdjax.measures.scipy_functions import constant_of, describe_distribution, parameters_of
-from herdjax.numerics.checks import as_floats
+from herdjax.numerics.checks import as_floats, is_traced
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
 from herdjax.numerics.moments import Moments, Sample, pooled
-from herdjax.numerics.noise import mapped_on_host
+from herdjax.numerics.noise import mapped_on_host, to_unit
+from herdjax.numerics.quantile_spline import QuantileSpline
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.points import Input
+
+_LAST_DRAWN = 6.0  # normal deviate: beyond it lies 1e-9 of the mass, and some of SciPy's quantiles give out
 
 
 class Charted(Measure):
@@ -95,6 +99,16 @@ class Univariate(Charted):
     def at_deviates(self, normals: np.ndarray) -> np.ndarray:
         return self.chart.quantiles(normals)
 
+    def from_noise(self, noise: Any) -> Draws:
+        """Calling SciPy back is slow, so under a trace a list of levels or a spline stands in if one can."""
+        if is_traced(noise) and isinstance(chart := self.chart, Marginal):
+            if chart.values is not None:
+                return Empirical(chart.values, chart.levels[0].masses).from_noise(noise)
+            spline = None if chart.is_discrete else QuantileSpline.of(chart.at_deviates, _LAST_DRAWN)
+            if spline and spline.is_accurate(chart.at_deviates):
+                return Draws(points_from(_from_spline, spline, noise), np.ones(len(noise)))
+        return super().from_noise(noise)
+
     @property
     def inputs(self) -> tuple[Input, ...]:
         return (Input((), (), self.kind),)
@@ -112,6 +126,11 @@ class Univariate(Charted):
 
     def __repr__(self) -> str:
         return repr(self.distribution)
+
+
+@in_float64
+def _from_spline(spline: QuantileSpline, noise: Array, float32_out: bool) -> Array:
+    return nan_if_rounded(spline(standard_normal(to_unit(noise))), float32_out)
 
 
 class Smoothed(Charted):

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -180,13 +181,17 @@ class Density(Rows):
 
 
 _take_rows = in_float64(take_rows)
+_orders: dict[int, np.ndarray] = {}
 
 
 def _neighbours_together(points: Any) -> np.ndarray:
     from scipy.spatial import KDTree  # slow to import
 
-    spread = (rows := np.asarray(points, float)).std(0)
-    return KDTree(rows / np.where(spread > 0, spread, 1), leafsize=1).indices.astype(np.int32)
+    if id(points) not in _orders:  # any order is unbiased, so it does no harm if the rows have changed since
+        spread = (rows := np.asarray(points, float)).std(0)
+        _orders[id(points)] = KDTree(rows / np.where(spread > 0, spread, 1), leafsize=1).indices.astype(np.int32)
+        weakref.finalize(points, _orders.pop, id(points), None)
+    return _orders[id(points)]
 
 
 @in_float64

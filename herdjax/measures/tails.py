@@ -18,6 +18,7 @@ _STEP, _SLOPE_ERROR = 0.01, 0.1  # of a finite difference in deviates, and the e
 _MASS_ERROR = 0.01  # between the integral of the density and the mass that the tail should have
 _LENGTHS = 2.0 ** np.arange(1, 10)  # of the table, on a scale that is logarithmic far from its start
 _CELLS = 1024
+_AT_THE_END = 1e-30  # of the median: nearer to an end of zero than this, SciPy's beta quantiles begin to warn
 
 
 class Tail(NamedTuple):
@@ -40,7 +41,7 @@ def tail_of(quantile: Callable[[Any], Any], log_density: Callable[[Any], Any] | 
             before, at, after = quantile(deviate + np.array([-_STEP, 0, _STEP]))
         except OverflowError:
             break
-        if np.isfinite(end) and np.isclose(at, end, rtol=1e-9, atol=1e-300):  # only rounding is left
+        if np.isfinite(end) and np.isclose(at, end, rtol=1e-9, atol=_AT_THE_END * abs(quantile(np.zeros(1))[0])):
             return Tail(FARTHEST_DEVIATE, nothing, nothing)
         implied = -(deviate**2 + np.log(2 * np.pi)) / 2 - np.log((after - before) / (2 * _STEP))
         if not (abs(log_density(at) - implied) < _SLOPE_ERROR if log_density else np.isfinite(at)):

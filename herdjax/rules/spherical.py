@@ -16,18 +16,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.polynomial import chebyshev
 from scipy import special
 
 from herdjax.measures.parametric import standard_normal
 from herdjax.numerics import linalg
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.noise import in_opposite_pairs, random_noise, to_unit
+from herdjax.numerics.quantile_spline import QuantileSpline
 from herdjax.rules.axes import Axes
 from herdjax.rules.standard import standard_rule
 
-# Quantile functions are Chebyshev series in the normal deviate, since inverting χ² would cost more than all the rest.
-_DEGREE = 32
 _LAST_DEVIATE = 8.0  # a probability that is nearer to 1 rounds to it
 _LAST_INNER_DEVIATE = 5.0  # the radius that would move beyond it has under 1e-12 of the mass
 _LEAST_FIRST_SHARE = 0.1  # of the mean share: after a thinner innermost stratum, the next one's d / s could be large
@@ -82,9 +80,7 @@ def _exact_radii(dim: int, shares: np.ndarray, noise: Array) -> tuple[Array, Arr
     outer = _stratified(dim + 2, shares[1:], noise[:, 1:])
     weights = dim * shares[None, 1:] / outer
     left, variance = 1 - weights.sum(1, keepdims=True), dim * shares[0]
-    a, b = (
-        _from_series(series, to_unit(noise[:, :1]), _LAST_INNER_DEVIATE) for series in _two_point_series(dim, shares[0])
-    )
+    a, b = (jnp.exp(spline(standard_normal(to_unit(noise[:, :1])))) for spline in _two_point_splines(dim, shares[0]))
     inner = (left * b - variance) / (b - a)
     return jnp.hstack([a, b, outer]), jnp.hstack([inner, left - inner, weights])
 
@@ -92,29 +88,30 @@ def _exact_radii(dim: int, shares: np.ndarray, noise: Array) -> tuple[Array, Arr
 def _stratified(freedom: int, masses: np.ndarray, noise: Array) -> Array:
     """A draw from each of the last strata of χ², which have these masses."""
     starts, offsets = 1 - masses[::-1].cumsum()[::-1], to_unit(in_opposite_pairs(noise, len(masses)))
-    return _from_series(_chi_squared_series(freedom), starts[None] + masses[None] * offsets, _LAST_DEVIATE)
-
-
-def _from_series(series: np.ndarray, probabilities: Array, last: float) -> Array:
-    return jnp.exp(chebyshev.chebval(jnp.clip(standard_normal(probabilities.clip(0, 1)) / last, -1, 1), series))
+    probabilities = (starts[None] + masses[None] * offsets).clip(0, 1)
+    return jnp.exp(_chi_squared_spline(freedom)(standard_normal(probabilities)))
 
 
 @functools.lru_cache(maxsize=128)
-def _chi_squared_series(freedom: int) -> np.ndarray:
-    def log_quantile(t: np.ndarray) -> np.ndarray:
-        tail = special.ndtr(-_LAST_DEVIATE * np.abs(t))
-        return np.log(np.where(t < 0, _chi_squared_quantile(freedom, tail), special.chdtri(freedom, tail)))
+def _chi_squared_spline(freedom: int) -> QuantileSpline:
+    """Of the log. Inverting χ² in compiled code would cost more than all the rest."""
 
-    return chebyshev.chebinterpolate(log_quantile, _DEGREE)
+    def log_quantiles(z: np.ndarray) -> np.ndarray:
+        tail = special.ndtr(-np.abs(z))
+        return np.log(np.where(z < 0, _chi_squared_quantile(freedom, tail), special.chdtri(freedom, tail)))
+
+    return QuantileSpline.of(log_quantiles, _LAST_DEVIATE)
 
 
 @functools.lru_cache(maxsize=128)
-def _two_point_series(dim: int, share: float) -> np.ndarray:
-    """Series for log a and log b, in the innermost stratum of χ²(d), which has this share of the variance.
+def _two_point_splines(dim: int, share: float) -> list[QuantileSpline]:
+    """Of log a and log b, in the innermost stratum of χ²(d), which has this share of the variance.
 
     a lies below the stratum's mean m and b above it. They rise together, each through equal parts of its side's
     E|s − m|, so that every pair balances at m. b leaves m as a leaves 0, so they stay apart and the weights bounded.
     """
+    from scipy.interpolate import CubicSpline  # slow to import
+
     mass = special.chdtr(dim, _chi_squared_quantile(dim + 2, min(share, 1)))
     mean = dim * share / mass
     below = special.chdtr(dim, mean)
@@ -128,9 +125,10 @@ def _two_point_series(dim: int, share: float) -> np.ndarray:
         return start + (stop - start) * special.ndtr(np.interp(log_odds, np.log(before / after), grid))
 
     sides = np.column_stack([probabilities(0, below), probabilities(below, mass)])
-    t = special.ndtri((sides.sum(1) - below) / mass) / _LAST_INNER_DEVIATE
-    kept = np.abs(t) < 1.02
-    return chebyshev.chebfit(t[kept], np.log(_chi_squared_quantile(dim, sides[kept])), _DEGREE).T
+    deviates, first = np.unique(special.ndtri((sides.sum(1) - below) / mass), return_index=True)
+    kept = np.abs(deviates) < _LAST_INNER_DEVIATE + 0.1
+    logs = np.log(_chi_squared_quantile(dim, sides[first[kept]]))
+    return [QuantileSpline.of(CubicSpline(deviates[kept], each), _LAST_INNER_DEVIATE) for each in logs.T]
 
 
 def _chi_squared_quantile(freedom: int, probabilities: Any) -> Any:

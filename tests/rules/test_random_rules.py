@@ -131,3 +131,24 @@ def test_a_flow_trains_to_a_lower_divergence_than_on_random_draws():
         for name in ("cubature", "random")
     )
     assert ours < plain / 5
+
+
+@pytest.mark.parametrize(
+    ("distribution", "calls_back"),
+    [
+        (stats.gamma(0.3, scale=2), False),
+        (stats.weibull_max(2), False),
+        (stats.beta(2, 5, scale=3), False),
+        (stats.t(3), False),
+        (stats.poisson(3), False),
+        (stats.triang(0.3), True),
+        (stats.poisson(1e4), True),
+        (stats.rv_histogram(([1, 0, 1], [0.0, 1, 2, 3])), True),
+    ],
+)
+def test_traced_quantiles_are_scipys_and_stay_on_the_device_if_smooth(distribution, calls_back, wide):
+    noise = np.sort(np.random.default_rng(0).integers(2**32, size=(2000, 1), dtype=np.uint32), axis=0)
+    draw = jax.jit(lambda noise: hj.Independent(distribution).from_noise(noise).points)
+    expected = distribution.cdf(distribution.ppf((noise + 0.5) / 2**32))
+    np.testing.assert_allclose(distribution.cdf(draw(noise)), expected, atol=2e-8)
+    assert ("callback" in draw.lower(noise).as_text()) == calls_back
