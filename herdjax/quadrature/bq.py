@@ -14,15 +14,12 @@ from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
 from herdjax.numerics.checks import as_floats, is_traced, require_finite
-from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory, solve_floats
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import Rule, points_for, weighted_total
 from herdjax.tables.labels import beside
-
-register_for_export({"plain": Estimate(0.0, 0.0)})
 
 
 def bq_weights(

@@ -1,23 +1,47 @@
 """An integral's estimate with its uncertainty."""
 
+import functools
+import numbers
 import pickle
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from herdjax.numerics.display import brief
+from herdjax.numerics.export import register_for_export
 
 
 class Estimate(eqx.Module):
-    """A posterior mean and standard deviation. Both have the structure and shape of one value of the integrand."""
+    """A mean and its standard deviation. Both have the structure and shape of one value of the integrand.
+
+    `a - b` is the difference of two independent estimates, such as the log of a Bayes factor: their errors add in
+    quadrature, name by name. A number or an array on either side is taken as exact.
+    """
 
     __slots__ = ("_integrator",)  # in the instance's dict, it would change the pytree's structure
+    __array_ufunc__ = None  # so that NumPy leaves `array - estimate` to `__rsub__`
 
     mean: Any
     std: Any
+
+    @staticmethod
+    def from_errors(mean: Any, errors: Mapping[str, Any]) -> "Estimate":
+        """The estimate with std = √Σ errors², for named standard deviations that each have the structure of `mean`."""
+        if not isinstance(errors, Mapping) or not errors or not all(isinstance(name, str) for name in errors):
+            raise TypeError("errors must be a dict of one or more named standard deviations, such as {'model': 0.1}.")
+        for name, part in errors.items():
+            _require_same_structure(mean, part, f"mean and errors[{name!r}]")
+        return ItemisedEstimate(mean, jax.tree.map(_in_quadrature, *errors.values()), dict(errors))
+
+    @property
+    def errors(self) -> dict[str, Any]:
+        """Named standard deviations that add in quadrature to `std`. One that is not broken down is all "model"."""
+        return {"model": self.std}
 
     @property
     def integrator(self) -> Any:
@@ -35,8 +59,14 @@ class Estimate(eqx.Module):
         half = jax.tree.map(
             lambda mean, std: width * std * (1 + 1j if np.iscomplexobj(mean) else 1), self.mean, self.std
         )
-        low = jax.tree.map(lambda mean, half: mean - half, self.mean, half)
-        return low, jax.tree.map(lambda mean, half: half if _is_minus_inf(mean) else mean + half, self.mean, half)
+        centre = jax.tree.map(_interval_centre, self.mean, half)
+        return jax.tree.map(lambda a, b: a - b, centre, half), jax.tree.map(lambda a, b: a + b, centre, half)
+
+    def __sub__(self, other: Any) -> "Estimate":
+        return _difference(self, other)
+
+    def __rsub__(self, other: Any) -> "Estimate":
+        return _difference(other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
@@ -49,6 +79,23 @@ class Estimate(eqx.Module):
         return f"Estimate(mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)})"
 
 
+class ItemisedEstimate(Estimate):
+    """An estimate whose errors are leaves too. A plain one has two fields, as stored pickles and exports expect."""
+
+    _errors: dict[str, Any]
+
+    @property
+    def errors(self) -> dict[str, Any]:
+        return dict(self._errors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ItemisedEstimate, (self.mean, self.std, self._errors)
+
+
+register_for_export({"plain": Estimate(0.0, 0.0)})
+register_for_export({"plain": ItemisedEstimate(0.0, 0.0, {})})
+
+
 class Step(NamedTuple):
     """The estimate from the first n results of a study."""
 
@@ -57,12 +104,72 @@ class Step(NamedTuple):
     interval: tuple[Any, Any]
 
 
-def _is_minus_inf(mean: Any) -> bool:
-    """As the log of an evidence can be, whose error is then infinite."""
-    return isinstance(mean, float) and mean == -np.inf
-
-
 def estimate_by(integrator: Any, mean: Any, std: Any) -> Estimate:
     estimate = Estimate(mean, std)
     object.__setattr__(estimate, "_integrator", integrator)
     return estimate
+
+
+def _interval_centre(mean: Any, half_width: Any) -> Any:
+    """The mean, or zero if the interval is unbounded: a log evidence can be −∞ ± ∞, and ∞ − ∞ is NaN."""
+    if isinstance(mean, jax.Array):
+        return jnp.where(jnp.isinf(half_width), 0, mean)
+    return 0.0 if isinstance(mean, float) and np.isinf(half_width) else mean
+
+
+def _in_quadrature(*parts: Any) -> Any:
+    """√Σ parts², whose gradient is zero where all parts are. NumPy's numbers stay in NumPy, and so in float64."""
+    if len(parts) == 1:
+        return parts[0]
+    if not any(isinstance(part, jax.Array) for part in parts):
+        return functools.reduce(np.hypot, parts)
+    return _jax_in_quadrature(parts)
+
+
+@functools.partial(jax.jit, inline=True)
+def _jax_in_quadrature(parts: tuple[Any, ...]) -> jax.Array:
+    # The squares are taken in units of the largest part, where they neither overflow nor underflow.
+    stack = jnp.stack(jnp.broadcast_arrays(*parts))
+    largest = jax.lax.stop_gradient(jnp.abs(stack).max(0))
+    is_ordinary = (largest > 0) & jnp.isfinite(largest)
+    ratios = jnp.where(is_ordinary[None], stack, 1) / jnp.where(is_ordinary, largest, 1)[None]
+    return jnp.where(is_ordinary, jnp.where(is_ordinary, largest, 1) * jnp.sqrt((ratios**2).sum(0)), largest)
+
+
+def _difference(first: Any, second: Any) -> Estimate:
+    estimates = [side for side in (first, second) if isinstance(side, Estimate)]
+
+    def mean_of(side: Any) -> Any:
+        if isinstance(side, Estimate):
+            return side.mean
+        if isinstance(side, numbers.Number) or eqx.is_array(side):
+            return jax.tree.map(lambda _: side, estimates[0].mean)
+        return side
+
+    means = mean_of(first), mean_of(second)
+    if not all(hasattr(leaf, "__sub__") for leaf in jax.tree.leaves(means)):
+        return NotImplemented
+    _require_same_structure(*means, "The two sides of a difference")
+    with np.errstate(invalid="ignore"):  # two log evidences of −∞ differ by NaN ± ∞
+        mean = jax.tree.map(lambda a, b: a - b, *means)
+
+    def combined(leaf: Any, *parts: Any) -> Any:
+        std = _in_quadrature(*parts)
+        if np.shape(std) == np.shape(leaf):
+            return std
+        return (jnp if isinstance(std, jax.Array) else np).broadcast_to(std, np.shape(leaf))
+
+    names = dict.fromkeys(name for each in estimates for name in each.errors)
+    errors = {
+        name: jax.tree.map(combined, mean, *(each.errors[name] for each in estimates if name in each.errors))
+        for name in names
+    }
+    if any(isinstance(each, ItemisedEstimate) for each in estimates):
+        return Estimate.from_errors(mean, errors)
+    return Estimate(mean, errors["model"])
+
+
+def _require_same_structure(first: Any, second: Any, names: str) -> None:
+    one, other = jax.tree.structure(first), jax.tree.structure(second)
+    if one != other:  # type: ignore[operator]
+        raise ValueError(f"{names} must have the same structure, not {one} and {other}.")

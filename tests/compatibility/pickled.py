@@ -1,4 +1,4 @@
-"""The rules and summaries in pickles/, and the data that they came from.
+"""The rules, summaries and estimates in pickles/, and the data that they came from.
 
 The files must stay as an earlier release wrote them. To add a case, run this script with that release on the path: it
 writes only the files that are missing.
@@ -34,8 +34,9 @@ SUMMARIES = {
     "kernel": lambda: hj.compress(X, N, kernel=KERNEL + hj.Matern(1.5, 2.0)),
     "stream": lambda: hj.compress(iter(np.split(X, 6)), N),
 }
+ESTIMATES = {"estimate": lambda: hj.Estimate({"a": np.array([1.0, 2.0])}, {"a": np.array([0.1, 0.2])})}
 
 if __name__ == "__main__":
-    for name, make in (RULES | SUMMARIES).items():
+    for name, make in (RULES | SUMMARIES | ESTIMATES).items():
         if not (path := FOLDER / f"{name}.pickle").exists():
             path.write_bytes(pickle.dumps(make()))

@@ -48,3 +48,9 @@ def test_a_summary_averages_assigns_reports_and_merges(name):
     merged = hj.merge([summary, SUMMARIES[name]()], N)
     assert merged.row_shape == (2 * ROWS,)
     np.testing.assert_allclose(means(merged), mean, atol=0.01)
+
+
+def test_an_estimate_has_errors_and_subtracts():
+    estimate = loaded("estimate")
+    np.testing.assert_array_equal(estimate.errors["model"]["a"], [0.1, 0.2])
+    np.testing.assert_array_equal((estimate - 1).mean["a"], [0, 1])
