@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from herdjax.embeddings.scale_free import Centred
 from herdjax.kernels import Kernel, Radial
 from herdjax.kernels.base import Combination
 from herdjax.numerics.pairs import Differences, by_subtraction, for_columns, inner_products, with_fastest_differences
@@ -73,6 +74,19 @@ class Stein(Kernel):
     @property
     def smoothness(self) -> float:
         return self.base.smoothness - 1
+
+
+class SteinPolynomials(Centred):
+    """The Stein kernel of a + b x·y, on standardised sites. It spans the control variates sᵢ and xᵢsⱼ + δᵢⱼ."""
+
+    variances: Array  # a and b
+    rank: Array  # how many coordinates vary
+
+    def pairwise(self, xs: Array, ys: Array) -> Array:
+        (x, x_score), (y, y_score) = (jnp.split(self.standardised(rows), 2, axis=1) for rows in (xs, ys))
+        scores = x_score @ y_score.T
+        divergences = self.rank + (x * x_score).sum(1)[:, None] + (y * y_score).sum(1)[None]
+        return self.variances[0] * scores + self.variances[1] * (divergences + (x @ y.T) * scores)
 
 
 def _radial(base: Radial, xs: Array, ys: Array, differences: Differences) -> Array:

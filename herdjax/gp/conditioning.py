@@ -28,8 +28,11 @@ class Conditioned(NamedTuple):
     log_volume: Any  # log |K| + log 1ᵀK⁻¹1: the part of the likelihood that no value enters
 
     @classmethod
-    def on(cls, covariance: Array) -> Self:
+    def on(cls, covariance: Array, *, zero_mean: bool = False) -> Self:
+        """With `zero_mean` the mean is known to be zero, as free weights take it to be."""
         factor = Cholesky.of(covariance, jnp.eye(len(covariance)))
+        if zero_mean:
+            return cls(factor.whitened, jnp.zeros(len(covariance)), 0.0, 2 * jnp.log(jnp.diagonal(factor.upper)).sum())
         return cls.of_factor(factor.whitened, jnp.diagonal(factor.upper), jnp)
 
     @classmethod

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
@@ -25,6 +26,9 @@ from herdjax.numerics.tiles import map_within
 from herdjax.numerics.transforms import tree_where
 
 _LONGEST_STEP = 2.0  # in any one log parameter: the curvature says little of what lies further off
+# Log lengthscales have a shift that all inputs share, and a smaller one for each.
+SHARED_DEVIATION, _OWN_DEVIATION = 1.5, 0.7
+_TYPICAL_LENGTHSCALE = 3.0  # times √d times the coordinate's spread
 
 
 class Prior(NamedTuple):
@@ -36,6 +40,12 @@ class Prior(NamedTuple):
 
     def penalty(self, log_params: Any) -> Any:
         return (log_params - self.centre) @ self.precision @ (log_params - self.centre) / 2
+
+
+def lengthscale_prior(spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the covariance of the log lengthscales, for coordinates with these standard deviations."""
+    dim = len(spread)
+    return np.log(_TYPICAL_LENGTHSCALE * dim**0.5 * spread), SHARED_DEVIATION**2 + _OWN_DEVIATION**2 * np.eye(dim)
 
 
 class Fit(NamedTuple):

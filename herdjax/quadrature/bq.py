@@ -12,14 +12,21 @@ from jaxtyping import ArrayLike, Float
 from herdjax.embeddings import Target, checked_target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting, check_weighting
-from herdjax.kernels import Kernel
-from herdjax.numerics.checks import as_floats, is_traced, require_finite
+from herdjax.kernels import RBF, Kernel
+from herdjax.measures import Measure, Scored
+from herdjax.numerics.checks import as_floats, as_points, is_traced, require_finite
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.memory import require_memory, solve_floats
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.estimate import Estimate
-from herdjax.quadrature.rule import Rule, points_for, weighted_total
+from herdjax.quadrature.estimators import with_control_variates, with_fitted_kernel, with_given_kernel
+from herdjax.quadrature.rule import Rule, points_for
+from herdjax.stein import stein_tilt
+from herdjax.stein.control_variates import regression_floats
 from herdjax.tables.labels import beside
+
+_FEWER_POINTS = "Use fewer points: see hj.compress"
+_MATRICES = 4  # that `bq` holds at once: a solve's, and the inverse factor that the residuals need
 
 
 def bq_weights(
@@ -34,8 +41,12 @@ def bq_weights(
 
     `noise` is the variance of the error in each value: one number, or one per point.
     """
-    problem = _checked(kernel, measure, points, weighting, noise)
-    return require_scores(problem[0].measure, _bq_weights(*problem))
+    target = checked_target(kernel, measure)
+    array, indices = points_for(target, points)
+    check_weighting(weighting, target.measure)
+    require_gram_memory(len(array), weighting)
+    noise = as_noise(beside(noise, points, "noise"), len(array))
+    return require_scores(target.measure, _bq_weights(target, array, indices, weighting, noise))
 
 
 def bq(
@@ -47,31 +58,77 @@ def bq(
     weighting: Weighting = "sum_to_one",
     noise: ArrayLike = 0.0,
 ) -> Estimate:
-    """The posterior of E f given valuesᵢ = f(pointsᵢ) + noise, under a Gaussian process prior with this kernel.
+    """Bayesian quadrature: E f ≈ Σ wᵢ valuesᵢ, for valuesᵢ = f(pointsᵢ) + noise, with a calibrated error bar.
 
-    `values` is an array with one row per point, or a pytree of them. The variance is MMD² + Σ noiseᵢ wᵢ² whatever
-    the values, so it means something only for a kernel on their scale: see `fit`.
+    The weights are `bq_weights`' for the kernel. `std` adds these `errors` in quadrature:
+
+    - "model" is √(MMD² + Σ noiseᵢ wᵢ²), the posterior standard deviation under a Gaussian process with this kernel.
+    - "residual" is about √Σ (wᵢeᵢ)² for the leave-one-out residuals eᵢ, less the noise that "model" has counted.
+    - "mismatch", for control variates alone, is zero unless the draws disagree with their scores.
+
+    Args:
+        kernel: The prior covariance of f, on the values' scale. None fits one to each leaf of `values`, and holds it
+            fixed under `grad`; `std` is then infinite with fewer than four distinct points.
+        measure: The distribution to average over.
+        points: An (n, d) array, or a `Rule`. On a `Scored`, a `Rule` of its rows, or all its draws in the order drawn.
+            With all of them and no kernel the scores are control variates, and the cost is linear in n, not cubic.
+        values: An array with one row per point, or a pytree of them.
+        weighting: The constraint on the weights: "sum_to_one", "simplex", "free" or "equal".
+        noise: The variance of the error in each value: one number, or one per point.
+
+    Returns:
+        An `Estimate` with the structure and shape of one value.
+
+    References:
+        Huszár and Duvenaud, "Optimally-weighted herding is Bayesian quadrature" (2012).
+        Oates, Girolami and Chopin, "Control functionals for Monte Carlo integration" (2017).
+
+    Example:
+        >>> draws = np.random.default_rng(0).normal(size=(500, 2))
+        >>> round(float(bq(None, Scored(draws, -draws), draws, draws[:, 0] ** 2).mean), 4)
+        1.0
     """
-    problem = _checked(kernel, measure, points, weighting, noise)
-    estimate = _bq(*problem, values=as_values(beside(values, points, "values"), len(problem[1])))
-    require_scores(problem[0].measure, jax.tree.leaves(estimate.std)[0])
-    return estimate
-
-
-def _checked(
-    kernel: Kernel | None, measure: Any, points: Any, weighting: Weighting, noise: Any
-) -> tuple[Target, Any, Any, Weighting, Any]:
-    target = checked_target(kernel, measure)
-    array, indices = points_for(target, points)
+    # A fit starts from the whitening in a default Stein kernel. Any other default would be built only to be replaced.
+    has_scores = isinstance(measure, Measure) and measure.has_scores
+    target = checked_target(RBF() if kernel is None and not has_scores else kernel, measure)
+    rows = _as_all_draws(target.measure, points)
+    array, indices = points_for(target, rows or points)
     check_weighting(weighting, target.measure)
-    require_gram_memory(len(array), weighting)
-    return target, array, indices, weighting, as_noise(beside(noise, points, "noise"), len(array))
+    problem = target, array, indices, as_noise(beside(noise, points, "noise"), len(array))
+    leaves, structure = jax.tree.flatten(as_values(beside(values, points, "values"), len(array)))
+    if rows and kernel is None and weighting == "sum_to_one":
+        _check_draws(measure, max(leaf.size for leaf in leaves) // len(array))
+        found = [with_control_variates(*problem, leaf) for leaf in leaves]
+    else:
+        way_out = "Pass None for the kernel, with the default weighting" if rows else _FEWER_POINTS
+        require_gram_memory(len(array), weighting, _MATRICES, way_out)
+        if kernel is None:
+            found = [with_fitted_kernel(*problem, leaf, weighting, bool(rows)) for leaf in leaves]
+        else:
+            found = with_given_kernel(*problem, leaves, weighting, bool(rows))
+    require_scores(target.measure, found[0].mean)
+    return jax.tree.transpose(structure, jax.tree.structure(found[0]), structure.unflatten(found))
 
 
-def require_gram_memory(n: int, weighting: Weighting, copies: int = 0) -> None:
+def _as_all_draws(measure: Measure, points: Any) -> Rule | None:
+    """The points as a rule of all a `Scored`'s rows, if they may be that. `points_for` then checks that they are."""
+    if not isinstance(measure, Scored) or (isinstance(points, Rule) and points.indices is not None):
+        return None
+    array = as_points(points)
+    return Rule(array, indices=np.arange(len(array))) if array.shape == measure.points.shape else None
+
+
+def _check_draws(measure: Scored, columns: int) -> None:
+    n, dim = measure.points.shape
+    require_memory(regression_floats(n, dim, columns), f"A regression on {n} draws", "Use every second draw or fewer")
+    if not is_traced(measure) and getattr(measure.points, "is_fully_addressable", True):
+        stein_tilt(measure.points, measure.scores, measure.weights)  # it refuses scores that cannot be these draws'
+
+
+def require_gram_memory(n: int, weighting: Weighting, copies: int = 0, way_out: str = _FEWER_POINTS) -> None:
     """Refuse a solve, by a caller that holds `copies` matrices at once if that is more than the solve's own."""
     floats = solve_floats(n, simplex=weighting == "simplex", copies=copies)
-    require_memory(floats, f"Solving for the weights of {n} points", "Use fewer points: see hj.compress")
+    require_memory(floats, f"Solving for the weights of {n} points", way_out)
 
 
 def as_noise_setting(noise: Any) -> Any:
@@ -118,15 +175,3 @@ def as_values(values: Any, count: int) -> Any:
 @in_float64
 def _bq_weights(target: Target, points: Array, indices: Array | None, weighting: Weighting, noise: Array) -> Array:
     return GramSystem.at(target, target.sites(points, indices)).weights(noise, weighting)
-
-
-@in_float64
-def _bq(
-    target: Target, points: Array, indices: Array | None, weighting: Weighting, noise: Array, values: Any
-) -> Estimate:
-    system = GramSystem.at(target, target.sites(points, indices))
-    weights = system.weights(noise, weighting)
-    stand_in = target.error**2 * jnp.diagonal(system.gram).mean()
-    std = jnp.sqrt(system.variance(target.squared_norm(), weights, noise) + stand_in)
-    mean = weighted_total(weights, values)
-    return Estimate(mean, jax.tree.map(lambda leaf: jnp.broadcast_to(std, leaf.shape), mean))

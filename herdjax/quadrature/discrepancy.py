@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
@@ -37,8 +38,9 @@ def mmd(kernel: Kernel | None, measure: Any, points: ArrayLike | Rule, weights: 
     The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
     or `Density` this is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
     A kernel of None is the one that `sbq` and `herd` scale to the measure, which makes the result free of units.
+    An array for the measure stands for the `Empirical` of its rows.
     """
-    target = checked_target(kernel, measure)
+    target = checked_target(kernel, Empirical(measure) if isinstance(measure, np.ndarray | Array) else measure)
     array, indices = points_for(target, points)
     if weights is None and isinstance(points, Rule):
         weights = points.weights

@@ -127,7 +127,7 @@ def points_for(target: Target, points: Any, name: str = "points") -> tuple[Any, 
     if indices is None and measure.rows_only:
         raise ValueError(
             f"Scores are known only at a Scored measure's own rows, so {name} must be a Rule chosen from them, "
-            "such as hj.Rule(measure.points[rows], indices=rows)."
+            "such as hj.Rule(measure.points[rows], indices=rows). hj.bq also takes all of them, in their order."
         )
     return array, indices
 

@@ -1,4 +1,4 @@
-"""Draws tested against their scores, and reweighted to agree with them. All of it is NumPy."""
+"""Draws tested against their scores, and reweighted to agree with them, in NumPy; control variates, in JAX."""
 
 from herdjax.stein.identities import stein_identities
 from herdjax.stein.weights import stein_tilt

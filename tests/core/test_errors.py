@@ -36,7 +36,8 @@ BAD_PROBLEMS = [
     ((KERNEL, jax.tree.map(lambda leaf: np.stack([leaf, leaf]), PLANE), POINTS), "is a batch"),
     ((KERNEL, POINTS, POINTS), "hj.Empirical"),
     ((KERNEL, hj.Dirac(POINTS), POINTS), "A Dirac is one point"),
-    ((KERNEL, SCORED, POINTS), "must be a Rule"),
+    ((KERNEL, SCORED, POINTS[::-1]), "must be a Rule"),
+    ((KERNEL, SCORED, POINTS[:2]), "must be a Rule"),
     ((hj.Matern(0.5), SCORED, POINTS), "differentiable base kernel"),
 ]
 
@@ -44,6 +45,8 @@ BAD_PROBLEMS = [
 @pytest.mark.parametrize("name", TAKES_POINTS)
 def test_every_entry_point_names_the_cause(name):
     for problem, message in BAD_PROBLEMS:
+        if (name, message) == ("mmd", "hj.Empirical"):  # it takes an array as a sample
+            continue
         with pytest.raises((ValueError, TypeError), match=message):
             TAKES_POINTS[name](*problem)
 

@@ -14,7 +14,7 @@ POINTS = rng.normal(size=(12, 2))
 
 
 def variance(points, weighting="free"):
-    return float(hj.bq(KERNEL, NORMAL, points, np.zeros(len(points)), weighting=weighting).std) ** 2
+    return float(hj.bq(KERNEL, NORMAL, points, np.zeros(len(points)), weighting=weighting).errors["model"]) ** 2
 
 
 def test_variances_near_the_rounding_floor(x64):
@@ -37,7 +37,7 @@ def test_float32_points(x64):
 def test_repeated_points(weighting, expected, at_zero, at_one, x64):
     estimate = hj.bq(KERNEL, NORMAL, [0, 0, 1], [[1, 0], [1, 0], [0, 1]], weighting=weighting)
     np.testing.assert_allclose(estimate.mean, [at_zero, at_one], rtol=1e-6)
-    np.testing.assert_allclose(estimate.std**2, expected, rtol=1e-6)
+    np.testing.assert_allclose(estimate.errors["model"] ** 2, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("weighting", ["free", "sum_to_one", "equal"])
@@ -49,7 +49,9 @@ def test_posterior_against_numpy(weighting, wide):
         estimate = hj.bq(KERNEL, PLANE, POINTS, values, weighting=weighting, noise=noise)
         np.testing.assert_allclose(estimate.mean["vector"], weights @ values["vector"], rtol=1e-7)
         squared_mmd = references.squared_mmd(POINTS, weights)
-        assert estimate.std["scalar"] ** 2 == pytest.approx(squared_mmd + noise * weights @ weights, rel=1e-9)
+        assert estimate.errors["model"]["scalar"] ** 2 == pytest.approx(
+            squared_mmd + noise * weights @ weights, rel=1e-9
+        )
         assert hj.mmd(KERNEL, PLANE, POINTS, weights) ** 2 == pytest.approx(squared_mmd, rel=1e-9)
     low, high = estimate.interval(0.9)
     assert high["scalar"] - low["scalar"] == pytest.approx(2 * 1.6448536 * estimate.std["scalar"])

@@ -12,15 +12,12 @@ from jax import Array
 from scipy import linalg, special
 
 from herdjax.embeddings.stein import Stein
+from herdjax.gp.fitting import SHARED_DEVIATION, lengthscale_prior
 from herdjax.integration.models.interactions import Interacting, Polynomial, product_kernel
 from herdjax.kernels import RBF, Kernel, Matern
 
 SMOOTHNESS = (math.inf, 1.5, 0.5)  # the values of ν to try: for smooth functions, for kinks and for jumps
 DEGREES = 8  # of each coordinate's polynomials: their prior variance has fallen below rounding by then
-
-# Log lengthscales have a shift that all inputs share, and a smaller one for each.
-_SHARED_DEVIATION, _OWN_DEVIATION = 1.5, 0.7
-_TYPICAL_LENGTHSCALE = 3.0  # times √d times the coordinate's spread
 
 
 class Family(eqx.Module):
@@ -39,9 +36,7 @@ class Family(eqx.Module):
 
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the covariance of the log parameters."""
-        dim = len(self.spread)
-        covariance = _SHARED_DEVIATION**2 + _OWN_DEVIATION**2 * np.eye(dim)
-        return np.log(_TYPICAL_LENGTHSCALE * dim**0.5 * self.spread), covariance
+        return lengthscale_prior(self.spread)
 
 
 class ProductFamily(Family):
@@ -89,5 +84,5 @@ class PolynomialFamily(Family):
         # Chosen for the least error on the tuning simulators, among widths that differ by factors of about 1.5.
         dim = len(self.spread)
         centre = np.concatenate([np.full(dim, np.log(1.5 * dim**0.5)), np.zeros(dim), [0, 0, 0.5, 0.7, 0, 0]])
-        importance = _SHARED_DEVIATION**2 + 1.2**2 * np.eye(dim)
+        importance = SHARED_DEVIATION**2 + 1.2**2 * np.eye(dim)
         return centre, linalg.block_diag(importance, np.eye(dim), np.diag([1.5, 1.5, 0.5, 0.3, 2.0, 1.0]) ** 2)

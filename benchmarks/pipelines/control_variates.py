@@ -1,0 +1,162 @@
+"""Posterior means from MCMC draws: `bq(None, Scored(...), ...)` against quadratic control variates and the plain mean.
+
+    python -m benchmarks.pipelines.control_variates [tuning | held_out] [draws in each chain] [chains]
+
+The draws come from MALA, with its repeats and autocorrelation. The outputs are each parameter, its square and a smooth
+probability. The truth is importance sampling on 2²² mirrored Sobol' points, whose own error is reported: a smaller
+error cannot be measured. The held-out posteriors played no part in tuning.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import optimize, special, stats
+
+import herdjax as hj
+from benchmarks.harness import report
+
+BURN_IN = 500
+REPLICATES, LOG2_POINTS, FREEDOM = 8, 18, 8  # of the importance sampler, whose proposal is Student's t
+
+
+def regression(link, dim, rows, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, dim)) + 0.5 * rng.normal(size=(rows, 1))
+    signal = x @ rng.normal(size=dim) / dim**0.5
+    if link == "poisson":
+        counts = rng.poisson(np.exp(signal / 2))
+        return lambda b: counts @ (x @ b) - jnp.exp(x @ b).sum() - b @ b / 2
+    if link == "robust":
+        y = signal + rng.standard_t(4, rows)
+        return lambda b: -2.5 * jnp.log1p((y - x @ b) ** 2 / 4).sum() - b @ b / 8
+    signs = np.where(rng.logistic(size=rows) < signal, 1, -1)
+    return lambda b: jax.nn.log_sigmoid(signs * (x @ b)).sum() - b @ b / 8
+
+
+def location_and_scale():
+    y = np.random.default_rng(1).normal(1, 2, 12)
+    return lambda p: -len(y) * p[1] - ((y - p[0]) ** 2).sum() * jnp.exp(-2 * p[1]) / 2 - p @ p / 18
+
+
+def weibull():
+    times = 2 * np.random.default_rng(2).weibull(1.5, 15)
+
+    def log_prob(p):  # the logs of the shape and the scale
+        z = jnp.exp(p[0]) * (np.log(times) - p[1])
+        return (p[0] + z - jnp.exp(z)).sum() - p @ p / 8
+
+    return log_prob
+
+
+POSTERIORS = {
+    "tuning": {
+        "normal location and scale": (location_and_scale(), 2),
+        "logistic regression, d = 4": (regression("logistic", 4, 60, 0), 4),
+        "logistic regression, d = 10": (regression("logistic", 10, 150, 1), 10),
+    },
+    "held_out": {
+        "Weibull lifetimes, d = 2": (weibull(), 2),
+        "robust regression, d = 5": (regression("robust", 5, 50, 2), 5),
+        "Poisson regression, d = 10": (regression("poisson", 10, 80, 3), 10),
+    },
+}
+
+
+def outputs(x):
+    return np.hstack([x, x**2, special.expit(2 * x.sum(1, keepdims=True) / x.shape[1] ** 0.5)])
+
+
+def laplace(log_prob, dim):
+    """The mode, and a root of the covariance there."""
+    loss = jax.jit(jax.value_and_grad(lambda x: -log_prob(x)))
+    mode = optimize.minimize(loss, np.zeros(dim), jac=True).x
+    return mode, np.linalg.cholesky(np.linalg.inv(-jax.jit(jax.hessian(log_prob))(mode)))
+
+
+def truth(log_prob, mode, root):
+    """The outputs' means, with their standard errors."""
+    heights, means = jax.jit(lambda x: jax.lax.map(log_prob, x, batch_size=1024)), []
+    for seed in range(REPLICATES):
+        u = stats.qmc.Sobol(len(mode) + 1, seed=seed, bits=52).random_base2(LOG2_POINTS)
+        radii = np.interp(special.ndtri(u[:, :1]), *_radius_table())
+        z = special.ndtri(u[:, 1:]) * radii
+        z = np.vstack([z, -z])
+        x = mode + 1.1 * z @ root.T
+        proposal = -(FREEDOM + len(mode)) / 2 * np.log1p((z**2).sum(1) / FREEDOM)
+        means.append(special.softmax(np.nan_to_num(heights(x), nan=-np.inf) - proposal) @ outputs(x))
+    return np.mean(means, 0), np.std(means, 0, ddof=1) / REPLICATES**0.5
+
+
+def _radius_table():
+    """The factor that turns a normal vector into Student's, against a normal deviate."""
+    deviates = np.linspace(-7, 7, 40_001)
+    return deviates, (FREEDOM / special.chdtri(FREEDOM, special.ndtr(deviates))) ** 0.5
+
+
+def mala(log_prob, mode, root, draws, chains):
+    """Draws and scores, each of shape (chains, draws, d). The step accepts about two proposals in three."""
+    step, evaluate = 1.3 * len(mode) ** (-1 / 6), jax.value_and_grad(log_prob)
+
+    def move(state, key):
+        x, height, score = state
+        noise = jax.random.normal(key, x.shape)
+        new = x + root @ (step**2 / 2 * score @ root + step * noise)
+        new_height, new_score = evaluate(new)
+        back = noise + step / 2 * (score + new_score) @ root
+        ratio = new_height - height + (noise @ noise - back @ back) / 2
+        accepted = jnp.log(jax.random.uniform(jax.random.fold_in(key, 1))) < ratio
+        state = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (new, new_height, new_score), state)
+        return state, state[::2]
+
+    def chain(key):
+        return jax.lax.scan(move, (mode, *evaluate(mode)), jax.random.split(key, BURN_IN + draws))[1]
+
+    found = jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), chains))
+    return [np.asarray(each[:, BURN_IN:]) for each in found]
+
+
+def quadratic_control_variates(x, scores, values):
+    """The intercept of least squares on the Stein identities of every polynomial up to degree 2."""
+    x, (i, j) = x - x.mean(0), np.triu_indices(x.shape[1])
+    terms = np.hstack([np.ones((len(x), 1)), scores, x[:, i] * scores[:, j] + x[:, j] * scores[:, i] + 2 * (i == j)])
+    return np.linalg.lstsq(terms, values)[0][0]
+
+
+def problem(log_prob, dim, draws, chains):
+    with jax.enable_x64(True):
+        mode, root = laplace(log_prob, dim)
+        return truth(log_prob, mode, root), mala(log_prob, mode, root, draws, chains)
+
+
+def judged(means, truth_errors, draws, scores):
+    estimates = [hj.bq(None, hj.Scored(x, s), x, outputs(x)) for x, s in zip(draws, scores, strict=True)]
+    errors, stds = np.array([(each.mean - means, each.std) for each in estimates]).swapaxes(0, 1)
+    quadratic = [quadratic_control_variates(x, s, outputs(x)) for x, s in zip(draws, scores, strict=True)]
+    ours, theirs, plain = (
+        np.mean(np.square(each), 0) ** 0.5
+        for each in (errors, quadratic - means, [outputs(x).mean(0) - means for x in draws])
+    )
+    return {
+        "gain over quadratic": stats.gmean(theirs / ours),
+        "least gain over quadratic": (theirs / ours).min(),
+        "gain over plain": stats.gmean(plain / ours),
+        "least gain over plain": (plain / ours).min(),
+        "coverage": np.mean(np.abs(errors) <= 1.96 * np.hypot(stds, truth_errors)),
+        "std / RMSE": np.median(stds / ours),
+        "truth's error / RMSE": np.median(truth_errors / ours),
+    }
+
+
+def main(part="held_out", draws=1000, chains=20):
+    rows = []
+    for name, posterior in POSTERIORS[part].items():
+        exact, sample = problem(*posterior, int(draws), int(chains))
+        rows.append({"posterior": name} | judged(*exact, *sample))
+    rows.append({"posterior": "all", "gain over quadratic": stats.gmean([row["gain over quadratic"] for row in rows])})
+    report(f"control_variates_{part}_{draws}", rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
