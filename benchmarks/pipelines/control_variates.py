@@ -3,8 +3,8 @@
     python -m benchmarks.pipelines.control_variates [tuning | held_out] [draws in each chain] [chains]
 
 The draws come from MALA, with its repeats and autocorrelation. The outputs are each parameter, its square and a smooth
-probability. The truth is importance sampling on 2²² mirrored Sobol' points, whose own error is reported: a smaller
-error cannot be measured. The held-out posteriors played no part in tuning.
+probability. The truth comes from a grid in two dimensions, and otherwise from importance sampling on 2²² mirrored Sobol'
+points, whose own error is reported and is allowed for in the coverage. The held-out posteriors played no part in tuning.
 """
 
 import sys
@@ -78,6 +78,9 @@ def laplace(log_prob, dim):
 def truth(log_prob, mode, root):
     """The outputs' means, with their standard errors."""
     heights, means = jax.jit(lambda x: jax.lax.map(log_prob, x, batch_size=1024)), []
+    if len(mode) == 2:  # the trapezoid rule on a wide grid is exact to rounding
+        x = mode + np.stack(np.meshgrid(*2 * [np.linspace(-60, 60, 1201)]), -1).reshape(-1, 2) @ root.T
+        return special.softmax(np.nan_to_num(heights(x), nan=-np.inf)) @ outputs(x), np.zeros(5)
     for seed in range(REPLICATES):
         u = stats.qmc.Sobol(len(mode) + 1, seed=seed, bits=52).random_base2(LOG2_POINTS)
         radii = np.interp(special.ndtri(u[:, :1]), *_radius_table())

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.numerics.cholesky import Cholesky
+from herdjax.numerics.cholesky import inverse_factor
 
 
 class Conditioned(NamedTuple):
@@ -30,10 +30,10 @@ class Conditioned(NamedTuple):
     @classmethod
     def on(cls, covariance: Array, *, zero_mean: bool = False) -> Self:
         """With `zero_mean` the mean is known to be zero, as free weights take it to be."""
-        factor = Cholesky.of(covariance, jnp.eye(len(covariance)))
+        inverse, diagonal = inverse_factor(covariance)
         if zero_mean:
-            return cls(factor.whitened, jnp.zeros(len(covariance)), 0.0, 2 * jnp.log(jnp.diagonal(factor.upper)).sum())
-        return cls.of_factor(factor.whitened, jnp.diagonal(factor.upper), jnp)
+            return cls(inverse, jnp.zeros_like(diagonal), 0.0, 2 * jnp.log(diagonal).sum())
+        return cls.of_factor(inverse, diagonal, jnp)
 
     @classmethod
     def of_factor(cls, inverse: Any, diagonal: Any, xp: ModuleType) -> Self:

@@ -23,7 +23,8 @@ def first_copies(gram: Array) -> Array:
     """For each point, the first one that the kernel cannot tell from it, which is usually itself."""
     diagonal = jnp.diagonal(gram)
     sizes = diagonal[:, None] + diagonal[None]
-    return jnp.argmax(sizes - 2 * gram <= nugget(sizes, len(gram)), axis=1)
+    rows = jnp.arange(len(gram), dtype=jnp.int32)
+    return jnp.where(sizes - 2 * gram <= nugget(sizes, len(gram)), rows[None], rows[:, None]).min(1)
 
 
 def leave_one_out_shifts(gram: Array, noise: Array, weights: Array, values: Array, weighting: Weighting) -> Array:

@@ -1,5 +1,6 @@
 """A Cholesky factor in a fixed-size buffer, which gains a block of rows, or loses a row, in O(n²) for each."""
 
+import itertools
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from herdjax.numerics.padding import write_block
 
 EPSILON = 2.0**-52
 _RIDGE_FACTORS = 1.0, 1e3, 1e6  # a kernel that is itself computed by quadrature can be indefinite beyond one nugget
+_INVERSE_BLOCKS, _LARGEST_WHOLE = 4, 512  # a smaller matrix would not repay the compiling of the blocks
 
 
 def nugget(diagonal: Array, size: int) -> Array:
@@ -21,6 +23,20 @@ def nugget(diagonal: Array, size: int) -> Array:
 def factor_cost(size: int) -> float:
     """How many RBF values take as long as a factorisation."""
     return size**3 / 100
+
+
+def inverse_factor(matrix: Array) -> tuple[Array, Array]:
+    """L⁻ᵀ and the diagonal of L, where LLᵀ is the matrix."""
+    n, lower = len(matrix), linalg.cholesky(matrix.T, symmetrize_input=False)
+    # A column of L⁻¹ is zero above the diagonal. Skipping that, a block of columns at a time, halves the work.
+    count = _INVERSE_BLOCKS if n > _LARGEST_WHOLE else 1
+    blocks = [
+        jnp.pad(
+            linalg.triangular_solve(lower[start:, start:], jnp.eye(n - start, stop - start)).T, [(0, 0), (start, 0)]
+        )
+        for start, stop in itertools.pairwise(n * index // count for index in range(count + 1))
+    ]
+    return jnp.vstack(blocks), jnp.diagonal(lower)
 
 
 class Cholesky(NamedTuple):

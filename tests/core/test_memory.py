@@ -38,6 +38,7 @@ BUFFERS = {
     "gram": (lambda x: hj.ProductMatern(2.5).gram(x), (10_000, 20)),
     "sample": (lambda x: hj.GaussianMixture(x[:, 0], x, 1.0).sample(10**7), (100, 4)),
     "bq": (lambda x: hj.bq(hj.RBF() + hj.Matern(2.5) + hj.IMQ(), box(x), x, x[:, 0]), (8000, 20)),
+    "control variates": (lambda x: hj.bq(None, hj.Scored(x, -x), x, x), (1_000_000, 10)),
     "simplex weights": (lambda x: hj.bq_weights(hj.RBF(), box(x), x, weighting="simplex"), (6000, 2)),
     "sbq": (lambda x: hj.sbq(hj.RBF(), box(x), 4000, weighting="free", noise=x[0, 0]), (1, 4)),
     "sbq on rows": (lambda x: hj.sbq(hj.RBF(), hj.Empirical(x), 2000, weighting="simplex"), (20_000, 4)),
