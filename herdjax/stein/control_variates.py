@@ -48,7 +48,7 @@ def in_blocks(rows: Array) -> Array:
 def regression_floats(n: int, dim: int, columns: int) -> float:
     """The sites and values with their copies in blocks, one block's features, and every block's moments twice."""
     landmarks = min(n, LANDMARKS)
-    return 3 * n * (2 * dim + columns) + 4 * landmarks * n / _BLOCKS + 2 * _BLOCKS * landmarks * (landmarks + columns)
+    return 2 * n * (2 * dim + columns) + 3 * landmarks * n / _BLOCKS + 2 * _BLOCKS * landmarks * (landmarks + columns)
 
 
 def regress(kernel: Kernel, landmarks: Array, sites: Array, masses: Array, values: Array) -> Regression:
