@@ -3,8 +3,9 @@
     python -m benchmarks.pipelines.control_variates [tuning | held_out] [draws in each chain] [chains]
 
 The draws come from MALA, with its repeats and autocorrelation. The outputs are each parameter, its square and a smooth
-probability. The truth comes from a grid in two dimensions, and otherwise from importance sampling on 2²² mirrored Sobol'
-points, whose own error is reported and is allowed for in the coverage. The held-out posteriors played no part in tuning.
+probability; and apart from those an event. The truth comes from a grid in two dimensions, and otherwise from importance
+sampling on 2²² mirrored Sobol' points, whose own error is reported and is allowed for in the coverage. The held-out
+posteriors played no part in tuning.
 """
 
 import sys
@@ -64,8 +65,11 @@ POSTERIORS = {
 }
 
 
-def outputs(x):
-    return np.hstack([x, x**2, special.expit(2 * x.sum(1, keepdims=True) / x.shape[1] ** 0.5)])
+def outputs(x, mode, root):
+    """The smooth outputs, and last an event of chance about 0.3."""
+    total = x.sum(1, keepdims=True)
+    event = total > mode.sum() + 0.5 * np.linalg.norm(root.sum(0))
+    return np.hstack([x, x**2, special.expit(2 * total / x.shape[1] ** 0.5), event])
 
 
 def laplace(log_prob, dim):
@@ -78,9 +82,9 @@ def laplace(log_prob, dim):
 def truth(log_prob, mode, root):
     """The outputs' means, with their standard errors."""
     heights, means = jax.jit(lambda x: jax.lax.map(log_prob, x, batch_size=1024)), []
-    if len(mode) == 2:  # the trapezoid rule on a wide grid is exact to rounding
+    if len(mode) == 2:  # the trapezoid rule on a wide grid is exact to rounding, but for the event
         x = mode + np.stack(np.meshgrid(*2 * [np.linspace(-60, 60, 1201)]), -1).reshape(-1, 2) @ root.T
-        return special.softmax(np.nan_to_num(heights(x), nan=-np.inf)) @ outputs(x), np.zeros(5)
+        return special.softmax(np.nan_to_num(heights(x), nan=-np.inf)) @ outputs(x, mode, root), np.zeros(6)
     for seed in range(REPLICATES):
         u = stats.qmc.Sobol(len(mode) + 1, seed=seed, bits=52).random_base2(LOG2_POINTS)
         radii = np.interp(special.ndtri(u[:, :1]), *_radius_table())
@@ -88,7 +92,7 @@ def truth(log_prob, mode, root):
         z = np.vstack([z, -z])
         x = mode + 1.1 * z @ root.T
         proposal = -(FREEDOM + len(mode)) / 2 * np.log1p((z**2).sum(1) / FREEDOM)
-        means.append(special.softmax(np.nan_to_num(heights(x), nan=-np.inf) - proposal) @ outputs(x))
+        means.append(special.softmax(np.nan_to_num(heights(x), nan=-np.inf) - proposal) @ outputs(x, mode, root))
     return np.mean(means, 0), np.std(means, 0, ddof=1) / REPLICATES**0.5
 
 
@@ -127,36 +131,35 @@ def quadratic_control_variates(x, scores, values):
     return np.linalg.lstsq(terms, values)[0][0]
 
 
-def problem(log_prob, dim, draws, chains):
+def judged(log_prob, dim, draws, chains):
     with jax.enable_x64(True):
         mode, root = laplace(log_prob, dim)
-        return truth(log_prob, mode, root), mala(log_prob, mode, root, draws, chains)
-
-
-def judged(means, truth_errors, draws, scores):
-    estimates = [hj.bq(None, hj.Scored(x, s), x, outputs(x)) for x, s in zip(draws, scores, strict=True)]
-    errors, stds = np.array([(each.mean - means, each.std) for each in estimates]).swapaxes(0, 1)
-    quadratic = [quadratic_control_variates(x, s, outputs(x)) for x, s in zip(draws, scores, strict=True)]
-    ours, theirs, plain = (
-        np.mean(np.square(each), 0) ** 0.5
-        for each in (errors, quadratic - means, [outputs(x).mean(0) - means for x in draws])
-    )
+        means, truth_errors = truth(log_prob, mode, root)
+        sample = mala(log_prob, mode, root, draws, chains)
+    runs = []
+    for x, scores in zip(*sample, strict=True):
+        values = outputs(x, mode, root)
+        found = hj.bq(None, hj.Scored(x, scores), x, (values[:, :-1], values[:, -1:]))
+        estimates = np.hstack(found.mean), quadratic_control_variates(x, scores, values), values.mean(0)
+        runs.append([*(each - means for each in estimates), np.hstack(found.std)])
+    *errors, stds = np.swapaxes(runs, 0, 1)
+    ours, quadratic, plain = np.mean(np.square(errors), 1) ** 0.5
+    held = np.abs(errors[0]) <= 1.96 * np.hypot(stds, truth_errors)
     return {
-        "gain over quadratic": stats.gmean(theirs / ours),
-        "least gain over quadratic": (theirs / ours).min(),
-        "gain over plain": stats.gmean(plain / ours),
-        "least gain over plain": (plain / ours).min(),
-        "coverage": np.mean(np.abs(errors) <= 1.96 * np.hypot(stds, truth_errors)),
-        "std / RMSE": np.median(stds / ours),
-        "truth's error / RMSE": np.median(truth_errors / ours),
+        "gain over quadratic": stats.gmean((quadratic / ours)[:-1]),
+        "gain over plain": stats.gmean((plain / ours)[:-1]),
+        "least gain over plain": (plain / ours)[:-1].min(),
+        "coverage": held[:, :-1].mean(),
+        "std / RMSE": np.median((stds / ours)[:, :-1]),
+        "truth's error / RMSE": np.median((truth_errors / ours)[:-1]),
+        "event: gain over quadratic": quadratic[-1] / ours[-1],
+        "event: gain over plain": plain[-1] / ours[-1],
+        "event: coverage": held[:, -1].mean(),
     }
 
 
 def main(part="held_out", draws=1000, chains=20):
-    rows = []
-    for name, posterior in POSTERIORS[part].items():
-        exact, sample = problem(*posterior, int(draws), int(chains))
-        rows.append({"posterior": name} | judged(*exact, *sample))
+    rows = [{"posterior": name} | judged(*each, int(draws), int(chains)) for name, each in POSTERIORS[part].items()]
     rows.append({"posterior": "all", "gain over quadratic": stats.gmean([row["gain over quadratic"] for row in rows])})
     report(f"control_variates_{part}_{draws}", rows)
 

@@ -58,9 +58,10 @@ def fitted_kernel(target: Target, sites: Array, values: Array, noise: Array) -> 
 
     # Noise is in the values' own units, so with any, the columns keep their relative sizes.
     values = values - values[:1]  # a constant becomes exactly zero
-    units = jnp.where(is_exact, values.var(0), jnp.maximum(values.var(0).mean(), noise.mean()))
+    pooled = jnp.maximum(values.var(0).mean(), noise.mean())
+    units, noise_unit = jnp.where(is_exact, values.var(0), pooled), jnp.where(is_exact, 1, pooled)
     values = (values - values.mean(0, keepdims=True)) / jnp.sqrt(jnp.where(units > 0, units, 1))[None]
-    noise_unit = jnp.where(is_exact, 1, units[0])
+    values = values if values.size else jnp.zeros((n, 1))  # a pytree may have an empty leaf
 
     def parts(log_params: Array) -> tuple[Kernel, Array, Array]:
         """The kernel, the nugget and the variance that multiplies both."""
