@@ -42,7 +42,7 @@ def location_and_scale():
 
 
 def weibull():
-    times = 2 * np.random.default_rng(2).weibull(1.5, 15)
+    times = 2 * np.random.default_rng(12).weibull(1.5, 15)
 
     def log_prob(p):  # the logs of the shape and the scale
         z = jnp.exp(p[0]) * (np.log(times) - p[1])
@@ -59,8 +59,8 @@ POSTERIORS = {
     },
     "held_out": {
         "Weibull lifetimes, d = 2": (weibull(), 2),
-        "robust regression, d = 5": (regression("robust", 5, 50, 2), 5),
-        "Poisson regression, d = 10": (regression("poisson", 10, 80, 3), 10),
+        "robust regression, d = 5": (regression("robust", 5, 50, 12), 5),
+        "Poisson regression, d = 10": (regression("poisson", 10, 80, 13), 10),
     },
 }
 

@@ -107,7 +107,7 @@ def bq(
         else:
             found = with_given_kernel(*problem, leaves, weighting, bool(rows))
     require_scores(target.measure, found[0].mean)
-    return jax.tree.transpose(structure, jax.tree.structure(found[0]), structure.unflatten(found))
+    return jax.tree.transpose(structure, jax.tree.structure(found[0]), jax.tree.unflatten(structure, found))
 
 
 def _as_all_draws(measure: Measure, points: Any) -> Rule | None:
@@ -122,7 +122,8 @@ def _check_draws(measure: Scored, columns: int) -> None:
     n, dim = measure.points.shape
     require_memory(regression_floats(n, dim, columns), f"A regression on {n} draws", "Use every second draw or fewer")
     if not is_traced(measure) and getattr(measure.points, "is_fully_addressable", True):
-        stein_tilt(measure.points, measure.scores, measure.weights)  # it refuses scores that cannot be these draws'
+        # It raises if no weights can make the draws agree with the scores.
+        stein_tilt(*jax.device_get((measure.points, measure.scores, measure.weights)))
 
 
 def require_gram_memory(n: int, weighting: Weighting, copies: int = 0, way_out: str = _FEWER_POINTS) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from herdjax.embeddings import Target
 from herdjax.gp.residuals import jackknife_variance, leave_one_out_shifts
@@ -24,6 +24,7 @@ from herdjax.quadrature.fitted_kernel import MOST_FITTED, fitted_kernel
 from herdjax.quadrature.rule import weighted_total
 from herdjax.stein.control_variates import LANDMARKS, in_blocks, regress
 
+_OUTERMOST = LANDMARKS // 4
 _BY_CHANCE = 4.0  # standard errors of the plain mean: control variates move it further in under 1 run in 1,000
 
 
@@ -99,7 +100,12 @@ def with_control_variates(target: Target, points: Array, indices: Array, noise: 
 
     some = spaced(MOST_FITTED)
     fit = fitted_kernel(target, sites[some], values[some], noise[some])
-    found = regress(fit.target.kernel, frozen(sites[spaced(LANDMARKS)]), sites, masses, values)
+    landmarks = frozen(sites)
+    if n > LANDMARKS:
+        # With none in the tails, a long chain's error lies in rare far draws, and its error bar is too often small.
+        outermost = lax.top_k(fit.target.kernel.diagonal(landmarks) * (moves > 0), _OUTERMOST)[1]
+        landmarks = landmarks[jnp.append(spaced(LANDMARKS - _OUTERMOST), outermost)]
+    found = regress(fit.target.kernel, landmarks, sites, masses, values)
     model = jnp.maximum(found.residual_variance, masses @ noise) * (masses @ masses)
     return _estimate(
         leaf,

@@ -20,6 +20,7 @@ from herdjax.numerics.export import register_for_export
 from herdjax.numerics.float64 import in_float64, returns_float32
 from herdjax.numerics.sharding import take_rows
 from herdjax.numerics.transforms import refuse_gradient
+from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.labels import beside, column_labels
 from herdjax.tables.points import PointFormat
 
@@ -139,7 +140,7 @@ def _may_be_rows(measure: Rows, points: Any, indices: Any) -> bool:
     if indices.min() < 0 or indices.max() >= len(measure.points):
         return False
     on_host = isinstance(measure.points, np.ndarray)
-    with jax.ensure_compile_time_eval():
+    with eager_float64():
         rows = measure.points[indices] if on_host else _take_rows(measure.points, indices)
     return bool(same_rows(np.asarray(points), np.asarray(rows), np.float32))
 

@@ -199,5 +199,12 @@ def test_many_draws_need_a_fitted_kernel_and_little_memory():
         hj.set_memory_limit(previous)
 
 
+def test_more_draws_than_landmarks_with_heavy_tails_on_several_devices():
+    x = stats.t.ppf(np.random.default_rng(0).permutation(np.arange(0.5, 2000)) / 2000, 8)
+    measure = hj.Scored(x, -9 * x / (8 + x**2)).shard(jax.make_mesh((jax.device_count(),), ("rows",)))
+    found = hj.bq(None, measure, x, x**2)
+    assert abs(found.mean - 4 / 3) < 2 * found.std < 0.02  # the plain mean has a standard error of 0.056
+
+
 def test_mmd_takes_an_array_as_a_sample():
     assert hj.mmd(hj.RBF(), POINTS[:9], POINTS[9:]) == hj.mmd(hj.RBF(), hj.Empirical(POINTS[:9]), POINTS[9:])
