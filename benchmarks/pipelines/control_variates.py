@@ -82,8 +82,10 @@ def laplace(log_prob, dim):
 def truth(log_prob, mode, root):
     """The outputs' means, with their standard errors."""
     heights, means = jax.jit(lambda x: jax.lax.map(log_prob, x, batch_size=1024)), []
-    if len(mode) == 2:  # the trapezoid rule on a wide grid is exact to rounding, but for the event
-        x = mode + np.stack(np.meshgrid(*2 * [np.linspace(-60, 60, 1201)]), -1).reshape(-1, 2) @ root.T
+    if len(mode) == 2:  # the trapezoid rule on a wide grid is exact to rounding, and to 1e-4 for the event
+        a, b = root.sum(0) / np.linalg.norm(root.sum(0))  # the grid is turned to put the event's edge between its rows
+        grid = np.stack(np.meshgrid(*2 * [np.arange(-59.95, 60, 0.1)]), -1).reshape(-1, 2)
+        x = mode + grid @ [[a, b], [-b, a]] @ root.T
         return special.softmax(np.nan_to_num(heights(x), nan=-np.inf)) @ outputs(x, mode, root), np.zeros(6)
     for seed in range(REPLICATES):
         u = stats.qmc.Sobol(len(mode) + 1, seed=seed, bits=52).random_base2(LOG2_POINTS)
