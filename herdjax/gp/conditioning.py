@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from herdjax.numerics.cholesky import Cholesky
+from herdjax.numerics.cholesky import inverse_factor
 
 
 class Conditioned(NamedTuple):
@@ -28,9 +28,12 @@ class Conditioned(NamedTuple):
     log_volume: Any  # log |K| + log 1ᵀK⁻¹1: the part of the likelihood that no value enters
 
     @classmethod
-    def on(cls, covariance: Array) -> Self:
-        factor = Cholesky.of(covariance, jnp.eye(len(covariance)))
-        return cls.of_factor(factor.whitened, jnp.diagonal(factor.upper), jnp)
+    def on(cls, covariance: Array, *, zero_mean: bool = False) -> Self:
+        """With `zero_mean` the mean is known to be zero, as free weights take it to be."""
+        inverse, diagonal = inverse_factor(covariance)
+        if zero_mean:
+            return cls(inverse, jnp.zeros_like(diagonal), 0.0, 2 * jnp.log(diagonal).sum())
+        return cls.of_factor(inverse, diagonal, jnp)
 
     @classmethod
     def of_factor(cls, inverse: Any, diagonal: Any, xp: ModuleType) -> Self:
