@@ -34,6 +34,8 @@ FINE_RULE_SIZE = 2**16  # for where only single points are summed over
 FINE_RULE_ERROR = FINE_RULE_SIZE**-0.5  # in standard deviations of f: in many dimensions it is that of random draws
 _DEVIATES = np.linspace(-5.5, 5.5, 1024)  # of the rule in one dimension; beyond them lies 4e-8 of the mass
 OPEN_CUBE = 1e-16, 1 - 2e-16  # the ends of a uniform draw whose normal deviate is still finite
+# Of two weights or densities. A derivative that divides by one beyond this would overflow float32.
+LARGEST_LOG_RATIO = 60.0
 
 
 class Measure(Checked):
@@ -154,7 +156,7 @@ class Measure(Checked):
 
     def description(self, save: Save) -> Any:
         """JSON from which `rebuild_measure` makes it again, or None."""
-        fields = {field.name: save(getattr(self, field.name)) for field in dataclasses.fields(self)}
+        fields = {field.name: save(getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr}
         return {"herdjax": type(self).__name__, "fields": fields}
 
     def carry(self, anchor: Any, x: Array) -> tuple[Array, Array]:
@@ -329,5 +331,5 @@ def normalised(weights: Any) -> Any:
 
 
 def log_ratio(weights: Array, anchor: Array) -> Array:
-    """log(weights / anchor) where the two are equal: zero, with its derivative, also where the weight is zero."""
-    return jnp.log1p((weights - anchor) / jnp.where(anchor > 0, anchor, 1))
+    """log(weights / anchor) where the two are equal: zero, with a derivative that is finite however light they are."""
+    return jnp.log1p((weights - anchor) / jnp.where(anchor > np.exp(-LARGEST_LOG_RATIO), anchor, 1))

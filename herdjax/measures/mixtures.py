@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from herdjax.measures.base import OPEN_CUBE, Measure, as_measure, normalised
+from herdjax.measures.base import LARGEST_LOG_RATIO, OPEN_CUBE, Measure, as_measure, normalised
 from herdjax.measures.charts import Chart, Part, in_turn
 from herdjax.measures.marginal import MixedMarginal
 from herdjax.measures.parametric import Gaussian, as_variances, covariance_faults, standard_normal
@@ -33,8 +33,6 @@ from herdjax.numerics.transforms import tangent_only
 from herdjax.tables.labels import aligned_axes, beside
 from herdjax.tables.points import Input
 
-_LARGEST_LOG_RATIO = 60.0  # a weightless component's density has no bound, and zero times it must stay zero
-
 
 class Blend(Measure):
     """Σ weightsᵢ · componentᵢ, however the components are stored. The weights need not sum to 1."""
@@ -42,6 +40,7 @@ class Blend(Measure):
     has_formulas = True
     ranks = {"weights": 1}
     weights: Array
+    importance: bool = eqx.field(default=False, static=True, repr=False, kw_only=True)
 
     @abc.abstractmethod
     def over_components(self, function: Callable[..., Any], *others: Any, floats: int | None = None) -> Any:
@@ -88,19 +87,25 @@ class Blend(Measure):
         except NotImplementedError:  # a component without a density cannot claim its share of a point
             return super().carry(anchor, x)
         moved, log_factors = self.over_components(lambda component, fixed: component.carry(fixed, x), anchor)
-        shares, ratios = normalised(anchor.weights), jnp.exp(jnp.minimum(each - whole, _LARGEST_LOG_RATIO))
+        # A weightless component's ratio has no bound, and zero times it must stay zero.
+        shares, ratios = normalised(anchor.weights), jnp.exp(jnp.minimum(each - whole, LARGEST_LOG_RATIO))
         gained = tangent_only(normalised(self.weights) * jnp.exp(log_factors))
         return x + (shares * ratios) @ (moved - x[None]), jnp.log1p(ratios @ gained)
 
 
 class GaussianMixture(Blend):
-    """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all."""
+    """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all.
+
+    `importance=True` says that each weight changes in proportion to its size, as a softmax or a likelihood does.
+    Gradients through selection are then finite even where light components lie far from every point.
+    """
 
     has_exact_moments = True
     means: Array
     covs: Array
 
-    def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> None:
+    def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike, *, importance: bool = False) -> None:
+        self.importance = bool(importance)
         self.means = as_points(means, "means")
         count, dim = self.means.shape
         self.weights = as_vector(beside(weights, means, "weights", "means"), "weights", count)

@@ -84,12 +84,17 @@ class Rows(Measure):
 
 
 class Empirical(Rows):
-    """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1."""
+    """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1.
+
+    `importance=True` says that each weight changes in proportion to its size, as for a `GaussianMixture`.
+    """
 
     has_exact_moments = True
+    importance: bool = eqx.field(default=False, static=True, repr=False, kw_only=True)
 
-    def __init__(self, points: ArrayLike, weights: ArrayLike | None = None) -> None:
+    def __init__(self, points: ArrayLike, weights: ArrayLike | None = None, *, importance: bool = False) -> None:
         super().__init__(points, weights)
+        self.importance = bool(importance)
 
     def is_separable(self) -> bool:
         return True

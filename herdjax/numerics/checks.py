@@ -35,7 +35,7 @@ class Checked(eqx.Module):
         yield from ()
 
     def __repr__(self) -> str:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.repr}
         shown = ", ".join(f"{name}={brief(value)}" for name, value in values.items() if value is not None)
         return f"{type(self).__name__}({shown})"
 

@@ -4,6 +4,10 @@ The derivative in a component's weight is E f over that component, less E f, how
 chosen for the whole measure may lie nowhere near it, and no weights on them can then tell. So the rule's derivative is
 tried on each coordinate and its square, whose true derivatives are known, and it becomes NaN where it fails.
 That says nothing of second derivatives, and those that the points do not follow are refused.
+
+The tail of a cloud of particles would fail too, but harmlessly: an importance weight changes as little as it weighs.
+Reverse mode cannot see how a weight changes, since that factor is applied afterwards. So in a cloud only the members
+that stand apart from it are tried, and none if the measure says that it has importance weights.
 """
 
 from collections.abc import Callable
@@ -15,7 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from herdjax.measures import Blend, Empirical, Measure
-from herdjax.measures.base import normalised
+from herdjax.measures.base import LARGEST_LOG_RATIO, normalised
 from herdjax.numerics.transforms import frozen, refuse_second_derivatives
 
 Follow = Callable[..., tuple[Array, Array]]
@@ -25,10 +29,8 @@ _RELATIVE_ERROR, _SHARE_OF_A_DRAW = 0.03, 0.2
 # Above this share of a point's worth of mass, only a gross error counts: ordinary mixtures have such components.
 _NEGLIGIBLE, _GROSS_ERROR = 0.01, 0.5
 
-# Weights are sorted into bins, each a factor of four lower. The last holds all the rest, and zero.
-_BINS = 48
-_UNDERFLOW_BINS = 16  # if weights come this near the last bin, its zeros are only the end of their range
-_SMALLEST_GROUP = 12  # rows just below a gap: fewer may be the stragglers of a smooth range of weights
+_CLOUD = 12  # the fewest members that show how closely a cloud is packed
+_GAP = 2.5  # an empty stretch this many times the cloud's own scale sets apart whatever lies beyond it
 _FIRST_ORDER_ONLY = (
     "Points chosen for a whole mixture follow its components, and the weights of a second mixture, to first order "
     "only, so this second derivative would be wrong. Give each component its own rule, or choose the points with "
@@ -43,8 +45,8 @@ def with_coverage_checked(follow: Follow, measure: Measure, *arguments: Any) -> 
     """
     if weights := _weights(measure):
         checked = _checked(weights, frozen((measure, arguments)), follow=follow)
-        measure = _to_first_order(_with_weights(measure, checked))
-    return follow(measure, *arguments)
+        measure = _with_weights(measure, checked)
+    return follow(_to_first_order(measure), *arguments)
 
 
 def _to_first_order(measure: Measure) -> Measure:
@@ -59,9 +61,14 @@ def _to_first_order(measure: Measure) -> Measure:
     return jax.tree.map(lambda leaf: replacements.get(id(leaf), leaf), measure)
 
 
-def _weights(measure: Measure) -> list[Array]:
+def _weighted(measure: Measure) -> list[Any]:
+    """The parts whose weights are checked."""
     parts = (part for part in measure.parts() if isinstance(part, Blend | Empirical))
-    return [part.weights for part in parts if part.weights is not None]
+    return [part for part in parts if part.weights is not None and not part.importance]
+
+
+def _weights(measure: Measure) -> list[Array]:
+    return [part.weights for part in _weighted(measure)]
 
 
 def _with_weights(measure: Measure, weights: list[Array]) -> Measure:
@@ -112,22 +119,37 @@ def _is_uncovered(follow: Follow, measure: Measure, arguments: Any, which: int) 
         gross = _GROSS_ERROR * jnp.linalg.norm(truth) + (1 + draws) * (3 * dim) ** 0.5
         return group & (worth < 1) & ~(jnp.linalg.norm(error) <= jnp.where(worth < _NEGLIGIBLE, allowed, gross))
 
+    apart = _apart_in_weight(weights)
     if is_rows or len(weights) > len(points):
-        return fails(_below_a_gap(weights))
-    return jax.vmap(fails)(jnp.eye(len(weights), dtype=bool)).any(0)
+        # Only changes that are smooth across them are followed, so it takes a second cloud to fail.
+        return fails(apart & (apart.sum() >= _CLOUD))
+    is_tried = len(weights) < _CLOUD or apart | _apart_in_space(_weighted(measure)[which])
+    return is_tried & jax.vmap(fails)(jnp.eye(len(weights), dtype=bool)).any(0)
 
 
-def _below_a_gap(weights: Array) -> Array:
-    """Many weights that are set apart from the heavier ones, as those of a second source of rows would be.
+def _apart_in_weight(weights: Array) -> Array:
+    """The weights below a gap that is wide beside the range of those above it, or of those just below it."""
+    depths = jnp.minimum(jnp.log(weights.max() / weights), LARGEST_LOG_RATIO)
+    ordered = jnp.sort(depths)
+    above = jnp.where(jnp.arange(1, len(weights)) >= _CLOUD, ordered[:-1], jnp.inf)
+    # Weights that have underflowed are equal without being close, so they do not count as packed.
+    ends = jnp.append(jnp.where(ordered < LARGEST_LOG_RATIO, ordered, jnp.inf), jnp.full(_CLOUD - 1, jnp.inf))
+    return _beyond_a_gap(depths, jnp.maximum(jnp.minimum(above, ends[_CLOUD:] - ordered[1:]), 1))
 
-    Where there are more weights than points, only changes that are smooth across them are followed. The low end of a
-    smooth range is left alone: importance weights have one, and it changes as little as it weighs.
-    """
-    bins = jnp.minimum(jnp.log2(weights.max() / weights) / 2, _BINS - 1).astype(jnp.int32)
-    counts = jnp.bincount(bins, length=_BINS + 1)
-    counts = counts.at[_BINS - 1].multiply(counts[_BINS - 1 - _UNDERFLOW_BINS : _BINS - 1].sum() == 0)
-    is_gap = (counts[:-2] == 0) & (counts[1:-1] + counts[2:] >= _SMALLEST_GROUP)
-    return is_gap.any() & (bins > jnp.argmax(is_gap))
+
+def _apart_in_space(cloud: Blend | Empirical) -> Array:
+    """The members that reach further from the mean than the rest do, in any coordinate, by a gap of some deviations."""
+    whole = cloud.moments()
+    means, variances = cloud.component_moments(False, jnp) if isinstance(cloud, Blend) else (cloud.points, 0.0)
+    if jnp.ndim(variances) == 3:
+        variances = jnp.diagonal(variances, axis1=1, axis2=2)
+    reaches = jnp.abs(means - whole.mean[None]) + jnp.sqrt(variances)
+    return jax.vmap(_beyond_a_gap, (1, 0))(reaches, whole.deviations()).any(0)
+
+
+def _beyond_a_gap(values: Array, scale: Array) -> Array:
+    ordered = jnp.sort(values)
+    return values > jnp.min(ordered[:-1], where=jnp.diff(ordered) > _GAP * scale, initial=jnp.inf)
 
 
 def _true_sums(measure: Measure, centre: Array) -> Array:

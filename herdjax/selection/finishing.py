@@ -19,10 +19,13 @@ from herdjax.measures import Measure
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.padding import PADDING_NOISE
-from herdjax.numerics.transforms import frozen, tangent_only, tied_to
+from herdjax.numerics.transforms import frozen, tangent_only, tied_to, with_derivatives_of
 from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
+
+_MOST_CORRECTED = 256  # points: herding's first ones cover the measure, and a solve on all would cost O(n³)
+_DAMPING = 0.1  # of k(x, x): an exact solve would give large changes of alternating sign, which a filter amplifies
 
 
 class Selected(NamedTuple):
@@ -120,4 +123,21 @@ def _follow(
         seen = 0 if weighting == "equal" else jnp.clip(frozen(system).weights(frozen(noise), "free").sum(), 0, 1)
         reweighted = lax.stop_gradient(weights) * jnp.exp(log_factors)
         weights += (1 - seen) * tangent_only(reweighted / reweighted.sum())
+        if weighting == "equal" and indices is not None:
+            weights = with_derivatives_of(weights, weights + _from_other_rows(target, points, weights))
     return points, weights
+
+
+def _from_other_rows(target: Target, points: Array, weights: Array) -> Array:
+    """Zero, with the change of weights that keeps the rule's kernel mean in step with that of all the rows.
+
+    Rows are chosen for where they are, not for how they move or gain weight, so their own derivatives are only a random
+    sample. This is a control variate for them. It vanishes where they tell the truth, as under a shift.
+    """
+    target = dataclasses.replace(target, kernel=frozen(target.kernel))
+    first = points[:_MOST_CORRECTED]
+    between = target.kernel.pairwise(first, points)
+    gram = lax.stop_gradient(between[:, : len(first)])
+    system = GramSystem(gram, tangent_only(target.means(first) - between @ weights))
+    change = system.weights(_DAMPING * jnp.diagonal(gram).mean(), "sum_to_one")
+    return jnp.pad(tangent_only(change), (0, len(points) - len(first)))
