@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from references import directional_difference
 
 import herdjax as hj
+from benchmarks.pipelines import particle_filter
 
 rng = np.random.default_rng(7)
 POINTS = rng.uniform(0.1, 0.9, size=(5, 2))
@@ -174,6 +175,70 @@ def test_gradient_in_a_weight_that_no_point_covers_is_right_or_nan(kind):
         assert by_centre == pytest.approx(0, abs=0.01)
     assert gradient(0.01, 6.0)[0] == pytest.approx(36, rel=0.01)
     assert gradient(0.0, 0.5)[0] == pytest.approx(0.25, rel=0.05)
+
+
+def test_a_cloud_has_a_gradient_but_a_member_apart_from_it_has_none(x64):
+    cloud, far = np.random.default_rng(1).normal(size=(40, 2)), np.array([[8.0, 0.0]])
+    ring = 20 * np.stack([np.cos(np.arange(41) * 2 * np.pi / 41), np.sin(np.arange(41) * 2 * np.pi / 41)], 1)
+    kernel = hj.RBF(0.7)
+
+    @jax.jit
+    @jax.grad
+    def gradient(weights, means):
+        mixture = hj.GaussianMixture(weights, means, 0.3)
+        return hj.herd(kernel, mixture, 64, search=hj.Pool(1000)).integrate(lambda x: x[0])
+
+    def tilted(means, sharpness):
+        return jax.nn.softmax(-sharpness * ((means - np.array([[0.5, 0.0]])) ** 2).sum(1))
+
+    means = np.r_[cloud, [[0.0, 0.0]]]
+    for sharpness in (1.0, 30.0, 1e4):  # at the last, all the weights but one underflow
+        weights, pull_back = jax.vjp(functools.partial(tilted, means), sharpness)
+        (found,), (exact,) = pull_back(gradient(weights, means)), pull_back(jnp.array(means[:, 0]))
+        np.testing.assert_allclose(found, exact, atol=0.05 / sharpness, equal_nan=False)
+    for share in (0.0, 1e-6, 1e-3):
+        beside_a_cloud = gradient(jnp.append(tilted(cloud, 1.0), share), np.r_[cloud, far])
+        assert np.isnan(beside_a_cloud).tolist() == [False] * 40 + [True]
+        among_others = gradient(jnp.append(jnp.ones(40), share), ring)
+        assert np.isnan(among_others).tolist() == [False] * 40 + [True]
+
+
+@pytest.mark.parametrize("kind", ["components", "rows"])
+def test_importance_weights_have_a_gradient_however_far_they_lie(kind):
+    rows = np.random.default_rng(0).normal(size=20)
+
+    def estimate(logit):
+        shares = jax.nn.softmax(jnp.array([0, logit]))
+        if kind == "rows":
+            measure = hj.Empirical(np.r_[rows, rows + 9], jnp.repeat(shares, 20), importance=True)
+        else:
+            measure = hj.GaussianMixture(shares, [0.0, 9.0], 1.0, importance=True)
+        return hj.herd(hj.RBF(), measure, 30, search=hj.Pool(500)).integrate(jnp.sum)
+
+    logits = jnp.array([-800.0, -85.0, -10.0, 0.0])
+    np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(estimate)))(logits), [0, 0, 0, 9 / 4], rtol=0.05, atol=0.01)
+
+
+def test_a_second_source_of_rows_is_told_from_importance_weights():
+    rows = np.random.default_rng(0).normal(size=200)
+
+    @jax.jit
+    @jax.grad
+    def gradient(share, sharpness):
+        weights = jnp.append(jax.nn.softmax(-sharpness * rows**2), jnp.full(200, share / 200))
+        return hj.herd(hj.RBF(), hj.Empirical(np.r_[rows, rows + 6], weights), 30).integrate(jnp.sum)
+
+    assert np.isnan([gradient(share, 1.0) for share in (0.0, 1e-8)]).all()
+
+
+@pytest.mark.parametrize(("method", "peer"), [("herd", "systematic"), ("rows: herd", "rows: systematic")])
+def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(method, peer):
+    model = particle_filter.linear(2)
+    ours, *theirs = (
+        np.linalg.norm(particle_filter.errors(model, particle_filter.methods(model)[name], range(10))[0])
+        for name in (method, peer, f"{peer}, corrected")
+    )
+    assert ours < min(theirs)
 
 
 def test_equal_weights_follow_a_weightless_component_by_its_density():

@@ -1,0 +1,1 @@
+"""Benchmarks of calls inside JAX pipelines."""
