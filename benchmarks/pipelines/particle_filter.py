@@ -178,7 +178,7 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=every, default=quick)
     parser.add_argument("--data-sets", type=int, default=10)
     arguments = parser.parse_args()
-    seeds = range(100, 100 + arguments.data_sets)
+    seeds = range(200, 200 + arguments.data_sets)
     for name in arguments.models:
         model, options = cases[name]
         found = rows(name, model, arguments.methods, seeds, name == "linear-2", **options)

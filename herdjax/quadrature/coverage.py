@@ -123,8 +123,11 @@ def _is_uncovered(follow: Follow, measure: Measure, arguments: Any, which: int) 
     if is_rows or len(weights) > len(points):
         # Only changes that are smooth across them are followed, so it takes a second cloud to fail.
         return fails(apart & (apart.sum() >= _CLOUD))
-    is_tried = len(weights) < _CLOUD or apart | _apart_in_space(_weighted(measure)[which])
-    return is_tried & jax.vmap(fails)(jnp.eye(len(weights), dtype=bool)).any(0)
+    each = jnp.eye(len(weights), dtype=bool)
+    if len(weights) < _CLOUD:
+        return jax.vmap(fails)(each).any(0)
+    tried = _apart_in_space(_weighted(measure)[which], apart)
+    return jax.lax.cond(tried.any(), lambda: tried & jax.vmap(fails)(each).any(0), lambda: tried)
 
 
 def _apart_in_weight(weights: Array) -> Array:
@@ -137,14 +140,19 @@ def _apart_in_weight(weights: Array) -> Array:
     return _beyond_a_gap(depths, jnp.maximum(jnp.minimum(above, ends[_CLOUD:] - ordered[1:]), 1))
 
 
-def _apart_in_space(cloud: Blend | Empirical) -> Array:
-    """The members that reach further from the mean than the rest do, in any coordinate, by a gap of some deviations."""
-    whole = cloud.moments()
-    means, variances = cloud.component_moments(False, jnp) if isinstance(cloud, Blend) else (cloud.points, 0.0)
-    if jnp.ndim(variances) == 3:
-        variances = jnp.diagonal(variances, axis1=1, axis2=2)
-    reaches = jnp.abs(means - whole.mean[None]) + jnp.sqrt(variances)
-    return jax.vmap(_beyond_a_gap, (1, 0))(reaches, whole.deviations()).any(0)
+def _apart_in_space(cloud: Blend | Empirical, is_light: Array) -> Array:
+    """The members beyond a gap at the cloud's edge, in any coordinate, and the light ones that lie by themselves."""
+    if isinstance(cloud, Blend):
+        means, variances = cloud.over_components(lambda component: component.moments())
+    else:
+        means, variances = cloud.points, jnp.zeros_like(cloud.points)
+    whole, widths = cloud.moments(), jnp.sqrt(variances)
+    beyond = jax.vmap(_beyond_a_gap, (1, 0))(jnp.abs(means - whole.mean[None]) + widths, whole.deviations()).any(0)
+    distances = jnp.abs(means[:, None] - means[None]) + jnp.abs(widths[:, None] - widths[None])
+    overlaps = (distances <= _GAP * widths[None]).all(2) & ~jnp.eye(len(means), dtype=bool)
+    # Simplex weights leave zeros all through a cloud. They are part of it, unless one lies alone.
+    is_mingled = (overlaps & is_light[:, None] & ~is_light[None]).any()
+    return beyond | (is_light & ~(is_mingled & overlaps.any(1)))
 
 
 def _beyond_a_gap(values: Array, scale: Array) -> Array:

@@ -196,6 +196,7 @@ def test_a_cloud_has_a_gradient_but_a_member_apart_from_it_has_none(x64):
         weights, pull_back = jax.vjp(functools.partial(tilted, means), sharpness)
         (found,), (exact,) = pull_back(gradient(weights, means)), pull_back(jnp.array(means[:, 0]))
         np.testing.assert_allclose(found, exact, atol=0.05 / sharpness, equal_nan=False)
+    assert np.isfinite(gradient(1.0 * (np.arange(41) % 4 > 0), means * np.array([[1, 0]]))).all()  # simplex zeros
     for share in (0.0, 1e-6, 1e-3):
         beside_a_cloud = gradient(jnp.append(tilted(cloud, 1.0), share), np.r_[cloud, far])
         assert np.isnan(beside_a_cloud).tolist() == [False] * 40 + [True]
