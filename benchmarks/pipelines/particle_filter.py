@@ -174,7 +174,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=cases, default=list(cases))
     every = list(methods(linear(1)))
-    quick = [label for label in every if label != "cubature"]
+    quick = [label for label in every if label != "cubature"]  # whose search takes seconds for each filter
     parser.add_argument("--methods", nargs="+", choices=every, default=quick)
     parser.add_argument("--data-sets", type=int, default=10)
     arguments = parser.parse_args()
