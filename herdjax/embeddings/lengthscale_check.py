@@ -9,8 +9,10 @@ from scipy.spatial.distance import cdist
 
 from herdjax.kernels import Kernel
 from herdjax.kernels.base import Combination
-from herdjax.measures import Measure, Rows
+from herdjax.measures import Empirical, Measure, Rows
+from herdjax.measures.base import normalised
 from herdjax.numerics.checks import is_traced
+from herdjax.numerics.moments import Moments
 
 _WRONG_SPREAD = 1.4  # the factor by which a rule's variance must be off, besides being worse than random points'
 _STANDARD_ERRORS = 1.0
@@ -27,7 +29,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
     """
     if kernel is None or is_traced((kernel, measure, points, weights)) or not _is_on_host(measure):
         return
-    scales, truth = _lengthscales(kernel, measure.dim), measure.moments(xp=np)
+    scales, truth = _lengthscales(kernel, measure.dim), _moments(measure)
     varies, points = truth.deviations(np) > 0, np.asarray(points, float)
     if not (scales and varies.any()):
         return
@@ -61,6 +63,17 @@ def _is_on_host(measure: Measure) -> bool:
     """Whether its moments can be had without compiling or gathering."""
     is_here = all(getattr(leaf, "is_fully_replicated", True) for leaf in jax.tree.leaves(measure))
     return is_here and (isinstance(measure, Rows) or measure.has_exact_moments)
+
+
+def _moments(measure: Measure) -> Moments:
+    """Those of float32 rows are found to float32's precision, which needs no float64 copy of them."""
+    if not isinstance(measure, Empirical) or measure.points.dtype != np.float32:
+        return measure.moments(xp=np)
+    rows, masses = np.asarray(measure.points), np.asarray(1.0 if measure.weights is None else measure.weights, float)
+    masses = normalised(np.broadcast_to(masses, len(rows)))
+    mean = np.einsum("i,ij->j", masses, rows)
+    offsets = rows - mean.astype(np.float32)
+    return Moments(mean, np.einsum("i,ij,ij->j", masses, offsets, offsets))
 
 
 def _lengthscales(kernel: Kernel, dim: int) -> list[np.ndarray]:

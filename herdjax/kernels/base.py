@@ -18,6 +18,8 @@ from herdjax.tables.labels import aligned_axes
 
 _PROBE = 64  # points on a side: enough that the work on each point alone hardly counts
 
+Formula = Callable[[Any, Array, Array], Array]  # the matrix of a kernel's values, from the kernel and two sets of rows
+
 
 class Kernel(Checked):
     """A positive semidefinite function of two points. Subclass it and write `evaluate`; the rest has defaults."""
@@ -90,14 +92,18 @@ class Kernel(Checked):
     def diagonal(self, xs: Float[Array, "n d"]) -> Float[Array, " n"]:
         return jax.vmap(lambda x: self.evaluate(x, x))(xs)
 
+    def by_fastest_formula(self, compute: Callable[[Formula], Any], xs: Array, ys: Array) -> Any:
+        """`compute(formula)`, for the fastest formula for `pairwise` that is accurate on these rows."""
+        return compute(lambda kernel, xs, ys: kernel.pairwise(xs, ys))
+
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
         """`reduce(pairwise(xs, ys))` for a linear `reduce`, by whatever route is fastest."""
-        return reduce(self.pairwise(xs, ys))
+        return self.by_fastest_formula(lambda formula: reduce(formula(self, xs, ys)), xs, ys)
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
         """Σⱼ weightsⱼ k(xsᵢ, ysⱼ), for one tile."""
         if self.fuses_sums(xs.shape[1]):
-            return self.reduce_tile(xs, ys, lambda values: (values * weights[None]).sum(1))
+            return self.reduce_tile(xs, ys, lambda values: (values * weights.astype(values.dtype)[None]).sum(1))
         return self.reduce_tile(xs, ys, lambda values: jnp.matmul(values, weights, precision="highest"))
 
     def fuses_sums(self, dim: int) -> bool:

@@ -10,11 +10,16 @@ from jax import Array, lax
 from herdjax.numerics.gamma import gamma_rule
 
 _LARGEST_CLOSED_FORM = 20
+_FARTHEST_IN_FLOAT32 = 110  # e⁻ᶻ is zero by then, and the polynomial that it multiplies must not overflow
 _LARGEST_AT_ONCE = 2**20  # exponentials; more are summed one node at a time
 
 
 def is_half_integer(nu: float) -> bool:
     return nu % 1 == 0.5
+
+
+def has_closed_form(nu: float) -> bool:
+    return is_half_integer(nu) and nu < _LARGEST_CLOSED_FORM
 
 
 def polynomial(nu: float) -> list[float]:
@@ -38,8 +43,9 @@ def correlation(nu: float, u: Array) -> Array:
 
 
 def _value(nu: float, u: Array) -> Array:
-    if is_half_integer(nu) and nu < _LARGEST_CLOSED_FORM:
+    if has_closed_form(nu):
         z = jnp.sqrt(jnp.abs(u))
+        z = jnp.minimum(z, _FARTHEST_IN_FLOAT32) if z.dtype == jnp.float32 else z
         return horner(polynomial(nu), z) * jnp.exp(-z)
     nodes, weights = (part.astype(u.dtype) for part in gamma_rule(nu))
     if u.size * len(nodes) <= _LARGEST_AT_ONCE:

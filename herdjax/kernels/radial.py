@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import matern
-from herdjax.kernels.base import Kernel, as_lengthscale
+from herdjax.kernels.base import Formula, Kernel, as_lengthscale
 from herdjax.numerics.checks import as_scalar
 from herdjax.numerics.gamma import gamma_rule
 from herdjax.numerics.pairs import (
@@ -43,6 +43,11 @@ class Radial(Kernel):
     def profile(self, squared: Array) -> Array:
         """The correlation at squared distance `squared`, elementwise. It is 1 at zero."""
 
+    @property
+    def supports_float32(self) -> bool:
+        """Whether `profile` is smooth at zero and accurate in float32, so that float32 rows may be summed in it."""
+        return False
+
     def profile_derivatives(self, squared: Array) -> tuple[Array, Array, Array]:
         """The profile with its first and second derivatives, from which a Stein kernel is made."""
         ones = jnp.ones_like(squared)
@@ -60,24 +65,27 @@ class Radial(Kernel):
         spread = jnp.minimum(squared_radius(ys, self.lengthscale), MAX_SQUARED_RADIUS)
         return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * spread, squared, 0)
 
+    def _values(self, xs: Array, ys: Array, differences: Differences) -> Array:
+        return self.variance * self.profile(self.squared_distances(xs, ys, differences))
+
     @in_tiles
     def pairwise(self, xs: Array, ys: Array) -> Array:
-        return self.variance * self.profile(self.squared_distances(xs, ys))
+        return self._values(xs, ys, by_subtraction)
 
     def pair_floats(self, dim: int) -> float:
         return 2 + floats_per_entry(self.profile, (1,))  # the distances keep nothing per coordinate
 
     def column(self, x: Array, ys: Array) -> Array:
-        return self.variance * self.profile(self.squared_distances(x[None], ys, for_columns(ys, self.lengthscale)))[0]
+        return self._values(x[None], ys, for_columns(ys, self.lengthscale))[0]
 
     def diagonal(self, xs: Array) -> Array:
         return jnp.broadcast_to(self.variance, xs.shape[:1])
 
-    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
-        def compute(differences: Differences) -> Any:
-            return reduce(self.variance * self.profile(self.squared_distances(xs, ys, differences)))
+    def by_fastest_formula(self, compute: Callable[[Formula], Any], xs: Array, ys: Array) -> Any:
+        def by_route(differences: Differences) -> Any:
+            return compute(lambda kernel, xs, ys: kernel._values(xs, ys, differences))
 
-        return with_fastest_differences(compute, xs, ys, self.lengthscale)
+        return with_fastest_differences(by_route, xs, ys, self.lengthscale)
 
     def fuses_sums(self, dim: int) -> bool:
         return True
@@ -85,6 +93,8 @@ class Radial(Kernel):
 
 class RBF(Radial):
     """variance · exp(−r²/2)."""
+
+    supports_float32 = True
 
     def __init__(self, lengthscale: ArrayLike = 1.0, variance: ArrayLike = 1.0) -> None:
         super().__init__(lengthscale, variance)
@@ -113,6 +123,11 @@ class Matern(Radial):
     def smoothness(self) -> float:
         return self.nu
 
+    @property
+    def supports_float32(self) -> bool:
+        # A kink at zero would turn the rounding of a squared distance into its square root.
+        return self.nu > 1 and matern.has_closed_form(self.nu)
+
     def scale_mixture(self) -> tuple[Array, Array]:
         nodes, weights = gamma_rule(self.nu)
         return jnp.sqrt(nodes), self.variance * weights
@@ -129,6 +144,7 @@ def as_smoothness(nu: Any) -> float:
 class RationalQuadratic(Radial):
     """variance · (1 + r²/2α)^−α."""
 
+    supports_float32 = True
     must_be_positive = ("alpha", "lengthscale", "variance")
     alpha: Array
 
@@ -147,6 +163,7 @@ class RationalQuadratic(Radial):
 class IMQ(Radial):
     """variance · (1 + r²)^−exponent: the inverse multiquadric, and the usual base of a Stein kernel."""
 
+    supports_float32 = True
     must_be_positive = ("exponent", "lengthscale", "variance")
     exponent: Array
 

@@ -35,7 +35,7 @@ class Rows(Measure):
     weights: Array | None
 
     def __init__(self, points: ArrayLike, weights: ArrayLike | None = None) -> None:
-        self.points = as_points(points)
+        self.points = as_points(points, keeps_float32=not self.has_scores)
         if weights is None and isinstance(points, eqx.Module):  # a Rule brings its own
             weights = getattr(points, "weights", None)
         weights = beside(weights, points, "weights")
@@ -51,17 +51,18 @@ class Rows(Measure):
 
     def masses(self) -> Array:
         """The weights, summing to 1."""
-        return normalised(jnp.ones_like(self.points[:, 0]) if self.weights is None else self.weights)
+        return normalised(jnp.ones_like(self.points[:, 0], float) if self.weights is None else self.weights)
 
     def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
         return pooled(self.points, self.weights, full=full, xp=xp)
 
     def rule(self, size: int = RULE_SIZE) -> Sample:
         """Its own rows, however many."""
+        points = self.points.astype(float, copy=False) if isinstance(self.points, np.ndarray) else self.points
         if is_traced(self.weights):
-            return Sample(self.points, normalised(self.weights))
+            return Sample(points, normalised(self.weights))
         weights = np.ones(len(self.points)) if self.weights is None else np.asarray(self.weights, float)
-        return Sample(self.points, normalised(weights))
+        return Sample(points, normalised(weights))
 
     def from_uniform(self, u: Array) -> Array:
         return take_rows(self.points, rows_at_quantiles(self.masses(), u[0]))

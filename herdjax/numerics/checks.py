@@ -83,8 +83,11 @@ def is_sound(tree: Any) -> Array:
     return jnp.logical_not(functools.reduce(operator.or_, map(jnp.any, bad), False))
 
 
-def as_floats(value: Any, name: str) -> Any:
-    """A float array. Host data becomes NumPy float64, so that nothing is rounded before it is used."""
+def as_floats(value: Any, name: str, *, keeps_float32: bool = False) -> Any:
+    """A float array. Host data becomes NumPy float64, so that nothing is rounded before it is used.
+
+    With `keeps_float32`, host data that is float32 already stays so.
+    """
     if isinstance(value, list | tuple) and is_traced(value):
         with jax.numpy_dtype_promotion("standard"):
             value = jnp.asarray(value)
@@ -95,7 +98,7 @@ def as_floats(value: Any, name: str) -> Any:
                 value = value.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if value.dtype == np.float64:
+    if value.dtype == np.float64 or (keeps_float32 and value.dtype == np.float32):
         return value
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise TypeError(f"{name} must hold real numbers, not {value.dtype}. For tables, use hj.compress.")
@@ -107,9 +110,10 @@ def as_floats(value: Any, name: str) -> Any:
         return value.astype(float) if is_traced(value) else np.asarray(value, np.float64)
 
 
-def as_points(value: Any, name: str = "points") -> Any:
+def as_points(value: Any, name: str = "points", *, keeps_float32: bool = False) -> Any:
     """An (n, d) float array. A 1-D array is n points in one dimension, and a `Rule` gives its points."""
-    points = as_floats(getattr(value, "points", value) if isinstance(value, eqx.Module) else value, name)
+    value = getattr(value, "points", value) if isinstance(value, eqx.Module) else value
+    points = as_floats(value, name, keeps_float32=keeps_float32)
     if points.ndim not in (1, 2):
         raise ValueError(f"{name} must have shape (n, d), or (n,) in one dimension, not {points.shape}.")
     if points.size == 0:

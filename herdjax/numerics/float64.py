@@ -33,12 +33,15 @@ _WIDE_BITS = object()  # marks a float64 leaf that travels as pairs of uint32
 _ARRAY = object()
 
 
-def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False) -> Callable[Params, Result]:
+def in_float64(
+    function: Callable[Params, Result], *, fast_compile: bool = False, keeps_tables: bool = False
+) -> Callable[Params, Result]:
     """Compile `function` to compute in float64 and return the caller's precision.
 
     Arrays and Python floats in its pytree arguments are traced, and float64 ones arrive unrounded; all other leaves
     are static. If an argument holds a bad value, which only a trace lets through, every float output is NaN.
     `fast_compile` is for programs of many tiny steps, which the CPU compiler's costlier passes do not speed up.
+    With `keeps_tables`, two-dimensional arrays arrive in their own precision, so that none is copied.
     """
 
     def compiled(_settings: Any, structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
@@ -47,7 +50,10 @@ def in_float64(function: Callable[Params, Result], *, fast_compile: bool = False
 
         def flat(*arrays: Array) -> list[Array]:
             supply = iter(arrays)
-            leaves = [_widen(next(supply), slot) if slot is _ARRAY or slot is _WIDE_BITS else slot for slot in slots]
+            leaves = [
+                _widen(next(supply), slot, keeps_tables) if slot is _ARRAY or slot is _WIDE_BITS else slot
+                for slot in slots
+            ]
             args, kwargs = structure.unflatten(leaves)
             outputs, output_structure = jax.tree.flatten(function(*args, **kwargs))
             structures.append(output_structure)
@@ -127,10 +133,10 @@ def _bits(array: Any) -> Any:
         return lax.bitcast_convert_type(array, jnp.uint32)
 
 
-def _widen(array: Array, slot: object) -> Array:
+def _widen(array: Array, slot: object, keeps_tables: bool) -> Array:
     if slot is _WIDE_BITS:
         return lax.bitcast_convert_type(array, jnp.float64)
-    return array.astype(jnp.float64) if is_float(array) else array
+    return array.astype(jnp.float64) if is_float(array) and not (keeps_tables and array.ndim == 2) else array
 
 
 def _narrow(array: Array) -> Array:

@@ -86,11 +86,15 @@ def by_matrix_product(a: Array, b: Array, c: Array, d: Array, scale: Array) -> A
 
 
 def _factors(a: Array, b: Array, c: Array, d: Array, scale: Array) -> tuple[Array, Array]:
-    """The two sides of one product, with the terms that depend on one side alone appended as columns."""
     same = a is c and b is d
     scale = jnp.broadcast_to(scale, a.shape[1:])[None]
-    first_centre, second_centre = _centre(b), _centre(d)
+    first_centre, second_centre = centre_of(b), centre_of(d)
     a, b, c, d = (a - first_centre) * scale, (b - first_centre) * scale, c - second_centre, d - second_centre
+    return expanded(a, b, c, d, same=same)
+
+
+def expanded(a: Array, b: Array, c: Array, d: Array, *, same: bool) -> tuple[Array, Array]:
+    """Two matrices whose rows have the inner products (aᵢ − bⱼ)·(cᵢ − dⱼ). `same` says that a·d equals c·b."""
     left, right = ([-2 * a], [d]) if same else ([-a, -c], [d, b])
     own_left, own_right = (a * c).sum(1, keepdims=True), (b * d).sum(1, keepdims=True)
     left += [own_left, jnp.ones_like(own_left)]
@@ -98,13 +102,18 @@ def _factors(a: Array, b: Array, c: Array, d: Array, scale: Array) -> tuple[Arra
     return jnp.hstack(left), jnp.hstack(right)
 
 
-def _centre(rows: Array) -> Array:
+def centre_of(rows: Array) -> Array:
     return lax.stop_gradient(rows.mean(0, keepdims=True))
+
+
+def suits_product(xs: Array, ys: Array) -> bool:
+    """Whether a tile is large enough for a matrix product to be faster than subtraction."""
+    return len(xs) >= _FEWEST_FOR_PRODUCT and len(xs) * ys.size >= _SMALL_TILE
 
 
 def with_fastest_differences(compute: Callable[[Differences], Any], xs: Array, ys: Array, lengthscale: Array) -> Any:
     """`compute(by_matrix_product)` where that is both faster and accurate, else `compute(by_subtraction)`."""
-    if len(xs) < _FEWEST_FOR_PRODUCT or len(xs) * ys.size < _SMALL_TILE:
+    if not suits_product(xs, ys):
         return compute(by_subtraction)
     # Without checkpoints, a gradient would have each branch fill in zeros for all that the other saves.
     branches = (jax.checkpoint(functools.partial(compute, way)) for way in (by_matrix_product, by_subtraction))
@@ -127,7 +136,7 @@ def for_columns(ys: Array, lengthscale: Array) -> Differences:
 
 
 def squared_radius(rows: Array, lengthscale: Array) -> Array:
-    return lax.stop_gradient((((rows - _centre(rows)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max())
+    return lax.stop_gradient((((rows - centre_of(rows)) / jnp.reshape(lengthscale, (1, -1))) ** 2).sum(1).max())
 
 
 def _is_compact(rows: Array, lengthscale: Array) -> Array:

@@ -7,10 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from herdjax.embeddings import checked_target
+from herdjax.embeddings import Target, checked_target
 from herdjax.embeddings.lengthscale_check import warn_if_misscaled
 from herdjax.gp.weights import Weighting, check_weighting
 from herdjax.kernels import Kernel
+from herdjax.kernels.float32 import suits_float32
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.measures.samples import with_padded_rows
 from herdjax.numerics.checks import Key, as_count, as_key, is_traced
@@ -24,7 +25,10 @@ from herdjax.selection.ascent import Ascent
 from herdjax.selection.finishing import search_and_finish
 from herdjax.selection.schedule import Stage, loop_floats, schedule
 from herdjax.selection.search import Pool, Search, default_pool
-from herdjax.selection.selecting import Settings, select_anywhere, select_from_rows
+from herdjax.selection.selecting import Settings, herd_in_float32, select_anywhere, select_from_rows
+
+_SHORT_TABLE = 1024  # rows: all their pairs take a few milliseconds in float64, so float32 would save nothing
+_MOST_IN_FLOAT32 = 2048  # points: herding's MMD² is about 1/n² at best, which beyond this nears float32's rounding
 
 
 def herd(
@@ -91,6 +95,10 @@ def greedy_rule(
     count: Any = 0 if given is None else len(given[0])
     if count > n:
         raise ValueError(f"n counts the {count} points of start too, so it cannot be {n}.")
+    compiled = select_from_rows if isinstance(measure, Empirical | Scored) else select_anywhere
+    stays_on_rows = isinstance(search, Pool) and (given is None or given[1] is not None)
+    if weighting == "equal" and stays_on_rows and _may_herd_in_float32(target, n):
+        compiled = herd_in_float32
     if block is None and weighting == "equal" and isinstance(search, Pool):
         block = 1  # the order that other packages give
     block = None if block is None else as_count(block, "block")
@@ -104,13 +112,19 @@ def greedy_rule(
         given = jax.tree.map(lambda rows: padded(np.asarray(rows), size=padded_size(count))[0], given)
         n, count = np.int32(n), np.int32(count) if count else 0
     settings = Settings(n, stages, as_key(key), search, given, count, bool(progress))
-    compiled = select_from_rows if isinstance(measure, Empirical | Scored) else select_anywhere
     rule, repeats = search_and_finish(compiled, target, weighting, as_noise(noise), settings)
     if not is_traced(repeats) and repeats:
         raise ValueError(f"The pool has fewer than {n} members to choose from: enlarge it, or drop unique=True.")
     if warns:
         warn_if_misscaled(kernel, measure, rule.points, rule.weights, stacklevel=4)
     return rule
+
+
+def _may_herd_in_float32(target: Target, n: int) -> bool:
+    measure = target.measure
+    if type(measure) is not Empirical or len(measure.points) <= _SHORT_TABLE or n > _MOST_IN_FLOAT32:
+        return False
+    return suits_float32(target.kernel, measure.points)
 
 
 def _checked_search(search: Any, measure: Measure, n: int) -> Search:

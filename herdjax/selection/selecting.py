@@ -1,5 +1,6 @@
 """The compiled part of `herd` and `sbq`: draw a pool, run the greedy loop, and read off the points."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from jax import Array
 from herdjax.embeddings import Target
 from herdjax.gp.system import floored
 from herdjax.gp.weights import Weighting
+from herdjax.kernels.float32 import with_float32_tiles
 from herdjax.measures import Density
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.padding import padded_size
@@ -60,7 +62,7 @@ def _select_points(
     sound = ~repeats
     if isinstance(measure, Density):
         sound &= jnp.isfinite(target.sites(measure.points)).all()
-    sites *= jnp.where(sound, 1, jnp.nan)
+    sites = sites.astype(float) * jnp.where(sound, 1, jnp.nan)
     if given is not None and given[1] is not None and indices is not None:
         sites *= target.poison(given[0], given[1])
     found = selected(target, sites, length_units(target, target.points(pool.sites)), float32_out, indices, history)
@@ -70,6 +72,19 @@ def _select_points(
     return found._replace(weights=weights, size=None if isinstance(n, int) else n, notes=repeats)
 
 
+def _herd_in_float32(
+    target: Target, weighting: Weighting, noise: Array, settings: Settings, float32_out: bool
+) -> Selected:
+    """Herding of float32 rows. The kernel's values are float32, and their running sums float64."""
+    narrowed = dataclasses.replace(target, kernel=with_float32_tiles(target.kernel))
+    found = _select_points(narrowed, weighting, noise, settings, float32_out)
+    if found.history is None:
+        return found
+    rounding = jnp.finfo(jnp.float32).eps * target.kernel.diagonal(found.points[:1])
+    return found._replace(history=jnp.maximum(found.history, jnp.sqrt(rounding)))
+
+
+herd_in_float32 = in_float64(_herd_in_float32, keeps_tables=True)
 select_from_rows = in_float64(_select_points)
 select_anywhere = in_float64(_select_points, fast_compile=True)
 
@@ -83,4 +98,4 @@ def _as_block(target: Target, pool: Candidates, points: Array, indices: Array | 
     if indices is not None and pool.rows is not None:
         nearest = jnp.minimum(jnp.searchsorted(pool.rows, indices), len(pool.rows) - 1).astype(jnp.int32)
         positions = jnp.where(pool.rows[nearest] == indices, nearest, positions)
-    return Block(sites, target.means(sites), positions)
+    return Block(sites.astype(pool.sites.dtype), target.means(sites), positions)
