@@ -32,7 +32,7 @@ from herdjax.measures import (
     Uniform,
 )
 from herdjax.numerics.memory import set_memory_limit
-from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd
+from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd, mmd_squared
 from herdjax.rules import cubature, expect
 from herdjax.runs import EvaluationError
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
@@ -82,6 +82,7 @@ __all__ = [
     "kernel_mean",
     "merge",
     "mmd",
+    "mmd_squared",
     "refine",
     "register_embedding",
     "sbq",

@@ -31,8 +31,8 @@ def coreax_call(x, n, lengthscale, block_size):
 
 
 def compare(rows, dim):
-    """Coreax runs in float32, its default and its fastest. Its time per block does not depend on the number of rows."""
-    x, n = clustered(rows, dim, seed=1), int(rows**0.5)
+    """Both get float32 rows, Coreax's default and fastest. Its time per block does not depend on their number."""
+    x, n = clustered(rows, dim, seed=1).astype(np.float32), int(rows**0.5)
     lengthscale = median_lengthscale(x)
     best = min(BLOCK_SIZES, key=lambda size: time_once(coreax_call(x[:TUNING_ROWS], n, lengthscale, size))[1])
     theirs, their_time = time_once(coreax_call(x, n, lengthscale, best))
@@ -45,8 +45,8 @@ def compare(rows, dim):
         "Coreax s": their_time,
         "its block": best,
         "speed-up": their_time / ours.warm,
-        "herd MMD": mmd_to_rows(x, lengthscale, ours.result),
-        "Coreax MMD": mmd_to_rows(x, lengthscale, theirs),
+        "herd MMD": mmd_to_rows(x.astype(float), lengthscale, ours.result),
+        "Coreax MMD": mmd_to_rows(x.astype(float), lengthscale, theirs),
     }
 
 

@@ -71,8 +71,9 @@ def by_subtraction(xs: Array, ys: Array, inverse: Array) -> Array:
         x, y, scale = coordinate
         return squared + ((x[:, None] - y[None]) * scale) ** 2, None
 
-    zeros = jnp.zeros((len(xs), len(ys)), xs.dtype)
-    return lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, (xs.T, ys.T, inverse), unroll=UNROLL_LIMIT)[0]
+    # Unrolled, a large tile's gradient would hold a matrix for each coordinate.
+    zeros, unroll = jnp.zeros((len(xs), len(ys)), xs.dtype), 1 if suits_product(xs, ys) else UNROLL_LIMIT
+    return lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, (xs.T, ys.T, inverse), unroll=unroll)[0]
 
 
 def _lie_within(radius: float, rows: Array, inverse: Array) -> Array:

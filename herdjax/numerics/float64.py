@@ -43,7 +43,17 @@ def in_float64(
     `fast_compile` is for programs of many tiny steps, which the CPU compiler's costlier passes do not speed up.
     With `keeps_tables`, two-dimensional arrays arrive in their own precision, so that none is copied.
     """
+    return _compiled(function, fast_compile=fast_compile, keeps_tables=keeps_tables, forces_x64=True)
 
+
+def in_callers_precision(function: Callable[Params, Result]) -> Callable[Params, Result]:
+    """`in_float64` with `keeps_tables`, for work that needs no float64. With x64 off, its program holds none."""
+    return _compiled(function, fast_compile=False, keeps_tables=True, forces_x64=False)
+
+
+def _compiled(
+    function: Callable[Params, Result], *, fast_compile: bool, keeps_tables: bool, forces_x64: bool
+) -> Callable[Params, Result]:
     def compiled(_settings: Any, structure: Any, slots: tuple[Any, ...], *arrays: Array) -> Any:
         float32_out = returns_float32()
         structures: list[Any] = []
@@ -62,8 +72,9 @@ def in_float64(
             return [_narrow(output) for output in outputs] if float32_out else outputs
 
         program = with_automatic_axes(flat)
+        needs_boundary = (float32_out and forces_x64) or varying_axes(arrays)
         with jax.numpy_dtype_promotion("standard"):
-            outputs = bind_with_x64(program, *arrays) if float32_out or varying_axes(arrays) else program(*arrays)
+            outputs = bind_with_x64(program, *arrays) if needs_boundary else program(*arrays)
         return structures[0].unflatten(outputs)
 
     compiled.__name__ = getattr(function, "__name__", "in_float64")
@@ -79,7 +90,7 @@ def in_float64(
                 leaf = np.asarray(leaf)
             if not isinstance(leaf, np.ndarray | Array):
                 slots.append(leaf)
-            elif float32_out and leaf.dtype == np.float64:
+            elif float32_out and forces_x64 and leaf.dtype == np.float64:
                 slots.append(_WIDE_BITS)
                 arrays.append(_bits(leaf))
             else:
@@ -136,7 +147,7 @@ def _bits(array: Any) -> Any:
 def _widen(array: Array, slot: object, keeps_tables: bool) -> Array:
     if slot is _WIDE_BITS:
         return lax.bitcast_convert_type(array, jnp.float64)
-    return array.astype(jnp.float64) if is_float(array) and not (keeps_tables and array.ndim == 2) else array
+    return array.astype(float) if is_float(array) and not (keeps_tables and array.ndim == 2) else array
 
 
 def _narrow(array: Array) -> Array:

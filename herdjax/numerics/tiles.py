@@ -19,12 +19,11 @@ _FEW_PAIRS = 2**13  # these fit whatever the kernel, which is then not asked
 _LIGHT_PAIR = 8  # floats: the compiler fuses a formula this short, so that a whole matrix needs no scratch
 _RUN = 32  # rows that are added in turn in float32: the root of a tile's side, which makes the error least
 
-Tile = tuple[Array, Array]  # rows and their weights
-BothWays = Callable[[Tile, Tile], tuple[Any, Any]]  # what each of two tiles gets from the other
-
 
 class Tileable(Protocol):
     def pair_floats(self, dim: int) -> float: ...
+
+    def by_fastest_formula(self, compute: Callable[[Any], Any], xs: Array, ys: Array) -> Any: ...
 
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any: ...
 
@@ -36,10 +35,11 @@ def tile_side() -> int:
     return 1024 if on_cpu() else 8192
 
 
-def _side_for(kernel: Tileable, xs: Array, ys: Array) -> int:
+def side_for(kernel: Tileable, xs: Array, ys: Array, stretch: float = 1) -> int:
+    """The longest side that fits in memory, up to `stretch` times the usual one."""
     if len(xs) * len(ys) <= _FEW_PAIRS:
         return tile_side()
-    return min(tile_side(), max(1, math.isqrt(int(tile_floats() / kernel.pair_floats(xs.shape[1])))))
+    return min(int(stretch * tile_side()), max(1, math.isqrt(int(tile_floats() / kernel.pair_floats(xs.shape[1])))))
 
 
 def floats_per_entry(function: Callable[..., Array], *shapes: tuple[int, ...]) -> float:
@@ -86,11 +86,8 @@ def _map_in_turn(function: Callable[[Any], Any], items: Any) -> Any:
     return polled_scan(lambda _, item: (None, function(item)), None, items)[1]
 
 
-def _sum_in_turn(function: Callable[[Any], Any], items: Any) -> Any:
-    first = jax.tree.map(lambda leaf: leaf[0], items)
-    function = measured(function, first)[0]  # so that its shapes cost no second trace
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
-    return polled_scan(lambda total, item: (jax.tree.map(jnp.add, total, function(item)), None), zeros, items)[0]
+def _sum_in_turn(function: Callable[[Any], Array], zero: Array, items: Any) -> Array:
+    return polled_scan(lambda total, item: (total + function(item), None), zero, items)[0]
 
 
 def tile_count(total: int, size: int) -> int:
@@ -105,13 +102,18 @@ def weighted_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Arr
 
 
 def _local_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:
-    side = _side_for(kernel, xs, ys)
+    side = side_for(kernel, xs, ys)
     count = tile_count(len(ys), side * max(1, side // len(xs) // 8))
 
     if count == 1:
         return map_tiles(lambda xs: kernel.row_sums(xs, ys, weights), xs, side)
     tiles = _tiles(ys, weights, count)
-    return map_tiles(lambda xs: _sum_in_turn(lambda tile: kernel.row_sums(xs, *tile), tiles), xs, side)
+
+    def over_all_tiles(xs: Array) -> Array:
+        start = jnp.zeros(len(xs), weights.dtype)
+        return _sum_in_turn(lambda tile: kernel.row_sums(xs, *tile), start, tiles)
+
+    return map_tiles(over_all_tiles, xs, side)
 
 
 def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
@@ -133,15 +135,24 @@ def weighted_self_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
 
 
 def _symmetric_sums(kernel: Tileable, rows: Array, weights: Array) -> Array:
-    side = _side_for(kernel, rows, rows)
+    side = side_for(kernel, rows, rows)
     if len(rows) <= 2 * side:
         return _local_sums(kernel, rows, rows, weights)
+    # With an odd count, pairing each tile with the next count // 2, cyclically, meets every pair once.
+    count = tile_count(len(rows), side) | 1
+    tiles, tile_weights = _tiles(rows, weights, count)
 
-    def both_ways(left: Tile, right: Tile) -> tuple[Array, Array]:
-        (xs, x_weights), (ys, y_weights) = left, right
+    def both_ways(pair: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+        xs, x_weights, ys, y_weights = pair
         return kernel.reduce_tile(xs, ys, lambda values: _weighted_both_ways(values, x_weights, y_weights))
 
-    return _over_own_pairs(both_ways, rows, weights, side).reshape(-1)[: len(rows)]
+    def at_offset(offset: Array) -> Array:
+        pairs = tiles, tile_weights, jnp.roll(tiles, -offset, 0), jnp.roll(tile_weights, -offset, 0)
+        forward, backward = _map_in_turn(both_ways, pairs)
+        return forward + jnp.where(offset > 0, jnp.roll(backward, offset, 0), 0)
+
+    totals = _sum_in_turn(at_offset, jnp.zeros_like(tile_weights), jnp.arange(count // 2 + 1))
+    return totals.reshape(-1)[: len(rows)]
 
 
 def _weighted_both_ways(values: Array, x_weights: Array, y_weights: Array) -> tuple[Array, Array]:
@@ -155,24 +166,8 @@ def _weighted_both_ways(values: Array, x_weights: Array, y_weights: Array) -> tu
     return times(values, y_weights), runs.sum((0, 1))
 
 
-def _tiles(rows: Array, weights: Array, count: int) -> Tile:
+def _tiles(rows: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """`count` equal tiles, which in float32 are whole runs."""
     parts = count * (_RUN if rows.dtype == jnp.float32 else 1)
     padded = split_rows(rows, parts), split_rows(weights, parts, weightless=True)
     return padded[0].reshape(count, -1, rows.shape[1]), padded[1].reshape(count, -1)
-
-
-def _over_own_pairs(both_ways: BothWays, rows: Array, weights: Array, side: int) -> Any:
-    """For each tile of the rows, the sum of what it gets from every tile. Each pair of tiles is visited once."""
-    # With an odd count, pairing each tile with the next count // 2, cyclically, meets every pair once.
-    count = tile_count(len(rows), side) | 1
-    tiles = _tiles(rows, weights, count)
-
-    def at_offset(offset: Array) -> Any:
-        others = jax.tree.map(lambda part: jnp.roll(part, -offset, 0), tiles)
-        forward, backward = _map_in_turn(lambda pair: both_ways(*pair), (tiles, others))
-        return jax.tree.map(
-            lambda own, other: own + jnp.where(offset > 0, jnp.roll(other, offset, 0), 0), forward, backward
-        )
-
-    return _sum_in_turn(at_offset, jnp.arange(count // 2 + 1))
