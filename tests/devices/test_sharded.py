@@ -50,6 +50,14 @@ def test_sharding_keeps_float64_rows():
     assert_same(hj.kernel_mean(KERNEL, far, ROWS[:5] + 1e9), on_one_device("kernel_mean"))
 
 
+def test_a_rule_herded_from_sharded_float32_rows_can_be_measured_against_them():
+    sample = hj.Empirical(np.vstack([ROWS, ROWS + 1]).astype(np.float32))
+    sharded = sample.shard(jax.make_mesh((4,), ("rows",)))
+    rule = hj.herd(KERNEL, sharded, 8)
+    assert_same(rule.indices, hj.herd(KERNEL, sample, 8).indices)
+    assert_same(hj.mmd(KERNEL, sharded, rule), rule.mmd_history[-1])
+
+
 @pytest.mark.slow
 def test_two_processes_give_the_same_result(tmp_path):
     with socket.socket() as probe:
