@@ -26,7 +26,7 @@ from herdjax.numerics.checks import (
     require_valid,
     typed_key,
 )
-from herdjax.numerics.float64 import in_float64, nan_if_rounded, on_host_unless_traced, points_from
+from herdjax.numerics.float64 import in_float64, on_host_unless_traced, returns_float32
 from herdjax.numerics.memory import draw_floats, require_memory, tile_floats
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import random_noise, to_unit
@@ -99,7 +99,7 @@ class Measure(Checked):
         """An exact draw for each row of noise. It runs outside compiled code, on a `simplified` measure."""
         # Of another measure's `from_uniform` it is not known whether it jumps as a parameter moves.
         measure = self if self.is_affine else refuse_gradient(self, self.no_gradient_message())
-        return Draws(points_from(_from_noise, measure, noise), np.ones(len(noise)))
+        return Draws(on_host_unless_traced(_from_noise, measure, noise, returns_float32()), np.ones(len(noise)))
 
     def draw(self, key: Array, n: int) -> Float[Array, "n d"]:
         u = jax.random.uniform(typed_key(key), (n, self.dim), minval=OPEN_CUBE[0])
@@ -234,7 +234,7 @@ def _sample(measure: Measure, key: Array, n: int) -> Array:
 def _from_noise(measure: Measure, noise: Array, float32_out: bool) -> Array:
     # A uniform point that rounded to 1 would make the user's quantile function infinite.
     u = jnp.minimum(to_unit(noise), 1 - _FLOAT32_STEP * float32_out * ~measure.normal_columns()[None])
-    return nan_if_rounded(jax.vmap(measure.from_uniform)(u), float32_out)
+    return jax.vmap(measure.from_uniform)(u)
 
 
 _at_uniform = in_float64(Measure.at_uniform)

@@ -19,7 +19,7 @@ from herdjax.measures.parametric import Gaussian, Uniform, standard_normal
 from herdjax.measures.samples import Empirical, as_rows, with_padded_rows
 from herdjax.measures.scipy_functions import constant_of, describe_distribution, parameters_of
 from herdjax.numerics.checks import as_floats, is_traced
-from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
+from herdjax.numerics.float64 import in_float64, returns_float32, strictly_inside
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import mapped_on_host, to_unit
 from herdjax.numerics.quantile_spline import QuantileSpline
@@ -27,6 +27,7 @@ from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.points import Input
 
 _LAST_DRAWN = 6.0  # normal deviate: beyond it lies 1e-9 of the mass, and some of SciPy's quantiles give out
+_SLIGHT_MOVE = 1e-5  # of the points' range. Where float32 moves them further, f is given float64.
 
 
 class Charted(Measure):
@@ -52,7 +53,23 @@ class Charted(Measure):
         return jax.tree.map(jnp.asarray, as_rows(self)).from_uniform(u)
 
     def from_noise(self, noise: Any) -> Draws:
-        return Draws(mapped_on_host(lambda u: self.at_deviates(special.ndtri(u)), noise), np.ones(len(noise)))
+        return self._draws(mapped_on_host(lambda u: self.at_deviates(special.ndtri(u)), noise))
+
+    def marginal_charts(self) -> list[Any]:
+        """The chart of each column by itself, if it has those."""
+        return []
+
+    def _draws(self, points: Any) -> Draws:
+        """Host points are kept inside for float32 too, since f may get them so, unless that would move them far."""
+        if charts := self.marginal_charts():
+            is_open = [isinstance(chart, Marginal) and not chart.is_discrete for chart in charts]
+            low, high = np.transpose(
+                [(c.low, c.high) if own else (-np.inf, np.inf) for c, own in zip(charts, is_open, strict=True)]
+            )
+            inside = strictly_inside(points, low, high, np.float32 if returns_float32() else None)
+            if is_traced(points) or (np.abs(inside - points) <= _SLIGHT_MOVE * np.ptp(points, axis=0)).all():
+                points = inside
+        return Draws(points, np.ones(len(points)))
 
     def at_deviates(self, normals: np.ndarray) -> np.ndarray:
         """A draw for each row of independent normal ones. Charts may lump values together, which a subclass avoids."""
@@ -99,6 +116,9 @@ class Univariate(Charted):
     def at_deviates(self, normals: np.ndarray) -> np.ndarray:
         return self.chart.quantiles(normals)
 
+    def marginal_charts(self) -> list[Any]:
+        return [self.chart]
+
     def from_noise(self, noise: Any) -> Draws:
         """Calling SciPy back is slow, so under a trace a list of levels or a spline stands in if one can."""
         if is_traced(noise) and isinstance(chart := self.chart, Marginal):
@@ -106,7 +126,7 @@ class Univariate(Charted):
                 return Empirical(chart.values, chart.levels[0].masses).from_noise(noise)
             spline = None if chart.is_discrete else QuantileSpline.of(chart.at_deviates, _LAST_DRAWN)
             if spline and spline.is_accurate(chart.at_deviates):
-                return Draws(points_from(_from_spline, spline, noise), np.ones(len(noise)))
+                return self._draws(_from_spline(spline, noise))
         return super().from_noise(noise)
 
     @property
@@ -129,8 +149,8 @@ class Univariate(Charted):
 
 
 @in_float64
-def _from_spline(spline: QuantileSpline, noise: Array, float32_out: bool) -> Array:
-    return nan_if_rounded(spline(standard_normal(to_unit(noise))), float32_out)
+def _from_spline(spline: QuantileSpline, noise: Array) -> Array:
+    return spline(standard_normal(to_unit(noise)))
 
 
 class Smoothed(Charted):

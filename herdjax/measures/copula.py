@@ -83,7 +83,7 @@ class Copula(Charted):
         return Moments.of(mean, cov, full, xp)
 
     def charts(self) -> list[Part]:
-        charts, parts = [part.chart for part in self.columns.charts()], []
+        charts, parts = self.marginal_charts(), []
         for group in connected(self.correlation, np.array([isinstance(chart, Marginal) for chart in charts])):
             members, correlation = [charts[column] for column in group], self.correlation[np.ix_(group, group)]
             if len(members) > 1:
@@ -94,8 +94,10 @@ class Copula(Charted):
     def at_deviates(self, normals: np.ndarray) -> np.ndarray:
         # A triangular root leans on the first coordinates, where a net is most even. This one may be singular.
         deviates = normals @ np.linalg.qr(PrincipalAxes.of(self.correlation).root(), mode="r")
-        charts = [part.chart for part in self.columns.charts()]
-        return np.column_stack([chart.quantiles(z) for chart, z in zip(charts, deviates.T, strict=True)])
+        return np.column_stack([c.quantiles(z) for c, z in zip(self.marginal_charts(), deviates.T, strict=True)])
+
+    def marginal_charts(self) -> list[Any]:
+        return [part.chart for part in self.columns.charts()]
 
     @property
     def inputs(self) -> tuple[Input, ...]:

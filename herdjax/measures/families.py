@@ -1,8 +1,10 @@
 """Families whose parameters may be traced. Concrete ones are SciPy's, and traced ones transform normals."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,9 +17,9 @@ from herdjax.measures.coordinates import Coordinates
 from herdjax.measures.parametric import Gaussian
 from herdjax.measures.transformed import Transformed
 from herdjax.numerics.checks import as_floats, is_traced
-from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.float64 import in_float64, strictly_inside
 from herdjax.numerics.moments import Moments
-from herdjax.numerics.quantiles import beta_quantile, gamma_quantile, student_quantile
+from herdjax.numerics.quantiles import beta_logit, beta_quantile, gamma_quantile, student_quantile
 
 
 class Family(NamedTuple):
@@ -45,7 +47,13 @@ def _located(standard: Callable[[Array], Array]) -> Callable[..., Array]:
     return in_float64(lambda loc, scale, z: loc + scale * standard(z))
 
 
-BETA = Family("beta", quantile=in_float64(lambda a, b, z: beta_quantile(z, a, b)))
+def _below(high: float, quantile: Callable[..., Array]) -> Callable[..., Array]:
+    """For a family on (0, high) that can have much of its mass within rounding of an end."""
+    compiled = in_float64(quantile)
+    return lambda *arguments: strictly_inside(compiled(*arguments), 0, high)
+
+
+BETA = Family("beta", quantile=_below(1, lambda a, b, z: beta_quantile(z, a, b)))
 FAMILIES = {
     "Bernoulli": Family("bernoulli"),
     "Beta": BETA,
@@ -53,7 +61,7 @@ FAMILIES = {
     "Cauchy": Family("cauchy", quantile=_located(lambda z: jnp.sign(z) / jnp.tan(np.pi * ndtr(-abs(z))))),
     "Exponential": Family("expon", lambda rate: (0, 1 / rate), lambda rate, z: -log_ndtr(-z) / rate),
     "Gamma": Family(
-        "gamma", lambda a, rate: (a, 0, 1 / rate), in_float64(lambda a, rate, z: gamma_quantile(z, a) / rate)
+        "gamma", lambda a, rate: (a, 0, 1 / rate), _below(np.inf, lambda a, rate, z: gamma_quantile(z, a) / rate)
     ),
     "Gumbel": Family("gumbel_r", quantile=_located(lambda z: -jnp.log(-log_ndtr(z)))),
     "HalfCauchy": Family("halfcauchy", lambda s: (0, s), in_float64(lambda s, z: s / jnp.tan(np.pi / 2 * ndtr(-z)))),
@@ -85,6 +93,10 @@ class Dirichlet(Transformed):
         total = (a := xp.asarray(self.concentration, float)).sum()
         return Moments.of(a / total, (xp.diag(a) * total - xp.outer(a, a)) / (total**2 * (total + 1)), full, xp)
 
+    def split(self) -> tuple[Measure, Map]:
+        """From normal deviates in one step, since a share that has been rounded to 1 would leave nothing."""
+        return Gaussian(np.zeros(self.dim - 1)), Partial(_fractions_at, self.concentration)
+
     def inverse(self, base: Coordinates) -> Map:
         return _shares
 
@@ -94,6 +106,12 @@ class Dirichlet(Transformed):
 
 def _fractions(shares: Array) -> Array:
     return jnp.append(shares, 1) * jnp.append(1, jnp.cumprod(1 - shares))
+
+
+@partial(_below, 1)
+def _fractions_at(a: Array, z: Array) -> Array:
+    logits = beta_logit(z, a[:-1], a[::-1].cumsum()[::-1][1:])
+    return jnp.exp(jnp.append(jax.nn.log_sigmoid(logits), 0) + jnp.append(0, jax.nn.log_sigmoid(-logits).cumsum()))
 
 
 def _shares(fractions: Array) -> Array:

@@ -148,6 +148,19 @@ def _blockwise(blocks: list[slice], maps: tuple[Map | None, ...], x: Array) -> A
     )
 
 
+class Scalar(Independent):
+    """A measure of one column, which in a dict of inputs is a number of this kind and not a vector."""
+
+    kind: type = eqx.field(static=True)
+
+    def __init__(self, measure: Measure, kind: type = float) -> None:
+        self.factors, self.kind = (measure,), kind
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return (Input((), (), self.kind),)
+
+
 class Entries(Independent):
     """A list or dict of independent inputs. A `Scored` or `Density` may stand among constants."""
 

@@ -12,7 +12,9 @@ from jax.scipy.special import ndtr
 
 from herdjax.measures.base import Measure, as_measure, reads
 from herdjax.measures.families import FAMILIES, Dirichlet
+from herdjax.measures.independent import Scalar
 from herdjax.measures.parametric import Gaussian, Uniform
+from herdjax.measures.samples import Empirical
 from herdjax.measures.transformed import Transformed
 from herdjax.numerics.checks import as_floats, broadcast, is_traced
 
@@ -38,7 +40,8 @@ _PARAMETERS = {
 def _from_library(given: Any, name: str) -> Measure | None:
     is_distribution = hasattr(given, "event_shape") and not isinstance(given, type)
     if is_distribution and any(kind.__module__.startswith(_LIBRARIES) for kind in type(given).__mro__):
-        return _read(given, f"{name}, a {type(given).__name__},", _shape(given))
+        measure = _read(given, f"{name}, a {type(given).__name__},", _shape(given))
+        return Scalar(measure) if measure.inputs[0].shape and not _shape(given) else measure
     return None
 
 
@@ -57,6 +60,11 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
     is_single = shape == tuple(given.event_shape)
     if kind in _WRAPPERS:
         return _read(inner, name, shape)
+    if kind in ("Bernoulli", "Categorical") and is_traced(masses := given.probs):
+        masses = jnp.stack([1 - masses, masses], -1) if kind == "Bernoulli" else masses
+        rows = jnp.broadcast_to(masses, (*shape, masses.shape[-1])).reshape(math.prod(shape), -1)
+        choices = [Empirical(np.arange(len(row)), row) for row in rows]
+        return as_measure(choices, name) if shape else Scalar(choices[0], int)
     if kind in FAMILIES:
         parameters = [
             getattr(given, each) for each in _PARAMETERS.get(kind, "loc scale").split() if hasattr(given, each)
@@ -71,10 +79,10 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
         return Gaussian(_floats(given.loc), matrix() if diagonal is None else diagonal)
     if kind == "Dirichlet" and is_single:
         return Dirichlet(_floats(given.concentration))
-    if kind == "Categorical" and not is_traced(given.probs):
+    if kind == "Categorical":
         rows = np.broadcast_to(masses := _floats(given.probs), (*shape, masses.shape[-1])).reshape(-1, masses.shape[-1])
-        choices = [stats.rv_discrete(values=(np.arange(len(row)), row / row.sum())) for row in rows]
-        return as_measure(choices if shape else choices[0], name)
+        levels = [stats.rv_discrete(values=(np.arange(len(row)), row / row.sum())) for row in rows]
+        return as_measure(levels if shape else levels[0], name)
     if inner is not None and (hasattr(given, "transforms") or hasattr(given, "bijector")):
         own = (*shape[: len(shape) - len(given.event_shape)], *_shape(inner)[len(given.batch_shape) :])
         steps = given.transforms if hasattr(given, "transforms") else [given.bijector.forward]

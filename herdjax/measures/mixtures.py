@@ -27,7 +27,7 @@ from herdjax.numerics.checks import (
     is_traced,
     weight_faults,
 )
-from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
+from herdjax.numerics.float64 import in_float64, on_host_unless_traced
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import to_unit
 from herdjax.numerics.tiles import map_within
@@ -155,11 +155,11 @@ class GaussianMixture(Blend):
     def component_draw(self, index: Array, u: Array) -> Array:
         return self._coloured(self.over_components(Gaussian.standardised), index, standard_normal(u))
 
-    def placed(self, owners: Array, x: Array, float32_out: bool) -> Array:
+    def placed(self, owners: Array, x: Array) -> Array:
         """Each row of standard normal coordinates as a point of the component that owns it. Runs in compiled code."""
         colour = partial(self._coloured, self.over_components(Gaussian.standardised))
         size = max(1, _GATHERED_FLOATS // self.dim**2)
-        return nan_if_rounded(jax.lax.map(lambda row: colour(*row), (owners, x), batch_size=size), float32_out)
+        return jax.lax.map(lambda row: colour(*row), (owners, x), batch_size=size)
 
     def _coloured(self, standardised: tuple[Array, Array | None], index: Array, x: Array) -> Array:
         deviations, roots = standardised
@@ -171,7 +171,7 @@ class GaussianMixture(Blend):
 
     def from_noise(self, noise: Any) -> Draws:
         owners, chances = Empirical(self.means, self.weights).rows_from_noise(noise[:, 0])
-        return Draws(points_from(_placed_noise, self, owners, noise[:, 1:]), chances)
+        return Draws(on_host_unless_traced(_placed_noise, self, owners, noise[:, 1:]), chances)
 
     def has_full_support(self) -> Array:
         """Whether some component has a density, as is usual."""
@@ -186,8 +186,8 @@ class GaussianMixture(Blend):
 
 
 @in_float64
-def _placed_noise(mixture: GaussianMixture, owners: Array, noise: Array, float32_out: bool) -> Array:
-    return mixture.placed(owners, standard_normal(to_unit(noise)), float32_out)
+def _placed_noise(mixture: GaussianMixture, owners: Array, noise: Array) -> Array:
+    return mixture.placed(owners, standard_normal(to_unit(noise)))
 
 
 def _is_covariance(matrix: np.ndarray) -> bool:

@@ -80,11 +80,12 @@ class Transformed(Measure):
 
     @property
     def noise_dim(self) -> int:
-        return self.base.simplified().noise_dim
+        return self.split()[0].simplified().noise_dim
 
     def from_noise(self, noise: Any) -> Draws:
-        points, factors = self.base.simplified().from_noise(noise)
-        return Draws(mapped(self, self.forward, points), factors)
+        base, transform = self.split()
+        points, factors = base.simplified().from_noise(noise)
+        return Draws(mapped(self, transform, points), factors)
 
     def support(self) -> Sample | None:
         found = self.base.support()

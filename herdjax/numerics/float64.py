@@ -132,9 +132,17 @@ def nan_if_rounded(points: Array, float32_out: bool, deviations: Array | None = 
     return points * jnp.where(is_lost, jnp.nan, 1)[None]
 
 
-def points_from(function: Callable[..., Any], *args: Any) -> Any:
-    """`on_host_unless_traced`, for a function whose last argument is the `float32_out` of `nan_if_rounded`."""
-    return on_host_unless_traced(function, *args, is_traced(args) and returns_float32())
+def strictly_inside(points: Any, low: Any, high: Any, dtype: Any = None) -> Any:
+    """Points that stay off the ends of an open support, where densities are infinite, when rounded to this type."""
+    dtype = np.dtype(dtype or points.dtype)
+    with np.errstate(over="ignore"):
+        low, high = np.asarray(low, dtype), np.asarray(high, dtype)
+    # XLA flushes subnormal numbers to zero. `where` also drops the infinite derivative that a log may send back.
+    tiny = np.finfo(dtype).tiny
+    least, most = np.maximum(np.nextafter(low, high), low + tiny), np.minimum(np.nextafter(high, low), high - tiny)
+    xp: Any = jnp if isinstance(points, Array) else np
+    least, most = (np.broadcast_to(each, points.shape) for each in (least, most))
+    return xp.where(points < least, least, xp.where(points > most, most, points))
 
 
 def _bits(array: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.numerics.checks import is_traced, typed_key
-from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
+from herdjax.numerics.float64 import in_float64
 
 
 @in_float64
@@ -39,9 +39,9 @@ def mapped_on_host(function: Callable[[np.ndarray], np.ndarray], noise: Any) -> 
         return np.ascontiguousarray(points, np.float64).view(np.uint32).reshape(*noise.shape, 2)
 
     bits = jax.ShapeDtypeStruct((*noise.shape, 2), jnp.uint32)
-    return points_from(_from_bits, jax.pure_callback(called, bits, noise, vmap_method="expand_dims"))
+    return _from_bits(jax.pure_callback(called, bits, noise, vmap_method="expand_dims"))
 
 
 @in_float64
-def _from_bits(bits: Array, float32_out: bool) -> Array:
-    return nan_if_rounded(jax.lax.bitcast_convert_type(bits, jnp.float64), float32_out)
+def _from_bits(bits: Array) -> Array:
+    return jax.lax.bitcast_convert_type(bits, jnp.float64)

@@ -28,16 +28,16 @@ def gamma_quantile(z: Array, shape: Array) -> Array:
 
 
 def beta_quantile(z: Array, a: Array, b: Array) -> Array:
-    return jax.nn.sigmoid(_beta_logit(z, a, b))
+    return jax.nn.sigmoid(beta_logit(z, a, b))
 
 
 def student_quantile(z: Array, df: Array) -> Array:
     """df / (df + t²) is a beta variable, whose lower tail is both tails of t."""
     both_tails = jnp.minimum(2 * special.ndtr(-jnp.abs(z)), 1 - 1e-15)
-    return jnp.sign(z) * jnp.sqrt(df) * jnp.exp(-_beta_logit(special.ndtri(both_tails), df / 2, jnp.array(0.5)) / 2)
+    return jnp.sign(z) * jnp.sqrt(df) * jnp.exp(-beta_logit(special.ndtri(both_tails), df / 2, jnp.array(0.5)) / 2)
 
 
-def _beta_logit(z: Array, a: Array, b: Array) -> Array:
+def beta_logit(z: Array, a: Array, b: Array) -> Array:
     start = special.digamma(a) - special.digamma(b) + z * jnp.sqrt(special.polygamma(1, a) + special.polygamma(1, b))
     return _solve(_logit_beta_tail, z, (a, b), start)
 

@@ -32,7 +32,7 @@ def affine_rule(measure: Measure, n: int) -> Rule:
     n = n if used.any() else 1
     require_room(n, measure.dim)
     x, weights = standard_columns(measure.normal_columns()[used], n)
-    return Rule(from_standard(measure, x, used), weights, "simplex")
+    return Rule(from_standard(measure, x, used, returns_float32()), weights, "simplex")
 
 
 def varying_columns(measure: Measure) -> np.ndarray:
@@ -43,16 +43,16 @@ def varying_columns(measure: Measure) -> np.ndarray:
     return scale > 0 if root is None else np.linalg.norm(root[scale > 0], axis=0) > _NULL
 
 
-def from_standard(measure: Measure, x: Any, used: np.ndarray) -> Any:
-    """The points for rows that hold the `used` standard coordinates."""
+def from_standard(measure: Measure, x: Any, used: np.ndarray, float32_out: bool = False) -> Any:
+    """The points for rows that hold the `used` standard coordinates. `float32_out` is that of `nan_if_rounded`."""
     if not used.all():
         x = namespace(x).pad(x, ((0, 0), (1, 0)))[:, used * used.cumsum()]
     if not is_traced(measure):
         affine_map = on_host_unless_traced(_affine_map, measure)
-        return _placed(affine_map, x, returns_float32()) if is_traced(x) else placed(affine_map, x)
+        return _placed(affine_map, x, float32_out) if is_traced(x) else placed(affine_map, x)
     if isinstance(measure, Gaussian) and measure.cov.ndim == 2:
-        return _coloured(measure.mean, measure.cov, x, returns_float32())
-    return _placed(_affine_map(measure), x, returns_float32())
+        return _coloured(measure.mean, measure.cov, x, float32_out)
+    return _placed(_affine_map(measure), x, float32_out)
 
 
 def with_traced_parts_mapped(measure: Measure) -> Measure:

@@ -34,7 +34,7 @@ def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
     measure, n, key = as_measure(measure), as_count(n), None if key is None else as_key(key)
     if measure.has_scores:
         return chosen_rows(measure.simplified(), n, key)
-    if key is None:
+    if key is None or any(part.has_scores for part in measure.parts()):
         return fixed_rule(measure, n)
     rules = random_rules(measure, n, key)
     return Rule(rules.points[0], rules.weights[0], "sum_to_one", rules.indices)

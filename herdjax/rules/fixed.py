@@ -8,6 +8,7 @@ from herdjax.measures.charts import Affine
 from herdjax.measures.coordinates import Coordinates
 from herdjax.measures.samples import as_rows
 from herdjax.numerics.checks import is_traced
+from herdjax.numerics.float64 import returns_float32
 from herdjax.numerics.unstable import eager_float64
 from herdjax.quadrature.rule import Rule
 from herdjax.rules.affine import affine_rule, with_traced_parts_mapped
@@ -49,10 +50,10 @@ def fixed_rule(measure: Measure, n: int) -> Rule:
             if isinstance(mixture, GaussianMixture):
                 rule = Rule(*gaussian_mixture_rule(mixture, sizes), "simplex")
                 return or_selected(rule, mixture) if _is_crowded(mixture, sizes) else rule
-            rules = [fixed_rule(mixture.components[k], int(sizes[k])) for k in np.flatnonzero(sizes)]
-            return Rule(
-                *joined(mixture, np.flatnonzero(sizes), [(each.points, each.weights) for each in rules]), "simplex"
-            )
+            used = np.flatnonzero(sizes)
+            rules = [fixed_rule(mixture.components[k], int(sizes[k])) for k in used]
+            parts = [(each.points, each.weights) for each in rules]
+            return Rule(*joined(mixture, used, parts, traced and returns_float32()), "simplex")
     if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
         return selected_points(measure, n)
     return traced_rule(as_rows(measure), n) if traced else _on_host(measure, n)

@@ -7,17 +7,18 @@ import numpy as np
 from jax import Array
 
 from herdjax.measures import Empirical, GaussianMixture, Mixture
-from herdjax.numerics.float64 import in_float64, nan_if_rounded, points_from
+from herdjax.numerics.checks import is_traced
+from herdjax.numerics.float64 import in_float64, nan_if_rounded, on_host_unless_traced, returns_float32
 from herdjax.rules.standard import standard_columns
 
 Rules = tuple[Any, Any]  # points and weights, which may have a leading axis of independent rules
 
 
-def joined(mixture: Mixture, components: np.ndarray, rules: list[Rules]) -> Rules:
+def joined(mixture: Mixture, components: np.ndarray, rules: list[Rules], float32_out: bool = False) -> Rules:
     """The mixture's rule, from those of these components."""
     owners = np.repeat(components, [weights.shape[-1] for _, weights in rules])
     choice = Empirical(np.arange(len(mixture.weights)), mixture.weights)  # compiled code may not take the components
-    return points_from(_joined, choice, rules, owners)
+    return on_host_unless_traced(_joined, choice, rules, owners, float32_out)
 
 
 def gaussian_mixture_rule(mixture: GaussianMixture, sizes: np.ndarray) -> Rules:
@@ -26,12 +27,14 @@ def gaussian_mixture_rule(mixture: GaussianMixture, sizes: np.ndarray) -> Rules:
     # Turned differently, the components' errors do not add up.
     x = np.vstack([rng.permutation(points, axis=1) * rng.choice([-1, 1], mixture.dim) for points, _ in rules])
     weights, owners = np.concatenate([weights for _, weights in rules]), np.repeat(np.arange(len(sizes)), sizes)
-    return in_components(mixture, owners, x, weights)
+    return in_components(mixture, owners, x, weights, is_traced(mixture) and returns_float32())
 
 
-def in_components(mixture: GaussianMixture, owners: np.ndarray, x: Any, weights: Any) -> Rules:
+def in_components(
+    mixture: GaussianMixture, owners: np.ndarray, x: Any, weights: Any, float32_out: bool = False
+) -> Rules:
     """The mixture's rule, from standard rules side by side, and the component that owns each point."""
-    return points_from(_in_components, mixture, owners, x, weights)
+    return on_host_unless_traced(_in_components, mixture, owners, x, weights, float32_out)
 
 
 @in_float64
@@ -44,5 +47,5 @@ def _joined(choice: Empirical, rules: list[Rules], owners: Array, float32_out: b
 @in_float64
 def _in_components(mixture: GaussianMixture, owners: Array, x: Array, weights: Array, float32_out: bool) -> Rules:
     owners = jnp.broadcast_to(owners, weights.shape)
-    points = mixture.placed(owners.ravel(), x.reshape(-1, mixture.dim), float32_out)
+    points = nan_if_rounded(mixture.placed(owners.ravel(), x.reshape(-1, mixture.dim)), float32_out)
     return points.reshape(x.shape), weights * mixture.weights[owners] / mixture.weights.sum()

@@ -7,15 +7,15 @@ else gets a scrambled net, through `Measure.from_noise`. A transformed measure g
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from herdjax.measures import GaussianMixture, Measure, Mixture, Rows
 from herdjax.measures.base import mapped
 from herdjax.numerics.arrays import namespace
 from herdjax.numerics.checks import is_traced, split_key
-from herdjax.numerics.float64 import on_host_unless_traced
+from herdjax.numerics.float64 import COARSEST_ROUNDING, on_host_unless_traced, returns_float32
 from herdjax.numerics.memory import require_memory
-from herdjax.numerics.moments import Sample
 from herdjax.rules.affine import from_standard, varying_columns
 from herdjax.rules.allocation import distributed, whole_allocation
 from herdjax.rules.mixtures import in_components, joined
@@ -45,6 +45,8 @@ def random_rules(measure: Measure, n: int, key: Any, *, replicated: bool = False
         )
     base = measure.split()[0].simplified()
     require_memory(12 * n * max(measure.dim, base.dim), f"A rule of {n} points", "Ask for fewer points")
+    if is_traced(key) and returns_float32() and not is_traced(base) and base.has_exact_moments:
+        _require_float32_holds(base)
     if not replicated or _listed(base, n):
         return _rules(measure, n, 1, key)
     if not _is_gaussian(base):
@@ -52,7 +54,7 @@ def random_rules(measure: Measure, n: int, key: Any, *, replicated: bool = False
     count = min(n // least_exact_size(int(varying_columns(base).sum())), _REPLICATES)
     if count >= _FEWEST_REPLICATES:
         return _rules(measure, n // (2 * count) * 2, count, key)
-    # Smaller rules would lose the exact covariance. Taken as independent, the pairs of one overstate its error.
+    # Smaller rules would lose the exact covariance. Taken as independent, one's pairs mostly overstate its error.
     rule, pairs = _rules(measure, n // 2 * 2, 1, key), n // 2
     return RandomRules(rule.points.reshape(2, pairs, -1).swapaxes(0, 1), pairs * rule.weights.reshape(2, pairs).T)
 
@@ -68,10 +70,8 @@ def _rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
 
 def _plain_rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
     if listed := _listed(measure, n):
-        points, weights = (namespace(each).stack([each] * count) for each in listed)
-        return RandomRules(
-            points, weights, indices=np.arange(len(listed.masses)) if isinstance(measure, Rows) else None
-        )
+        points, weights = (namespace(each).stack([each[0]] * count) for each in (listed.points, listed.weights))
+        return RandomRules(points, weights, indices=listed.indices)
     if _is_gaussian(measure) and n > 1:
         used = varying_columns(measure)
         x, weights = on_host_unless_traced(spherical_rules, key, count, n, int(used.sum()))
@@ -112,11 +112,32 @@ def _is_gaussian(measure: Measure) -> bool:
     return measure.is_affine and bool(measure.normal_columns().all())
 
 
-def _listed(measure: Measure, n: int) -> Sample | None:
-    """All its points, if there are at most n."""
+def _listed(measure: Measure, n: int) -> RandomRules | None:
+    """All its points as one rule, if there are at most n."""
     if isinstance(measure, Rows):
-        return measure.rule() if len(measure.points) <= n else None
-    if _is_gaussian(measure) and not (used := varying_columns(measure)).any():
-        return Sample(from_standard(measure, np.zeros((1, 0)), used), np.ones(1))
+        if len(measure.points) > n:
+            return None
+        # f may be undefined at a weightless row. If those cannot be left out, the heaviest row stands in for them.
+        rows: Any = np.arange(len(measure.points))
+        masses = measure.rule().masses
+        if is_traced(masses):
+            rows = jnp.where(masses == 0, masses.argmax(), rows)
+        else:
+            rows, masses = rows[masses > 0], masses[masses > 0]
+        return RandomRules(measure.take(rows)[None], masses[None], indices=rows)
+    if not measure.noise_dim or (_is_gaussian(measure) and not varying_columns(measure).any()):
+        point = from_standard(measure, np.zeros((1, 0)), np.full(measure.dim, False))
+        return RandomRules(point[None], np.ones((1, 1)))
     support = None if is_traced(measure) else measure.support()
-    return support if support and len(support.masses) <= n else None
+    return RandomRules(support.points[None], support.masses[None]) if support and len(support.masses) <= n else None
+
+
+def _require_float32_holds(measure: Measure) -> None:
+    """Only for concrete parameters: traced ones are in the caller's precision already, and may collapse harmlessly."""
+    mean, variances = measure.moments(xp=np)
+    if (is_lost := (variances > 0) & (COARSEST_ROUNDING**2 * variances < (2.0**-24 * mean) ** 2)).any():
+        raise ValueError(
+            "With a traced key the points are float32, which cannot hold a spread of "
+            f"{variances[is_lost][0] ** 0.5:.3g} around {mean[is_lost][0]:.9g}. "
+            "Centre that input, hold it fixed, or turn on jax_enable_x64."
+        )

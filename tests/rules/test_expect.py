@@ -153,11 +153,64 @@ def test_the_error_of_an_inner_expectation_shows_in_the_outer_one():
     assert coverage(estimate, np.exp(-2.0002)) > 0.9
 
 
-def test_points_far_from_the_origin_keep_their_digits_or_become_nan():
+def test_points_far_from_the_origin_keep_their_digits_or_are_refused():
     with jax.enable_x64(False):
         times = hj.Uniform(1.7e9, 1.7e9 + 6)
         assert hj.expect(lambda t: t[0] - 1.7e9, times, 64, key=0).mean == pytest.approx(3, abs=1e-3)
-        assert np.isnan(jax.jit(lambda key: hj.expect(lambda t: t[0] - 1.7e9, times, 64, key=key).mean)(KEYS[0]))
+        with pytest.raises(ValueError, match="cannot hold a spread of 1.73"):
+            jax.jit(lambda key: hj.expect(lambda t: t[0] - 1.7e9, times, 64, key=key))(KEYS[0])
+
+
+def test_a_traced_spread_may_collapse():
+    estimate = jax.jit(lambda mean: hj.expect(lambda x: x @ x, hj.Gaussian(mean, 1e-12), 8, key=0))(100.0)
+    assert estimate.mean == pytest.approx(1e4)
+
+
+def test_a_traced_point_mass_in_a_mixture():
+    def mean(place):
+        return hj.expect(jnp.sum, hj.Mixture([3, 1], [hj.Dirac(place), hj.Gaussian()]), 32, key=0).mean
+
+    assert jax.value_and_grad(mean)(2.0) == pytest.approx((1.5, 0.75), abs=1e-6)
+
+
+def test_f_never_sees_a_row_of_weight_zero():
+    rows = hj.Empirical(np.arange(3.0), [0, 1, 1])
+    assert hj.expect(lambda x: jnp.log(x[0]), rows, 8, key=0).mean == pytest.approx(np.log(2) / 2)
+
+    def entropy(logits):
+        return hj.expect(
+            lambda x: -jnp.log(jax.nn.softmax(logits))[x["a"]], {"a": dist.Categorical(logits=logits)}, 8, key=key
+        ).mean
+
+    key, logits = KEYS[0], jnp.array([-1e9, 0.0, 1.0])
+    assert jax.jit(entropy)(logits) == pytest.approx(stats.entropy(np.exp([0, 1])), rel=1e-5)
+
+
+def test_the_gradient_of_a_policy_is_unbiased():
+    def reward(logits, key):
+        policy = {"on": dist.Bernoulli(logits=logits[:2]), "arm": dist.Categorical(logits=logits)}
+        return hj.expect(lambda x: x["on"].prod() * jnp.arange(3.0)[x["arm"]], policy, 16, key=key).mean
+
+    logits = jnp.array([0.5, -0.3, 0.1])
+    truth = jax.grad(lambda t: jax.nn.sigmoid(t[:2]).prod() * jax.nn.softmax(t) @ jnp.arange(3.0))(logits)
+    assert_unbiased(over_keys(lambda key: jax.grad(reward)(logits, key)), truth, 0.01)
+
+
+def test_points_stay_off_the_ends_of_an_open_support():
+    def f(x):
+        return jnp.log(x["shares"]).sum() + jnp.log(x["fixed"] * (1 - x["fixed"]) * x["size"])
+
+    def loss(a, key):
+        inputs = {"shares": dist.Dirichlet(a * jnp.ones(3)), "fixed": stats.beta(0.5, 0.5), "size": dist.Gamma(a, 1.0)}
+        return hj.expect(f, inputs, 16, key=key).mean
+
+    def truth(a):
+        return 4 * jax.scipy.special.digamma(a) - 3 * jax.scipy.special.digamma(3 * a) - 4 * np.log(2)
+
+    with jax.enable_x64(False):
+        found = np.transpose(over_keys(lambda key: jax.value_and_grad(loss)(0.2, key)))
+        assert_unbiased(found, np.array(jax.value_and_grad(truth)(0.2)), 1)
+        assert np.isfinite(hj.expect(lambda x: jnp.log1p(-x), stats.beta(0.2, 0.2), 256, key=0).mean)
 
 
 @pytest.mark.parametrize(

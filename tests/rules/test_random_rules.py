@@ -117,6 +117,11 @@ def test_a_mixture_with_a_rule_for_each_component_has_exact_derivatives_in_its_s
     assert jax.jit(jax.grad(second_moment))(0.0) == pytest.approx(37 - 4, rel=1e-5)
 
 
+def test_draws_with_scores_may_stand_in_a_dict():
+    draws = np.random.default_rng(0).normal(size=(200, 1))
+    assert hj.cubature({"a": hj.Scored(draws, -draws), "g": 9.81}, 8, key=0).points.shape == (8, 2)
+
+
 def test_scipy_draws_are_exact_under_a_traced_key():
     draws = jax.jit(lambda key: hj.Independent(stats.gamma(2)).sample(20_000, key))(jax.random.key(0))
     assert len(np.unique(draws)) > 19_900
