@@ -62,8 +62,8 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
         return _read(inner, name, shape)
     if kind in ("Bernoulli", "Categorical") and is_traced(masses := given.probs):
         masses = jnp.stack([1 - masses, masses], -1) if kind == "Bernoulli" else masses
-        rows = jnp.broadcast_to(masses, (*shape, masses.shape[-1])).reshape(math.prod(shape), -1)
-        choices = [Empirical(np.arange(len(row)), row) for row in rows]
+        table = jnp.broadcast_to(masses, (*shape, masses.shape[-1])).reshape(math.prod(shape), -1)
+        choices = [Empirical(np.arange(len(row)), row) for row in table]
         return as_measure(choices, name) if shape else Scalar(choices[0], int)
     if kind in FAMILIES:
         parameters = [
