@@ -65,7 +65,7 @@ def run(name, n, seed):
 @jax.enable_x64(True)
 def run_fixed(name, seed):
     """The seed sets the size, since that is the only way to get another rule."""
-    (measure, ratios), n = prepared(name), 48 + 2 * seed
+    (measure, ratios), n = prepared(name), 48 + 2 * (seed % 16)
     return gains(ratios([arrays(hj.cubature(measure, n))], n, [seed]))
 
 
