@@ -24,6 +24,7 @@ from herdjax.rules.spherical import least_exact_size, spherical_rules
 
 _REPLICATES = 4  # each one more makes the mean worse
 _FEWEST_REPLICATES = 3  # with two, Student's factor would widen the interval 6.5 times
+_ROUNDED_CONSTANT = 1e-12  # of its value: the spread that rounding can give a constant column
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +136,8 @@ def _listed(measure: Measure, n: int) -> RandomRules | None:
 def _require_float32_holds(measure: Measure) -> None:
     """Only for concrete parameters: traced ones are in the caller's precision already, and may collapse harmlessly."""
     mean, variances = measure.moments(xp=np)
-    if (is_lost := (variances > 0) & (COARSEST_ROUNDING**2 * variances < (2.0**-24 * mean) ** 2)).any():
+    varies = variances > (_ROUNDED_CONSTANT * mean) ** 2
+    if (is_lost := varies & (COARSEST_ROUNDING**2 * variances < (2.0**-24 * mean) ** 2)).any():
         raise ValueError(
             "With a traced key the points are float32, which cannot hold a spread of "
             f"{variances[is_lost][0] ** 0.5:.3g} around {mean[is_lost][0]:.9g}. "

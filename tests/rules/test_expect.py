@@ -161,6 +161,13 @@ def test_points_far_from_the_origin_keep_their_digits_or_are_refused():
             jax.jit(lambda key: hj.expect(lambda t: t[0] - 1.7e9, times, 64, key=key))(KEYS[0])
 
 
+def test_a_constant_column_is_no_lost_spread():
+    rows = hj.Empirical(np.column_stack([np.full(1000, 0.1), np.arange(1000.0)]), np.linspace(1, 2, 1000))
+    mixture = hj.Mixture([0.3, 0.3, 0.4], [rows, [0.1, stats.norm()], [0.1, stats.expon()]])
+    for measure in (rows, mixture):
+        assert over_keys(lambda key, m=measure: hj.expect(lambda x: x[0], m, 8, key=key).mean) == pytest.approx(0.1)
+
+
 def test_a_traced_spread_may_collapse():
     estimate = jax.jit(lambda mean: hj.expect(lambda x: x @ x, hj.Gaussian(mean, 1e-12), 8, key=0))(100.0)
     assert estimate.mean == pytest.approx(1e4)
