@@ -72,6 +72,13 @@ class Measure(Checked):
     has_scores: ClassVar[bool] = False  # whether it is known only by ∇log p, and so observed through a Stein kernel
     rows_only: ClassVar[bool] = False  # whether nothing is known of it away from its rows
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle lacks the fields added since, and would have another tree structure without them.
+        fields = dataclasses.fields(self)
+        vars(self).update(
+            {each.name: each.default for each in fields if each.default is not dataclasses.MISSING} | state
+        )
+
     @property
     @abc.abstractmethod
     def dim(self) -> int: ...
