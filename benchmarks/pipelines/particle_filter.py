@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax.scipy.stats import norm
 
 import herdjax as hj
-from benchmarks.harness import report, time_call
+from benchmarks.harness import report
 
 STEPS, PARTICLES, CHILDREN = 50, 64, 8
 
@@ -26,10 +27,10 @@ class Model(NamedTuple):
     exact: Callable  # the log-likelihood
 
 
-def linear(dim):
+def linear(dim, noise=0.8):
     """A damped rotation, of which every other coordinate is seen."""
     turn = np.linalg.qr(np.random.default_rng(dim).normal(size=(dim, dim)))[0]
-    truth = np.array([0.9, np.log(0.5), np.log(0.8)])
+    truth = np.array([0.9, np.log(0.5), np.log(noise)])
     return Model(dim, lambda decay, x, _: decay * x @ turn.T, lambda x: x[..., ::2], truth, kalman)
 
 
@@ -102,6 +103,13 @@ def children(weights, means, variance, key, count=CHILDREN):
     return means + variance**0.5 * jax.random.normal(key, means.shape), jnp.repeat(weights, count) / count
 
 
+def scored_child(weights, means, variance, key):
+    """One draw from each component. It stays still, and its weight takes the derivative of its density."""
+    x = jax.lax.stop_gradient(children(weights, means, variance, key, count=1)[0])
+    logs = norm.logpdf(x, means, variance**0.5).sum(1)
+    return x, weights * jnp.exp(logs - jax.lax.stop_gradient(logs))
+
+
 def systematic(corrected, x, weights, key):
     """If `corrected`, the weights keep their derivatives, as in Ścibior and Wood's stop-gradient resampling."""
     ends = jnp.cumsum(weights)
@@ -131,12 +139,17 @@ def methods(model, **options):
     kernel, pool = hj.RBF(np.exp(model.truth[1]) * model.dim**0.5), hj.Pool(1000)
     herd = functools.partial(hj.herd, kernel, n=PARTICLES)
     sbq = functools.partial(hj.sbq, kernel, n=PARTICLES, weighting="simplex")
+    narrow = functools.partial(hj.sbq, hj.RBF(np.exp(model.truth[2])), n=PARTICLES, weighting="simplex", noise=1e-4)
     plain, corrected = (functools.partial(systematic, each) for each in (False, True))
     return {
         "systematic": (functools.partial(children, count=1), plain),
         "systematic, corrected": (functools.partial(children, count=1), corrected),
+        "systematic, score function": (scored_child, corrected),
         "herd": from_mixture(lambda mixture, key: herd(mixture, key=key, search=pool), **options),
-        "sbq": from_mixture(lambda mixture, key: sbq(mixture, key=key, search=pool), **options),
+        "sbq": from_mixture(lambda mixture, key: sbq(mixture, key=key, search=pool, noise=1e-4), **options),
+        "sbq, the observation's lengthscale": from_mixture(
+            lambda mixture, key: narrow(mixture, key=key, search=pool), **options
+        ),
         "cubature": from_mixture(lambda mixture, _: hj.cubature(mixture, PARTICLES), **options),
         "rows: systematic": (children, plain),
         "rows: systematic, corrected": (children, corrected),
@@ -155,34 +168,28 @@ def errors(model, method, seeds):
     return *np.linalg.norm([found - truths, truths], axis=2), functools.partial(gradient, *runs[0])
 
 
-def rows(name, model, labels, seeds, timed, **options):
+def rows(name, model, labels, seeds):
     for label in labels:
-        method = methods(model, **options)[label]
-        distances, lengths, gradient = errors(model, method, seeds)
+        distances, lengths, gradient = errors(model, methods(model, importance=True)[label], seeds)
         row = {"model": name, "method": label, "not finite": int((~np.isfinite(distances)).sum())}
         row |= {"RMSE": float(np.sqrt(np.mean(distances**2))), "median": float(np.median(distances))}
         row["RMS of the gradient"] = float(np.sqrt(np.mean(lengths**2)))
-        if timed:
-            value = functools.partial(jax.jit(functools.partial(particle_filter, model, *method)), *gradient.args)
-            row |= {"value ms": 1e3 * time_call(value).warm, "gradient ms": 1e3 * time_call(gradient).warm}
-        yield row
+        start = time.process_time()
+        gradient().block_until_ready()
+        yield row | {"CPU ms": 1e3 * (time.process_time() - start)}
 
 
 def main():
-    cases = {f"linear-{dim}": (linear(dim), {}) for dim in (1, 2, 3, 5)}
-    cases |= {"growth": (growth(), {}), "growth-importance": (growth(), {"importance": True})}
+    cases = {"informative": linear(1, noise=0.1), "linear-2": linear(2), "linear-5": linear(5), "growth": growth()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=cases, default=list(cases))
-    every = list(methods(linear(1)))
-    quick = [label for label in every if label != "cubature"]  # whose search takes seconds for each filter
-    parser.add_argument("--methods", nargs="+", choices=every, default=quick)
+    quick = ["systematic", "systematic, score function", "herd", "sbq", "rows: systematic, corrected", "rows: herd"]
+    parser.add_argument("--methods", nargs="+", choices=list(methods(linear(1))), default=quick)
     parser.add_argument("--data-sets", type=int, default=10)
     arguments = parser.parse_args()
     seeds = range(200, 200 + arguments.data_sets)
     for name in arguments.models:
-        model, options = cases[name]
-        found = rows(name, model, arguments.methods, seeds, name == "linear-2", **options)
-        report(f"particle_filter_{name}", list(found))
+        report(f"particle_filter_{name}", list(rows(name, cases[name], arguments.methods, seeds)))
 
 
 if __name__ == "__main__":

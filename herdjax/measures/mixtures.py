@@ -31,11 +31,14 @@ from herdjax.numerics.float64 import in_float64, on_host_unless_traced
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import to_unit
 from herdjax.numerics.tiles import map_within
-from herdjax.numerics.transforms import tangent_only
+from herdjax.numerics.transforms import frozen, tangent_only
 from herdjax.tables.labels import aligned_axes, beside
 from herdjax.tables.points import Input
 
 _GATHERED_FLOATS = 2**22  # each point gathers its component's Cholesky factor, so they are placed in batches
+# Likelihood ratios need points that trace each component's shape. They give way to moving the points between this error
+# in the components' standardised moments and twice it, and between this share of the kernel's reach and half of it.
+_MISFIT, _NARROW = 0.3, 0.1
 
 
 class Blend(Measure):
@@ -101,7 +104,8 @@ class GaussianMixture(Blend):
     """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all.
 
     `importance=True` says that each weight changes in proportion to its size, as a softmax or a likelihood does.
-    Gradients through selection are then finite even where light components lie far from every point.
+    Gradients through selection are then finite even where light components lie far from every point. They also
+    leave the points still where they can, and go through the weights, which keeps a particle filter's gradient stable.
     """
 
     has_exact_moments = True
@@ -151,6 +155,42 @@ class GaussianMixture(Blend):
 
     def is_separable(self) -> bool:
         return self.covs.ndim == 2
+
+    def carry_rule(self, points: Array, weights: Array, reach: Array) -> tuple[Array, Array]:
+        """`carry` for a whole rule, whose points stay still where likelihood ratios can take the derivative.
+
+        Moving them differentiates the integrand, and a filter compounds the error of a steep one from step to step.
+        Both ways are exact in the limit, and so is any blend of the two for each component.
+        """
+        held = frozen(self)
+        each, whole = jax.vmap(held._log_densities)(points)
+        log_ratios = jnp.minimum(each - whole[:, None], LARGEST_LOG_RATIO)
+        masses = jax.nn.softmax(log_ratios + jnp.log(jnp.maximum(weights, 0))[:, None], axis=0)
+        still = held._stillness(points, masses, reach)
+
+        def slowed(array: Array) -> Array:
+            return frozen(array) + (1 - still).reshape(-1, *[1] * (array.ndim - 1)) * tangent_only(array)
+
+        moving = eqx.tree_at(lambda mixture: (mixture.means, mixture.covs), self, replace_fn=slowed)
+        moved, log_factors = jax.vmap(lambda x: moving.carry(held, x))(points)
+        scores = tangent_only(jax.vmap(self._log_densities)(points)[0])
+        scores -= (masses * scores).sum(0, keepdims=True)  # a component gains no mass by moving
+        return moved, log_factors + (jnp.exp(log_ratios) * scores) @ (normalised(held.weights) * still)
+
+    def _stillness(self, points: Array, masses: Array, reach: Array) -> Array:
+        """From 0 to 1, how far each component is followed by ratios. Each column of `masses` is a rule for one."""
+        units = jnp.where(jnp.isfinite(reach), reach, self.moments().deviations())
+
+        def judged(mean: Array, cov: Array, masses: Array) -> tuple[Array, Array]:
+            component = Gaussian(mean, cov)
+            standard, (deviations, root) = jax.vmap(component._whiten)(points), component.standardised()
+            misfit = jnp.sqrt(jnp.mean((masses @ standard) ** 2 + (masses @ standard**2 - 1) ** 2))
+            widths = deviations if root is None else deviations * jnp.diagonal(root)
+            return misfit, jnp.where(component.is_regular(), (widths / units).min(), 0)
+
+        misfits, widths = jax.vmap(judged)(self.means, self.covs, masses.T)
+        misfit = normalised(self.weights) @ jnp.fmin(misfits, 1)
+        return jnp.clip(2 - misfit / _MISFIT, 0, 1) * jnp.clip(2 * widths / _NARROW - 1, 0, 1)
 
     def component_draw(self, index: Array, u: Array) -> Array:
         return self._coloured(self.over_components(Gaussian.standardised), index, standard_normal(u))

@@ -113,6 +113,7 @@ class Empirical(Rows):
     """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1.
 
     `importance=True` says that each weight changes in proportion to its size, as for a `GaussianMixture`.
+    Rows that `herd` did not choose then get some of the gradient too.
     """
 
     has_exact_moments = True

@@ -15,12 +15,12 @@ from jax import Array, lax
 from herdjax.embeddings import Target
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting
-from herdjax.measures import Measure
+from herdjax.measures import Empirical, GaussianMixture, Measure
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.padding import PADDING_NOISE
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to, with_derivatives_of
-from herdjax.quadrature.coverage import with_coverage_checked
+from herdjax.quadrature.coverage import CLOUD, with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 
@@ -112,18 +112,31 @@ def _follow(
     traced: bool,
 ) -> tuple[Array, Array]:
     target = dataclasses.replace(target, measure=measure)
-    points, log_factors = target.carry(points, indices) if traced else (points, None)
-    system = GramSystem.at(target, target.sites(points, indices))
-    if count is not None:
-        noise += jnp.where(jnp.arange(len(points)) < count, 0, PADDING_NOISE * jnp.diagonal(system.gram).max())
-    weights = system.weights(noise, weighting)
+
+    def solved(target: Target, points: Array, noise: Array) -> tuple[GramSystem, Array, Array]:
+        system = GramSystem.at(target, target.sites(points, indices))
+        if count is not None:
+            noise += jnp.where(jnp.arange(len(points)) < count, 0, PADDING_NOISE * jnp.diagonal(system.gram).max())
+        return system, noise, system.weights(noise, weighting)
+
+    # A filter has one component for each point. Elsewhere errors do not compound, and moving suits a smooth f better.
+    if (
+        traced
+        and isinstance(measure, GaussianMixture)
+        and (measure.importance or CLOUD <= len(points) == measure.component_count())
+    ):
+        weights = solved(*frozen((target, points, noise)))[2]
+        points, log_factors = measure.carry_rule(points, weights, frozen(target.kernel).reach())
+    else:
+        points, log_factors = target.carry(points, indices) if traced else (points, None)
+    system, noise, weights = solved(target, points, noise)
     if log_factors is not None and weighting != "free":
         # Free weights sum to the share of the mass that the kernel sees from these points, and solving follows a
         # change of mixing weights only for that share. Likelihood ratios move the rest.
         seen = 0 if weighting == "equal" else jnp.clip(frozen(system).weights(frozen(noise), "free").sum(), 0, 1)
         reweighted = lax.stop_gradient(weights) * jnp.exp(log_factors)
         weights += (1 - seen) * tangent_only(reweighted / reweighted.sum())
-        if weighting == "equal" and indices is not None:
+        if weighting == "equal" and indices is not None and isinstance(measure, Empirical) and measure.importance:
             weights = with_derivatives_of(weights, weights + _from_other_rows(target, points, weights))
     return points, weights
 
@@ -133,6 +146,7 @@ def _from_other_rows(target: Target, points: Array, weights: Array) -> Array:
 
     Rows are chosen for where they are, not for how they move or gain weight, so their own derivatives are only a random
     sample. This is a control variate for them. It vanishes where they tell the truth, as under a shift.
+    That steadies a filter, but biases a single gradient, so it is only for importance weights.
     """
     target = dataclasses.replace(target, kernel=frozen(target.kernel))
     first = points[:_MOST_CORRECTED]

@@ -1,4 +1,5 @@
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -236,10 +237,62 @@ def test_a_second_source_of_rows_is_told_from_importance_weights():
 def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(method, peer):
     model = particle_filter.linear(2)
     ours, *theirs = (
-        np.linalg.norm(particle_filter.errors(model, particle_filter.methods(model)[name], range(10))[0])
+        np.linalg.norm(
+            particle_filter.errors(model, particle_filter.methods(model, importance="rows" in method)[name], range(10))[
+                0
+            ]
+        )
         for name in (method, peer, f"{peer}, corrected")
     )
     assert ours < min(theirs)
+
+
+@pytest.mark.parametrize("importance", [True, False])
+def test_informative_observations_do_not_blow_up_a_filters_gradient(importance):
+    model = particle_filter.linear(1, noise=0.1)
+    methods = particle_filter.methods(model, importance=importance)
+    ours, theirs = (
+        particle_filter.errors(model, methods[name], range(6))[0] for name in ("herd", "systematic, score function")
+    )
+    assert importance <= np.isfinite(ours).all()
+    assert np.nansum(ours**2) < (theirs[np.isfinite(ours)] ** 2).sum()
+
+
+def test_points_still_move_with_components_too_narrow_for_likelihood_ratios():
+    means = np.random.default_rng(0).normal(size=(32, 2))
+
+    @jax.jit
+    @jax.grad
+    def gradient(shift, variances):
+        mixture = hj.GaussianMixture(np.ones(32), means + shift, jnp.tile(variances, (32, 1)), importance=True)
+        return hj.herd(hj.RBF(), mixture, 32, search=hj.Pool(500)).integrate(jnp.sum)
+
+    for variances in ([0.0, 0.0], [1e-6, 1e-6], [1.0, 0.0], [1.0, 1e-4]):
+        assert gradient(0.0, jnp.array(variances)) == pytest.approx(2, rel=1e-3)
+
+
+def test_light_components_that_overlap_only_each_other_have_no_gradient():
+    means = np.r_[np.linspace(5, 6, 7), -np.linspace(5, 6, 6), 5.5, 0.1, 0.0]
+
+    def estimate(share):
+        mixture = hj.GaussianMixture(jnp.r_[jnp.ones(13) * (1 - share) / 13, 0, 0, share], means, 0.25)
+        return hj.herd(hj.RBF(), mixture, 64, search=hj.Pool(500)).integrate(lambda x: jnp.exp(-x @ x / 2))
+
+    assert np.isnan(jax.grad(estimate)(0.0))
+
+
+def test_only_chosen_rows_have_a_gradient_without_importance_weights():
+    def estimate(rows):
+        return hj.herd(hj.RBF(), hj.Empirical(rows), 8).integrate(lambda x: x @ x)
+
+    assert np.count_nonzero(jax.grad(estimate)(np.random.default_rng(0).normal(size=100))) <= 8
+
+
+@pytest.mark.parametrize("measure", [hj.Empirical(POINTS), hj.GaussianMixture(np.ones(5), POINTS, 1.0)])
+def test_a_pickle_without_importance_has_the_usual_structure(measure):
+    old = pickle.loads(pickle.dumps(measure))
+    del vars(old)["importance"]
+    assert jax.tree.structure(pickle.loads(pickle.dumps(old))) == jax.tree.structure(measure)
 
 
 def test_equal_weights_follow_a_weightless_component_by_its_density():
