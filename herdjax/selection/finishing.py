@@ -119,6 +119,7 @@ def _follow(
             noise += jnp.where(jnp.arange(len(points)) < count, 0, PADDING_NOISE * jnp.diagonal(system.gram).max())
         return system, noise, system.weights(noise, weighting)
 
+    log_factors: Array | None
     # A filter has one component for each point. Elsewhere errors do not compound, and moving suits a smooth f better.
     if (
         traced
