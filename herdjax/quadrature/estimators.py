@@ -5,8 +5,10 @@ draws in a sampler's order, whose errors are summed in blocks because neighbours
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,6 +19,7 @@ from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
+from herdjax.numerics.interrupt import polled_scan
 from herdjax.numerics.sharding import rows_at_quantiles
 from herdjax.numerics.transforms import frozen
 from herdjax.quadrature.estimate import Estimate
@@ -24,6 +27,8 @@ from herdjax.quadrature.fitted_kernel import MOST_FITTED, fitted_kernel
 from herdjax.quadrature.rule import weighted_total
 from herdjax.stein.control_variates import LANDMARKS, in_blocks, regress
 
+_RIDGES = 0.0, 1e-6, 1e-4, 1e-2, 1.0, 1e2  # of the fitted kernel's variance. The last leaves nearly equal weights.
+_CLEARLY_LESS = 0.5  # of a variance: the least of several alike is least by luck, and its interval holds too rarely
 _OUTERMOST = LANDMARKS // 4
 _BY_CHANCE = 4.0  # standard errors of the plain mean: control variates move it further in under 1 run in 1,000
 
@@ -35,12 +40,29 @@ class _Solution(NamedTuple):
     measured: Array  # the jackknife's
 
 
+class _Candidate(NamedTuple):
+    mean: Array
+    model: Array
+    residual: Array  # negative if the model has covered it
+
+    @property
+    def variance(self) -> Array:
+        return self.model + jnp.maximum(self.residual, 0)
+
+
 def _solve(
-    target: Target, sites: Array, weighting: Weighting, noise: Array, values: Array, is_chain: bool
+    target: Target,
+    sites: Array,
+    weighting: Weighting,
+    noise: Array,
+    values: Array,
+    is_chain: bool,
+    ridge: Array | float = 0.0,
 ) -> _Solution:
+    """A `ridge` moderates the weights as noise does, but is no part of the model that judges them."""
     system = GramSystem.at(target, sites)
-    weights = system.weights(noise, weighting)
-    shifts = leave_one_out_shifts(system.gram, noise, weights, values, weighting)
+    weights = system.weights(noise + ridge, weighting)
+    shifts = leave_one_out_shifts(system.gram, noise + ridge, weights, values, weighting)
     return _Solution(
         weighted_total(weights, values),
         system.variance(target.squared_norm(), weights, noise),
@@ -80,11 +102,38 @@ def with_fitted_kernel(
     sites, values, n = target.sites(points, indices), _columns(leaf), len(leaf)
     some = np.linspace(0, n - 1, min(n, MOST_FITTED)).round().astype(int)
     fit = fitted_kernel(target, sites[some], values[some], jnp.broadcast_to(noise, (n,))[some])
-    found = _solve(fit.target, sites, weighting, fit.nugget + noise / fit.noise_unit, values, is_chain)
-    # A long lengthscale comes with a variance far above the values', which would overstate a fixed rule's error.
-    model = fit.variances * found.variance + target.error**2 * frozen(values).var(0)
-    residual = found.measured - fit.variances * found.noise
-    return _estimate(leaf, found.mean, model=jnp.where(fit.is_blind, jnp.inf, model), residual=residual)
+    spread = frozen(values).var(0)
+    variances = jnp.where(fit.variances > 0, fit.variances, spread)  # the fit may have seen none of an event's hits
+
+    def with_ridge(ridge: Array | float) -> _Candidate:
+        found = _solve(fit.target, sites, weighting, fit.nugget + noise / fit.noise_unit, values, is_chain, ridge)
+        # A long lengthscale comes with a variance far above the values', which would overstate a fixed rule's error.
+        model = variances * found.variance + target.error**2 * spread
+        return _Candidate(found.mean, model, found.measured - variances * found.noise)
+
+    # Points that the fit never saw can show that its nugget is too small, as those beside a step do.
+    best = _surest(with_ridge, values.shape[1]) if n > MOST_FITTED and weighting != "equal" else with_ridge(0.0)
+    return _estimate(leaf, best.mean, model=jnp.where(fit.is_blind, jnp.inf, best.model), residual=best.residual)
+
+
+def _surest(with_ridge: Callable[[Array], _Candidate], columns: int) -> _Candidate:
+    """For each column, the candidate with the least ridge, unless another's error bar is clearly narrower.
+
+    The jackknife alone would favour equal weights on points that do not follow the measure. The model sees their bias.
+    """
+
+    def attempt(best: _Candidate, ridge: Array) -> tuple[_Candidate, Array]:
+        new = with_ridge(ridge)
+        is_better = (ridge == 0) | (new.variance < _CLEARLY_LESS * best.variance)
+        best = jax.tree.map(lambda ours, theirs: jnp.where(is_better, ours, theirs), new, best)
+        # The model's part only grows with the ridge, so smooth values stop after a solve or two.
+        return best, (new.model < _CLEARLY_LESS * best.variance).any()
+
+    def step(state: tuple[_Candidate, Array], ridge: Array) -> tuple[tuple[_Candidate, Array], None]:
+        return lax.cond(state[1], lambda: attempt(state[0], ridge), lambda: state), None
+
+    start = _Candidate(*jnp.zeros((3, columns))), jnp.array(True)
+    return polled_scan(step, start, jnp.array(_RIDGES))[0][0]
 
 
 @in_float64

@@ -118,6 +118,24 @@ def test_a_fitted_kernel_beats_monte_carlo_on_kinks_steps_and_noise():
         assert found.std[0] < values.std() / 8 / gain
 
 
+def test_points_that_the_fit_never_saw_do_not_make_an_event_wild():
+    for seed in range(5, 9):
+        x = np.random.default_rng(seed).normal(size=(600, 2))
+        event = hj.bq(None, PLANE, x, 1.0 * (x[:, 0] > stats.norm.isf(0.03)))
+        assert abs(event.mean - 0.03) < 2 * event.std < 0.03  # the plain mean has a standard error of 0.007
+    assert hj.bq(None, PLANE, x, np.cos(x.sum(1))).mean == pytest.approx(np.exp(-1), abs=2e-4)
+    # Equal weights have a small jackknife error here too, but give 0.69.
+    assert hj.bq(None, PLANE, x + 1, 1.0 * (x[:, 0] + 1 > 0.5)).mean == pytest.approx(stats.norm.sf(0.5), abs=0.03)
+
+
+@pytest.mark.parametrize("weighting", ["sum_to_one", "simplex"])
+def test_a_chosen_ridge_is_held_fixed_under_grad(weighting):
+    x = np.random.default_rng(7).normal(size=(300, 2))
+    values = np.float32(x[:, 0] > 1.5)
+    mean, slopes = jax.value_and_grad(lambda y: hj.bq(None, PLANE, x, y, weighting=weighting).mean)(values)
+    np.testing.assert_allclose([slopes.sum(), slopes @ values], [1, mean], rtol=1e-3)
+
+
 def test_copies_of_points_do_not_shrink_the_error_bar():
     points = POINTS[np.arange(64) % 16]
     found = fitted(np.abs(points[:, 0]), points)
