@@ -3,7 +3,7 @@
 import hashlib
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -140,12 +140,29 @@ class Scored(Rows):
     scores: Array
 
     def __init__(self, points: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> None:
+        _require_one_array(points, "points")
+        _require_one_array(scores, "scores")
         # A Rule's own weights do not carry over.
         super().__init__(as_points(points) if isinstance(points, eqx.Module) else points, weights)
         scores = aligned_axes(beside(scores, points, "scores"), points, "scores", "points", rows=False)
         self.scores = as_points(scores, "scores")
         if self.scores.shape != self.points.shape:
             raise ValueError(f"scores must have the points' shape {self.points.shape}, not {self.scores.shape}.")
+
+
+def _require_one_array(draws: Any, name: str) -> None:
+    """Samplers return pytrees, and an axis of chains."""
+    if isinstance(draws, Mapping):
+        raise TypeError(
+            f"{name} must be one array of shape (draws, d), not a dict. Give each parameter its columns, in the same "
+            "order for points and scores, as np.column_stack does, and lay several chains end to end."
+        )
+    shape: Sequence[int] = getattr(draws, "shape", ())
+    if len(shape) > 2:
+        raise ValueError(
+            f"{name} must have shape (n, d), not {shape}. If that is (chains, draws, d), lay the chains end to end: "
+            f"{name}.reshape(-1, {shape[-1]})."
+        )
 
 
 class Density(Rows):
