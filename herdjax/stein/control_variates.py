@@ -9,7 +9,8 @@ for Monte Carlo integration", 2017). With every draw as a *landmark* z this is B
 m of them it is Nyström's approximation to it, and n draws cost n·m².
 
 Neighbours in a chain predict each other, so draws are held out in consecutive blocks: to choose each column's ridge,
-and to see how far the intercept moves without each block.
+and to see how far the intercept moves without each block. A ridge whose intercept moves clearly more than
+the plain mean is never chosen.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from herdjax.gp.residuals import jackknife_variance
 from herdjax.kernels import Kernel
 from herdjax.numerics import linalg
 from herdjax.numerics.cholesky import nugget
@@ -28,6 +30,7 @@ from herdjax.numerics.tiles import split_rows
 LANDMARKS = 512  # they span the cubic control variates of 10 parameters, at a second for 30,000 draws
 _BLOCKS = 16  # enough for Student's factor to be small, and few enough for each to outlast a chain's memory
 _RIDGES = np.r_[np.logspace(-12, 0, 9), 1e12]  # of the features' total squares. The last leaves the plain mean.
+_CLEARLY_WORSE = 2.0  # times the plain mean's variance, which the blocks measure roughly, and too low in a slow chain
 
 
 class Regression(NamedTuple):
@@ -72,7 +75,11 @@ def regress(kernel: Kernel, landmarks: Array, sites: Array, masses: Array, value
         return None, (intercepts, losses.sum(0))
 
     intercepts, losses = polled_scan(with_ridge, None, jnp.asarray(_RIDGES))[1]
-    best = jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf), axis=0)
+    # A fit can predict every draw and still leave its intercept loose, as when it tells separate modes apart.
+    # That error rests on the few draws between them, so it needs Student's factor.
+    variances = jax.vmap(jackknife_variance)(lax.stop_gradient(intercepts[:, -1:] - intercepts[:, :-1]))
+    is_usable = jnp.isfinite(losses) & (variances <= _CLEARLY_WORSE * variances[-1:])
+    best = jnp.argmin(jnp.where(is_usable, losses, jnp.inf), axis=0)
     chosen = jnp.take_along_axis(intercepts, best[None, None], axis=0)[0]
     loss = jnp.take_along_axis(losses, best[None], axis=0)[0]
     return Regression(plain + chosen[-1], chosen[-1:] - chosen[:-1], loss, chosen[-1], -intercepts[-1, :-1])

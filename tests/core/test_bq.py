@@ -191,6 +191,26 @@ def test_values_that_the_scores_cannot_explain_get_the_error_bar_of_a_chain():
     assert np.median(stds) == pytest.approx(3 / 240**0.5, rel=0.35)  # the autocorrelation time is 9
 
 
+@pytest.mark.parametrize("mode", [3, 5])
+def test_control_variates_do_not_lose_to_the_plain_mean_on_separate_modes(mode):
+    errors = []
+    for rng in map(np.random.default_rng, range(3, 9)):
+        x = rng.normal(size=1000) + mode * np.where(rng.random(1000) < 0.3, 1, -1)
+        found = hj.bq(None, hj.Scored(x, mode * np.tanh(mode * x + np.log(3 / 7) / 2) - x), x, x)
+        errors.append(np.array([found.mean, x.mean()]) + 0.4 * mode)
+        assert found.std < 2.5 * x.std() / 1000**0.5
+    ours, plain = np.linalg.norm(errors, axis=0)
+    assert ours < 1.3 * plain
+
+
+def test_scored_says_how_to_pass_a_samplers_draws():
+    chains = POINTS.reshape(4, 16, 2)
+    with pytest.raises(ValueError, match=r"end to end: points.reshape\(-1, 2\)"):
+        hj.Scored(chains, -chains)
+    with pytest.raises(TypeError, match=r"scores must be one array .* not a dict"):
+        hj.Scored(POINTS, {"a": -POINTS[:, 0], "b": -POINTS[:, 1]})
+
+
 def test_wrong_scores_are_refused_or_else_widen_the_error_bar():
     x = np.random.default_rng(0).normal(size=(200, 1))
     with pytest.raises(ValueError, match="wrong sign"):
