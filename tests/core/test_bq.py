@@ -118,6 +118,24 @@ def test_a_fitted_kernel_beats_monte_carlo_on_kinks_steps_and_noise():
         assert found.std[0] < values.std() / 8 / gain
 
 
+def test_points_that_the_fit_never_saw_do_not_make_an_event_wild():
+    for seed in range(5, 9):
+        x = np.random.default_rng(seed).normal(size=(600, 2))
+        event = hj.bq(None, PLANE, x, 1.0 * (x[:, 0] > stats.norm.isf(0.03)))
+        assert abs(event.mean - 0.03) < 2 * event.std < 0.03  # the plain mean has a standard error of 0.007
+    assert hj.bq(None, PLANE, x, np.cos(x.sum(1))).mean == pytest.approx(np.exp(-1), abs=2e-4)
+    # Equal weights have a small jackknife error here too, but give 0.69.
+    assert hj.bq(None, PLANE, x + 1, 1.0 * (x[:, 0] + 1 > 0.5)).mean == pytest.approx(stats.norm.sf(0.5), abs=0.03)
+
+
+@pytest.mark.parametrize("weighting", ["sum_to_one", "simplex"])
+def test_a_chosen_ridge_is_held_fixed_under_grad(weighting):
+    x = np.random.default_rng(7).normal(size=(300, 2))
+    values = np.float32(x[:, 0] > 1.5)
+    mean, slopes = jax.value_and_grad(lambda y: hj.bq(None, PLANE, x, y, weighting=weighting).mean)(values)
+    np.testing.assert_allclose([slopes.sum(), slopes @ values], [1, mean], rtol=1e-3)
+
+
 def test_copies_of_points_do_not_shrink_the_error_bar():
     points = POINTS[np.arange(64) % 16]
     found = fitted(np.abs(points[:, 0]), points)
@@ -171,6 +189,26 @@ def test_values_that_the_scores_cannot_explain_get_the_error_bar_of_a_chain():
     series = signal.lfilter([0.6], [1, -0.8], np.random.default_rng(1).normal(size=(20, 270, 2)), axis=1)[:, 30:]
     stds = [hj.bq(None, hj.Scored(x, scores), x, each).std for each in series[:4]]
     assert np.median(stds) == pytest.approx(3 / 240**0.5, rel=0.35)  # the autocorrelation time is 9
+
+
+@pytest.mark.parametrize("mode", [3, 5])
+def test_control_variates_do_not_lose_to_the_plain_mean_on_separate_modes(mode):
+    errors = []
+    for rng in map(np.random.default_rng, range(3, 9)):
+        x = rng.normal(size=1000) + mode * np.where(rng.random(1000) < 0.3, 1, -1)
+        found = hj.bq(None, hj.Scored(x, mode * np.tanh(mode * x + np.log(3 / 7) / 2) - x), x, x)
+        errors.append(np.array([found.mean, x.mean()]) + 0.4 * mode)
+        assert found.std < 2.5 * x.std() / 1000**0.5
+    ours, plain = np.linalg.norm(errors, axis=0)
+    assert ours < 1.3 * plain
+
+
+def test_scored_says_how_to_pass_a_samplers_draws():
+    chains = POINTS.reshape(4, 16, 2)
+    with pytest.raises(ValueError, match=r"end to end: points.reshape\(-1, 2\)"):
+        hj.Scored(chains, -chains)
+    with pytest.raises(TypeError, match=r"scores must be one array .* not a dict"):
+        hj.Scored(POINTS, {"a": -POINTS[:, 0], "b": -POINTS[:, 1]})
 
 
 def test_wrong_scores_are_refused_or_else_widen_the_error_bar():
