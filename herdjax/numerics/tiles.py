@@ -44,7 +44,7 @@ def side_for(kernel: Tileable, xs: Array, ys: Array, stretch: float = 1) -> int:
 
 def floats_per_entry(function: Callable[..., Array], *shapes: tuple[int, ...]) -> float:
     """The footprint of `function` on arrays of these shapes, for each entry of its result."""
-    examples = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
+    examples = [jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in shapes]
     traced, footprint = measured(function, *examples)
     return 1 + footprint.floats / jax.eval_shape(traced, *examples).size
 

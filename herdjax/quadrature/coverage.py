@@ -29,7 +29,7 @@ _RELATIVE_ERROR, _SHARE_OF_A_DRAW = 0.03, 0.2
 # Above this share of a point's worth of mass, only a gross error counts: ordinary mixtures have such components.
 _NEGLIGIBLE, _GROSS_ERROR = 0.01, 0.5
 
-CLOUD = 12  # the fewest members that show how closely a cloud is packed
+_CLOUD = 12  # the fewest members that show how closely a cloud is packed
 _GAP = 2.5  # an empty stretch this many times the cloud's own scale sets apart whatever lies beyond it
 _FIRST_ORDER_ONLY = (
     "Points chosen for a whole mixture follow its components, and the weights of a second mixture, to first order "
@@ -122,9 +122,9 @@ def _is_uncovered(follow: Follow, measure: Measure, arguments: Any, which: int) 
     apart = _apart_in_weight(weights)
     if is_rows or len(weights) > len(points):
         # Only changes that are smooth across them are followed, so it takes a second cloud to fail.
-        return fails(apart & (apart.sum() >= CLOUD))
+        return fails(apart & (apart.sum() >= _CLOUD))
     each = jnp.eye(len(weights), dtype=bool)
-    if len(weights) < CLOUD:
+    if len(weights) < _CLOUD:
         return jax.vmap(fails)(each).any(0)
     tried = _apart_in_space(_weighted(measure)[which], apart)
     return jax.lax.cond(tried.any(), lambda: tried & jax.vmap(fails)(each).any(0), lambda: tried)
@@ -134,10 +134,10 @@ def _apart_in_weight(weights: Array) -> Array:
     """The weights below a gap that is wide beside the range of those above it, or of those just below it."""
     depths = jnp.minimum(jnp.log(weights.max() / weights), LARGEST_LOG_RATIO)
     ordered = jnp.sort(depths)
-    above = jnp.where(jnp.arange(1, len(weights)) >= CLOUD, ordered[:-1], jnp.inf)
+    above = jnp.where(jnp.arange(1, len(weights)) >= _CLOUD, ordered[:-1], jnp.inf)
     # Weights that have underflowed are equal without being close, so they do not count as packed.
-    ends = jnp.append(jnp.where(ordered < LARGEST_LOG_RATIO, ordered, jnp.inf), jnp.full(CLOUD - 1, jnp.inf))
-    return _beyond_a_gap(depths, jnp.maximum(jnp.minimum(above, ends[CLOUD:] - ordered[1:]), 1))
+    ends = jnp.append(jnp.where(ordered < LARGEST_LOG_RATIO, ordered, jnp.inf), jnp.full(_CLOUD - 1, jnp.inf))
+    return _beyond_a_gap(depths, jnp.maximum(jnp.minimum(above, ends[_CLOUD:] - ordered[1:]), 1))
 
 
 def _apart_in_space(cloud: Blend | Empirical, is_light: Array) -> Array:

@@ -20,7 +20,7 @@ from herdjax.numerics.checks import is_traced
 from herdjax.numerics.float64 import COARSEST_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.padding import PADDING_NOISE
 from herdjax.numerics.transforms import frozen, tangent_only, tied_to, with_derivatives_of
-from herdjax.quadrature.coverage import CLOUD, with_coverage_checked
+from herdjax.quadrature.coverage import with_coverage_checked
 from herdjax.quadrature.discrepancy import require_scores
 from herdjax.quadrature.rule import Rule
 
@@ -120,12 +120,8 @@ def _follow(
         return system, noise, system.weights(noise, weighting)
 
     log_factors: Array | None
-    # A filter has one component for each point. Elsewhere errors do not compound, and moving suits a smooth f better.
-    if (
-        traced
-        and isinstance(measure, GaussianMixture)
-        and (measure.importance or CLOUD <= len(points) == measure.component_count())
-    ):
+    # Only on request: where errors do not compound, as they do in a filter, moving points suit a smooth f better.
+    if traced and isinstance(measure, GaussianMixture) and measure.importance:
         weights = solved(*frozen((target, points, noise)))[2]
         points, log_factors = measure.carry_rule(points, weights, frozen(target.kernel).reach())
     else:

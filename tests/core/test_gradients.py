@@ -247,15 +247,19 @@ def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(m
     assert ours < min(theirs)
 
 
-@pytest.mark.parametrize("importance", [True, False])
-def test_informative_observations_do_not_blow_up_a_filters_gradient(importance):
+def test_informative_observations_do_not_blow_up_a_filters_gradient():
     model = particle_filter.linear(1, noise=0.1)
-    methods = particle_filter.methods(model, importance=importance)
-    ours, theirs = (
-        particle_filter.errors(model, methods[name], range(6))[0] for name in ("herd", "systematic, score function")
-    )
-    assert importance <= np.isfinite(ours).all()
-    assert np.nansum(ours**2) < (theirs[np.isfinite(ours)] ** 2).sum()
+    methods = particle_filter.methods(model, importance=True)
+    ours, theirs = (particle_filter.errors(model, methods[name], range(6))[0] for name in ("herd", "systematic"))
+    assert np.linalg.norm(ours) < np.linalg.norm(theirs) / 3
+
+
+def test_points_move_with_as_many_components_as_there_are_points():
+    def centre(shift):
+        mixture = hj.GaussianMixture(np.ones(16), np.linspace(-1, 1, 16) + shift, 1.0)
+        return hj.herd(hj.RBF(), mixture, 16, search=hj.Pool(500)).points.mean()
+
+    assert jax.grad(centre)(0.0) == pytest.approx(1, rel=1e-5)
 
 
 def test_points_still_move_with_components_too_narrow_for_likelihood_ratios():
