@@ -5,8 +5,6 @@ the error in predicting yᵢ from the other values. So Σ (wᵢeᵢ)² is the ja
 equal weights, with the mean of the others as the prediction, it is the usual squared standard error.
 """
 
-from statistics import NormalDist
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,8 +13,6 @@ from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.weights import Weighting, ridge_for
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.padding import PADDING_NOISE
-
-_Z = NormalDist().inv_cdf(0.975)
 
 
 def first_copies(gram: Array) -> Array:
@@ -53,23 +49,3 @@ def leave_one_out_shifts(gram: Array, noise: Array, weights: Array, values: Arra
         residuals = Conditioned.on(covariance, zero_mean=weighting == "free").loo_residuals(values)
     can_predict = used.sum() > (weighting != "free")
     return jnp.where(used[:, None] & can_predict, weights[:, None] * residuals, 0)
-
-
-def jackknife_variance(shifts: Array) -> Array:
-    """The jackknife's squared error for each column, widened so that ± 1.96 of its root is Student's 95% interval.
-
-    It is the variance Σ shifts² plus the squared bias (Σ shifts)², which shows where the outermost points are all
-    predicted too high or too low. The degrees of freedom are Satterthwaite's, with each square's variance estimated
-    from the squares: about the number of rows for normal shifts, and 1 where the sum rests on one shift.
-    """
-    squares = shifts**2
-    total = squares.sum(0)
-    is_positive = total > 1e-150
-    shares = jnp.where(is_positive[None], squares, 1) / jnp.where(is_positive, total, 1)[None]
-    freedom = jnp.clip(3 / (shares**2).sum(0) - 2, 1, max(len(shifts) - 1, 1))
-    return (total + shifts.sum(0) ** 2) * _student_factor(freedom) ** 2
-
-
-def _student_factor(freedom: Array) -> Array:
-    """Student's 97.5% quantile over the normal one: Fisher's expansion, to second order in 1 / freedom."""
-    return 1 + (_Z**2 + 1) / (4 * freedom) + (5 * _Z**4 + 16 * _Z**2 + 3) / (96 * freedom**2)

@@ -14,12 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.embeddings import Target
-from herdjax.gp.residuals import jackknife_variance, leave_one_out_shifts
+from herdjax.gp.residuals import leave_one_out_shifts
 from herdjax.gp.system import GramSystem
 from herdjax.gp.weights import Weighting
 from herdjax.measures import Scored
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.interrupt import polled_scan
+from herdjax.numerics.jackknife import jackknife_variance
 from herdjax.numerics.sharding import rows_at_quantiles
 from herdjax.numerics.transforms import frozen
 from herdjax.quadrature.estimate import Estimate

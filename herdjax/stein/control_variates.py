@@ -20,11 +20,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from herdjax.gp.residuals import jackknife_variance
 from herdjax.kernels import Kernel
 from herdjax.numerics import linalg
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.interrupt import polled_scan
+from herdjax.numerics.jackknife import jackknife_variance
 from herdjax.numerics.tiles import split_rows
 
 LANDMARKS = 512  # they span the cubic control variates of 10 parameters, at a second for 30,000 draws

@@ -8,8 +8,9 @@ import references
 from scipy import signal, special, stats
 
 import herdjax as hj
-from herdjax.gp.residuals import jackknife_variance, leave_one_out_shifts
+from herdjax.gp.residuals import leave_one_out_shifts
 from herdjax.numerics.cholesky import inverse_factor
+from herdjax.numerics.jackknife import jackknife_variance
 
 PLANE = hj.Gaussian(np.zeros(2), 1.0)
 POINTS = np.random.default_rng(0).normal(size=(64, 2))

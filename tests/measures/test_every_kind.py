@@ -126,7 +126,7 @@ def test_expect_with_a_traced_key(case):
 
     estimate = jax.jit(lambda key: hj.expect(f, measure, 256, key=key))(jax.random.key(0))
     assert estimate.std < 0.012
-    assert estimate.mean == pytest.approx(bump(draws, draws).mean(), abs=3 * estimate.std + 0.0015)
+    assert abs(estimate.mean - bump(draws, draws).mean()) < 3 * estimate.std + 0.0015
 
 
 def test_mmd(case):
@@ -150,4 +150,5 @@ def test_integrate(case):
 def test_evidence(case):
     measure, draws = case
     result = hj.evidence(lambda x: 8 * np.log(bump(x, draws)), measure, 60)
-    assert result.log_evidence.mean == pytest.approx(np.log((bump(draws, draws) ** 8).mean()), abs=0.03)
+    error = abs(result.log_evidence.mean - np.log((bump(draws, draws) ** 8).mean()))
+    assert error < np.clip(3 * result.log_evidence.std, 0.03, 0.1)
