@@ -19,7 +19,7 @@ from herdjax.measures.parametric import Gaussian, Uniform, standard_normal
 from herdjax.measures.samples import Empirical, as_rows, with_padded_rows
 from herdjax.measures.scipy_functions import constant_of, describe_distribution, parameters_of
 from herdjax.numerics.checks import as_floats, is_traced
-from herdjax.numerics.float64 import in_float64, returns_float32, strictly_inside
+from herdjax.numerics.float64 import VISIBLE_ROUNDING, in_float64, returns_float32, strictly_inside
 from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import mapped_on_host, to_unit
 from herdjax.numerics.quantile_spline import QuantileSpline
@@ -27,7 +27,6 @@ from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.points import Input
 
 _LAST_DRAWN = 6.0  # normal deviate: beyond it lies 1e-9 of the mass, and some of SciPy's quantiles give out
-_SLIGHT_MOVE = 1e-5  # of the points' range. Where float32 moves them further, f is given float64.
 
 
 class Charted(Measure):
@@ -60,14 +59,14 @@ class Charted(Measure):
         return []
 
     def _draws(self, points: Any) -> Draws:
-        """Host points are kept inside for float32 too, since f may get them so, unless that would move them far."""
+        """The points, moved off the ends of their support by one step of the caller's precision, if that is small."""
         if charts := self.marginal_charts():
             is_open = [isinstance(chart, Marginal) and not chart.is_discrete for chart in charts]
             low, high = np.transpose(
                 [(c.low, c.high) if own else (-np.inf, np.inf) for c, own in zip(charts, is_open, strict=True)]
             )
             inside = strictly_inside(points, low, high, np.float32 if returns_float32() else None)
-            if is_traced(points) or (np.abs(inside - points) <= _SLIGHT_MOVE * np.ptp(points, axis=0)).all():
+            if is_traced(points) or (np.abs(inside - points) <= VISIBLE_ROUNDING * np.ptp(points, axis=0)).all():
                 points = inside
         return Draws(points, np.ones(len(points)))
 

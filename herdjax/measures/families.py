@@ -47,13 +47,13 @@ def _located(standard: Callable[[Array], Array]) -> Callable[..., Array]:
     return in_float64(lambda loc, scale, z: loc + scale * standard(z))
 
 
-def _below(high: float, quantile: Callable[..., Array]) -> Callable[..., Array]:
-    """For a family on (0, high) that can have much of its mass within rounding of an end."""
+def _open_ended(high: float, quantile: Callable[..., Array]) -> Callable[..., Array]:
+    """The quantile function, compiled and kept inside (0, high): much of the mass may lie within rounding of an end."""
     compiled = in_float64(quantile)
     return lambda *arguments: strictly_inside(compiled(*arguments), 0, high)
 
 
-BETA = Family("beta", quantile=_below(1, lambda a, b, z: beta_quantile(z, a, b)))
+BETA = Family("beta", quantile=_open_ended(1, lambda a, b, z: beta_quantile(z, a, b)))
 FAMILIES = {
     "Bernoulli": Family("bernoulli"),
     "Beta": BETA,
@@ -61,7 +61,7 @@ FAMILIES = {
     "Cauchy": Family("cauchy", quantile=_located(lambda z: jnp.sign(z) / jnp.tan(np.pi * ndtr(-abs(z))))),
     "Exponential": Family("expon", lambda rate: (0, 1 / rate), lambda rate, z: -log_ndtr(-z) / rate),
     "Gamma": Family(
-        "gamma", lambda a, rate: (a, 0, 1 / rate), _below(np.inf, lambda a, rate, z: gamma_quantile(z, a) / rate)
+        "gamma", lambda a, rate: (a, 0, 1 / rate), _open_ended(np.inf, lambda a, rate, z: gamma_quantile(z, a) / rate)
     ),
     "Gumbel": Family("gumbel_r", quantile=_located(lambda z: -jnp.log(-log_ndtr(z)))),
     "HalfCauchy": Family("halfcauchy", lambda s: (0, s), in_float64(lambda s, z: s / jnp.tan(np.pi / 2 * ndtr(-z)))),
@@ -108,7 +108,7 @@ def _fractions(shares: Array) -> Array:
     return jnp.append(shares, 1) * jnp.append(1, jnp.cumprod(1 - shares))
 
 
-@partial(_below, 1)
+@partial(_open_ended, 1)
 def _fractions_at(a: Array, z: Array) -> Array:
     logits = beta_logit(z, a[:-1], a[::-1].cumsum()[::-1][1:])
     return jnp.exp(jnp.append(jax.nn.log_sigmoid(logits), 0) + jnp.append(0, jax.nn.log_sigmoid(-logits).cumsum()))

@@ -29,6 +29,7 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 COARSEST_ROUNDING = 0.03  # of a lengthscale or a spread: float32 points that move further are not returned
+VISIBLE_ROUNDING = 1e-5  # of the points' range, a hundred times the usual: f gets float64 if float32 moves them further
 _WIDE_BITS = object()  # marks a float64 leaf that travels as pairs of uint32
 _ARRAY = object()
 

@@ -17,14 +17,11 @@ from herdjax.measures import Rows
 from herdjax.numerics.checks import as_points, as_vector, is_traced, require_finite
 from herdjax.numerics.display import brief
 from herdjax.numerics.export import register_for_export
-from herdjax.numerics.float64 import in_float64, returns_float32
-from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.float64 import VISIBLE_ROUNDING, in_float64, returns_float32
 from herdjax.numerics.transforms import refuse_gradient
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables.labels import beside, column_labels
 from herdjax.tables.points import PointFormat
-
-_VISIBLE_ROUNDING = 1e-5  # of the points' range: a hundred times what float32 does to points near the origin
 
 
 class Rule(eqx.Module):
@@ -114,7 +111,7 @@ def _needs_float64(points: Any) -> bool:
     if not (isinstance(points, np.ndarray) and returns_float32()):
         return False
     spread = np.ptp(points, axis=0)
-    return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > _VISIBLE_ROUNDING * spread)).any())
+    return bool(((spread > 0) & (np.abs(points - points.astype(np.float32)).max(0) > VISIBLE_ROUNDING * spread)).any())
 
 
 def points_for(target: Target, points: Any, name: str = "points") -> tuple[Any, Any]:
@@ -144,10 +141,6 @@ def _may_be_rows(measure: Rows, points: Any, indices: Any) -> bool:
     indices = np.asarray(indices)
     if indices.min() < 0 or indices.max() >= len(measure.points):
         return False
-    on_host = isinstance(measure.points, np.ndarray)
     with eager_float64():
-        rows = measure.points[indices] if on_host else _take_rows(measure.points, indices)
+        rows = measure.take(indices)
     return bool(same_rows(np.asarray(points), np.asarray(rows), np.float32))
-
-
-_take_rows = in_float64(take_rows)

@@ -25,7 +25,7 @@ def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
     Args:
         measure: Any measure. Its parameters may be traced. The points are in the user's units, and for a dict their
             columns are in its order.
-        n: How many points. A measure with no more than n distinct points gives just those.
+        n: How many points. A discrete measure may give fewer, if all its points can be listed.
         key: A JAX key, which may be traced, or an integer seed. A `Scored` or `Density` cannot be drawn from, so for
             those it only seeds the choice of rows.
     """
