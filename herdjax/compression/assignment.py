@@ -13,7 +13,7 @@ from herdjax.compression.features import matched
 from herdjax.compression.marks import Labels, read_labels
 from herdjax.compression.nearest import Centres, nearest
 from herdjax.compression.options import Names, Options
-from herdjax.compression.plan import LONGEST_PADDED, padded_rows
+from herdjax.compression.plan import is_padded, padded_rows
 from herdjax.kernels import Kernel
 from herdjax.measures import Rows
 from herdjax.numerics.arrays import namespace
@@ -70,8 +70,8 @@ def assign(
         return nearest(*frozen((centres, points, labels)))[0].reshape(source.row_shape)
     on_device = namespace(points) is jnp
     with eager_float64():
-        if not on_device and rows <= LONGEST_PADDED:  # so that batches of about one length share a program
-            padding = np.minimum(np.arange(padded_rows(rows)), rows - 1)
+        if not on_device and is_padded(rows, len(places)):  # so that batches of about one length share a program
+            padding = np.minimum(np.arange(padded_rows(rows, len(places))), rows - 1)
             points, labels = [block[padding] for block in points], labels[padding]
         found, is_own = map(np.asarray, nearest(centres, points, labels))
         found = found[:rows].astype(np.int64)

@@ -1,8 +1,12 @@
 """The work of `compress`: sample the rows, find their kernel means, and search among them."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,10 +17,10 @@ from herdjax.compression.hashing import exponentials, scramble, seed_of
 from herdjax.compression.plan import MAX_TABULATED, Plan, padded_rows
 from herdjax.compression.pool import Problem, pool_problem
 from herdjax.compression.sampling import Sample, covering_rates, sample_distinct
-from herdjax.compression.scaling import standardize
+from herdjax.compression.scaling import Scaling
 from herdjax.compression.steered_kernel import Targets, steered
 from herdjax.compression.steering import Steering, tags_of
-from herdjax.compression.table import Marks, Table
+from herdjax.compression.table import SMALL_TABLE, Marks, Table
 from herdjax.gp.weights import Weighting
 from herdjax.kernels import Kernel
 from herdjax.measures.base import normalised
@@ -30,7 +34,7 @@ from herdjax.selection.sweeps import NOISE_OFFSETS, choose_from_pool
 
 _MANY_COPIES = 8  # of each row: one more at random then adds under a fifth of random rows' error
 _MARGIN = 1e-9  # keeps rounding from deciding whether a row outweighs its share
-_SMALL_TABLE = 2**20  # values; on more, fused passes on all cores are faster than NumPy's
+_LARGE_POOL = 1024  # a CPU gains nothing from searching several at once, which would no longer fit in its cache
 _SMALL_SEARCH = 256  # rows kept with optimal weights: too few to win back the time of the compiler's costlier passes
 
 
@@ -97,24 +101,23 @@ def _choose(
     xp = namespace(rows)
     seed, plan, n, equal = seed_of(key, 0), job.plan, xp.asarray(job.n, np.int32), job.weighting == "equal"
     steering = marks and Steering.of(marks, masses, n, plan.capacity, equal)
-    standardized, spreads = standardize(rows, masses)
-    unfocused = standardized
+    scaling = unfocused = Scaling.of(rows, masses)
     if steering and steering.marks.focus is not None:
         masses = masses * steering.density
-        standardized = standardize(rows, masses).rows
-    rates = covering_rates(standardized, masses, scramble(seed, 1)) if plan.landmarks else masses
+        scaling = Scaling.of(rows, masses)
+    rates = covering_rates(rows, scaling, masses, scramble(seed, 1)) if plan.landmarks else masses
     rates = steering.rates(rates, scramble(seed, 4)) if steering and plan.landmarks else rates
     pool = sample_distinct(rows, masses, rates, plan.pool, scramble(seed, 2), tags_of(marks))
     # An order that comes from the rows' values gives the same noise and ties to the same rows, however shuffled.
-    radii = xp.where(pool.mass > 0, xp.sum(take_rows(standardized, pool.indices) ** 2, axis=1), np.inf)
+    radii = xp.where(pool.mass > 0, xp.sum(scaling.apply(take_rows(rows, pool.indices)) ** 2, axis=1), np.inf)
     pool = Sample(*sort_by(radii, *pool)[1:])
     distinct, places = xp.sum(pool.mass > 0).astype(np.int32), xp.arange(plan.capacity, dtype=np.int32)
 
     def searched() -> tuple[Array, Array, Array]:
         problem = (
-            table_problem(rows, standardized, masses, importance, pool, plan, n.astype(float), equal)
+            table_problem(rows, scaling, masses, importance, pool, plan, n.astype(float), equal)
             if kernel is None
-            else Partial(pool_problem, kernel, rows, masses, pool, plan)
+            else Partial(pool_problem, kernel, rows, masses, pool, plan, equal)
         )
         limit = xp.ceil(n * pool.mass * (1 - _MARGIN)) if equal else 1
         noise = -xp.log(exponentials(scramble(seed, 3), plan.pool + NOISE_OFFSETS))
@@ -122,7 +125,7 @@ def _choose(
         settings = _SearchSettings(
             job.weighting, job.n, plan.capacity, limit, plan.sweeps, noise, job.progress, demands
         )
-        targets = steering.targets(unfocused, importance, pool) if steering and not equal else None
+        targets = steering.targets(rows, unfocused, importance, pool) if steering and not equal else None
         slots, weights = map(xp.asarray, search(problem, pool.mass > 0, targets, settings))
         if steering and not equal:
             weights = steering.weights(weights, slots, places < n, pool)
@@ -145,31 +148,41 @@ def _choose(
         weights = xp.where(steering.feasible & (steering.has_free_rows | (distinct <= n)), weights, np.nan)
     _, indices, weights = sort_by(xp.where(places < filled, indices, len(rows)), indices, weights)
     if kernel is None:
-        return Chosen(indices, weights, filled, spreads, None)
+        return Chosen(indices, weights, filled, unfocused.spreads, None)
     pooled = take_rows(rows, pool.indices), xp.where(pool.mass > 0, pool.weights, 0.0)
-    return Chosen(indices, weights, filled, spreads, Seen(take_rows(rows, indices), *pooled))
+    return Chosen(indices, weights, filled, unfocused.spreads, Seen(take_rows(rows, indices), *pooled))
 
 
-@in_float64
+@functools.partial(in_float64, keeps_tables=True)
 def choose_rows(table: Table, kernel: Kernel | None, key: Array, job: Job) -> Chosen:
     """As one compiled program."""
-    measure = table.measure()
-    return _choose(measure.points, measure.masses(), table.importance, table.marks, kernel, key, job, _search)
+    kernel = jax.tree.map(lambda leaf: leaf.astype(float) if eqx.is_inexact_array(leaf) else leaf, kernel)
+
+    def choose(arrays: Any) -> Chosen:
+        table, kernel, key = eqx.combine(arrays, rest)
+        return _choose(table.rows(), table.masses(), table.importance, table.marks, kernel, key, job, _search)
+
+    arrays, rest = eqx.partition((table, kernel, key), eqx.is_array)
+    in_turn = on_cpu() and job.plan.pool >= _LARGE_POOL
+    return (jax.custom_batching.sequential_vmap(choose) if in_turn else choose)(arrays)
 
 
 _search_alone, _small_search_alone = in_float64(_search), in_float64(_search, fast_compile=True)
 
 
 def is_small(table: Table, plan: Plan) -> bool:
-    """Whether a concrete table is best prepared in NumPy."""
+    """Whether a concrete table is quickest to prepare in NumPy."""
     rows, dim = table.shape
-    return table.is_short and padded_rows(rows) * dim <= _SMALL_TABLE and plan.pool <= MAX_TABULATED and on_cpu()
+    return table.is_short and padded_rows(rows, dim) * dim <= SMALL_TABLE and plan.pool <= MAX_TABULATED and on_cpu()
 
 
-def choose_from_small(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
-    """The same choice from a small, padded table. Only the search is compiled."""
+def choose_on_host(table: Table, kernel: Kernel | None, key: Any, job: Job) -> Chosen:
+    """The same choice from one block in NumPy. Only the search is compiled."""
     search = _small_search_alone if job.weighting != "equal" and job.plan.capacity <= _SMALL_SEARCH else _search_alone
-    points = np.asfortranarray(table.blocks[0])  # NumPy's inner loops then run along the long axis
-    with one_blas_thread(), np.errstate(all="ignore"):  # hashes overflow, and `where` works out both sides
-        masses = normalised(table.weights)
-        return _choose(points, masses, table.importance, table.marks, kernel, np.asarray(key), job, search)
+    rows, masses = table.blocks[0], normalised(np.ones(table.shape[0]) if table.weights is None else table.weights)
+    with contextlib.ExitStack() as settings:
+        settings.enter_context(np.errstate(all="ignore"))  # hashes overflow, and `where` works out both sides
+        if rows.size <= SMALL_TABLE:
+            rows = np.asfortranarray(rows)  # NumPy's inner loops then run along the long axis
+            settings.enter_context(one_blas_thread())
+        return _choose(rows, masses, table.importance, table.marks, kernel, np.asarray(key), job, search)

@@ -1,5 +1,6 @@
 """Rows that are equal. The search sees them as one; here they are told apart again."""
 
+import functools
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from herdjax.numerics.unstable import is_float, is_traced
 _SALT = 100  # past those of the search, so that the draws here are independent of its own
 
 
-@in_float64
+@functools.partial(in_float64, keeps_tables=True)
 def spread_over_copies(
     table: Table, indices: Array, weights: Array, filled: Array, n: Array, key: Array
 ) -> tuple[Array, Array, Array]:
@@ -72,7 +73,7 @@ def with_gradients_of_copies(rows: Any, leaves: list[Any], axes: int, table: Tab
     return jax.tree.unflatten(structure, taken)
 
 
-@in_float64
+@functools.partial(in_float64, keeps_tables=True)
 def _means_of_copies(leaves: list[Array], axes: int, table: Table, indices: Array) -> list[Array]:
     (identities, masses), n = _identities(table), len(indices)
     groups, own = _groups(identities, masses, take_rows(identities, indices))
@@ -87,8 +88,7 @@ def _means_of_copies(leaves: list[Array], axes: int, table: Table, indices: Arra
 
 def _identities(table: Table) -> tuple[Array, Array]:
     """For each row, a number that it shares only with its copies, and its mass."""
-    measure = table.measure()
-    return fingerprints(measure.points, tags_of(table.marks)), measure.masses()
+    return fingerprints(table.rows(), tags_of(table.marks)), table.masses()
 
 
 def _groups(identities: Array, masses: Array, chosen: Array) -> tuple[Array, Array]:

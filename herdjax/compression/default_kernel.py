@@ -9,18 +9,18 @@ small for those. So shares are matched not only for the columns, but also for th
 distance from the centre. Together these are the *watched* values.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from herdjax.compression.plan import Plan
-from herdjax.compression.pool import Problem, pool_means, tabulated
+from herdjax.compression.pool import Problem, kernel_sums, landmarks_of, pool_means, tabulated
 from herdjax.compression.sampling import Sample, sample_quantiles
-from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes
+from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes, second_moments
 from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
 from herdjax.compression.table_kernel import Joint, TableKernel, TableSite
-from herdjax.numerics.arrays import namespace, sum_over_rows, take_rows
+from herdjax.numerics.arrays import namespace, narrowed, product, sum_over_rows, take_rows
 
 
 class Costs(NamedTuple):
@@ -54,21 +54,32 @@ FAR_COST = 2.0  # as much as a column's shares cost one deviation past `FAR`, an
 ROWS_TO_SPARE = 16.0  # for each column, before any go to its far tails: the bulk would otherwise be left too few
 ENTRY = 1.5  # a missing far row costs this many times what adding it would disturb; below 1, none gets in
 TIE_MARGIN = 1e-9  # keeps rounding from parting equal rows at a quantile of something computed from them
+FLOAT32_TIE_MARGIN = 1e-3  # the same where whitening, which can magnify rounding a thousandfold, is in float32
 RADII = 3  # a row's Euclidean, city-block and greatest distances from the centre
 
 
 class Projections(NamedTuple):
     """What takes a row to the numbers that are watched."""
 
+    scaling: Scaling
+    whitening: Array  # a matrix, or a row of factors for a table that is too wide to rotate
     importance: Array  # of each column, as a row
     columns: Array  # how many the table counts as having
+    watched: Array  # what each column's shares count for; empty if none are matched
     axes: Array
+
+    def views(self, rows: Array, masses: Array | None = None) -> "Views":
+        """The whitening is in the rows' own precision, and the results are float64."""
+        standardized = self.scaling.apply(rows, masses)
+        is_rotated = rows.shape[1] <= MOST_ROTATED
+        points = product(standardized, self.whitening, rows.dtype) if is_rotated else standardized * self.whitening
+        return Views(rows[:, : len(self.watched)], standardized, points)
 
 
 class Views(NamedTuple):
     """The same rows, in three sets of units."""
 
-    given: Array
+    given: Array  # the watched columns alone
     standardized: Array
     points: Array  # whitened, in lengthscales
 
@@ -80,7 +91,8 @@ class Sums(NamedTuple):
     squares: tuple[Array, Array]
     powers: tuple[Array, Array]
     factor_squares: tuple[Array, Array]
-    products: Array
+    products: Array | None  # of the factors, unless they follow from the columns' correlations
+    joint: Array | None  # at the landmarks
 
 
 def site_width(dim: int) -> int:
@@ -89,45 +101,55 @@ def site_width(dim: int) -> int:
 
 
 def table_problem(
-    rows: Array, standardized: Array, masses: Array, importance: Array, pool: Sample, plan: Plan, n: Array, equal: bool
+    rows: Array, scaling: Scaling, masses: Array, importance: Array, pool: Sample, plan: Plan, n: Array, equal: bool
 ) -> Problem:
     """A `TableKernel`, whose means are exact but for the joint term. That has full rank, so every further row helps."""
     xp, costs, dim = namespace(rows), EQUAL if equal else WEIGHTED, rows.shape[1]
-    importance = xp.where(masses @ standardized**2 > 0, importance, 0.0)[None]
+    importance = xp.where(scaling.spreads > 0, importance, 0.0)[None]
     columns = xp.maximum(xp.sum(importance**2), 1e-3)  # a table of one repeated row has none
     scale, crowding = importance / xp.sqrt(columns), columns / (columns + n)
     # With few rows for each column, whiten less: they cannot match every direction, and the wide ones matter most.
-    points, axes = _whitened(standardized, masses, WHITENING * (1 - crowding), scale / LENGTHSCALE)
-    projections, every_row = Projections(importance, columns, axes), Views(rows, standardized, points)
-    pooled = Views(*(take_rows(values, pool.indices) for values in every_row))
+    whitening, axes, products = _whitening(rows, scaling, masses, WHITENING * (1 - crowding), scale)
+    own = dim if plan.watches_columns else 0
+    projections = Projections(scaling, whitening / LENGTHSCALE, importance, columns, scale[0, :own] ** 2, axes)
+    pooled = projections.views(take_rows(rows, pool.indices).astype(float))
 
     rarest = RAREST_EQUAL if equal else RAREST_WEIGHTED
     levels, watched = share_levels(rarest / n, rarest / plan.capacity), _watched(projections, pooled)
     knots = sample_quantiles(watched.T, pool._replace(indices=xp.arange(plan.pool)), levels)
-    knots = knots + TIE_MARGIN * (np.arange(len(watched)) >= dim)[None]
+    margin = TIE_MARGIN if rows.dtype == np.float64 else FLOAT32_TIE_MARGIN
+    knots = knots + margin * (np.arange(len(watched)) >= own)[None]
+    landmarks = narrowed(landmarks_of(pooled.points, plan), rows.dtype) if plan.landmarks else None
 
-    def tile_sums(shared: tuple[Projections, Array], *tile: Array) -> Sums:
-        (bins, squares, powers, factors), weights = _described(*shared, Views(*tile[:-1]), equal), tile[-1]
+    def tile_sums(shared: tuple[Projections, Array, Array | None], rows: Array, weights: Array) -> Sums:
+        projections, knots, landmarks = shared
+        views = projections.views(rows, weights)
+        bins, squares, powers, factors = _described(projections, knots, views, equal)
 
         def moments(values: Array) -> tuple[Array, Array]:
             return weights @ values, weights @ values**2
 
-        shares, products = histograms(bins, weights[None], len(levels) + 1), (factors.T * weights[None]) @ factors
-        return Sums(shares, moments(squares), moments(powers), moments(factors**2), products)
+        weighted = factors * xp.sqrt(weights)[:, None]
+        return Sums(
+            histograms(bins, weights[None], len(levels) + 1),
+            *(moments(squares), moments(powers), moments(factors**2)),
+            product(weighted.T, weighted, rows.dtype) if equal or products is None else None,
+            None if landmarks is None else kernel_sums(Joint(), landmarks, narrowed(views.points, rows.dtype), weights),
+        )
 
-    sums = sum_over_rows(tile_sums, (projections, knots), every_row, masses, len(watched))
+    sums = sum_over_rows(tile_sums, (projections, knots, landmarks), (rows,), masses, len(watched) + dim - own)
     bins, squares, powers, factors = _described(projections, knots, pooled, equal)
 
     used = xp.any(axes != 0, axis=0).astype(float)
     share_costs = [
-        costs.column_shares * scale[0] ** 2,
+        costs.column_shares * projections.watched,
         costs.axis_shares * used / xp.maximum(used.sum(), 1),
         xp.full(RADII, costs.radius_shares * (1 + CROWDED_RADII * crowding) / RADII),
     ]
     heights = xp.concatenate(share_costs)[:, None] * rank_logits(sums.shares, levels)
     if equal:
         heights = xp.vstack([heights[:-RADII], heights[-RADII:] + _entry_costs(knots[:, -RADII:], costs, columns)])
-    else:
+    elif plan.watches_columns:
         far = _far_costs(pooled.standardized.T, bins[:dim], pool.weights, len(levels) + 1)
         heights = xp.vstack([heights[:dim] + xp.exp(-ROWS_TO_SPARE * columns / n) * scale.T**2 * far, heights[dim:]])
 
@@ -142,19 +164,28 @@ def table_problem(
         pooled.points, xp.hstack(features), factors * gains, heights.ravel()[bins.T], bins.T.astype(float)
     )
     kernel, sites = TableKernel(heights, costs.joint, dim), xp.hstack(parts)
-    joint = pool_means(Joint(), points, masses, parts.point, pool.weights, plan)
-    means = kernel.means(parts, joint, sums.products * gains * gains.T, sums.shares)
+    joint = pool_means(Joint(), parts.point, pool.weights, sums.joint, plan)
+    products = products if sums.products is None else sums.products
+    means = kernel.means(parts, joint, products * gains * gains.T, sums.shares)
     return Problem(*tabulated(kernel, sites), means) if plan.tabulated else Problem(kernel, sites, means)
 
 
-def _whitened(standardized: Array, masses: Array, whitening: Array, scale: Array) -> tuple[Array, Array]:
-    """The rows with their thin directions stretched, and the axes to watch. The root is symmetric: columns stay put."""
-    xp = namespace(standardized)
-    if standardized.shape[1] > MOST_ROTATED:
-        return standardized * scale, xp.zeros((standardized.shape[1], 1))
-    axes = principal_axes(standardized, masses)
-    stretches = xp.sqrt(1 - whitening + whitening / (axes.variances + THINNEST))
-    return standardized @ (axes.stretch(stretches) * scale), outer_axes(axes, AXES // 2, AXES)
+def _whitening(rows: Array, scaling: Scaling, masses: Array, share: Array, scale: Array) -> tuple[Array, Array, Any]:
+    """What stretches the thin directions of standard rows, the axes to watch, and the stretched rows' covariance.
+
+    The stretch is symmetric, so the columns stay put.
+    """
+    xp, dim = namespace(rows), rows.shape[1]
+    if dim > MOST_ROTATED:
+        return scale, xp.zeros((dim, 1)), None
+
+    def tile_moments(scaling: Scaling, rows: Array, masses: Array) -> Array:
+        return second_moments(scaling.apply(rows, masses), masses)  # in float64, which alone resolves thin directions
+
+    axes = principal_axes(sum_over_rows(tile_moments, scaling, (rows,), masses, dim))
+    gains = 1 - share + share / (axes.variances + THINNEST)
+    covariance = axes.stretch(gains * axes.variances) * scale * scale.T
+    return axes.stretch(xp.sqrt(gains)) * scale, outer_axes(axes, AXES // 2, AXES), covariance
 
 
 def _watched(projections: Projections, views: Views) -> Array:

@@ -4,7 +4,7 @@ and far quicker to compile than `jax.random`."""
 import numpy as np
 from jaxtyping import Array, Float, UInt32, UInt64
 
-from herdjax.numerics.arrays import namespace
+from herdjax.numerics.arrays import map_over_rows, namespace
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,6 +31,10 @@ def exponentials(seed: UInt64[Array, ""], count: int) -> Float[Array, " count"]:
 def fingerprints(rows: Float[Array, "rows dim"], tags: Array | None = None) -> UInt64[Array, " rows"]:
     """64 bits that are equal for equal rows, if their tags are equal too. Tags are a few more columns."""
     xp = namespace(rows)
-    bits = xp.where(rows == 0, 0.0, rows).view(np.uint64)  # −0.0 equals 0.0
-    own = scramble(scramble(bits, 0), xp.arange(rows.shape[1])[None]).sum(axis=1)
+
+    def of_tile(_: None, rows: Array) -> Array:
+        bits = xp.where(rows == 0, 0, rows).view(f"uint{8 * rows.itemsize}")  # −0.0 equals 0.0
+        return scramble(bits.astype(np.uint64), xp.arange(rows.shape[1])[None]).sum(axis=1)
+
+    own = map_over_rows(of_tile, None, (rows,))
     return own if tags is None else scramble(own, 0) + fingerprints(tags)

@@ -7,17 +7,23 @@ import equinox as eqx
 
 from herdjax.gp.weights import Weighting
 from herdjax.numerics.padding import padded_size
+from herdjax.selection.sweeps import pool_stages
 
 ROW_STEP = 256  # so many more rows cost next to nothing
-LONGEST_PADDED = 2**19  # beyond this, copying the rows to pad them costs too much
+LONGEST_PADDED, LARGEST_PADDED = 2**19, 2**24  # rows and values: beyond these, a padded copy costs too much
 FEW_KEPT, FINE_STEP = 64, 8  # so few rows would lose half their sweeps to the usual padding
 
 LEAST_POOL = 2048  # its pairs take only milliseconds, so a smaller one would save little
 GOOD_CHOICE, LEAST_CHOICE = 16, 4  # candidates for each row kept: where their matrix fits, and at the usual effort
 BARE_CHOICE = 2  # at any effort; with fewer, the summary would be little but a random sample
 MAX_TABULATED = 4096  # this pool's Gram matrix takes 128 MiB
-TABULATED_COLUMN = 12  # a column computed alone costs about dim / 12 times as much as one of a matrix
+# Beside reading it, a column that is computed alone costs dim / 12 of a matrix's columns; the default kernel's, 1 more.
+TABULATED_COLUMN = 12
 COLUMNS_PER_SWAP = 2  # of the row that leaves, and of the one that enters
+# A table is *crowded* if it has this many columns, with at most so many rows kept for each, or one with equal weights.
+# Its summary can match little beyond the moments, so the default kernel leaves out its dearest term, for each column's
+# quantiles. That costs those quantiles 2% to 6% of their accuracy, and halves the time.
+LEAST_CROWDED, ROWS_PER_COLUMN = 64, 2
 
 
 class Tier(NamedTuple):
@@ -31,6 +37,8 @@ class Tier(NamedTuple):
 EQUAL_SWEEPS = Tier(32, 1024), Tier(8, 2048), Tier(3, math.inf)
 # With optimal weights, one sweep over many rows costs several times the greedy pass and gains little.
 WEIGHTED_SWEEPS = Tier(8, 128), Tier(1, 256)
+CROWDED_SWEEPS = (Tier(8, 96),)  # a swap there costs more, and gains less
+SWEEPS_PER_CHOICE, SHORT_STEP = 8, 64  # at most, with equal weights, by the table's rows rounded up to this step
 SHORT_TABLE_SWEEPS = 2  # what a short table saves on its pool goes to at most this many times the sweeps
 
 # The smooth part of a kernel, which the landmarks must span, has more terms in more dimensions.
@@ -46,6 +54,7 @@ class Plan(eqx.Module):
     landmarks: int = eqx.field(static=True)  # of those, with kernel means summed over all rows; none if they are all
     sweeps: int = eqx.field(static=True)
     tabulated: bool = eqx.field(static=True)  # whether to keep the pool's Gram matrix
+    watches_columns: bool = eqx.field(static=True, default=True)  # whether the default kernel matches their quantiles
     searches: bool = eqx.field(static=True, default=True)  # not if every row is sure to be kept
 
     def floats(self, width: int) -> int:
@@ -53,32 +62,40 @@ class Plan(eqx.Module):
         return self.pool * (width + 2 * self.pool * self.tabulated) + 3 * self.landmarks**2
 
 
-def padded_rows(rows: int) -> int:
-    return rows if rows > LONGEST_PADDED else padded_size(rows, ROW_STEP)
+def is_padded(rows: int, dim: int) -> bool:
+    return rows <= LONGEST_PADDED and rows * dim <= LARGEST_PADDED
 
 
-def plan_for(rows: int, dim: int, n: int, weighting: Weighting, effort: float) -> Plan:
+def padded_rows(rows: int, dim: int) -> int:
+    return padded_size(rows, ROW_STEP) if is_padded(rows, dim) else rows
+
+
+def plan_for(rows: int, dim: int, n: int, weighting: Weighting, effort: float, default_kernel: bool) -> Plan:
     """The pool and the number of sweeps each grow as √effort. Once the pool is every row, the sweeps take it all."""
-    equal, growth = weighting == "equal", effort**0.5
-    searches, rows, capacity = n < rows or equal, padded_rows(rows), _capacity(n)
+    equal, growth, capacity = weighting == "equal", effort**0.5, _capacity(n)
+    choice = padded_size(rows, SHORT_STEP) / capacity
+    searches, rows = n < rows or equal, padded_rows(rows, dim)
     if not searches:
         return Plan(rows, rows, landmarks=0, sweeps=0, tabulated=False, searches=False)
+    is_crowded = default_kernel and dim >= max(LEAST_CROWDED, capacity / (1 if equal else ROWS_PER_COLUMN))
     usual_pool = max(LEAST_POOL, min(GOOD_CHOICE * capacity, MAX_TABULATED), LEAST_CHOICE * capacity)
     pool = min(max(int(usual_pool * growth), BARE_CHOICE * capacity), rows)
     charged_pool = max(pool, usual_pool / SHORT_TABLE_SWEEPS * min(growth, 1))
-    sweeps = int(effort * _usual_sweeps(capacity, equal) * usual_pool / charged_pool)
+    tiers = EQUAL_SWEEPS if equal else CROWDED_SWEEPS if is_crowded else WEIGHTED_SWEEPS
+    usual_sweeps = max(min(tier.sweeps, tier.swaps / capacity) for tier in tiers) * usual_pool / charged_pool
+    if equal:  # among few more candidates than slots, there is little to anneal
+        usual_sweeps = min(usual_sweeps, SWEEPS_PER_CHOICE * max(choice, 1))
+    sweeps = int(effort * usual_sweeps)
     landmarks = max(int(growth * _usual_landmarks(rows, dim, capacity, equal)), 1)
     columns_read = (COLUMNS_PER_SWAP * sweeps + 1) * capacity
-    tabulated = pool <= MAX_TABULATED and columns_read * dim > TABULATED_COLUMN * pool
-    return Plan(capacity, pool, min(landmarks, pool) if pool < rows else 0, sweeps, tabulated)
+    is_one_by_one = pool_stages(capacity, weighting)[-1].block == 1
+    column_cost = default_kernel + dim / TABULATED_COLUMN if is_one_by_one else 1
+    tabulated = pool <= MAX_TABULATED and columns_read * column_cost > pool
+    return Plan(capacity, pool, min(landmarks, pool) if pool < rows else 0, sweeps, tabulated, not is_crowded)
 
 
 def _capacity(n: int) -> int:
     return padded_size(n, FINE_STEP) if n <= FEW_KEPT else padded_size(n)
-
-
-def _usual_sweeps(n: int, equal: bool) -> float:
-    return max(min(tier.sweeps, tier.swaps / n) for tier in (EQUAL_SWEEPS if equal else WEIGHTED_SWEEPS))
 
 
 def _usual_landmarks(rows: int, dim: int, n: int, equal: bool) -> int:

@@ -13,11 +13,13 @@ from jax import Array
 from herdjax.compression.plan import Plan
 from herdjax.compression.sampling import Sample
 from herdjax.kernels import Kernel
+from herdjax.kernels.float32 import suits_float32, with_float32_tiles
 from herdjax.numerics.arrays import linear_algebra, namespace, sum_over_rows, take_rows
 from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
+_FLOAT32_RIDGE = 1e-6  # the same where their sums have float32's rounding, which the solve would magnify
 _LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
 _LEAST_BLOCK = 8  # rows of a Gram matrix at a time; kernels take fewer by their slower route for single points
 _HOST_BLOCK = 32  # columns at a time in NumPy, whose temporaries then stay in the cache
@@ -72,36 +74,59 @@ def tabulated(kernel: Kernel, sites: Array) -> tuple[Tabulated, Array]:
     return Tabulated(matrix), xp.arange(size, dtype=xp.int32)[:, None]
 
 
-def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan: Plan) -> Problem:
-    sites = take_rows(rows, pool.indices)
+def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan: Plan, equal: bool) -> Problem:
+    """With equal weights, whose error is far above float32's rounding, float32 rows are summed in float32."""
+    in_float32 = equal and suits_float32(kernel, rows)
+    ridge = _FLOAT32_RIDGE if in_float32 else _RIDGE
+    sites = take_rows(rows, pool.indices).astype(float)
+    exact = None
+    if plan.landmarks:
+        marks = landmarks_of(sites, plan)
+        shared = (with_float32_tiles(kernel), marks.astype(rows.dtype)) if in_float32 else (kernel, marks)
+        exact = sum_over_rows(_sums_at_landmarks, shared, (rows,), masses, rows.shape[1])
     if not plan.tabulated:
-        return Problem(kernel, sites, pool_means(kernel, rows, masses, sites, pool.weights, plan))
+        return Problem(kernel, sites, pool_means(kernel, sites, pool.weights, exact, plan, None, ridge))
     table, positions = tabulated(kernel, sites)
-    return Problem(table, positions, pool_means(kernel, rows, masses, sites, pool.weights, plan, table.matrix))
+    return Problem(table, positions, pool_means(kernel, sites, pool.weights, exact, plan, table.matrix, ridge))
+
+
+def _sums_at_landmarks(shared: tuple[Kernel, Array], rows: Array, masses: Array) -> Array:
+    return kernel_sums(*shared, rows.astype(shared[1].dtype), masses)
+
+
+def landmarks_of(values: Array, plan: Plan) -> Array:
+    """Of values for each row of the pool."""
+    return values[:: tile_count(len(values), plan.landmarks)]
 
 
 def pool_means(
-    kernel: Kernel, rows: Array, masses: Array, sites: Array, weights: Array, plan: Plan, matrix: Array | None = None
+    kernel: Kernel,
+    sites: Array,
+    weights: Array,
+    exact: Array | None,
+    plan: Plan,
+    matrix: Array | None = None,
+    ridge: float = _RIDGE,
 ) -> Array:
-    """Kernel means at the pool's sites, for much less than a sum over all rows at each. `matrix` is their Gram matrix.
+    """Kernel means at the pool's sites, from the `exact` ones at its landmarks. `matrix` is the sites' Gram matrix.
 
-    The pool is itself a sample of the rows, so it estimates the means. The error of that is measured exactly at a few
-    landmarks and interpolated to the rest: a control variate. What is left is the sampling error of only the part of
-    the kernel that the landmarks do not span.
+    The pool is itself a sample of the rows, so it estimates the means. The error of that is known at the landmarks, and
+    interpolated to the rest: a control variate. What is left is the sampling error of only the part of the kernel that
+    the landmarks do not span.
     """
     xp = namespace(sites)
-    estimates = _sums(kernel, sites, sites, weights) if matrix is None else matrix @ weights
-    if not plan.landmarks:
+    estimates = kernel_sums(kernel, sites, sites, weights) if matrix is None else matrix @ weights
+    if exact is None:
         return estimates
-    marked = slice(None, None, tile_count(len(sites), plan.landmarks))
-    marks = sites[marked]
-    among = kernel.reduce_tile(marks, marks, lambda values: values) if matrix is None else matrix[marked, marked]
-    errors = _sums(kernel, marks, rows, masses) - estimates[marked]
-    mends = linear_algebra(sites).solve(among + xp.diag(_RIDGE * xp.diag(among) + _LEAST_RIDGE), errors)
-    return estimates + (_sums(kernel, sites, marks, mends) if matrix is None else mends @ matrix[marked])
+    marks, of_marks = landmarks_of(sites, plan), None if matrix is None else landmarks_of(matrix, plan)
+    among = kernel.reduce_tile(marks, marks, lambda v: v) if of_marks is None else landmarks_of(of_marks.T, plan)
+    errors = exact - landmarks_of(estimates, plan)
+    mends = linear_algebra(sites).solve(among + xp.diag(ridge * xp.diag(among) + _LEAST_RIDGE), errors)
+    return estimates + (kernel_sums(kernel, sites, marks, mends) if of_marks is None else mends @ of_marks)
 
 
-def _sums(kernel: Kernel, xs: Array, ys: Array, weights: Array) -> Array:
+def kernel_sums(kernel: Kernel, xs: Array, ys: Array, weights: Array) -> Array:
+    """Σⱼ weightsⱼ k(xᵢ, yⱼ), in NumPy or JAX."""
     if namespace(xs) is jnp:
         return weighted_self_sums(kernel, xs, weights) if xs is ys else weighted_sums(kernel, xs, ys, weights)
     return sum_over_rows(kernel.row_sums, xs, (ys,), weights, len(xs))

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import SORTED_ROWS, Sample, sample_distinct, sample_quantiles
-from herdjax.compression.scaling import MOST_ROTATED, outer_axes, principal_axes, standardize
+from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes, second_moments
 from herdjax.compression.scores import effective_share, without_scores
 from herdjax.compression.stein_discrepancy import squared_stein_discrepancies
 from herdjax.compression.table import Table
@@ -102,7 +102,8 @@ def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
     """A row for each of `KINDS`: the summary's mean squared error, that of random rows, and how many functions vary."""
     measure = table.measure()
     rows, masses, n = measure.points, measure.masses(), len(indices)
-    z, spread = standardize(rows, masses)
+    scaling = Scaling.of(rows, masses)
+    z, spread = scaling.apply(rows, masses), scaling.spreads
     averages = _averager(rows, z, masses, sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1)), n)
     truths, mean_squares = averages(rows, z, masses, 1), averages(rows, z, masses, 2)
 
@@ -137,7 +138,8 @@ def _averager(rows: Array, z: Array, masses: Array, sample: Sample, n: int) -> C
     knots = sample_quantiles(rows, sample, np.r_[0.25, 0.5, 0.75, tails, 1 - tails])
     quartiles, lows, highs = jnp.split(knots, 3)
     dim = rows.shape[1]
-    thin = outer_axes(principal_axes(z, masses), 0, min(THIN_AXES, dim // 2)) if 1 < dim <= MOST_ROTATED else None
+    axes = principal_axes(second_moments(z, masses)) if 1 < dim <= MOST_ROTATED else None
+    thin = axes and outer_axes(axes, 0, min(THIN_AXES, dim // 2))
     centres, present = take_rows(z, sample.indices[:BUMPS]), sample.mass[:BUMPS] > 0
     width = jnp.sqrt(jnp.maximum(jnp.sum(masses @ z**2), 1) / 2)
 
@@ -149,10 +151,10 @@ def _averager(rows: Array, z: Array, masses: Array, sample: Sample, n: int) -> C
             return jnp.stack([weights @ values**power, weights @ values ** (2 * power)])
 
         bumps = weighted_sums(RBF(width / power**0.5), centres, z, weights)
-        means, second_moments = moments(z)
+        means, squares = moments(z)
         return {
             "means": means,
-            "second moments": second_moments,
+            "second moments": squares,
             "cross moments": (z**power * weights[:, None]).T @ z**power,
             "quartile shares": shares(jnp.less_equal, quartiles),
             "tail shares": jnp.vstack([shares(jnp.less, lows), shares(jnp.greater, highs)]),

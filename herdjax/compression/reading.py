@@ -9,7 +9,7 @@ from jax import Array
 from herdjax.compression.features import matched
 from herdjax.compression.marks import Labels, read_focus, read_kept, read_labels
 from herdjax.compression.options import Names, Options
-from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, table_floats
+from herdjax.compression.table import AXES_ADVICE, Marks, Table, looks_transposed, precision_of, table_floats
 from herdjax.measures import Empirical, Measure, Scored
 from herdjax.numerics.memory import require_memory
 from herdjax.tables import Container, Field, Tree
@@ -73,7 +73,7 @@ def read(data: Any, n: int, options: Options) -> Read:
         blocks = encode(fields, n, weights)
     score_blocks = None if scores is None else _read_scores(scores, columns, names, blocks)
     importance = importances(blocks)
-    _require_memory(source, rows, len(importance) * (1 if scores is None else 2), blocks[0].values)
+    _require_memory(source, [block.values for block in blocks + (score_blocks or [])])
     check_finite(blocks, "data" if options.features is None else "features")
     check_finite(score_blocks or [], "scores")
     labels = read_labels(columns, options.strata)
@@ -131,14 +131,16 @@ def _difference(names: list[str], score_names: list[str]) -> str:
     return ", and ".join(only) or "a name is repeated"
 
 
-def _require_memory(source: Container, rows: int, dim: int, values: Any) -> None:
+def _require_memory(source: Container, blocks: list[Any]) -> None:
+    rows, dim = len(blocks[0]), sum(block.shape[1] for block in blocks)
     way_out = "Pass an iterator of its batches instead" if dim <= rows else "Use fewer columns"
     way_out = AXES_ADVICE if looks_transposed(source, rows, dim) else way_out
-    require_memory(table_floats(rows, dim, values), f"Data of {rows} rows and {dim} columns", way_out)
+    require_memory(table_floats(blocks), f"Data of {rows} rows and {dim} columns", way_out)
 
 
 def _arrays_of(blocks: list[Encoded]) -> list[Any]:
     arrays = [block.values for block in blocks]
+    precision = precision_of(arrays)
     if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
-        return [np.concatenate(arrays, axis=1, dtype=np.float64)]
-    return [array if isinstance(array, Array) else np.asarray(array, np.float64) for array in arrays]
+        return [np.concatenate(arrays, axis=1, dtype=precision)]
+    return [array if isinstance(array, Array) else np.asarray(array, precision) for array in arrays]

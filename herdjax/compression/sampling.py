@@ -16,7 +16,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt64
 
 from herdjax.compression.hashing import exponentials, fingerprints, scramble
-from herdjax.numerics.arrays import like_rows, namespace, scan, segment_min, segment_sum, sort_by, take_rows
+from herdjax.compression.scaling import Scaling
+from herdjax.numerics.arrays import (
+    like_rows,
+    map_over_rows,
+    namespace,
+    scan,
+    segment_min,
+    segment_sum,
+    sort_by,
+    take_rows,
+)
 from herdjax.numerics.tiles import tile_count
 
 ANCHOR_ROUNDS, ANCHORS_PER_ROUND = 4, 8  # each round is a pass over the rows, and k-means|| needs only a few
@@ -36,16 +46,24 @@ class Sample(NamedTuple):
 
 
 def covering_rates(
-    standardized: Float[Array, "rows dim"], weights: Float[Array, " rows"], seed: UInt64[Array, ""]
+    rows: Float[Array, "rows dim"], scaling: Scaling, weights: Float[Array, " rows"], seed: UInt64[Array, ""]
 ) -> Float[Array, " rows"]:
     """Sampling rates: half by weight, and half by weight times squared distance from the rows drawn so far.
 
     This is k-means|| seeding (Bahmani and others, "Scalable k-means++", 2012), averaged over its rounds. A cluster that
     no anchor has reached ends with a large share, and one that an anchor did reach had a large share in that round.
     """
-    xp = namespace(standardized)
-    norms = xp.sum(standardized**2, axis=1)
+    xp = namespace(rows)
     slots = xp.arange(len(weights)) % ANCHORS_PER_ROUND
+
+    def norms_of(scaling: Scaling, rows: Array, weights: Array) -> Array:
+        return scaling.apply(rows, weights) ** 2 @ np.ones(rows.shape[1])
+
+    def nearest(shared: tuple[Scaling, Array], rows: Array, weights: Array) -> Array:
+        """The least squared distance from an anchor, less the row's own squared norm."""
+        scaling, anchors = shared
+        beyond = xp.sum(anchors**2, axis=1)[:, None] - (2 * anchors) @ scaling.apply(rows, weights).T
+        return functools.reduce(xp.minimum, beyond)
 
     def share(distances: Array) -> Array:
         return weights * distances / (weights @ distances + 1e-12)
@@ -53,11 +71,12 @@ def covering_rates(
     def add_anchors(state: tuple[Array, Array], turn: Array) -> tuple[tuple[Array, Array], None]:
         distances, shares = state
         arrivals = _arrivals(share(distances), scramble(seed, turn))
-        anchors = take_rows(standardized, _row(segment_min(arrivals, slots, ANCHORS_PER_ROUND)))
-        beyond = xp.sum(anchors**2, axis=1)[:, None] - (2 * anchors) @ standardized.T
-        distances = xp.clip(norms + functools.reduce(xp.minimum, beyond), 0, distances)
+        winners = _row(segment_min(arrivals, slots, ANCHORS_PER_ROUND))
+        anchors = scaling.apply(take_rows(rows, winners), take_rows(weights, winners))
+        distances = xp.clip(norms + map_over_rows(nearest, (scaling, anchors), (rows, weights)), 0, distances)
         return (distances, shares + share(distances)), None
 
+    norms = map_over_rows(norms_of, scaling, (rows, weights))
     (_, shares), _ = scan(add_anchors, (norms, share(norms)), xp.arange(ANCHOR_ROUNDS))
     return weights + shares / (ANCHOR_ROUNDS + 1)
 

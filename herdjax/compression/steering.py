@@ -11,9 +11,10 @@ from jax import Array
 
 from herdjax.compression.hashing import exponentials
 from herdjax.compression.sampling import Sample, sample_quantiles
+from herdjax.compression.scaling import Scaling
 from herdjax.compression.steered_kernel import Targets
 from herdjax.compression.table import Marks
-from herdjax.numerics.arrays import like_rows, namespace, scan, segment_sum, take_rows
+from herdjax.numerics.arrays import like_rows, namespace, scan, segment_sum, sum_over_rows, take_rows
 from herdjax.numerics.calibration import calibrate
 from herdjax.selection.demands import Demands
 
@@ -23,7 +24,7 @@ LEAST_DENSITY = 0.2  # of the rows that a region would get with no focus; fewer 
 QUANTILES, QUANTILE_COST = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]), 0.004
 _SURE = 1e20  # a sampling rate at which a row is certain to be in the pool
 _EVEN_RATE = 0.5  # is shared evenly among the strata, beside the rate of about 2 that goes by weight and distance
-_MARGIN = 1e-9  # keeps rounding from deciding a whole number of rows, or from parting equal values
+_MARGIN = 1e-9  # keeps rounding from deciding a whole number of rows
 
 
 def tags_of(marks: Marks | None) -> Any:
@@ -114,37 +115,41 @@ class Steering(NamedTuple):
         """The pool's shares of the data as it is."""
         return pool.mass / take_rows(self.density, pool.indices)
 
-    def targets(self, standardized: Array, importance: Array, pool: Sample) -> Targets:
+    def targets(self, rows: Array, scaling: Scaling, importance: Array, pool: Sample) -> Targets:
         """What optimal weights are to match besides the data as focus reweights it."""
-        xp, count = namespace(standardized), len(self.shares)
+        xp, count, dim = namespace(rows), len(self.shares), rows.shape[1]
         scale = (importance / xp.sqrt(xp.sum(importance**2)))[None]
         kept = take_rows(self.kept.astype(np.int32), pool.indices) > 0
         own = xp.where(kept, self.own_masses(pool), 0.0)
-        density, strata, pooled = (take_rows(x, pool.indices) for x in (self.density, self.strata, standardized))
-        focus = stratified = None
+        density, strata, pooled = (take_rows(x, pool.indices) for x in (self.density, self.strata, rows))
+        pooled, focus, stratified = scaling.apply(pooled), None, None
         if self.marks.focus is not None:
             spread = xp.sqrt(self.masses @ (self.density - 1) ** 2 + _MARGIN)
             centred = xp.hstack([pooled * scale, (density[:, None] - 1) / spread])
             unfocused = calibrate(pool.weights / density, centred, 0.0, _MARGIN, "chi2")
-            beyond = self._beyond_quantiles(standardized, pool._replace(weights=pool.weights / density), scale)
+            beyond = self._beyond_quantiles(rows, pool._replace(weights=pool.weights / density), scale)
             focus = density, xp.hstack([centred, beyond]), unfocused
         if self.marks.strata is not None:
             shares = xp.where(self.shares > 0, self.shares, 1.0)
-            centres = segment_sum(self.masses[:, None] * standardized, self.strata, count) / shares[:, None]
+
+            def totals(scaling: Scaling, rows: Array, strata: Array, masses: Array) -> Array:
+                return segment_sum(masses[:, None] * scaling.apply(rows, masses), strata, count)
+
+            centres = sum_over_rows(totals, scaling, (rows, self.strata), self.masses, dim) / shares[:, None]
             stratified = strata, shares[strata], (pooled - centres[strata]) * scale
         first = xp.argsort(~kept, stable=True)[:count]
         floors = None if self.marks.kept is None else (first, own[first])
         return Targets(pool.weights, focus, stratified, floors)
 
-    def _beyond_quantiles(self, standardized: Array, pool: Sample, scale: Array) -> Array:
+    def _beyond_quantiles(self, rows: Array, pool: Sample, scale: Array) -> Array:
         """For the pool's rows, whether each column is past each quantile, less the share of the data that is."""
-        xp, pooled = namespace(standardized), take_rows(standardized, pool.indices)
+        xp, knots = namespace(rows), sample_quantiles(rows, pool, QUANTILES)
 
-        def centred(_: None, knot: Array) -> tuple[None, Array]:
-            shares = self.masses @ (standardized > knot[None]).astype(float)
-            return None, (pooled > knot[None]).astype(float) - shares[None]
+        def tile_shares(knots: Array, rows: Array, masses: Array) -> Array:
+            return scan(lambda _, knot: (None, masses @ (rows > knot[None]).astype(float)), None, knots)[1]
 
-        beyond = scan(centred, None, sample_quantiles(standardized, pool, QUANTILES) + _MARGIN)[1]
+        shares = sum_over_rows(tile_shares, knots, (rows,), self.masses, rows.shape[1])
+        beyond = (take_rows(rows, pool.indices)[None] > knots[:, None]) - shares[:, None]
         gains = (QUANTILE_COST / len(QUANTILES) / (QUANTILES * (1 - QUANTILES))) ** 0.5
         return xp.hstack(list(beyond * gains[:, None, None] * scale[None]))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_quantiles
-from herdjax.compression.scaling import standardize
+from herdjax.compression.scaling import Scaling
 from herdjax.compression.table import Table
 from herdjax.embeddings.stein import Stein
 from herdjax.kernels import IMQ
@@ -30,7 +30,7 @@ def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) ->
     sample = sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1))
     # Burn-in inflates a standard deviation without limit, so a column's unit comes from its quartiles if they differ.
     lower, upper = sample_quantiles(rows, sample, np.array([0.25, 0.75]))[:, None]
-    unit = jnp.where(upper > lower, (upper - lower) / NORMAL_IQR, standardize(rows, masses).spread[None])
+    unit = jnp.where(upper > lower, (upper - lower) / NORMAL_IQR, Scaling.of(rows, masses).spreads[None])
     kernel = Stein(IMQ(jnp.where(unit[0] > 0, jnp.sqrt(2.0 * jnp.maximum(jnp.sum(unit > 0), 1)), 1e30)))
 
     def sites(indices: Array) -> Array:

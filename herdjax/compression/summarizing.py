@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from herdjax.compression.assignment import Metric
-from herdjax.compression.choosing import Chosen, Job, choose_from_small, choose_rows, is_small
+from herdjax.compression.choosing import Chosen, Job, choose_on_host, choose_rows, is_small
 from herdjax.compression.copies import has_repeats, spread_over_copies, with_gradients_of_copies
 from herdjax.compression.default_kernel import site_width
 from herdjax.compression.marks import checked_against
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.plan import plan_for
+from herdjax.compression.plan import ROW_STEP, plan_for
 from herdjax.compression.reading import Read, read
 from herdjax.compression.scores import without_scores
 from herdjax.compression.steering import steered_width
@@ -58,14 +58,16 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
 
     table = checked_against(without_scores(table), n, table.score_blocks is not None)
     rows, dim = table.shape
-    plan, traced = plan_for(rows, dim, n, weighting, float(effort)), is_traced((table, kernel, key))
+    plan, traced = plan_for(rows, dim, n, weighting, float(effort), kernel is None), is_traced((table, kernel, key))
+    if traced and plan.searches and plan.pool <= ROW_STEP:  # a trace has a program of its own, so needs no padding
+        plan = dataclasses.replace(plan, pool=min(plan.pool, max(rows, plan.capacity)))
     small = not traced and is_small(table, plan)
     if small and kernel is None:  # a search on a matrix compiles in half the time, and serves tables of any width
         plan = dataclasses.replace(plan, tabulated=plan.searches)
     width = (site_width(dim) if kernel is None else dim) + steered_width(table.marks, dim)
     search_floats = loop_floats(pool_stages(plan.capacity, weighting), plan.pool, width, weighting) + plan.floats(width)
     require_memory(
-        table_floats(rows, dim, table.blocks[0]) + plan.searches * search_floats + traced * n * dim,
+        table_floats(table.blocks) + plan.searches * search_floats + traced * n * dim,
         f"A summary of {n} rows",
         "Ask for fewer rows, less effort or weighting='equal'",
     )
@@ -85,7 +87,8 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
         # Concrete data is compressed now, in full precision, even if the call stands inside someone's jit.
         with eager_float64():
             padded = table.padded()
-            chosen = (choose_from_small if small else choose_rows)(padded, kernel, key, job)
+            on_host = small or (kernel is None and table.stays_on_host)
+            chosen = (choose_on_host if on_host else choose_rows)(padded, kernel, key, job)
             _check_lengthscale(kernel, chosen)
             indices, row_weights = _trimmed(_spread(chosen, padded, size, weighting, key))
         chosen_rows = _taken(source, indices)

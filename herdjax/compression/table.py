@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.compression.plan import LONGEST_PADDED, padded_rows
+from herdjax.compression.plan import is_padded, padded_rows
 from herdjax.measures import Empirical, Scored
+from herdjax.measures.base import normalised
 from herdjax.numerics.checks import Checked, Fault, is_traced, weight_faults
+from herdjax.numerics.device import on_cpu
 from herdjax.numerics.sharding import row_mesh
 from herdjax.numerics.unstable import eager_float64
 from herdjax.tables import Container, Tree
@@ -19,7 +21,8 @@ AXES_ADVICE = (
     "Rows are the first axis. Pass chains=True if the first two are (chain, draw); otherwise put the axis of rows "
     "first, as np.transpose or np.column_stack does"
 )
-_COPIES = 4  # of the rows: as given, standardised, whitened and in tiles. A short table is also padded.
+SMALL_TABLE = 2**20  # values. Up to here float32 saves little, and NumPy's passes are faster than compiling them.
+_LARGEST_SENT = 2**27  # values. A host table with more is read where it lies, if that can be done.
 _SAMPLING_FLOATS = 13  # for each row: its distances from a round of anchors, its mass and its rates
 _SQUARE_MATRICES = 3  # the means of the columns' products: a tile's, the total, and that scaled
 
@@ -61,7 +64,7 @@ class Table(Checked):
     def is_short(self) -> bool:
         """Whether a concrete table is on one device, and costs little to copy."""
         spread = any(isinstance(leaf, Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(self))
-        return self.shape[0] <= LONGEST_PADDED and not spread
+        return is_padded(*self.shape) and not spread
 
     def total(self) -> Any:
         """The weight of all the rows."""
@@ -77,33 +80,49 @@ class Table(Checked):
         """If the table is short, one NumPy block of a shared length, whose last rows are weightless."""
         if not self.is_short:
             return self
-        padding = 0, padded_rows(self.shape[0]) - self.shape[0]
+        padding = 0, padded_rows(*self.shape) - self.shape[0]
 
         def pad(blocks: list[Any]) -> list[Any]:
-            return [np.pad(np.concatenate(blocks, axis=1, dtype=np.float64), [padding, (0, 0)], "edge")]
+            return [np.pad(np.concatenate(blocks, axis=1, dtype=precision_of(blocks)), [padding, (0, 0)], "edge")]
 
         weights = np.ones(self.shape[0]) if self.weights is None else np.asarray(self.weights, np.float64)
         scores = self.score_blocks and pad(self.score_blocks)
         marks = self.marks and self.marks.padded(padding)
         return Table(pad(self.blocks), self.importance, np.pad(weights, padding), scores, marks)
 
-    def measure(self) -> Empirical | Scored:
-        """For use in compiled code."""
-        rows = join_blocks(self.blocks)
+    @property
+    def stays_on_host(self) -> bool:
+        """Whether this is one NumPy block, so large that a copy for JAX would double the memory in use."""
+        is_numpy = all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self))
+        return is_numpy and self.blocks[0].size > _LARGEST_SENT and on_cpu()
+
+    def rows(self) -> Array:
+        """For use in compiled code, as are the next two. A large table that float32 holds exactly is not widened."""
+        return jnp.hstack([block.astype(precision_of(self.blocks)) for block in self.blocks])
+
+    def masses(self) -> Array:
         # Ones that come from the data: XLA would spend seconds folding a million constant ones.
-        weights = jnp.isfinite(rows[:, 0]).astype(float) if self.weights is None else self.weights
-        return (
-            Empirical(rows, weights)
-            if self.score_blocks is None
-            else Scored(rows, join_blocks(self.score_blocks), weights)
-        )
+        return normalised(jnp.isfinite(self.blocks[0][:, 0]).astype(float) if self.weights is None else self.weights)
+
+    def measure(self) -> Empirical | Scored:
+        rows, masses = join_blocks(self.blocks), self.masses()
+        if self.score_blocks is None:
+            return Empirical(rows, masses)
+        return Scored(rows, join_blocks(self.score_blocks), masses)
 
 
-def table_floats(rows: int, dim: int, values: Any) -> float:
-    """The most numbers that passes over the rows hold on one device, if the rows are laid out like `values`."""
-    mesh = row_mesh(values) if isinstance(values, Array) else None
-    row = (_COPIES + (rows <= LONGEST_PADDED)) * dim + _SAMPLING_FLOATS
-    return padded_rows(rows) * row / (1 if mesh is None else mesh.size) + _SQUARE_MATRICES * dim**2
+def precision_of(blocks: list[Any]) -> Any:
+    """The type in which these columns are held and multiplied."""
+    is_exact = all(np.can_cast(block.dtype, np.float32) for block in blocks)
+    return np.float32 if is_exact and sum(block.size for block in blocks) > SMALL_TABLE else np.float64
+
+
+def table_floats(blocks: list[Any]) -> float:
+    """The most float64 numbers that passes over these columns hold on one device: a copy, and one more to pad it."""
+    rows, dim = len(blocks[0]), sum(block.shape[1] for block in blocks)
+    mesh = row_mesh(blocks[0]) if isinstance(blocks[0], Array) else None
+    row = (1 + is_padded(rows, dim)) * dim * np.dtype(precision_of(blocks)).itemsize / 8 + _SAMPLING_FLOATS
+    return padded_rows(rows, dim) * row / (1 if mesh is None else mesh.size) + _SQUARE_MATRICES * dim**2
 
 
 def looks_transposed(source: Container, rows: int, dim: int) -> bool:

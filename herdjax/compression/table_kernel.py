@@ -12,13 +12,13 @@ from scipy.sparse import csr_array
 
 from herdjax.compression.shares import histograms, mean_minima
 from herdjax.kernels import Kernel
-from herdjax.numerics.arrays import namespace
+from herdjax.numerics.arrays import namespace, product
 from herdjax.numerics.pairs import UNROLL_LIMIT, total
 from herdjax.numerics.tiles import split_rows, tile_count
 
-# A matrix product leaves less than this share of |x|² + |y|² in a squared distance. Taking it off makes that of a
-# point from itself zero, where the root would have magnified it.
-_ROUNDING = 2.0**-47
+# A matrix product leaves less than so many roundings of |x|² + |y|² in a squared distance. Taking that off puts a
+# point at distance zero from itself, where the root would have magnified the error.
+_ROUNDING = 32
 _FUSED_COLUMNS = 32  # in one pass over a block; more would take longer to compile and run no faster
 _LEAST_BLOCK = 8  # with fewer sites on one side, a plain sum is as fast and far quicker to compile
 _PAIR_FLOATS = 6  # whatever the width: three matrix products, the minima, the joint term and their sum
@@ -40,10 +40,11 @@ class Joint(Kernel):
 
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
         xp = namespace(xs, ys)
-        own, other = ((1 - _ROUNDING) * xp.einsum("ij,ij->i", points, points)[:, None] for points in (xs, ys))
+        kept = 1 - _ROUNDING * float(np.finfo(xs.dtype).eps)
+        own, other = (kept * (points * points).sum(axis=1, keepdims=True) for points in (xs, ys))
         left, right = xp.hstack([xs, own, xp.ones_like(own)]), xp.hstack([-2 * ys, xp.ones_like(other), other])
         if xp is jnp:
-            halves = left @ (right / 2).T
+            halves = jnp.matmul(left, (right / 2).T, precision="highest")
             return reduce(jnp.exp(-jnp.sqrt(halves + abs(halves))))  # XLA fuses this, but not a maximum with zero
         block = left @ right.T  # reused, since fresh memory for each step would double the time
         np.sqrt(np.maximum(block, 0, out=block), out=block)
@@ -51,8 +52,8 @@ class Joint(Kernel):
 
     def row_sums(self, xs: Array, ys: Array, weights: Array) -> Array:
         if len(xs) > len(ys):  # the longer side runs along the rows of the block
-            return self.reduce_tile(ys, xs, lambda values: weights @ values)
-        return self.reduce_tile(xs, ys, lambda values: values @ weights)
+            return self.reduce_tile(ys, xs, lambda values: product(weights, values, xs.dtype))
+        return self.reduce_tile(xs, ys, lambda values: product(values, weights, xs.dtype))
 
 
 class TableSite(NamedTuple):
@@ -87,6 +88,11 @@ class TableKernel(Kernel):
     def pairwise(self, xs: Array, ys: Array) -> Array:
         a, b = self.parts(xs), self.parts(ys)
         return self.joint * Joint().pairwise(a.point, b.point) + self._marginal(a, b)
+
+    def column(self, x: Array, ys: Array) -> Array:
+        """Not through the jitted `pairwise`, inside which the work on `ys` could not be hoisted out of a loop."""
+        a, b = self.parts(x[None]), self.parts(ys)
+        return (self.joint * Joint().pairwise(a.point, b.point) + self._marginal(a, b))[0]
 
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
         a, b = self.parts(xs), self.parts(ys)

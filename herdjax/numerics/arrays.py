@@ -13,10 +13,12 @@ import numpy as np
 from jax import Array, lax
 
 from herdjax.numerics import linalg, sharding
+from herdjax.numerics.interrupt import polled_scan
 from herdjax.numerics.tiles import tile_count, tile_side
 
 _LEAST_TILE = 64  # rows; with fewer, a matrix product runs below its full speed
 _TILE_SHARE = 8  # a tile has this many times fewer values than a square one, since several are alive at once
+_LARGEST_NARROWED = 1e12
 
 
 def namespace(*values: Any) -> Any:
@@ -78,22 +80,33 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
     return if_true() if condition else if_false()
 
 
-def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], masses: Any, width: int) -> Any:
-    """`sums(shared, *rows, masses)`, which is linear in the masses and needs `width` numbers for each row.
+def product(left: Any, right: Any, dtype: Any) -> Any:
+    """A matrix product that is computed in `dtype`, and returned in float64."""
+    operands = narrowed(left, dtype), narrowed(right, dtype)
+    return (np.matmul(*operands) if namespace(operands) is np else jnp.matmul(*operands, precision="highest")).astype(
+        np.float64
+    )
 
-    It sees a tile of the rows at a time. They are not copied, and each device sums its own.
+
+def narrowed(values: Any, dtype: Any) -> Any:
+    """Values of about unit size in `dtype`. The rare huge one is capped, so that sums of their squares stay finite."""
+    return values if values.dtype == dtype else values.clip(-_LARGEST_NARROWED, _LARGEST_NARROWED).astype(dtype)
+
+
+def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], masses: Any, width: int) -> Any:
+    """`sums(shared, *rows, masses)`, a sum over the rows that leaves out those of no mass.
+
+    It needs `width` numbers for each row, and sees a tile of them at a time. They are not copied, and each device sums
+    its own.
     """
-    # A wide table's sums may be a square matrix, which is not worth adding to for fewer rows than it has.
-    most = max(tile_side() ** 2 // _TILE_SHARE // width, _LEAST_TILE, rows[0].shape[1])
     xp = namespace(shared, rows, masses)
 
     def own_sums(own: tuple[Any, ...], shared: Any) -> Any:
         length = len(own[0])
-        count = tile_count(length, most)
-        size = tile_count(length, count)
+        count, size = _tiling(own[0], width)
 
         def add_tile(totals: Any, start: Any) -> tuple[Any, None]:
-            first = xp.minimum(start, length - size)  # the last tile overlaps the one before
+            first = xp.minimum(start, length - size)
             *tile, weights = (_slice(values, first, size) for values in own)
             found = sums(shared, *tile, xp.where(first + xp.arange(size) >= start, weights, 0.0))
             return jax.tree.map(xp.add, totals, found), None
@@ -101,10 +114,37 @@ def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], 
         if count == 1:
             return sums(shared, *own)
         zeros = jax.tree.map(xp.zeros_like, sums(shared, *(values[:1] for values in own)))
-        return scan(add_tile, zeros, size * xp.arange(count))[0]
+        return (scan if xp is np else polled_scan)(add_tile, zeros, size * xp.arange(count))[0]
 
     mesh = None if xp is np else sharding.row_mesh(rows[0])
     return sharding.on_each_device(own_sums, mesh, (*rows, masses), shared, returns_rows=False)
+
+
+def map_over_rows(function: Callable[..., Any], shared: Any, rows: tuple[Any, ...]) -> Any:
+    """`function(shared, *rows)`, which gives one number for each row, in tiles as for `sum_over_rows`."""
+    xp = namespace(shared, rows)
+
+    def own_values(own: tuple[Any, ...], shared: Any) -> Any:
+        length = len(own[0])
+        count, size = _tiling(own[0], own[0].shape[1])
+        if count == 1:
+            return function(shared, *own)
+
+        def of_tile(_: None, first: Any) -> tuple[None, Any]:
+            return None, function(shared, *(_slice(values, first, size) for values in own))
+
+        found = scan(of_tile, None, xp.minimum(size * xp.arange(count), length - size))[1]
+        return xp.concatenate([found[:-1].ravel(), found[-1, count * size - length :]])
+
+    mesh = None if xp is np else sharding.row_mesh(rows[0])
+    return sharding.on_each_device(own_values, mesh, rows, shared, returns_rows=True)
+
+
+def _tiling(rows: Any, width: int) -> tuple[int, int]:
+    """How many tiles, and their length. The last overlaps the one before, to be as long."""
+    # A wide table's sums may be a square matrix, which is not worth adding to for fewer rows than it has.
+    count = tile_count(len(rows), max(tile_side() ** 2 // _TILE_SHARE // width, _LEAST_TILE, rows.shape[1]))
+    return count, tile_count(len(rows), count)
 
 
 def _slice(values: Any, first: Any, size: int) -> Any:

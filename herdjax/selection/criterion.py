@@ -160,14 +160,6 @@ class Criterion(abc.ABC):
     def add(self, state: Any, block: Block, size: Size, *, keep: bool = False) -> Any:
         """Put points in the first free slots. With `keep`, neither they nor earlier points may be replaced."""
 
-    def droppable(self, state: Any) -> Any:
-        """The state in the form that `drop` needs, which is a little slower to work with."""
-        return state
-
-    @abc.abstractmethod
-    def drop(self, state: Any, slots: Array, size: Size) -> Any:
-        """Free slots that are held."""
-
     @abc.abstractmethod
     def weights(self, state: Any) -> Array:
         """The weight of each slot."""

@@ -12,6 +12,7 @@ from herdjax.numerics.progress import report_progress
 from herdjax.selection.criterion import Criterion, Size
 from herdjax.selection.schedule import Stage
 from herdjax.selection.search import pool_finder
+from herdjax.selection.shortlist import Limit
 
 
 class Demands(NamedTuple):
@@ -55,6 +56,10 @@ class Demands(NamedTuple):
         return jnp.where(self.pinned, -1 - jnp.arange(len(self.pinned)), self.groups)
 
 
+def limits_under(demands: Demands | None, criterion: Criterion, n: Size, limit: int | Array) -> Limit:
+    return limit if demands is None else lambda state: demands.limits(criterion, state, n, limit)
+
+
 def select_meeting(
     criterion: Criterion, demands: Demands, limit: int | Array, n: Size, stage: Stage, progress: bool
 ) -> Any:
@@ -78,7 +83,7 @@ def select_meeting(
         return jnp.minimum(stage.size_at(state.picks.count), demands.slack(state, n)).astype(jnp.int32)
 
     criterion.prepare(stage.block)
-    one = pool_finder(criterion, 1, lambda state: demands.limits(criterion, state, n, limit))
+    one = pool_finder(criterion, 1, limits_under(demands, criterion, n, limit))
     several = pool_finder(criterion, stage.block, limit)
 
     def both(_: Array, state: Any) -> Any:

@@ -11,11 +11,11 @@ step costs one column of kernel values.
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from herdjax.numerics.padding import write_block
 from herdjax.numerics.sharding import take_rows
-from herdjax.selection.criterion import Block, Criterion, Picks, Size, among, is_live
+from herdjax.selection.criterion import Block, Criterion, Picks, Size, is_live
 
 
 class HerdingState(NamedTuple):
@@ -30,7 +30,7 @@ class HerdingShortlist(NamedTuple):
     before: Array  # how many points there are at step 0
 
     def gains(self, step: Array) -> Array:
-        return _gains(self.before + step, self.means, self.sums)
+        return herding_gains(self.before + step, self.means, self.sums)
 
     def add(self, pairs: Array, member: Array, step: Array) -> Self:
         return self._replace(sums=self.sums + pairs[member])
@@ -39,7 +39,8 @@ class HerdingShortlist(NamedTuple):
         return self._replace(sums=self.sums - pairs[member], before=self.before - 1)
 
 
-def _gains(count: Array, means: Array, sums: Array) -> Array:
+def herding_gains(count: Array, means: Array, sums: Array) -> Array:
+    """The fall in MMD² from one more point, up to a constant. The sums over `count` points include ½ k(x, x)."""
     size = count.astype(float) + 1
     return (means * size - sums) * (2 / size**2)
 
@@ -56,7 +57,7 @@ class Herding(Criterion):
         return self.kernel.row_sums(sites, picks.chosen.sites, picks.held.astype(float))
 
     def pool_gains(self, state: HerdingState) -> Array:
-        return _gains(state.picks.count, self.pool.means, state.sums + self.diagonal / 2)
+        return herding_gains(state.picks.count, self.pool.means, state.sums + self.diagonal / 2)
 
     def shortlist(self, state: HerdingState, positions: Array, block: int) -> tuple[HerdingShortlist, Array]:
         sites, means, _ = self.pool.at(positions)
@@ -95,19 +96,3 @@ class Herding(Criterion):
 
     def weights(self, state: HerdingState) -> Array:
         return state.picks.held / state.picks.count.astype(float)
-
-    def drop(self, state: HerdingState, slots: Array, size: Size) -> HerdingState:
-        return self._dropped(state, slots, size, self._on_pool(state.picks.chosen.sites[slots], size))
-
-    def _dropped(self, state: HerdingState, slots: Array, size: Size, sums: Array) -> HerdingState:
-        block = Block(*(part[slots] for part in state.picks.chosen))
-        picks = state.picks.release(among(slots, size, len(state.picks.held)))
-        return HerdingState(picks, state.sums - sums, state.pair_sum - self._pair_terms(picks, block, size).sum())
-
-    def drop_each(self, state: HerdingState, slots: Array, size: Size) -> tuple[HerdingState, Array]:
-        """`drop`, and `pool_gains` as they would be if each of these slots alone were dropped."""
-        sites, nothing = state.picks.chosen.sites[slots], jnp.zeros((len(slots), len(state.sums)))
-        # Outside a branch, XLA would compute the kernel again for each use.
-        columns = lax.cond(size > 0, lambda: self.columns(sites), lambda: nothing)
-        gains = _gains(state.picks.count - 1, self.pool.means[None], (state.sums + self.diagonal / 2)[None] - columns)
-        return self._dropped(state, slots, size, is_live(slots, size).astype(float) @ columns), gains

@@ -16,12 +16,12 @@ from herdjax.numerics.padding import padded_size
 from herdjax.numerics.progress import report_progress
 from herdjax.numerics.transforms import tree_where
 from herdjax.selection.criterion import Candidates, Criterion, Size
-from herdjax.selection.demands import Demands, select_meeting
-from herdjax.selection.greedy import criterion_for, fill, repeat, select
+from herdjax.selection.demands import Demands, limits_under, select_meeting
+from herdjax.selection.greedy import criterion_for, repeat, select
 from herdjax.selection.herding import Herding
-from herdjax.selection.schedule import PICKED, REPLACEMENTS, Stage, schedule
+from herdjax.selection.schedule import PICKED, Stage, schedule
 from herdjax.selection.search import pool_finder
-from herdjax.selection.shortlist import Limit, allowed, best_of_parts, greedy_steps, room_in
+from herdjax.selection.swaps import Exchanges, Refills
 
 NOISE_OFFSETS = 4093  # a prime, so that the hash of a step's number reaches every offset
 _HASH = 2654435761  # Knuth's multiplier: 2³² over the golden ratio
@@ -32,7 +32,6 @@ _TEMPERATURE_STEP = 4.0  # how far a swap moves the log temperature, times the r
 # greedy shares. Past the second figure, times `_best_margin`, the draws are uniform already.
 _LONG_ANNEALING, _HOTTEST = 400, 1e4
 _GREEDY_SWEEPS = 2  # last sweeps, which run at temperature zero
-_BARRED = -1e290  # a bonus that rules out a swap
 _LARGEST_ONE_BY_ONE = 256  # rows: up to here the exact order costs less than preparing the table
 
 
@@ -61,7 +60,7 @@ def choose_from_pool(
     if fills:
         state = criterion.init(capacity)
     elif demands is None or stages[-1].block == 1:
-        finder = functools.partial(pool_finder, criterion, limit=_limits(criterion, demands, n, limit))
+        finder = functools.partial(pool_finder, criterion, limit=limits_under(demands, criterion, n, limit))
         state = select(criterion, finder, n, stages, None, progress)
     else:
         state = select_meeting(criterion, demands, limit, n, stages[-1], progress)
@@ -70,10 +69,6 @@ def choose_from_pool(
     # Optimal weights drop a whole block at once, and could refill it without what is demanded.
     last = stages[-1] if demands is None or weighting == "equal" else Stage(capacity, 1, 1)
     return anneal(criterion, state, n, last, sweeps, limit, noise, demands, fills=fills, progress=progress)
-
-
-def _limits(criterion: Criterion, demands: Demands | None, n: Size, limit: int | Array) -> Limit:
-    return limit if demands is None else lambda state: demands.limits(criterion, state, n, limit)
 
 
 def anneal(
@@ -97,6 +92,8 @@ def anneal(
     change a point, so it needs neither the MMD nor the kernel's scale. With `fills`, the slots are filled first.
     """
     capacity, block = stage.capacity, stage.block
+    kind: Any = Exchanges if isinstance(criterion, Herding) else Refills
+    swaps = kind(criterion, n, stage, limit, demands)
     is_warm = noise is not None and sweeps > _GREEDY_SWEEPS
     warm_steps = is_warm * (sweeps - _GREEDY_SWEEPS) * jnp.asarray(n, float)
     start_factor = jnp.minimum(1 + (warm_steps / _LONG_ANNEALING) ** 2, _HOTTEST)
@@ -112,17 +109,12 @@ def anneal(
                 offset = ((step + later).astype(jnp.int64) * _HASH >> 7) % NOISE_OFFSETS
                 return jnp.where(step < warm_steps, temperature, 0) * lax.dynamic_slice_in_dim(noise, offset, length)
 
-            before = state.picks.chosen.positions[slots]
+            before = swaps.positions(state)[slots]
             dropped = jnp.where(done < 0, 0, size).astype(jnp.int32) if fills else size
-            gumbel = bonus if is_warm else None
-            if block > 1 and isinstance(criterion, Herding):
-                state = _swapped_in_turn(criterion, state, slots, dropped, limit, gumbel, demands)
-            else:
-                limits = _limits(criterion, demands, n, limit)
-                state = _swapped(criterion, state, n, stage, slots, dropped, limits, gumbel)
+            state = swaps.swap(state, slots, dropped, bonus if is_warm else None)
             if not is_warm:
                 return state, temperature
-            changed = ((state.picks.chosen.positions[slots] != before) & (jnp.arange(block) < size)).sum()
+            changed = ((swaps.positions(state)[slots] != before) & (jnp.arange(block) < size)).sum()
             if demands is not None:  # a pinned point never changes, however hot it gets
                 size = (~demands.pinned[before] & (jnp.arange(block) < size)).sum()
             wanted = size * (_HOT + (_COLD - _HOT) * jnp.minimum(step / warm_steps, 1))
@@ -133,57 +125,21 @@ def anneal(
 
         state, temperature, best = loop
         if is_warm:
-            temperature = jnp.where(done == 0, start_factor * _best_margin(criterion, state), temperature)
+            temperature = jnp.where(done == 0, start_factor * _best_margin(criterion, swaps.gains(state)), temperature)
         turns, most = -(-n // block), -(-capacity // block)
         turns = jnp.where(done < 0, 1, turns) if fills else turns
         state, temperature = repeat(swap, (state, temperature), turns, sweeps * most, work)
         if progress:
             report_progress("sweeps", done + 1, sweeps)
-        return state, temperature, tree_where((done < 0) | (outcome(state)[0] < best[0]), outcome(state), best)
+        found = swaps.outcome(state)
+        return state, temperature, tree_where((done < 0) | (found.excess < best.excess), found, best)
 
-    def outcome(state: Any) -> tuple[Array, Array, Array]:
-        return state.picks.excess_at(n), state.picks.chosen.positions, criterion.weights(state)
-
-    state = criterion.droppable(state)
-    return lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), outcome(state)))[2][1:]
-
-
-def _swapped(
-    criterion: Criterion, state: Any, n: Size, stage: Stage, slots: Array, size: Size, limit: Limit, bonus: Any
-) -> Any:
-    """The state with the first `size` of these slots chosen anew."""
-    pool, block = criterion.pool, stage.block
-    old, dropped = state.picks.chosen.positions[slots], criterion.drop(state, slots, size)
-    find = pool_finder(criterion, block, limit, bonus and bonus(0, len(pool.means)), also=jnp.maximum(old, 0))
-    if criterion.may_shrink:
-        return fill(criterion, find, dropped, n, stage)
-    return criterion.add(dropped, find(dropped, size), size)
+    state = swaps.start(state)
+    best = lax.fori_loop(-int(fills), sweeps, one_sweep, (state, jnp.zeros(()), swaps.outcome(state)))[2]
+    return best.positions, best.weights
 
 
-def _swapped_in_turn(
-    criterion: Herding, state: Any, slots: Array, size: Size, limit: int | Array, bonus: Any, demands: Demands | None
-) -> Any:
-    """The same for equal weights: the slots are swapped one by one, on a shortlist of their best replacements.
-
-    Equal weights cannot make up for a whole block's absence, so dropping it at once would mislead the choice.
-    """
-    room = room_in(criterion, state, limit)
-    dropped, gains = criterion.drop_each(state, slots, size)
-    old = state.picks.chosen.positions[slots]
-    kinds = None if demands is None else demands.kinds()
-    rooms = room[None] if kinds is None else jnp.where(kinds[None] == kinds[old][:, None], room[None], -1)
-    positions = jnp.concatenate([old, best_of_parts(allowed(gains, rooms), REPLACEMENTS).ravel()])
-    shortlist, pairs = criterion.shortlist(state, positions, len(slots))
-
-    def bonuses(step: Array) -> Array | float:
-        gumbel = bonus(step, len(positions)) if bonus else 0.0
-        return gumbel if kinds is None else jnp.where(kinds[positions] == kinds[old[step]], gumbel, _BARRED)
-
-    chosen = greedy_steps(shortlist, pairs, positions, room[positions], len(slots), bonuses, swaps=True)
-    return criterion.add(dropped, criterion.pool.at(chosen), size)
-
-
-def _best_margin(criterion: Criterion, state: Any) -> Array:
+def _best_margin(criterion: Criterion, gains: Array) -> Array:
     """How much more the best candidate gains than the next: the order of a useful temperature."""
-    gains = jnp.where(criterion.pool.eligible, criterion.pool_gains(state), -jnp.inf)
+    gains = jnp.where(criterion.pool.eligible, gains, -jnp.inf)
     return jnp.minimum(gains.max() - jnp.where(gains < gains.max(), gains, -jnp.inf).max(), criterion.scale)

@@ -56,6 +56,7 @@ class VarianceReduction(Criterion):
         return super().cost(points, capacity) + points * capacity * (capacity + len(self.diagonal)) / _FLOPS_PER_VALUE
 
     def droppable(self, state: VarianceState) -> VarianceState:
+        """The state in the form that `drop` needs, which is a little slower to work with."""
         return state._replace(active=state.active.reorderable(), inverse=None)
 
     def weights(self, state: VarianceState) -> Array:
@@ -193,6 +194,7 @@ class VarianceReduction(Criterion):
         return state._replace(active=active.keeping(kept, matrix_of, chosen.means), unexplained=unexplained)
 
     def drop(self, state: VarianceState, slots: Array, size: Size) -> VarianceState:
+        """Free slots that are held."""
         freed = among(slots, size, len(state.kept))
         leaving = state.active.factor.live & state.active.in_order(freed)
         # The next `add` finds the weights, and needs them only to be non-negative.
