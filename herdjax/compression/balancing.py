@@ -20,7 +20,7 @@ _distances = in_float64(distances)
 
 def rebalanced(centres: Centres, blocks: list[Any], labels: Any, nearest: np.ndarray, is_own: Any) -> np.ndarray:
     """Within each stratum, at the least sum of squared distances. The summary's own rows stay with themselves."""
-    points = np.concatenate(blocks, axis=1, dtype=np.float64)
+    blocks = [np.asarray(block) for block in blocks]
     weights, own_labels, indices = (np.asarray(x) for x in (centres.weights, centres.labels, centres.indices))
     if (weights < 0).any():
         raise ValueError("balanced=True needs weights that are not negative: use weighting='simplex' or 'equal'.")
@@ -35,6 +35,7 @@ def rebalanced(centres: Centres, blocks: list[Any], labels: Any, nearest: np.nda
         rows, batches = rows[np.argsort(nearest[rows], kind="stable")], tile_count(len(rows), _BATCH)
         for batch in range(batches):
             some, offered = rows[batch::batches], seats[batch::batches]
-            costs = np.asarray(_distances(centres, points[np.resize(some, _BATCH)]))[: len(some)]
+            points = np.concatenate([block[np.resize(some, _BATCH)] for block in blocks], axis=1, dtype=np.float64)
+            costs = np.asarray(_distances(centres, points))[: len(some)]
             found[some] = offered[linear_sum_assignment(costs[:, offered])[1]]
     return found

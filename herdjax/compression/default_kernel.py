@@ -17,7 +17,7 @@ from jax import Array
 from herdjax.compression.plan import Plan
 from herdjax.compression.pool import Problem, kernel_sums, landmarks_of, pool_means, tabulated
 from herdjax.compression.sampling import Sample, sample_quantiles
-from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes, second_moments
+from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes
 from herdjax.compression.shares import bins_of, histograms, rank_logits, share_levels
 from herdjax.compression.table_kernel import Joint, TableKernel, TableSite
 from herdjax.numerics.arrays import namespace, narrowed, product, sum_over_rows, take_rows
@@ -178,11 +178,7 @@ def _whitening(rows: Array, scaling: Scaling, masses: Array, share: Array, scale
     xp, dim = namespace(rows), rows.shape[1]
     if dim > MOST_ROTATED:
         return scale, xp.zeros((dim, 1)), None
-
-    def tile_moments(scaling: Scaling, rows: Array, masses: Array) -> Array:
-        return second_moments(scaling.apply(rows, masses), masses)  # in float64, which alone resolves thin directions
-
-    axes = principal_axes(sum_over_rows(tile_moments, scaling, (rows,), masses, dim))
+    axes = principal_axes(scaling.correlations(rows, masses))
     gains = 1 - share + share / (axes.variances + THINNEST)
     covariance = axes.stretch(gains * axes.variances) * scale * scale.T
     return axes.stretch(xp.sqrt(gains)) * scale, outer_axes(axes, AXES // 2, AXES), covariance

@@ -1,5 +1,6 @@
 """The nearest of a summary's rows to each of many, a tile at a time."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,9 +8,9 @@ from jax import Array
 
 from herdjax.compression.table import join_blocks
 from herdjax.kernels import Kernel
+from herdjax.numerics.arrays import map_over_rows
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.sharding import on_each_device, row_mesh, take_rows
-from herdjax.numerics.tiles import map_tiles, tile_side
+from herdjax.numerics.sharding import take_rows
 
 
 class Centres(NamedTuple):
@@ -46,12 +47,12 @@ def _euclidean(centres: Centres, points: Any) -> Array:
     return (own**2).sum(1)[None] - 2 * points @ own.T
 
 
-@in_float64
+@functools.partial(in_float64, keeps_tables=True)
 def nearest(centres: Centres, blocks: list[Array], labels: Array) -> tuple[Array, Array]:
     """Positions in the summary, and which of its rows are in the data where they were."""
 
-    def on_tile(centres: Centres, points: Array, labels: Array) -> Array:
-        theirs, ours = labels[:, None], centres.labels[None]
+    def on_tile(centres: Centres, *tile: Array) -> Array:
+        points, theirs, ours = join_blocks(list(tile[:-1])), tile[-1][:, None], centres.labels[None]
         alike = (theirs == ours) | ((theirs != theirs) & (ours != ours))
         # A label that the summary lacks may go to any row. A row of no weight stands for no other.
         allowed = (alike | ~alike.any(1, keepdims=True)) & (centres.weights != 0)[None]
@@ -60,16 +61,14 @@ def nearest(centres: Centres, blocks: list[Array], labels: Array) -> tuple[Array
             found = jnp.where((allowed & (found != 0)).any(1, keepdims=True), found, _euclidean(centres, points))
         return jnp.argmin(jnp.where(allowed, found, jnp.inf), axis=1)
 
-    def own_rows(rows: tuple[Array, Array], centres: Centres) -> Array:
-        size = max(1, tile_side() ** 2 // len(centres.weights))
-        return map_tiles(lambda tile: on_tile(centres, *tile), rows, size)
-
-    points, count = join_blocks(blocks), len(centres.weights)
-    found = on_each_device(own_rows, row_mesh(points), (points, labels), centres, returns_rows=True)
+    count = len(centres.weights)
+    found = map_over_rows(on_tile, centres, (*blocks, labels), count)
     places = jnp.maximum(centres.indices, 0)
     there, ours = take_rows(labels.astype(float), places), centres.labels.astype(float)
     is_own = (centres.indices >= 0) & ((there == ours) | (there != there))
     # The summary may hold its rows in float32.
-    is_own &= jnp.isclose(take_rows(points, places), join_blocks(centres.own), rtol=1e-7, atol=0).all(1)
+    is_own &= jnp.isclose(
+        join_blocks([take_rows(block, places) for block in blocks]), join_blocks(centres.own), rtol=1e-7, atol=0
+    ).all(1)
     is_own &= jnp.diff(centres.indices, prepend=-1) != 0
     return found.at[jnp.where(is_own, places, len(found))].set(jnp.arange(count), mode="drop"), is_own

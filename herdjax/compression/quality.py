@@ -1,19 +1,21 @@
 """How well a summary stands in for its data, next to as many random rows."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from herdjax.compression.hashing import exponentials
-from herdjax.compression.sampling import SORTED_ROWS, Sample, sample_distinct, sample_quantiles
-from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes, second_moments
+from herdjax.compression.sampling import SORTED_ROWS, sample_distinct, sample_quantiles
+from herdjax.compression.scaling import MOST_ROTATED, Scaling, outer_axes, principal_axes
 from herdjax.compression.scores import effective_share, without_scores
 from herdjax.compression.stein_discrepancy import squared_stein_discrepancies
 from herdjax.compression.table import Table
 from herdjax.kernels import RBF
+from herdjax.numerics.arrays import sum_over_rows
 from herdjax.numerics.float64 import in_float64
 from herdjax.numerics.sharding import rows_at_quantiles, take_rows
 from herdjax.numerics.tiles import weighted_sums
@@ -97,25 +99,27 @@ def _roots(squares: Any) -> Errors:
     return Errors(*(max(float(square), 0.0) ** 0.5 for square in squares))
 
 
-@in_float64
+@functools.partial(in_float64, keeps_tables=True)
 def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
     """A row for each of `KINDS`: the summary's mean squared error, that of random rows, and how many functions vary."""
-    measure = table.measure()
-    rows, masses, n = measure.points, measure.masses(), len(indices)
-    scaling = Scaling.of(rows, masses)
-    z, spread = scaling.apply(rows, masses), scaling.spreads
-    averages = _averager(rows, z, masses, sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1)), n)
-    truths, mean_squares = averages(rows, z, masses, 1), averages(rows, z, masses, 2)
+    rows, masses, n = table.rows(), table.masses(), len(indices)
+    tests = _TestFunctions.of(rows, masses, n)
+    varies = tests.scaling.spreads > 0
+
+    def both_powers(tests: _TestFunctions, rows: Array, masses: Array) -> tuple[dict[str, Array], ...]:
+        return tests.averages(rows, masses, 1), tests.averages(rows, masses, 2)
+
+    truths, mean_squares = sum_over_rows(both_powers, tests, (rows,), masses, rows.shape[1])
 
     drawn = rows_at_quantiles(masses, jnp.exp(-exponentials(jnp.uint64(2), SUBSETS * n))).reshape(SUBSETS, n)
     subsets = jnp.vstack([indices[None].astype(drawn.dtype), drawn])
-    subset_weights = jnp.vstack([weights[None], jnp.full(drawn.shape, 1 / n)])
+    subset_weights = jnp.vstack([weights[None].astype(float), jnp.full(drawn.shape, 1 / n)])
     # Without replacement a row adds variance only while it may be left out. For equal masses, (N − n) / (N − 1).
     finite = masses @ jnp.maximum(1 - n * masses, 0) / jnp.maximum(1 - masses @ masses, _NO_VARIANCE)
 
     variances = {kind: mean_squares[kind] - truths[kind] ** 2 for kind in KINDS}
     counted = {kind: variances[kind] > _NO_VARIANCE for kind in KINDS}
-    counted["cross moments"] &= jnp.triu(jnp.outer(spread > 0, spread > 0), 1)
+    counted["cross moments"] &= jnp.triu(jnp.outer(varies, varies), 1)
 
     def pooled(kind: str, squares: Array) -> Array:
         squares = squares / variances[kind] if kind in _IN_OWN_UNITS else squares
@@ -123,7 +127,7 @@ def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
 
     def squared_errors(subset: tuple[Array, Array]) -> Array:
         places, weights = subset
-        estimates = averages(take_rows(rows, places), take_rows(z, places), weights, 1)
+        estimates = tests.averages(take_rows(rows, places), weights, 1)
         return jnp.stack([pooled(kind, (estimates[kind] - truths[kind]) ** 2) for kind in KINDS])
 
     found = lax.map(squared_errors, (subsets, subset_weights))
@@ -132,35 +136,45 @@ def _squared_errors(table: Table, indices: Array, weights: Array) -> Array:
     return jnp.stack([found[0], random, jnp.stack([counted[kind].sum().astype(float) for kind in KINDS])], axis=1)
 
 
-def _averager(rows: Array, z: Array, masses: Array, sample: Sample, n: int) -> Callable[..., dict[str, Array]]:
-    """What takes weighted rows to the averages of a power, 1 or 2, of every function that `quality` tries."""
-    tails = np.geomspace(min(1 / n, 0.025), 0.1, 3)
-    knots = sample_quantiles(rows, sample, np.r_[0.25, 0.5, 0.75, tails, 1 - tails])
-    quartiles, lows, highs = jnp.split(knots, 3)
-    dim = rows.shape[1]
-    axes = principal_axes(second_moments(z, masses)) if 1 < dim <= MOST_ROTATED else None
-    thin = axes and outer_axes(axes, 0, min(THIN_AXES, dim // 2))
-    centres, present = take_rows(z, sample.indices[:BUMPS]), sample.mass[:BUMPS] > 0
-    width = jnp.sqrt(jnp.maximum(jnp.sum(masses @ z**2), 1) / 2)
+class _TestFunctions(NamedTuple):
+    """Every function that `quality` tries."""
 
-    def averages(rows: Array, z: Array, weights: Array, power: int) -> dict[str, Array]:
-        def shares(compare: Callable[[Array, Array], Array], knots: Array) -> Array:
-            return lax.map(lambda knot: weights @ compare(rows, knot[None]).astype(float), knots)
+    scaling: Scaling
+    knots: Array  # the quartiles, then three low and three high quantiles
+    thin: Array | None  # the directions of least variance
+    centres: Array  # of the bumps
+    present: Array  # which of those are rows of the data
+
+    @classmethod
+    def of(cls, rows: Array, masses: Array, n: int) -> Self:
+        scaling, dim, thin = Scaling.of(rows, masses), rows.shape[1], None
+        sample = sample_distinct(rows, masses, masses, SORTED_ROWS, jnp.uint64(1))
+        tails = np.geomspace(min(1 / n, 0.025), 0.1, 3)
+        knots = sample_quantiles(rows, sample, np.r_[0.25, 0.5, 0.75, tails, 1 - tails])
+        if 1 < dim <= MOST_ROTATED:
+            thin = outer_axes(principal_axes(scaling.correlations(rows, masses)), 0, min(THIN_AXES, dim // 2))
+        present = sample.mass[:BUMPS] > 0
+        return cls(scaling, knots, thin, scaling.apply(take_rows(rows, sample.indices[:BUMPS]), present), present)
+
+    def averages(self, rows: Array, weights: Array, power: int) -> dict[str, Array]:
+        """Of each function's first or second power."""
+        z, (quartiles, lows, highs) = self.scaling.apply(rows, abs(weights)), jnp.split(self.knots, 3)
+
+        def shares(is_beyond: Array) -> Array:
+            return weights @ is_beyond.astype(float)
 
         def moments(values: Array) -> Array:
             return jnp.stack([weights @ values**power, weights @ values ** (2 * power)])
 
-        bumps = weighted_sums(RBF(width / power**0.5), centres, z, weights)
+        width = jnp.sqrt(jnp.maximum(jnp.sum(self.scaling.spreads > 0), 1) / (2.0 * power))
         means, squares = moments(z)
         return {
             "means": means,
             "second moments": squares,
             "cross moments": (z**power * weights[:, None]).T @ z**power,
-            "quartile shares": shares(jnp.less_equal, quartiles),
-            "tail shares": jnp.vstack([shares(jnp.less, lows), shares(jnp.greater, highs)]),
+            "quartile shares": shares(rows[None] <= quartiles[:, None]),
+            "tail shares": jnp.vstack([shares(rows[None] < lows[:, None]), shares(rows[None] > highs[:, None])]),
             "spread": moments(jnp.stack([jnp.linalg.norm(z, axis=1), jnp.abs(z).sum(1)], axis=1))[0],
-            "thin directions": jnp.zeros(1) if thin is None else moments(z @ thin),
-            "local densities": jnp.where(present, bumps, 0),
+            "thin directions": jnp.zeros(1) if self.thin is None else moments(z @ self.thin),
+            "local densities": jnp.where(self.present, weighted_sums(RBF(width), self.centres, z, weights), 0),
         }
-
-    return averages

@@ -50,6 +50,15 @@ class Scaling(NamedTuple):
         """In float64. Rows of no mass, which may be of any size, are moved to the origin first."""
         return (_offsets(rows, self.origin, masses) * _inverse(self.unit) - self.mean) * _inverse(self.deviation)
 
+    def correlations(self, rows: Float[Array, "rows dim"], masses: Float[Array, " rows"]) -> Float[Array, "dim dim"]:
+        """In float64 too, which alone resolves thin directions."""
+
+        def products(scaling: Scaling, rows: Array, masses: Array) -> Array:
+            weighted = scaling.apply(rows, masses) * namespace(rows).sqrt(masses)[:, None]
+            return weighted.T @ weighted
+
+        return sum_over_rows(products, self, (rows,), masses, rows.shape[1])
+
 
 def _offsets(rows: Array, origin: Array, masses: Any) -> Array:
     offsets = rows - origin
@@ -58,11 +67,6 @@ def _offsets(rows: Array, origin: Array, masses: Any) -> Array:
 
 def _inverse(values: Array) -> Array:
     return 1 / namespace(values).where(values >= np.finfo(float).tiny, values, np.inf)
-
-
-def second_moments(values: Float[Array, "rows dim"], masses: Float[Array, " rows"]) -> Float[Array, "dim dim"]:
-    weighted = values * namespace(masses).sqrt(masses)[:, None]
-    return weighted.T @ weighted
 
 
 def principal_axes(correlations: Float[Array, "dim dim"]) -> PrincipalAxes:

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from herdjax.compression.table import Table
 from herdjax.numerics.checks import is_traced
+from herdjax.numerics.memory import require_memory
 from herdjax.numerics.sharding import with_automatic_axes
 from herdjax.numerics.transforms import frozen
 from herdjax.numerics.unstable import eager_float64
@@ -18,15 +19,20 @@ from herdjax.stein import stein_tilt
 
 # A draw with less of its own weight left is dropped, or the search could give a far outlier weight to move a moment.
 _NEGLIGIBLE = 1e-6
+_TILT_COPIES = 8  # four of the draws and four of their scores, in float64
 
 
 def without_scores(table: Table) -> Table:
     """The table with weights under which its draws agree with its scores. Under a trace, a refusal makes them NaN."""
     if table.score_blocks is None:
         return table
+    rows, dim = table.shape
+    require_memory(
+        _TILT_COPIES * rows * dim, f"Tilting {rows} draws of {dim} columns by their scores", "Thin them first"
+    )
     parts = table.blocks, table.score_blocks, table.weights
     if is_traced(parts):
-        return Table(table.blocks, table.importance, _traced_weights(parts, table.shape[0]), None, table.marks)
+        return Table(table.blocks, table.importance, _traced_weights(parts, rows), None, table.marks)
     with eager_float64():
         weights = _tilted_weights(*jax.tree.map(_whole, parts))
     return Table(table.blocks, table.importance, table.weights if weights is None else weights, None, table.marks)

@@ -120,13 +120,13 @@ def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], 
     return sharding.on_each_device(own_sums, mesh, (*rows, masses), shared, returns_rows=False)
 
 
-def map_over_rows(function: Callable[..., Any], shared: Any, rows: tuple[Any, ...]) -> Any:
+def map_over_rows(function: Callable[..., Any], shared: Any, rows: tuple[Any, ...], width: int = 1) -> Any:
     """`function(shared, *rows)`, which gives one number for each row, in tiles as for `sum_over_rows`."""
     xp = namespace(shared, rows)
 
     def own_values(own: tuple[Any, ...], shared: Any) -> Any:
         length = len(own[0])
-        count, size = _tiling(own[0], own[0].shape[1])
+        count, size = _tiling(own[0], max(width, own[0].shape[1]))
         if count == 1:
             return function(shared, *own)
 

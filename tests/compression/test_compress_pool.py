@@ -11,7 +11,7 @@ from herdjax.compression.default_kernel import table_problem
 from herdjax.compression.plan import Plan
 from herdjax.compression.pool import pool_problem
 from herdjax.compression.sampling import sample_distinct
-from herdjax.compression.scaling import standardize
+from herdjax.compression.scaling import Scaling
 from herdjax.numerics.arrays import sum_over_rows
 
 ROWS = np.random.default_rng(0).gamma(3.0, size=(1500, 2))
@@ -37,7 +37,7 @@ def test_landmarks_cut_the_error_of_the_kernel_means(tabulated):
     @jax.jit
     def estimate(rows, masses):
         pool = sample_distinct(rows, masses, masses, 256, jnp.uint64(0))
-        return pool, pool_problem(hj.RBF(2.0), rows, masses, pool, Plan(32, 256, 64, 0, tabulated)).means
+        return pool, pool_problem(hj.RBF(2.0), rows, masses, pool, Plan(32, 256, 64, 0, tabulated), False).means
 
     pool, means = estimate(ROWS, MASSES)
     gram = np.exp(-cdist(ROWS[pool.indices], ROWS, "sqeuclidean") / 8)
@@ -49,7 +49,7 @@ def default_problem(rows, masses, tabulated, equal):
     """In NumPy or in JAX, as the arrays are. The pool is every row."""
     pool = sample_distinct(rows, masses, masses, len(rows), np.uint64(0))
     plan, importance = Plan(32, len(rows), 0, 0, tabulated), np.linspace(1, 0.5, rows.shape[1])
-    return table_problem(rows, standardize(rows, masses).rows, masses, importance, pool, plan, 20.0, equal), pool.mass
+    return table_problem(rows, Scaling.of(rows, masses), masses, importance, pool, plan, 20.0, equal), pool.mass
 
 
 @pytest.mark.parametrize(("dim", "equal"), [(2, True), (20, False)])  # the second is too wide for one fused pass

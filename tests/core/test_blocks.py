@@ -39,7 +39,10 @@ def test_a_block_does_what_its_points_do_in_turn(weighting, wide):
         criterion = on_rows(weighting)
         state = criterion.add(criterion.init(9), criterion.pool.at(jnp.arange(6)), 6)
         state = criterion.add(state, criterion.pool.at(jnp.arange(6, 12)), size)  # it overhangs the buffer
-        smaller = criterion.drop(criterion.droppable(state), jnp.array([1, 4, 7]), size - 1)
+        if weighting == "equal":  # these are exchanged, and never dropped
+            smaller = criterion.add(criterion.init(9), criterion.pool.at(jnp.array([0, 2, 3, 5, 6, 7, 8])), 7)
+        else:
+            smaller = criterion.drop(criterion.droppable(state), jnp.array([1, 4, 7]), size - 1)
         return state.picks.history[0], criterion.weights(state), criterion.pool_gains(smaller)
 
     history, weights, gains = run(jnp.int32(3))

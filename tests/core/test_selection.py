@@ -24,8 +24,10 @@ def test_criterion_is_the_brute_force_change_in_squared_mmd(weighting, wide):
     def gains(rows, means):
         pool = Candidates(rows, means, jnp.ones(len(rows), bool))
         criterion = criterion_for(KERNEL, pool, weighting, 0.0, 8)
-        state = greedy.load(criterion, criterion.init(8), pool.at(jnp.arange(6)), 1, keep=False)
-        state = criterion.drop(criterion.droppable(state), jnp.array([2]), 1)
+        loaded = jnp.array([0, 1, 3, 4, 5]) if weighting == "equal" else jnp.arange(6)
+        state = greedy.load(criterion, criterion.init(8), pool.at(loaded), 1, keep=False)
+        if weighting != "equal":
+            state = criterion.drop(criterion.droppable(state), jnp.array([2]), 1)
         return criterion.pool_gains(state)[6:], criterion.heights(state, rows[6:], means[6:])
 
     on_pool, heights = gains(ROWS, references.normal_means(ROWS))

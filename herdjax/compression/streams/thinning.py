@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from herdjax.compression.hashing import fingerprints
-from herdjax.compression.scaling import Scaling, principal_axes, second_moments
+from herdjax.compression.scaling import Scaling, principal_axes
 from herdjax.compression.streams.calibration import ROWS_PER_TERM, calibrated
 from herdjax.numerics.sampling import resampled
 from herdjax.numerics.whitening import SINGULAR
@@ -104,7 +104,7 @@ def _on_axes(standardized: Any, shares: Any, size: int) -> tuple[Any, np.ndarray
     """The rows in standard units along their principal axes, and those units. None if there are too many to meet."""
     if ROWS_PER_TERM * standardized.shape[1] > size or not standardized.any():
         return None, np.ones(standardized.shape[1])
-    variances, directions = principal_axes(second_moments(standardized, shares))
+    variances, directions = principal_axes((standardized.T * shares) @ standardized)
     spreads = np.sqrt(variances[variances > SINGULAR])
     return ((directions[:, : len(spreads)] / spreads).T @ standardized.T).T, spreads
 
