@@ -1,7 +1,7 @@
 """`compress` against GoodPoints' Compress++, with the same RBF kernel on both sides, and plots of MMD against time.
 
 python -m benchmarks.compress.peers clustered [--rows 16384 65536] [--dims 2 10 50] [--seeds 1]
-python -m benchmarks.compress.peers gaussian [--seeds 3]
+python -m benchmarks.compress.peers gaussian [--seeds 3] [--dtype float64]
 python -m benchmarks.compress.peers curves
 """
 
@@ -34,11 +34,12 @@ def ours(x, lengthscale, seed, repeats=3, **options):
 
 
 def side_by_side(x, lengthscale, g, seed, judge, ways):
-    indices, seconds = goodpoints(x, lengthscale, g, seed)
-    figures = {"Compress++ s": seconds, "Compress++ MMD": judge(x, lengthscale, indices)}
+    wide = x.astype(float)  # the only type that the peer takes
+    indices, seconds = goodpoints(wide, lengthscale, g, seed)
+    figures = {"Compress++ s": seconds, "Compress++ MMD": judge(wide, lengthscale, indices)}
     for way in ways:
         summary, figures[f"{way} s"] = ours(x, lengthscale, seed, **WAYS[way])
-        figures[f"{way} MMD"] = judge(x, lengthscale, summary.indices, summary.weights)
+        figures[f"{way} MMD"] = judge(wide, lengthscale, summary.indices, summary.weights)
     return figures
 
 
@@ -66,6 +67,7 @@ def gaussian_table(arguments):
     table = []
     for dim in (2, 4, 10):
         draws = (np.random.default_rng([seed, dim]).normal(size=(2**20, dim)) for seed in range(arguments.seeds))
+        draws = (x.astype(arguments.dtype) for x in draws)
         runs = [side_by_side(x, dim**0.5, 0, s, mmd_to_standard_normal, ["equal"]) for s, x in enumerate(draws)]
         table.append({"d": dim} | averaged(runs, ["equal"]))
     report("compress-gaussian", table)
@@ -96,6 +98,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[16384, 65536], help="powers of 4")
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 10, 50])
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--dtype", default="float32")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)
 

@@ -15,6 +15,8 @@ from herdjax.selection import schedule
 from herdjax.selection.criterion import Candidates
 from herdjax.selection.greedy import criterion_for
 from herdjax.selection.shortlist import best_of_parts
+from herdjax.selection.swaps import Exchanges
+from herdjax.selection.sweeps import pool_stages
 
 KERNEL, SPACE = hj.RBF(1.0), hj.Gaussian(np.zeros(3), 1.0)
 ROWS = np.random.default_rng(6).normal(size=(40, 2))
@@ -246,3 +248,22 @@ def test_the_best_of_each_part_is_found(seed):
     with jax.enable_x64(True):
         found = jax.jit(best_of_parts, static_argnums=1)(gains, 5)
     np.testing.assert_array_equal(found, [[part + 5 * row[part::5].argmax() for part in range(5)] for row in gains])
+
+
+@pytest.mark.parametrize(("slots", "size"), [([2], 1), ([0, 3, 5], 3), ([1, 4, 0], 2)])
+def test_an_exchange_keeps_its_sums_exact_and_never_raises_the_mmd(slots, size, wide):
+    @jax.jit
+    def run(slots):
+        criterion = on_rows("equal")
+        swaps = Exchanges(criterion, 6, pool_stages(6, "equal")[-1], 1, None)
+        before = swaps.start(criterion.add(criterion.init(6), criterion.pool.at(jnp.arange(6)), 6))
+        after = swaps.swap(before, slots, size, None)
+        return after, swaps.outcome(after).excess
+
+    after, excess = jax.device_get(run(jnp.array(slots)))
+    np.testing.assert_array_equal(np.delete(after.positions, slots[:size]), np.delete(np.arange(6), slots[:size]))
+    np.testing.assert_array_equal(after.spare, 1 - np.bincount(after.positions, minlength=40))
+    np.testing.assert_allclose(after.sums, GRAM[after.positions].sum(0) + 0.5, atol=1e-12)
+    squared = references.squared_mmd(ROWS[after.positions], weighting="equal")
+    assert excess + references.normal_norm(2) == pytest.approx(squared, abs=1e-12)
+    assert squared < references.squared_mmd(ROWS[:6], weighting="equal")
