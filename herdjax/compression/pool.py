@@ -19,7 +19,6 @@ from herdjax.numerics.memory import tile_floats
 from herdjax.numerics.tiles import map_tiles, tile_count, tile_side, weighted_self_sums, weighted_sums
 
 _RIDGE = 1e-10  # of the landmarks' diagonal: under a smooth kernel their matrix is singular to rounding
-_FLOAT32_RIDGE = 1e-6  # the same where their sums have float32's rounding, which the solve would magnify
 _LEAST_RIDGE = 1e-150  # for a landmark where the kernel vanishes, as the Brownian one does at the origin
 _LEAST_BLOCK = 8  # rows of a Gram matrix at a time; kernels take fewer by their slower route for single points
 _HOST_BLOCK = 32  # columns at a time in NumPy, whose temporaries then stay in the cache
@@ -77,7 +76,6 @@ def tabulated(kernel: Kernel, sites: Array) -> tuple[Tabulated, Array]:
 def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan: Plan, equal: bool) -> Problem:
     """With equal weights, whose error is far above float32's rounding, float32 rows are summed in float32."""
     in_float32 = equal and suits_float32(kernel, rows)
-    ridge = _FLOAT32_RIDGE if in_float32 else _RIDGE
     sites = take_rows(rows, pool.indices).astype(float)
     exact = None
     if plan.landmarks:
@@ -85,9 +83,9 @@ def pool_problem(kernel: Kernel, rows: Array, masses: Array, pool: Sample, plan:
         shared = (with_float32_tiles(kernel), marks.astype(rows.dtype)) if in_float32 else (kernel, marks)
         exact = sum_over_rows(_sums_at_landmarks, shared, (rows,), masses, rows.shape[1])
     if not plan.tabulated:
-        return Problem(kernel, sites, pool_means(kernel, sites, pool.weights, exact, plan, None, ridge))
+        return Problem(kernel, sites, pool_means(kernel, sites, pool.weights, exact, plan))
     table, positions = tabulated(kernel, sites)
-    return Problem(table, positions, pool_means(kernel, sites, pool.weights, exact, plan, table.matrix, ridge))
+    return Problem(table, positions, pool_means(kernel, sites, pool.weights, exact, plan, table.matrix))
 
 
 def _sums_at_landmarks(shared: tuple[Kernel, Array], rows: Array, masses: Array) -> Array:
@@ -106,7 +104,6 @@ def pool_means(
     exact: Array | None,
     plan: Plan,
     matrix: Array | None = None,
-    ridge: float = _RIDGE,
 ) -> Array:
     """Kernel means at the pool's sites, from the `exact` ones at its landmarks. `matrix` is the sites' Gram matrix.
 
@@ -121,7 +118,7 @@ def pool_means(
     marks, of_marks = landmarks_of(sites, plan), None if matrix is None else landmarks_of(matrix, plan)
     among = kernel.reduce_tile(marks, marks, lambda v: v) if of_marks is None else landmarks_of(of_marks.T, plan)
     errors = exact - landmarks_of(estimates, plan)
-    mends = linear_algebra(sites).solve(among + xp.diag(ridge * xp.diag(among) + _LEAST_RIDGE), errors)
+    mends = linear_algebra(sites).solve(among + xp.diag(_RIDGE * xp.diag(among) + _LEAST_RIDGE), errors)
     return estimates + (kernel_sums(kernel, sites, marks, mends) if of_marks is None else mends @ of_marks)
 
 
