@@ -4,9 +4,10 @@ NEWEST_PYTHON ?= python3.13
 CUDA ?= cuda12
 TIER ?= full
 WORKERS ?= 2
+PAGES ?= README.md $(wildcard docs/*.md docs/reference/*.md)
 PYTEST = -m pytest -n 2 --dist loadfile $(TESTS)
 
-.PHONY: demo test test-slow test-newest test-oldest check record lint examples bench accelerator
+.PHONY: demo test test-slow test-newest test-oldest check record lint examples docs docs-output bench accelerator
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.core.paper
@@ -41,7 +42,15 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 
 examples: .venv-dev/ready
-	.venv-dev/bin/python -m pytest -m examples
+	.venv-dev/bin/python -m pytest -n 2 -m examples tests/test_examples.py
+
+# Any warning fails the build. The site goes to site/. The variable hides the theme's notice of its successor.
+docs: .venv-dev/ready
+	NO_MKDOCS_2_WARNING=1 .venv-dev/bin/mkdocs build
+
+# Rewrites the output and the pictures that follow the code in the pages.
+docs-output: .venv-dev/ready
+	for page in $(PAGES); do .venv-dev/bin/python docs/tools/run_page.py $$page --write || exit; done
 
 bench: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.core.suite

@@ -32,8 +32,10 @@ from herdjax.measures import (
     Uniform,
 )
 from herdjax.numerics.memory import set_memory_limit
-from herdjax.quadrature import Estimate, Rule, bq, bq_weights, fit, kernel_mean, mmd, mmd_squared
-from herdjax.rules import cubature, expect
+from herdjax.quadrature import Estimate, Rule, fit, kernel_mean, mmd, mmd_squared
+from herdjax.quadrature.bq import bq, bq_weights
+from herdjax.rules import expect
+from herdjax.rules.cubature import cubature
 from herdjax.runs import EvaluationError
 from herdjax.selection import Ascent, Pool, herd, refine, sbq
 

@@ -34,15 +34,32 @@ def merge(
 ) -> Summary:
     """n of the rows of several summaries, with weights, that stand for all of their data laid end to end.
 
-    Each part counts by its total weight, or its number of rows. The parts' `features`, `strata`, `focus` and kept rows
-    carry over. `indices` count through the parts' data in the order given.
+    Each part counts by its total weight, or its number of rows, so give all parts weights on one scale. The parts must
+    have had the same `features`, `weights`, `strata` and `focus`. Those carry over, as do their kept rows.
 
     Args:
         summaries: Of parts with the same columns, each best of 2n rows or more. None stands for a part with no rows.
         n: How many rows to keep.
         kernel: By default, the one that the parts had.
         weighting: By default, the one that the parts had.
-        key, effort, progress: As for `compress`.
+        key: A JAX key or an integer, as for `compress`.
+        effort: Trades time for accuracy, as for `compress`.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Summary`, which can be merged again. Its `indices` count through the parts' data in the order given.
+
+    Examples:
+        >>> parts = [hj.compress(np.full(30, 1.0), 4), hj.compress(np.full(10, 5.0), 4)]
+        >>> summary = hj.merge(parts, 2)
+        >>> print(summary.data, summary.weights)
+        [1. 5.] [0.75 0.25]
+
+    Notes:
+        - Compress the parts with the default weighting, and pass any other here. Negative weights are refused, and
+          equal ones pass on each stratum's share as they rounded it.
+        - `compress` refuses a part whose weights are all zero, so filter those rows out first.
+        - It cannot run under `jit`.
     """
     as_count(n)
     numbered = _parts(summaries)

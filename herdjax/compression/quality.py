@@ -51,10 +51,27 @@ class Errors(NamedTuple):
 
 
 class Quality(Mapping[str, Errors]):
-    """Root-mean-square errors by kind of average, with the columns in standard units. Prints as a table.
+    """A mapping from each kind of average to its root-mean-square errors. It prints as a table.
+
+    Each entry has the `summary`'s error, that of as many `random` rows drawn without replacement, and their ratio, the
+    `gain`. A kind with few functions is noisy, so a gain between ½ and 2 may be chance.
+
+    | Kind | The error in |
+    |---|---|
+    | "means", "second moments", "cross moments" | E x, E x² and E xy, with the columns in standard units |
+    | "quartile shares" | The shares of each column at or below its quartiles |
+    | "tail shares" | The shares beyond three quantiles at each end, from 1/n to 0.1, in their own units |
+    | "spread" | The mean Euclidean and city-block distances from the centre, in their own units |
+    | "thin directions" | The means and second moments along up to four of the thinnest principal axes |
+    | "local densities" | The means of 256 Gaussian bumps on rows, which the kernel does not aim at |
+
+    One outlier could make the random rows' error huge, and flatter a summary that also lacks it. So that error counts
+    for at most twice the median over 63 subsets. With scores, "Stein discrepancy" can be looked up too, but it is small
+    for any rows with small scores.
 
     Attributes:
-        effective_share: With scores, the share of the draws that they are worth once tilted; 1 if they already agree.
+        effective_share: With scores, the share of the draws that they are worth once reweighted; 1 if they already
+            agree.
     """
 
     def __init__(self, errors: dict[str, Errors], share: float | None = None, stein: Errors | None = None) -> None:

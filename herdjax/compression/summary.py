@@ -24,7 +24,10 @@ from herdjax.tables.labels import aligned, aligned_axes, labelled_like, row_labe
 
 
 class Summary(eqx.Module):
-    """Weighted rows that stand in for all the rows. For arrays and pytrees it is a pytree, so jit can return it.
+    """Weighted rows that stand in for all the rows, as `compress` and `merge` return them.
+
+    It holds no reference to the full data, and can be pickled. For arrays and pytrees it is a pytree, so `jit` can
+    return it.
 
     Attributes:
         data: The rows, in the container they came in and in their original order, with one leading axis.
@@ -40,6 +43,13 @@ class Summary(eqx.Module):
         focus: Each row's focus, if there was one.
         kept: Whether each row is in because of `keep`, if that was given.
         names: The columns that `features`, `weights`, `strata` and `focus` named.
+
+    Examples:
+        >>> summary = hj.compress(np.array([1.0, 1.0, 1.0, 5.0]), 2)
+        >>> print(summary.data, summary.weights, summary.expect(lambda row: row**2))
+        [1. 5.] [0.75 0.25] 7.0
+        >>> print(summary.assign(np.array([0.0, 4.0, 9.0])))
+        [0 1 1]
     """
 
     data: Any
@@ -72,32 +82,52 @@ class Summary(eqx.Module):
 
     @property
     def sample_weight(self) -> Any:
-        """The weights scaled to mean 1, which is what learners' penalties and least leaf weights assume."""
+        """The weights scaled to mean 1, which is what learners' penalties and least leaf weights assume.
+
+        To keep settings that were tuned on all N rows, pass `N * weights` instead.
+        """
         return self.weights / self.weights.mean(axis=-1, keepdims=True)
 
     def average(self, values: Any) -> Any:
-        """Σ weightsᵢ valuesᵢ, where `values` has a row for each kept row, in any container that `compress` takes.
+        """Σ weightsᵢ valuesᵢ, for values that you have computed.
 
-        Pytrees and xarray keep their form, and a table gives a dict by column. Tables and xarray skip missing values.
-        Values with an index or coordinates are matched to the rows by those.
+        Args:
+            values: A row for each of the summary's, in any container that `compress` takes. Values with an index or
+                coordinates are matched to the rows by those.
+
+        Returns:
+            The mean. Pytrees and xarray keep their form, and a table gives a dict by column. Tables and xarray skip
+            missing values. Dates and periods give a time, and intervals count as their midpoints.
         """
         return weighted_average(self.weights, self._aligned(values))
 
     def quantile(self, values: Any, q: Any) -> Any:
-        """The weighted quantiles of each column of `values`, which are as for `average`. A vector q leads the axes.
+        """The weighted quantiles of each column of `values`.
 
-        They are interpolated between the midpoints of the rows' weights and smoothed over nearby levels, and never pass
-        the least or greatest value.
+        They are interpolated between the midpoints of the rows' weights, and averaged over the levels within √(q(1 −
+        q)(1/n − 1/N)) of q. They never pass the least or greatest value, nor a value that is repeated or outweighs 3/n,
+        so they say little beyond q = 1/n.
+
+        Args:
+            values: As for `average`.
+            q: A level from 0 to 1, or a vector of them.
+
+        Returns:
+            The quantiles, in the form that `average` gives. A vector q adds a leading axis.
         """
         n = max(self.asked, self.weights.shape[-1])
         density = None if self.focus is None else densities(self.focus, abs(self.weights))
         return weighted_quantile(self.weights, self._aligned(values), q, n, math.prod(self.row_shape), density)
 
     def expect(self, f: Callable[[Any], Any]) -> Any:
-        """The weighted mean of `f(row)`, which may return any pytree. A DataFrame's row arrives as a dict.
+        """The weighted mean of `f(row)`.
 
-        On JAX data, f is mapped with `vmap`. On host data it is called row by row, and may be any Python function.
-        Values of pandas or xarray are matched by their labels, which the mean keeps.
+        Args:
+            f: A function of one row, which returns any pytree. A DataFrame's row arrives as a dict. On JAX data, f is
+                mapped with `vmap`. On host data it is called row by row, and may be any Python function.
+
+        Returns:
+            The mean, shaped like one value. Values of pandas or xarray are matched by their labels, which it keeps.
         """
         first: dict[str, Any] = {}
 
@@ -113,10 +143,16 @@ class Summary(eqx.Module):
         return weighted_total(self.weights, values)
 
     def quality(self, data: Any, *, weights: Any = None, scores: Any = None, features: Any = None) -> Quality:
-        """The summary's errors beside those of as many random rows, given the arguments that `compress` had.
+        """The summary's errors beside those of as many random rows. It cannot run under `jit`.
 
-        Columns that were named need no telling. With scores, both are measured against the draws as reweighted to agree
-        with them, and `effective_share` says how much of the draws that leaves.
+        Args:
+            data: All the rows, as `compress` had them.
+            weights: As `compress` had them, unless they were the name of a column.
+            scores: The same. Both errors are then measured against the draws as reweighted to agree with them.
+            features: The same, unless they were names of columns.
+
+        Returns:
+            A `Quality`, which prints as a table.
         """
         if is_traced((self.weights, data, weights, scores, features)):
             raise TypeError("quality reports plain numbers, so call it outside jit, vmap and grad.")
@@ -138,12 +174,23 @@ class Summary(eqx.Module):
     def assign(
         self, data: Any, *, features: Any = None, strata: Any = None, balanced: bool = False, chains: bool | None = None
     ) -> Any:
-        """For each row of `data`, the position in the summary of the nearest row of its stratum, in the features.
+        """For each row of `data`, the position in the summary of the nearest row of its stratum.
 
-        The data may be new, or a part. The summary's own rows get themselves. Pass `features` and `strata` if
-        `compress` had them as values. How many rows each gets need not follow the weights; with `balanced` it does, as
-        nearly as whole numbers can, so that the rebuilt data has the summary's averages. `chains` is by default as it
-        was, and the result then has those two axes.
+        Distance is Euclidean in the features, each over its standard deviation in the original data; a categorical
+        column counts as one. With a `kernel` of your own it is that kernel's distance. The summary's own rows get
+        themselves, a row of weight zero gets no other, and a label that the summary lacks may go to any row.
+
+        Args:
+            data: The original rows, a part of them, or new rows with the same columns.
+            features: Those of `data`, if `compress` had them as values and not as names.
+            strata: The same for the labels.
+            balanced: Make the counts follow the weights, as nearly as whole numbers can, so that the rebuilt data has
+                the summary's averages. The sum of squared distances is then least, within batches of 512 rows of a
+                stratum. It needs unweighted data and non-negative weights, and cannot be traced.
+            chains: Whether the two leading axes are (chain, draw). By default it is as it was.
+
+        Returns:
+            An integer for each row, with both leading axes if there are chains.
         """
         options = self._options(features, "assign")._replace(chains=self.chains if chains is None else chains)
         if strata is None and self._strata is not None and self.names.strata is None:

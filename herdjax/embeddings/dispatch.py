@@ -21,10 +21,29 @@ _formulas: dict[tuple[type, type, type], Formula] = {}
 
 
 def register_embedding(kernel: type[Kernel], p: type[Measure], q: type[Measure]) -> Callable[[Formula], Formula]:
-    """Decorate `formula(kernel, p, q)`, which returns E k(X, Y) for X ~ p and Y ~ q of exactly these types.
+    """Register a formula for E k(X, Y), with X ~ p and Y ~ q of exactly these types.
 
-    A point arrives as a `Dirac`. One order of p and q serves both. A formula may return `NotImplemented` to
-    leave a case to the general rules.
+    A kernel needs two for a measure: one against a point, which arrives as a `Dirac`, and one against a second measure.
+    Register them before the kernel's first use, since compiled programs are kept.
+
+    Args:
+        kernel: The kernel's class.
+        p: The class of one measure.
+        q: The class of the other. One order of p and q serves both.
+
+    Returns:
+        A decorator for `formula(kernel, p, q)`. The formula may return `NotImplemented` to leave a case to the general
+        rules.
+
+    Examples:
+        >>> class Linear(hj.Kernel):
+        ...     def evaluate(self, x, y):
+        ...         return x @ y
+        >>> @hj.register_embedding(Linear, hj.Gaussian, hj.Dirac)
+        ... def _(kernel, p, q):
+        ...     return p.mean @ q.point
+        >>> print(hj.kernel_mean(Linear(), hj.Gaussian(2.0, 1.0), [1.0, 3.0]))
+        [2. 6.]
     """
 
     def register(formula: Formula) -> Formula:

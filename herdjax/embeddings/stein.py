@@ -1,4 +1,12 @@
-"""The Stein kernel, whose mean under the density that gave the scores is zero."""
+"""The Stein kernel, whose mean under the density that gave the scores is zero.
+
+The source is Oates, Girolami and Chopin, "Control functionals for Monte Carlo integration" (2017). For a base kernel k
+and the score s = ∇log p,
+
+    kₚ(x, y) = ∇ₓ·∇ᵧk + s(x)·∇ᵧk + s(y)·∇ₓk + s(x)·s(y) k.
+
+Integration by parts gives E kₚ(x, Y) = 0 for Y ~ p, whatever p's normalising constant.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -22,7 +22,18 @@ Formula = Callable[[Any, Array, Array], Array]  # the matrix of a kernel's value
 
 
 class Kernel(Checked):
-    """A positive semidefinite function of two points. Subclass it and write `evaluate`; the rest has defaults."""
+    """A positive semidefinite function of two points. Subclass it and write `evaluate`; the rest has defaults.
+
+    Kernels are pytrees, whose fields are declared as in Equinox. `k1 + k2` and `2.0 * k` are kernels too.
+
+    Examples:
+        >>> class Linear(hj.Kernel):
+        ...     offset: float
+        ...     def evaluate(self, x, y):
+        ...         return self.offset + x @ y
+        >>> print((Linear(1.0) + 2.0 * hj.RBF())([3.0], [3.0]))
+        12.0
+    """
 
     __array_priority__ = 1000  # so that `array * kernel` reaches __rmul__
     __array_ufunc__ = None
@@ -40,7 +51,15 @@ class Kernel(Checked):
         return self.gram(first.reshape(1, -1), second.reshape(1, -1))[0, 0]
 
     def gram(self, xs: ArrayLike, ys: ArrayLike | None = None) -> Float[Array, "n m"]:
-        """The matrix k(xsᵢ, ysⱼ); with one argument, k(xsᵢ, xsⱼ)."""
+        """The matrix of the kernel's values.
+
+        Args:
+            xs: n points, of shape (n, d), or (n,) in one dimension.
+            ys: m points. By default they are `xs`.
+
+        Returns:
+            k(xsᵢ, ysⱼ), of shape (n, m).
+        """
         first = as_points(xs)
         second = first if ys is None else as_points(aligned_axes(ys, xs, "ys", "xs", rows=False))
         if first.shape[1] != second.shape[1]:

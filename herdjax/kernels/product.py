@@ -62,7 +62,17 @@ class Product(Kernel):
 
 
 class ProductMatern(Product):
-    """variance · Πᵢ Matérn(|xᵢ − yᵢ| / lengthscaleᵢ), for ν of 1/2, 3/2, 5/2 or 7/2."""
+    """variance · Πᵢ Matérn(abs(xᵢ − yᵢ) / lengthscaleᵢ): a one-dimensional Matérn kernel for each coordinate.
+
+    Args:
+        nu: The smoothness: 0.5, 1.5, 2.5 or 3.5.
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+
+    Examples:
+        >>> print(f"{hj.ProductMatern(0.5)([0.0, 0.0], [1.0, 1.0]):.3f}")  # exp(−1) · exp(−1)
+        0.135
+    """
 
     must_be_positive = ("lengthscale", "variance")
     ranks = {"variance": 0}
@@ -97,7 +107,15 @@ def magnitude(x: Array) -> Array:
 
 
 class Brownian(Product):
-    """variance · Πᵢ min(xᵢ, yᵢ). Below zero it is an independent Brownian motion run backwards."""
+    """variance · Πᵢ min(xᵢ, yᵢ). Below zero it is an independent Brownian motion run backwards.
+
+    Args:
+        variance: k(1, 1).
+
+    Examples:
+        >>> print(hj.Brownian()(0.25, 0.75))
+        0.25
+    """
 
     must_be_positive = ("variance",)
     ranks = {"variance": 0}
@@ -118,7 +136,15 @@ class Brownian(Product):
 
 
 class PeriodicSobolev(Product):
-    """Πᵢ (1 + 2 Σₘ cos(2πm (xᵢ − yᵢ)) / m^(2·order)): functions of period 1 with `order` derivatives."""
+    """Πᵢ (1 + 2 Σₘ cos(2πm (xᵢ − yᵢ)) / m^(2·order)): the kernel for functions of period 1.
+
+    Args:
+        order: How many derivatives the functions have, from 1 up.
+
+    Examples:
+        >>> print(hj.kernel_mean(hj.PeriodicSobolev(2), hj.Uniform(0.0, 1.0), [0.1, 0.7]).round(3))
+        [1. 1.]
+    """
 
     order: int = eqx.field(static=True)
 

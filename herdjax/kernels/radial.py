@@ -28,7 +28,19 @@ from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
 
 
 class Radial(Kernel):
-    """variance · profile(r²). A subclass writes `profile`, and gets fast sums over many rows."""
+    """variance · profile(r²). A subclass writes `profile`, and gets fast sums over many rows.
+
+    Args:
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+
+    Examples:
+        >>> class Cauchy(hj.Radial):
+        ...     def profile(self, squared):
+        ...         return 1 / (1 + squared)
+        >>> print(Cauchy(lengthscale=2.0)(0.0, 2.0))
+        0.5
+    """
 
     must_be_positive: ClassVar[tuple[str, ...]] = ("lengthscale", "variance")
     ranks = {"variance": 0}
@@ -92,7 +104,16 @@ class Radial(Kernel):
 
 
 class RBF(Radial):
-    """variance · exp(−r²/2)."""
+    """variance · exp(−r²/2): the kernel for smooth functions.
+
+    Args:
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+
+    Examples:
+        >>> print(f"{hj.RBF(2.0)(0.0, 2.0):.3f}")
+        0.607
+    """
 
     supports_float32 = True
 
@@ -108,7 +129,18 @@ class RBF(Radial):
 
 
 class Matern(Radial):
-    """variance · 2¹⁻ᵛ zᵛ Kᵥ(z) / Γ(ν), with z = √(2ν) r. Any ν > 0; half-integers are much the fastest."""
+    """variance · 2¹⁻ᵛ zᵛ Kᵥ(z) / Γ(ν), with z = √(2ν) r: the kernel for rougher functions.
+
+    Args:
+        nu: The smoothness, which cannot be traced. Any ν > 0 works, but one that is not a half-integer is a sum of
+            about a hundred RBFs, and that much slower.
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+
+    Examples:
+        >>> print(f"{hj.Matern(0.5)(0.0, 1.0):.3f}")  # exp(−r)
+        0.368
+    """
 
     nu: float = eqx.field(static=True)
 
@@ -142,7 +174,17 @@ def as_smoothness(nu: Any) -> float:
 
 
 class RationalQuadratic(Radial):
-    """variance · (1 + r²/2α)^−α."""
+    """variance · (1 + r²/2α)^−α: a mixture of RBFs of many lengthscales.
+
+    Args:
+        alpha: A positive number. The larger it is, the nearer the kernel is to one RBF.
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+
+    Examples:
+        >>> print(f"{hj.RationalQuadratic(1.0)(0.0, 2.0):.3f}")
+        0.333
+    """
 
     supports_float32 = True
     must_be_positive = ("alpha", "lengthscale", "variance")
@@ -161,7 +203,20 @@ class RationalQuadratic(Radial):
 
 
 class IMQ(Radial):
-    """variance · (1 + r²)^−exponent: the inverse multiquadric, and the usual base of a Stein kernel."""
+    """variance · (1 + r²)^−exponent: the inverse multiquadric, and the usual base of a Stein kernel.
+
+    Args:
+        lengthscale: One positive number, or one per dimension.
+        variance: k(x, x).
+        exponent: A positive number.
+
+    Examples:
+        >>> print(f"{hj.IMQ()(0.0, 1.0):.3f}")
+        0.707
+
+    References:
+        Gorham and Mackey, "Measuring sample quality with kernels" (2017).
+    """
 
     supports_float32 = True
     must_be_positive = ("exponent", "lengthscale", "variance")

@@ -64,7 +64,15 @@ class Draws(NamedTuple):
 class Measure(Checked):
     """A probability measure on ℝᵈ. A subclass needs `dim` and `from_uniform`; the rest make it more exact.
 
-    The methods that take one point run inside compiled code, on float64 arrays.
+    Measures are pytrees. The methods that take one point run inside compiled code, on float64 arrays.
+
+    Examples:
+        >>> class Triangle(hj.Measure):  # the density 2x on [0, 1]
+        ...     dim = 1
+        ...     def from_uniform(self, u):
+        ...         return jnp.sqrt(u)
+        >>> print(f"{Triangle().sample(10_000, key=0).mean():.1f}")
+        0.7
     """
 
     has_formulas: ClassVar[bool] = False  # whether kernels can use it as it is; registering an embedding sets this
@@ -88,7 +96,15 @@ class Measure(Checked):
         """Turn a uniform draw from the open unit cube into a draw from the measure."""
 
     def sample(self, n: int, key: Key = None) -> Float[Array, "n d"]:
-        """n independent draws."""
+        """Independent draws. A `Scored` or `Density` draws from its rows.
+
+        Args:
+            n: How many.
+            key: A JAX key or an integer. Without one, every call gives the same draws.
+
+        Returns:
+            An array of shape (n, d).
+        """
         require_valid(self)
         n = as_count(n)
         require_memory(draw_floats(n, self.dim), f"Drawing {n} points", "Draw them in batches")
@@ -291,7 +307,16 @@ def on_host(measure: Any) -> Any:
 
 
 class Dirac(Measure):
-    """All the mass at `point`. This is how a point reaches an embedding."""
+    """All the mass at one point. This is also how a point reaches an embedding.
+
+    Args:
+        point: A number or a vector.
+
+    Examples:
+        >>> print(hj.Dirac([1.0, 2.0]).sample(2))
+        [[1. 2.]
+         [1. 2.]]
+    """
 
     has_formulas = has_exact_moments = True
     point: Array  # (d,); inside the dispatch also (n, d), for n separate point masses

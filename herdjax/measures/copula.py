@@ -26,11 +26,25 @@ from herdjax.tables.points import Input
 class Copula(Charted):
     """Xᵢ = Fᵢ⁻¹(Φ(Zᵢ)) for Z ~ N(0, correlation): a Gaussian copula.
 
-    `marginals` is a list or a dict of one-dimensional distributions and numbers, and f gets the same form.
+    Args:
+        marginals: A list or a dict of one-dimensional SciPy distributions, common scalar ones of NumPyro's or
+            distrax's, and numbers. f gets the same form. They cannot be traced.
+        correlation: That of the normal scores Z, not of the inputs X. For Spearman's rank correlation r, pass 2 sin(πr
+            / 6). It is a positive semidefinite matrix, which may be singular; one number for every pair; or a dict such
+            as {("load", "span"): 0.5}, where pairs left out are independent.
 
-    `correlation` is that of the normal scores Z, not of the inputs X. For Spearman's rank correlation r, pass
-    2 sin(πr / 6). It is a matrix, which may be singular; one number for every pair; or a dict such as
-    {("load", "span"): 0.5}, where pairs left out are independent. A table is read by its labels.
+    Examples:
+        >>> draws = hj.Copula([stats.expon(), stats.uniform()], 0.8).sample(2000, key=0)
+        >>> print(f"{stats.spearmanr(draws).statistic:.1f}")
+        0.8
+
+    Notes:
+        - A table of correlations is read by its labels, and may cover more inputs than a dict of marginals names. Its
+          rows are labelled by its index or by a column of text, and otherwise are in the order of its columns.
+          Marginals in a list follow the order of named columns; columns numbered from 0 are their positions.
+        - An input that is correlated with no other is treated as if it stood outside the copula.
+        - Ties weaken a discrete input's rank correlations. `integrate` averages a correlated group that holds one over
+          65,536 Sobol' draws, so its `std` is at least 1e-3 of f's standard deviation.
     """
 
     columns: Entries

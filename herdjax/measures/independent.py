@@ -23,7 +23,15 @@ _MOST_COMBINATIONS = 2**16  # of levels, for a support to count as finite
 
 
 class Independent(Measure):
-    """Independent blocks of coordinates, each with its own measure, joined in order."""
+    """Independent blocks of coordinates, each with its own measure, joined in order.
+
+    Args:
+        *factors: Measures, other than `Scored` and `Density`.
+
+    Examples:
+        >>> hj.Independent(hj.Gaussian([0.0, 0.0]), hj.Uniform(0.0, 1.0)).sample(5).shape
+        (5, 3)
+    """
 
     has_formulas = True
     factors: tuple[Measure, ...]

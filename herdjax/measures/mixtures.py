@@ -101,11 +101,21 @@ class Blend(Measure):
 
 
 class GaussianMixture(Blend):
-    """Σ weightsᵢ N(meansᵢ, covsᵢ). `covs` has shape (K, d, d), (K, d) or (K,), or is one variance for all.
+    """Σ weightsᵢ N(meansᵢ, covsᵢ), for K components.
 
-    `importance=True` says that each weight changes in proportion to its size, as a softmax or a likelihood does.
-    Gradients through selection are then finite even where light components lie far from every point. They also
-    leave the points still where they can, and go through the weights, which keeps a particle filter's gradient stable.
+    Args:
+        weights: K non-negative numbers, on any scale.
+        means: Of shape (K, d).
+        covs: Of shape (K, d, d), (K, d) or (K,), or one variance for all. Where K = d, a (K, d) array that could be one
+            shared matrix is refused.
+        importance: Whether each weight changes in proportion to its size, as a softmax or a likelihood does. Gradients
+            through selection are then finite even where light components lie far from every point. They also leave the
+            points still where they can, and go through the weights, which keeps a particle filter's gradient stable.
+
+    Examples:
+        >>> rule = hj.cubature(hj.GaussianMixture([3, 1], [[0.0], [4.0]], 1.0), 16)
+        >>> print((rule.weights @ rule.points).round(3))
+        [1.]
     """
 
     has_exact_moments = True
@@ -235,7 +245,17 @@ def _is_covariance(matrix: np.ndarray) -> bool:
 
 
 class Mixture(Blend):
-    """Σ weightsᵢ · componentsᵢ, for any measures of one dimension."""
+    """Σ weightsᵢ · componentsᵢ, for components of any kind.
+
+    Args:
+        weights: One non-negative number for each component, on any scale.
+        components: Measures of the same dimension, other than `Scored` and `Density`.
+
+    Examples:
+        >>> rule = hj.cubature(hj.Mixture([1, 1], [hj.Uniform(0.0, 2.0), hj.Gaussian(5.0, 1.0)]), 16)
+        >>> print((rule.weights @ rule.points).round(3))
+        [3.]
+    """
 
     components: tuple[Measure, ...]
 

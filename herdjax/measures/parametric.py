@@ -29,7 +29,19 @@ _FIXED_PRECISION = 1e15  # in a density, a fixed coordinate counts as one with t
 
 
 class Gaussian(Measure):
-    """N(mean, cov). `cov` is one variance, a variance per dimension, or a matrix, and may be singular."""
+    """The normal distribution N(mean, cov).
+
+    Args:
+        mean: A number or a vector.
+        cov: One variance, a variance per dimension, or a matrix; not a standard deviation. It may be singular. A
+            variance that only rounding has made impossible, within a millionth of the largest, counts as zero: always
+            if it is concrete, and in `cubature` if it is traced.
+
+    Examples:
+        >>> rule = hj.cubature(hj.Gaussian([0.0, 0.0], [[1.0, 0.5], [0.5, 2.0]]), 8)
+        >>> print(f"{rule.integrate(lambda x: x[0] * x[1]):.3f}")
+        0.500
+    """
 
     has_formulas = has_exact_moments = True
     ranks = {"mean": 1}
@@ -190,7 +202,17 @@ def covariance_faults(cov: Any, *, is_matrix: bool) -> Iterator[Fault]:
 
 
 class Uniform(Measure):
-    """The uniform measure on the box from `low` to `high`. Where they are equal, that coordinate is fixed."""
+    """The uniform measure on a box.
+
+    Args:
+        low: The lower corner: a number or a vector.
+        high: The upper corner. Where it equals `low`, that coordinate is fixed.
+
+    Examples:
+        >>> rule = hj.cubature(hj.Uniform(0.0, [1.0, 4.0]), 8)
+        >>> print((rule.weights @ rule.points).round(3))
+        [0.5 2. ]
+    """
 
     has_formulas = has_exact_moments = True
     ranks = {"low": 1}
@@ -266,9 +288,18 @@ class Uniform(Measure):
 
 
 class Periodic(Uniform):
-    """The uniform measure on a circle, such as that of an angle, where `high` is the same place as `low`.
+    """The uniform measure on a circle, such as that of an angle. Models of it have no seam.
 
     With vectors it is a torus. In a dict of inputs, one circle that is given by numbers is a number.
+
+    Args:
+        low: Where the circle starts.
+        high: Where it ends, which is the same place.
+
+    Examples:
+        >>> rule = hj.cubature(hj.Periodic(0.0, 2 * np.pi), 16, key=0)
+        >>> print(f"{rule.integrate(lambda x: jnp.sin(x[0]) ** 2):.1f}")
+        0.5
     """
 
     is_scalar: bool = eqx.field(static=True)

@@ -110,10 +110,17 @@ class Rows(Measure):
 
 
 class Empirical(Rows):
-    """Σ weightsᵢ δ(pointsᵢ). The weights are equal by default, and need not sum to 1.
+    """Σ weightsᵢ δ(pointsᵢ): a sample as a distribution.
 
-    `importance=True` says that each weight changes in proportion to its size, as for a `GaussianMixture`.
-    Rows that `herd` did not choose then get some of the gradient too.
+    Args:
+        points: Of shape (n, d), or (n,) in one dimension.
+        weights: Non-negative, on any scale, and equal by default. A row of weight zero is never chosen.
+        importance: Whether each weight changes in proportion to its size, as for a `GaussianMixture`. Rows that `herd`
+            did not choose then get some of the gradient too.
+
+    Examples:
+        >>> print(hj.expect(lambda x: x[0], hj.Empirical([0.0, 4.0], [3, 1]), 4, key=0).mean)
+        1.0
     """
 
     has_exact_moments = True
@@ -133,7 +140,19 @@ class Empirical(Rows):
 class Scored(Rows):
     """The density p, known by its scores ∇log p at some draws. The kernel passed with it is a Stein base kernel.
 
-    The draws need not follow p. `weights` only say which rows a search may use and how often a pool draws them.
+    p must be smooth and positive on all of ℝᵈ, so transform bounded parameters first. Scores are known only at the
+    rows, so `mmd` and the rest take its points as a `Rule` with `indices`. `bq` also takes all the draws.
+
+    Args:
+        points: The draws, of shape (n, d). They need not follow p.
+        scores: ∇log p at each, of the same shape.
+        weights: They say which rows a search may use and how often a pool draws them.
+
+    Examples:
+        >>> draws = np.random.default_rng(0).normal(1.0, 1.5, size=500)  # not from p, which is N(0, 1)
+        >>> rule = hj.herd(hj.IMQ(), hj.Scored(draws, scores=-draws), 20)
+        >>> print(f"{draws.mean():.0f}, {abs(rule.points.mean()):.0f}")
+        1, 0
     """
 
     has_scores = True
@@ -169,7 +188,16 @@ def _require_one_array(draws: Any, name: str) -> None:
 class Density(Rows):
     """The density proportional to exp(log_prob(x)) on ℝᵈ. The kernel passed with it is a Stein base kernel.
 
-    `log_prob` takes one point of shape (d,), and JAX must be able to differentiate it. The points seed the search.
+    Args:
+        log_prob: A function of one point of shape (d,), which JAX can differentiate. It runs in float64, unless it
+            mixes in float32 in a way that JAX refuses. Each new function, or new value that it closes over, compiles
+            again: bind changing arrays with `jax.tree_util.Partial`.
+        points: They seed the search, and should reach every mode.
+
+    Examples:
+        >>> density = hj.Density(lambda x: -((x - 3) ** 2).sum() / 2, np.linspace(0, 5, 50))
+        >>> print(f"{hj.herd(hj.IMQ(), density, 20).points.mean():.0f}")
+        3
     """
 
     has_scores = True

@@ -34,9 +34,19 @@ _INVERTED_SHARE, _INVERSE_ERROR = 0.9, 1e-3  # of those: in the tails, a functio
 class Transformed(Measure):
     """The distribution of transform(X) for X ~ base: a flow, a hierarchical model, or a prior on the unit cube.
 
-    `base` is anything that can be a measure. `transform` is a JAX function of one of its points, which is a dict if the
-    base has names, and otherwise a vector. It returns a number, a vector, or a dict of those. It may be a pytree, or
-    close over traced values, and gradients reach both.
+    Gradients are those of the transform at fixed points of the base, so they are right where it is continuous. When
+    anything is traced, it runs in JAX's own precision.
+
+    Args:
+        base: Anything that can be a measure.
+        transform: A JAX function of one of its points, which is a dict if the base has names, and otherwise a vector.
+            It returns a number, a vector, or a dict of those. It may be a pytree, or close over traced values, and
+            gradients reach both.
+
+    Examples:
+        >>> rule = hj.cubature(hj.Transformed(hj.Gaussian(0.0, 1.0), jnp.exp), 32)
+        >>> print(f"{rule.integrate(lambda x: x[0]):.1f}")  # the mean of a log-normal
+        1.6
     """
 
     base: Measure

@@ -15,7 +15,21 @@ _SMALLEST_TILE = 2**20
 
 
 def set_memory_limit(limit_bytes: float) -> float:
-    """Set how many bytes of buffers one call may need (4 GiB at first). Returns the previous limit."""
+    """Set how many bytes of buffers one call may need. A call that needs more is refused before any work.
+
+    A new limit compiles programs again.
+
+    Args:
+        limit_bytes: The new limit. It is 4 GiB at first.
+
+    Returns:
+        The previous limit.
+
+    Examples:
+        >>> previous = hj.set_memory_limit(16 * 2**30)
+        >>> hj.set_memory_limit(previous) / 2**30
+        16.0
+    """
     global _limit
     if not limit_bytes > 0:
         raise ValueError(f"The memory limit must be a positive number of bytes, not {limit_bytes!r}.")

@@ -17,7 +17,18 @@ from herdjax.quadrature import Rule
 def points(rule: Rule, measure: Any = None, *, dims: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
     """A rule's points over the target, with areas in proportion to the weights. Negative weights are hollow.
 
-    `dims` picks two coordinates. In one dimension the weights are stems.
+    Args:
+        rule: A `Rule`. In one dimension its weights are stems.
+        measure: The target, to draw behind the points.
+        dims: The two coordinates to show.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> target = hj.Gaussian([0.0, 0.0], [[1.0, 0.5], [0.5, 1.0]])
+        >>> plot.points(hj.cubature(target, 16), target).figure.savefig("points.png")
     """
     coordinates, weights = np.asarray(rule.points, float), np.asarray(rule.weights, float)
     dim, measure = coordinates.shape[1], None if measure is None else as_measure(measure)
@@ -68,7 +79,19 @@ def _contours(ax: Axes, measure: Measure, dims: tuple[int, int]) -> None:
 
 
 def convergence(rules: Rule | Mapping[str, Rule], *, ax: Axes | None = None) -> Axes:
-    """The MMD against the number of points, for one rule or for several by name."""
+    """The MMD against the number of points, on logarithmic axes.
+
+    Args:
+        rules: A `Rule` from `herd` or `sbq`, or a dict of them by name.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> rule = hj.sbq(hj.RBF(), hj.Gaussian(0.0, 1.0), 12)
+        >>> plot.convergence({"SBQ": rule}).figure.savefig("convergence.png")
+    """
     named = rules if isinstance(rules, Mapping) else {rules.weighting: rules}
     for name, rule in named.items():
         if rule.mmd_history is None:

@@ -22,11 +22,23 @@ _MOST_LABELS = 20
 
 
 def marginals(summary: Summary, data: Any, *, weights: Any = None, columns: Sequence[str] | None = None) -> Figure:
-    """Each column's distribution in the summary against the full data, given the `data` and `weights` it came from.
+    """Each column's distribution in the summary against the full data.
 
     Numbers and dates get distribution functions, and labels get bars for the commonest. A distribution function stops
-    short of 1 by the share that is missing. `columns` picks some by name; by default they are those that were matched.
-    Weights that `compress` had by name need no telling.
+    short of 1 by the share that is missing.
+
+    Args:
+        summary: A `Summary`.
+        data: All the rows, as `compress` had them.
+        weights: As `compress` had them, unless they were the name of a column.
+        columns: The names of up to 24 columns. By default they are those that were matched.
+
+    Returns:
+        The figure, with a panel for each column.
+
+    Examples:
+        >>> data = np.random.default_rng(0).normal(size=(1000, 2))
+        >>> plot.marginals(hj.compress(data, 20), data).savefig("marginals.png")
     """
     named = summary.names
     options = Options(weights=named.weights, features=named.features, focus=named.focus, chains=summary.chains)

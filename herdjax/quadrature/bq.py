@@ -1,4 +1,9 @@
-"""Bayesian quadrature on given points."""
+"""Bayesian quadrature on given points (O'Hagan, "Bayes–Hermite quadrature", 1991).
+
+Model f as a Gaussian process with kernel k. Given its values at n points, whose Gram matrix is K and whose kernel means
+are μ, the posterior of E f has mean Σ wᵢ f(xᵢ) for w = K⁻¹μ, and its variance is the MMD² of those weights. This file
+checks the arguments, and picks one of the estimators in `estimators.py`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +44,21 @@ def bq_weights(
 ) -> Float[Array, " n"]:
     """The weights that minimise MMD² + Σ noiseᵢ wᵢ² on these points. Free ones are (K + noise)⁻¹μ.
 
-    `noise` is the variance of the error in each value: one number, or one per point.
+    They are differentiable in the kernel, the measure, the points and the noise. The cost is O(n³).
+
+    Args:
+        kernel: Any kernel, or None for one scaled to the measure.
+        measure: The distribution that the points should stand for.
+        points: An (n, d) array, or a `Rule`.
+        weighting: The constraint on the weights: "sum_to_one", "simplex", "free" or "equal".
+        noise: The variance of the error in each value: one number, or one per point.
+
+    Returns:
+        One weight for each point.
+
+    Examples:
+        >>> print(hj.bq_weights(hj.RBF(2.0), hj.Gaussian(0.0, 1.0), [-1.5, 0.0, 1.5]).round(1))
+        [0.2 0.6 0.2]
     """
     target = checked_target(kernel, measure)
     array, indices = points_for(target, points)
@@ -79,14 +98,42 @@ def bq(
     Returns:
         An `Estimate` with the structure and shape of one value.
 
-    References:
-        Huszár and Duvenaud, "Optimally-weighted herding is Bayesian quadrature" (2012).
-        Oates, Girolami and Chopin, "Control functionals for Monte Carlo integration" (2017).
+    Examples:
+        >>> points = np.linspace(-4, 4, 17)
+        >>> print(f"{hj.bq(hj.RBF(), hj.Gaussian(0.0, 1.0), points, np.cos(points)).mean:.3f}")
+        0.607
 
-    Example:
-        >>> draws = np.random.default_rng(0).normal(size=(500, 2))
-        >>> round(float(bq(None, Scored(draws, -draws), draws, draws[:, 0] ** 2).mean), 4)
-        1.0
+    Notes:
+        The error bar:
+
+        - It cannot know of what no point has seen. An event needs about ten hits, and values that are all equal get a
+          `std` of zero from a fitted kernel. With 64 points half as wide as a standard normal in the plane, 65% of
+          intervals for the mean of abs(x₀) hold.
+        - Copies of a point are left out together, so repeating a point does not narrow it.
+        - With equal weights, "residual" is about the plain standard error, which overstates that of herded points.
+
+        The fitted kernel:
+
+        - The columns of one array share a kernel, but for its variance, so their scales may differ. With `noise` they
+          share the variance too.
+        - It is fitted to at most 256 evenly spaced points, and all the points get weights. If the others show that it
+          is too smooth, a ridge moves that column's weights toward equal ones.
+
+        Control variates:
+
+        - Sixteen consecutive blocks of draws are held out in turn, which allows for autocorrelation that dies out
+          within a block. With 1,000 Metropolis draws whose steps are far too short or too long, 70% to 85% of intervals
+          hold.
+        - Once the rest is sharpened, a tail that the draws never reached is most of the error. For E x² from 1,000
+          independent draws, about 76% of intervals hold under Student's t₅, and 80% under Laplace's distribution.
+        - Scores cannot tell the shares of separate modes, so there the estimate is about as good as the plain mean.
+        - Scores that cannot describe the draws, such as those of the wrong sign, are refused. A trace skips that check.
+        - A `Scored`'s weights weigh the draws. With a kernel of your own, take `RBF` for smooth outputs.
+
+    References:
+        - O'Hagan, "Bayes–Hermite quadrature" (1991).
+        - Huszár and Duvenaud, "Optimally-weighted herding is Bayesian quadrature" (2012).
+        - Oates, Girolami and Chopin, "Control functionals for Monte Carlo integration" (2017).
     """
     # A fit starts from the whitening in a default Stein kernel. Any other default would be built only to be replaced.
     has_scores = isinstance(measure, Measure) and measure.has_scores

@@ -1,4 +1,8 @@
-"""Kernel means and the maximum mean discrepancy."""
+"""Kernel means and the maximum mean discrepancy (Gretton et al., "A kernel two-sample test", 2012).
+
+For independent Y and Y′ from the measure, the kernel mean is μ(x) = E k(x, Y), and z = E k(Y, Y′). Points with Gram
+matrix K and weights w have MMD² = z − 2wᵀμ + wᵀKw.
+"""
 
 from typing import Any
 
@@ -22,7 +26,20 @@ _LARGEST_EXACT_GRAM = 1024  # beyond this many points, wᵀKw is summed in tiles
 
 
 def kernel_mean(kernel: Kernel | None, measure: Any, points: ArrayLike | Rule) -> Float[Array, " n"]:
-    """μ(x) = E k(x, Y) at each point."""
+    """μ(x) = E k(x, Y) at each point, for Y from the measure.
+
+    Args:
+        kernel: Any kernel, or None for one scaled to the measure.
+        measure: The distribution of Y.
+        points: An (n, d) array, or a `Rule`.
+
+    Returns:
+        One value for each point.
+
+    Examples:
+        >>> print(hj.kernel_mean(hj.RBF(), hj.Gaussian(0.0, 3.0), [0.0, 2.0]).round(3))
+        [0.5   0.303]
+    """
     target = checked_target(kernel, measure)
     return _kernel_mean(target, *points_for(target, points))
 
@@ -35,10 +52,21 @@ def _kernel_mean(target: Target, points: Array, indices: Array | None) -> Array:
 def mmd(kernel: Kernel | None, measure: Any, points: ArrayLike | Rule, weights: ArrayLike | None = None) -> Array:
     """√(z − 2wᵀμ + wᵀKw): the worst error of the weighted points over the unit ball of the kernel's RKHS.
 
-    The weights are used as given. By default they are a `Rule`'s or an `Empirical`'s own, or else equal. With `Scored`
-    or `Density` this is the kernel Stein discrepancy. Rounding puts a floor of about 3e-8·√k(x, x) under it.
-    A kernel of None is the one that `sbq` and `herd` scale to the measure, which makes the result free of units.
-    An array for the measure stands for the `Empirical` of its rows.
+    With a `Scored` or `Density` this is the kernel Stein discrepancy.
+
+    Args:
+        kernel: Any kernel. None is the one that `sbq` and `herd` scale to the measure: the result is then free of
+            units, and compares rules for that one measure.
+        measure: The target. An array stands for the `Empirical` of its rows.
+        points: An (n, d) array, a `Rule` or an `Empirical`.
+        weights: They are used as given, without normalising. By default they are the points' own, or else equal.
+
+    Returns:
+        The MMD, not its square. Rounding puts a floor of about 3e-8·√k(x, x) under it, where its gradient is zero.
+
+    Examples:
+        >>> print(f"{hj.mmd(hj.RBF(), hj.Gaussian(0.0, 1.0), [-1.0, 1.0]):.2f}")
+        0.21
     """
     target = checked_target(kernel, Empirical(measure) if isinstance(measure, np.ndarray | Array) else measure)
     array, indices = points_for(target, points)

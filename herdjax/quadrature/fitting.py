@@ -36,8 +36,23 @@ _NUGGETS = 30  # with one, rounding would make the likelihood too rough to climb
 def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLike = 0.0) -> Kernel:
     """The kernel whose hyperparameters maximise the marginal likelihood, with a flat prior on a constant mean.
 
-    Each lengthscale becomes one per dimension, within a factor of 1,000 of the points' spread. Several outputs
-    share the one kernel. `noise` is the known variance of the error in each value.
+    It runs under `jit` and `vmap`, but is not differentiable.
+
+    Args:
+        kernel: The kind of kernel to fit. Matérn's ν and the Sobolev order stay as given.
+        points: An (n, d) array, or a `Rule`.
+        values: An array with one row per point, or a pytree of them. Several outputs share the one kernel.
+        noise: The known variance of the error in each value.
+
+    Returns:
+        A kernel of the same kind. Each lengthscale has become one per dimension, within a factor of 1,000 of the
+        points' spread.
+
+    Examples:
+        >>> points = np.random.default_rng(0).normal(size=(30, 2))
+        >>> kernel = hj.fit(hj.RBF(), points, np.sin(points[:, 0]))
+        >>> print(kernel.lengthscale[1] > 10 * kernel.lengthscale[0])  # the second input does not matter
+        True
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"The first argument must be a kernel, such as hj.RBF(), not {type(kernel)}.")

@@ -27,7 +27,20 @@ from herdjax.tables.points import PointFormat
 class Rule(eqx.Module):
     """Points and weights that stand in for a measure: E f ≈ Σ weightsᵢ f(pointsᵢ).
 
-    `indices` are the rows that were chosen, if the points are rows of the measure.
+    It is a pytree, and every call that takes points takes a `Rule`. The arguments are also its attributes.
+
+    Args:
+        points: Of shape (n, d), or (n,) in one dimension.
+        weights: One for each point, used as given. By default they are 1/n.
+        weighting: The constraint that `refine` keeps: "equal", "simplex", "sum_to_one" or "free". By default it is
+            "equal" without weights, and "free" with them.
+        indices: The rows that were chosen, if the points are rows of the measure.
+        mmd_history: The MMD after each point was added, if that is known.
+
+    Examples:
+        >>> rule = hj.Rule([-1.0, 1.0], [0.25, 0.75])
+        >>> print(rule.integrate(lambda x: x[0]))
+        0.5
     """
 
     points: Float[Array, "n d"]

@@ -33,24 +33,28 @@ def mmd_squared(kernel: Kernel | None, x: ArrayLike, y: ArrayLike, *, unbiased: 
     """MMD² = E k(X, X′) + E k(Y, Y′) − 2 E k(X, Y), from a sample of each.
 
     It works under `jit`, `vmap` and derivatives of any order, in the rows and in the kernel. The value and its gradient
-    take one pass over the pairs, and memory is linear in the rows.
+    take one pass over the pairs, and memory is linear in the rows. Use `mmd` for weights, for a distribution, or to
+    measure an MMD below 1e-3 on float32 rows.
 
     Args:
         kernel: Any kernel, or None for an RBF whose lengthscale is the median distance between distinct rows of both
             samples together, from at most 2,048 pairs. Derivatives hold that lengthscale fixed.
         x: n rows, of shape (n, d), or (n,) in one dimension.
         y: m rows of the same dimension.
-        unbiased: Whether to leave out each row's pair with itself. The estimate is then unbiased for independent
-            draws, may be negative, and needs two rows on each side. Otherwise it is the square of
+        unbiased: Whether to leave out each row's pair with itself. The estimate is then unbiased for independent draws,
+            may be negative, and needs two rows on each side. Otherwise it is the square of
             `mmd(kernel, Empirical(y), x)`.
 
     Returns:
         A scalar. If both samples are float32 and the kernel supports it, the work is in float32, and the result is
         within 1e-6 · k(x, x) plus 1e-4 of itself. Otherwise the work is in float64.
 
-    Example:
-        >>> float(mmd_squared(RBF(1.0), [0.0, 0.0], [9.0, 9.0]))
+    Examples:
+        >>> print(hj.mmd_squared(hj.RBF(1.0), [0.0, 0.0], [9.0, 9.0]))
         2.0
+
+    References:
+        Gretton, Borgwardt, Rasch, Schölkopf and Smola, "A kernel two-sample test" (2012).
     """
     if not isinstance(kernel, Kernel | None):
         raise TypeError(

@@ -20,28 +20,36 @@ from herdjax.tables.points import Input
 def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, with_key: bool = False) -> Estimate:
     """An unbiased estimate of E f(X) for X ~ measure, from at most n calls. It works under any JAX transformation.
 
-    The calls are shared among four independent `cubature` rules, or fewer for a Gaussian, and the mean is theirs.
-    `errors["sampling"]` is its standard error times Student's factor, and `errors["resolution"]` allows for a jump of f
-    between the points. So mean ± 1.96 std is the 95% interval.
-
-    The mean's gradient is unbiased too, wherever f and the measure's map are continuous.
+    The calls are shared among four independent `cubature` rules, whose spread gives the error bar. The mean's gradient
+    is unbiased too, wherever f and the measure's map are continuous.
 
     Args:
-        f: A JAX function of one point, which is a dict if the measure has names and otherwise a vector. It returns any
-            pytree of arrays.
-        measure: Any measure that can be drawn from. Its parameters may be traced.
+        f: A JAX function of one point, which is a dict if the measure has names and otherwise a vector of shape (d,).
+            It returns any pytree of arrays.
+        measure: Any measure that can be drawn from. Its parameters may be traced. For a `Scored` or `Density`, use
+            `bq`.
         n: The most calls of f, at least 4.
         key: A JAX key, which may be traced, or an integer seed. Use a new one at each step of an optimiser.
         with_key: Whether to call `f(x, key)`, with an independent key for each point, as a simulator or an inner
             `expect` needs. Noise that all the calls share is not seen by `std`.
 
     Returns:
-        An `Estimate`, whose `mean` and `std` have the structure of one value of f.
+        An `Estimate`, whose `mean` and `std` have the structure of one value of f. Mean ± 1.96 `std` is the 95%
+        interval. `errors["sampling"]` is the standard error over the rules, times Student's factor.
+        `errors["resolution"]` allows for a jump of f between the points, about which all the rules can agree and be
+        wrong.
 
     Examples:
-        >>> estimate = hj.expect(lambda x: jnp.exp(x[0]), hj.Gaussian(0.0, 1.0), 256, key=0)
-        >>> print(f"{estimate.mean:.1f}")
-        1.6
+        >>> estimate = hj.expect(lambda x: jnp.cos(x[0]), hj.Gaussian(0.0, 1.0), 256, key=0)
+        >>> print(f"{estimate.mean:.2f}")  # exp(−1/2)
+        0.61
+
+    Notes:
+        - No error bar sees an event that no point hit. Give a probability p at least 10 / p points.
+        - A Gaussian gets three rules below 8d + 8 points, and one below 6d + 6, so that each keeps the exact
+          covariance. One rule's pairs are taken as independent, which mostly overstates the error. With under ten pairs
+          and a skewed f, about 85% of intervals hold.
+        - A concrete measure with at most n distinct points is summed exactly, with a `std` of zero.
     """
     if not callable(f):
         raise TypeError(f"expect takes the function first and the measure second, but f is {type(f)}.")

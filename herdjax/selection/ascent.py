@@ -30,12 +30,26 @@ _PUSH = 3.0  # how many standard deviations further out a draw may go: at the MM
 
 
 class Ascent(Search):
-    """Climb the criterion from the best member of each of `starts` parts of a pool, and take the highest point seen.
+    """A search that climbs the criterion from the best members of a pool, and takes the highest point seen.
 
-    `optimizer` is any optax optimiser; it minimises, in units of the lengthscale. The default takes secant steps of
-    fixed cost. Unless given, `starts` is 8; `steps` is 5, or 25 for another optimiser or a `Density`; and `pool`
-    grows with the number of points. A block has one start for each of its points, and they climb together,
-    for 7 steps, or 16 with equal weights.
+    It is the default for distributions. On an `Empirical` it gives points between the rows. Points stay in the support,
+    and within about six standard deviations of the mean, or one beyond the farthest of some hundreds of draws where the
+    tails are longer. A `Density` has no bound.
+
+    Args:
+        optimizer: Any optax optimiser. It minimises, in units of the lengthscale. The default takes secant steps of
+            fixed cost.
+        starts: How many climbs, each from its own part of the pool. The default is 8. A block has one for each of its
+            points, and they climb together.
+        steps: The length of a climb. The default is 5; 7 for a block, or 16 with equal weights; and 25 with another
+            optimiser or on a `Density`.
+        pool: How many draws the starts are picked from. The default is 4n, or 8n up to three dimensions, kept between
+            1,024 and 16,384.
+
+    Examples:
+        >>> rule = hj.herd(hj.RBF(), hj.Empirical([0.0, 1.0]), 1, search=hj.Ascent(steps=20))
+        >>> print(rule.points.round(2))
+        [[0.5]]
     """
 
     pace: ClassVar[Pace] = MOVED

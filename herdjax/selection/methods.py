@@ -42,11 +42,34 @@ def herd(
     block: int | None = None,
     progress: bool = False,
 ) -> Rule:
-    """n points of weight 1/n. Point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r, and so lowers the MMD most.
+    """n points of weight 1/n, by kernel herding. It costs O(n²).
 
-    `key` draws the search's pool; without one, every call gives the same rule. `search` is `Ascent()` by default, or
-    a `Pool` for `Empirical` and `Scored`. `start` gives the first of the n points. `block` is how many points are added
-    at a time: 1 is the exact greedy order, and the default on a pool and up to 128 points. Costs O(n²).
+    Point r maximises μ(x) − (Σⱼ k(x, xⱼ) + ½ k(x, x)) / r, and so lowers the MMD most. On a `Scored` this is Stein
+    thinning, and on a `Density` it gives Stein points.
+
+    Args:
+        kernel: Any kernel, or None for one scaled to the measure. Outside `jit`, a lengthscale that spoils the rule's
+            spread gets a warning, which names a better one.
+        measure: The target.
+        n: How many points.
+        key: A JAX key or an integer, which draws the search's pool. Without one, every call gives the same rule.
+        search: How each point is found. The default is `Ascent()`, or a `Pool` for an `Empirical` or `Scored`.
+        start: Points or a `Rule` to continue from. They count towards n.
+        block: How many points are added at a time. 1 is the exact greedy order, and the default on a pool and up to 128
+            points. Beyond that the default is blocks of up to 32, after the first 64 points.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Rule`, with its points in the order chosen, and their `indices` if they are rows of the measure.
+
+    Examples:
+        >>> rule = hj.herd(hj.RBF(), hj.Empirical([0.0, 0.1, 0.2, 5.0, 5.1, 5.2]), 2)
+        >>> print(np.sort(rule.indices), rule.weights)
+        [1 4] [0.5 0.5]
+
+    References:
+        - Chen, Welling and Smola, "Super-samples from kernel herding" (2010).
+        - Riabiz et al., "Optimal thinning of MCMC output" (2022).
     """
     return greedy_rule(kernel, measure, n, key, search, start, block, "equal", 0.0, progress)
 
@@ -64,10 +87,39 @@ def sbq(
     noise: ArrayLike = 0.0,
     progress: bool = False,
 ) -> Rule:
-    """n optimally weighted points, each chosen to lower the posterior variance of Bayesian quadrature most.
+    """n optimally weighted points, by sequential Bayesian quadrature. It costs O(n³).
 
-    `noise` is the variance of the error that the function's values will have. The rest is as for `herd`, except
-    that a pool too is searched in blocks beyond 128 points. Costs O(n³).
+    Each point is the one that lowers the posterior variance of E f most.
+
+    Args:
+        kernel: Any kernel, or None for one scaled to the measure. Outside `jit`, a lengthscale that spoils the rule's
+            spread gets a warning, which names a better one.
+        measure: The target.
+        n: How many points.
+        key: A JAX key or an integer, which draws the search's pool. Without one, every call gives the same rule.
+        search: How each point is found. The default is `Ascent()`, or a `Pool` for an `Empirical` or `Scored`.
+        start: Points or a `Rule` to continue from. They count towards n.
+        block: How many points are added at a time. 1 is the exact greedy order, and the default up to 128 points.
+            Beyond that the default is blocks of up to 128, after the first 64 points.
+        weighting: The constraint on the weights: "sum_to_one", "simplex", "free" or "equal".
+        noise: The variance of the error that the function's values will have.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Rule`, with its points in the order chosen, and their `indices` if they are rows of the measure.
+
+    Examples:
+        >>> rule = hj.sbq(hj.RBF(), hj.Gaussian(0.0, 1.0), 12)
+        >>> print(f"{rule.integrate(lambda x: jnp.cos(x[0])):.2f}")
+        0.61
+
+    Notes:
+        Blocks are several times faster, at an MMD from 7% lower to about 20% higher. Their points are chosen together,
+        so a rule is not the start of a longer one: continue it with `start`. `mmd_history` is the true MMD of every
+        prefix, except that with simplex weights the sizes inside a block repeat the MMD from before it.
+
+    References:
+        Huszár and Duvenaud, "Optimally-weighted herding is Bayesian quadrature" (2012).
     """
     return greedy_rule(kernel, measure, n, key, search, start, block, weighting, noise, progress)
 

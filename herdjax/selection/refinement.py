@@ -36,9 +36,25 @@ def refine(
 ) -> Rule:
     """A rule of the same size and weighting whose MMD is no higher, and usually far lower.
 
-    All the points move together inside the support, for at most `steps` iterations. A rule made of the measure's
-    rows stays one: each point is swapped for the best row instead, in `steps` sweeps. With `noise`, it is the
-    posterior variance that falls, as in `sbq`.
+    All the points move together inside the support, to a local optimum. A rule made of the measure's rows stays one:
+    each point is swapped for the best row instead.
+
+    Args:
+        kernel: Any kernel, or None for one scaled to the measure.
+        measure: The target.
+        rule: The `Rule` to start from.
+        steps: The most iterations. The default is 100 for small smooth problems with optimal weights, 600 for others,
+            and 3 sweeps for rows.
+        noise: The variance of the error that the function's values will have. It is then the posterior variance that
+            falls, as in `sbq`.
+
+    Returns:
+        A `Rule`, with no `mmd_history`.
+
+    Examples:
+        >>> rule = hj.refine(hj.RBF(), hj.Gaussian(0.0, 1.0), hj.Rule([-0.1, 2.0]))
+        >>> print(np.sort(rule.points[:, 0]).round(1))
+        [-0.8  0.8]
     """
     target = checked_target(kernel, measure)
     measure = target.measure

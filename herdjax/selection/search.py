@@ -35,10 +35,20 @@ class Search(eqx.Module):
 
 
 class Pool(Search):
-    """Take the best of a fixed pool at each step.
+    """A search that takes the best of a fixed pool at each step.
 
-    The pool is `size` draws from the measure: by default 10,000, or every row of a measure that has rows. With
-    `unique`, no member is chosen twice.
+    It is the default for a `Scored` or an `Empirical`: all the rows, or for an `Empirical` of over 100,000, the larger
+    of 10,000 and 4n of them. All N rows cost N²/2 kernel values before the search starts. Fewer cost N × size, and give
+    no `mmd_history`. `compress` is far quicker than either.
+
+    Args:
+        size: How many draws or rows. The default is 10,000 draws, or every row of a measure that has rows.
+        unique: Whether no member may be chosen twice.
+
+    Examples:
+        >>> rule = hj.herd(hj.RBF(), hj.Empirical([0.0, 0.5, 1.0]), 3, search=hj.Pool(unique=True))
+        >>> print(np.sort(rule.indices))
+        [0 1 2]
     """
 
     size: int | None = eqx.field(static=True)
