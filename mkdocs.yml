@@ -15,7 +15,7 @@ validation:
 theme:
   name: material
   font: false  # the default ones come from another host
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow, toc.integrate]
   palette: {primary: blue grey, accent: blue}
 extra:
   generator: false
@@ -49,7 +49,7 @@ plugins:
             docstring_options: {returns_multiple_items: false, returns_named_value: false}
 
 nav:
-  - index.md
+  - Home: index.md
   - choosing.md
   - mathematics.md
   - In a JAX pipeline:
@@ -69,7 +69,7 @@ nav:
       - running.md
       - evidence.md
   - Reference:
-      - reference/index.md
+      - Overview: reference/index.md
       - reference/expectations.md
       - reference/points.md
       - reference/compression.md
