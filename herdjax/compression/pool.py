@@ -3,6 +3,8 @@
 The kernel mean at x is μ(x) = Σᵢ mᵢ k(x, rowᵢ), over all the rows and their masses m. `pool_means` approximates it as
 μ̂(x) + k(x, Z) k(Z, Z)⁻¹ (μ(Z) − μ̂(Z)), where μ̂ is the same sum over the pool alone and Z are a few landmarks. The
 correction is Nyström's interpolation.
+
+Source: Williams and Seeger, "Using the Nyström method to speed up kernel machines" (2001).
 """
 
 from typing import NamedTuple

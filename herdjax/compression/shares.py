@@ -3,6 +3,9 @@
 Random rows miss a share p with variance p(1 − p)/n. Dividing each squared error by that is Anderson and Darling's
 statistic, and its kernel is min(s, s′), where s is the logit of a value's rank. Values are binned by the quantiles that
 they pass, so that the kernel's means come from a histogram. Arrays here have one row for each column of the table.
+
+Source: Anderson and Darling, "Asymptotic theory of certain 'goodness of fit' criteria based on stochastic processes"
+(1952).
 """
 
 import math

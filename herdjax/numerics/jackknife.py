@@ -1,4 +1,7 @@
-"""An estimate's error, from its shifts when each point or block is left out in turn."""
+"""An estimate's error, from its shifts when each point or block is left out in turn.
+
+This is the jackknife: see Efron and Stein, "The jackknife estimate of variance" (1981).
+"""
 
 from statistics import NormalDist
 

@@ -2,6 +2,8 @@
 
 This is simulated annealing. At temperature T a candidate replaces a point with probability ∝ exp(gain / T), where the
 gain is the fall in MMD². T falls from sweep to sweep, and the last sweeps are greedy.
+
+Source: Kirkpatrick, Gelatt and Vecchi, "Optimization by simulated annealing" (1983).
 """
 
 import functools

@@ -6,6 +6,8 @@ a curve through the rows, which in few dimensions is far more even than a random
 
 The weights are Horvitz and Thompson's, and are then calibrated. `compression/sampling.py` draws the pool by another
 method, because it must also run under `jit` on sharded rows, where nothing can be sorted.
+
+Source: Horvitz and Thompson, "A generalization of sampling without replacement from a finite universe" (1952).
 """
 
 from typing import Any, NamedTuple
