@@ -14,7 +14,8 @@ from herdjax.measures import Blend, Dirac, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.gamma import MOST_NODES
 from herdjax.numerics.memory import scratch_floats, tile_floats
-from herdjax.numerics.tiles import map_tiles, map_within, tile_side, weighted_self_sums, weighted_sums
+from herdjax.numerics.tiles import map_tiles, map_within, tile_side, weighted_sums
+from herdjax.numerics.totals import Side, own_total
 
 Formula = Callable[[Any, Any, Any], Any]
 _formulas: dict[tuple[type, type, type], Formula] = {}
@@ -84,7 +85,7 @@ def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
         return _samples(kernel, q, p) if isinstance(q, Empirical) else NotImplemented
     if isinstance(q, Dirac):
         return weighted_sums(kernel, jnp.atleast_2d(q.point), p.points, p.masses()).reshape(q.point.shape[:-1])
-    return p.masses() @ (weighted_self_sums(kernel, p.points, p.masses()) if p is q else means(kernel, q, p.points))
+    return own_total(kernel, Side(p.points, p.masses())) if p is q else p.masses() @ means(kernel, q, p.points)
 
 
 def means(kernel: Kernel, measure: Measure, points: Array) -> Array:

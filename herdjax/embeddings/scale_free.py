@@ -10,6 +10,7 @@ from jax import Array
 
 from herdjax.embeddings.dispatch import embedding, register_embedding
 from herdjax.kernels import Kernel, Radial
+from herdjax.kernels.base import Formula
 from herdjax.measures import Dirac, Empirical, Gaussian, GaussianMixture, Independent, Measure, Mixture, Uniform
 from herdjax.numerics import linalg
 
@@ -57,8 +58,11 @@ class Whitened(Kernel):
     def diagonal(self, xs: Array) -> Array:
         return self.base.diagonal(_times(self.matrix, xs))
 
-    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
-        return self.base.reduce_tile(_times(self.matrix, xs), _times(self.matrix, ys), reduce)
+    def by_fastest_formula(self, compute: Callable[[Formula], Any], xs: Array, ys: Array) -> Any:
+        def on_images(formula: Formula) -> Any:
+            return compute(lambda own, xs, ys: formula(own.base, _times(own.matrix, xs), _times(own.matrix, ys)))
+
+        return self.base.by_fastest_formula(on_images, _times(self.matrix, xs), _times(self.matrix, ys))
 
     def image(self, measure: Dirac | Gaussian) -> Measure:
         if isinstance(measure, Dirac):

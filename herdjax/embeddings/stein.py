@@ -9,7 +9,7 @@ from jax import Array
 
 from herdjax.embeddings.scale_free import Centred
 from herdjax.kernels import Kernel, Radial
-from herdjax.kernels.base import Combination
+from herdjax.kernels.base import Combination, Formula
 from herdjax.numerics.pairs import Differences, by_subtraction, for_columns, inner_products, with_fastest_differences
 from herdjax.numerics.tiles import in_tiles
 
@@ -61,12 +61,15 @@ class Stein(Kernel):
         origin = jnp.zeros((1, xs.shape[1]), xs.dtype)
         return self.pairwise(origin, origin)[0, 0] + self.base.variance * (scores**2).sum(1)
 
-    def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
-        base = self.base
-        if not isinstance(base, Radial):
-            return super().reduce_tile(xs, ys, reduce)
+    def by_fastest_formula(self, compute: Callable[[Formula], Any], xs: Array, ys: Array) -> Any:
+        if not isinstance(self.base, Radial):
+            return super().by_fastest_formula(compute, xs, ys)
+
+        def by_route(differences: Differences) -> Any:
+            return compute(lambda kernel, xs, ys: _radial(kernel.base, xs, ys, differences))
+
         x, y = (jnp.split(rows, 2, axis=1)[0] for rows in (xs, ys))
-        return with_fastest_differences(lambda way: reduce(_radial(base, xs, ys, way)), x, y, base.lengthscale)
+        return with_fastest_differences(by_route, x, y, self.base.lengthscale)
 
     def reach(self) -> Array:
         return self.base.reach()

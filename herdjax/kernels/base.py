@@ -96,6 +96,10 @@ class Kernel(Checked):
         """`compute(formula)`, for the fastest formula for `pairwise` that is accurate on these rows."""
         return compute(lambda kernel, xs, ys: kernel.pairwise(xs, ys))
 
+    def by_terms(self, apply: Callable[["Kernel"], Any]) -> Any:
+        """`apply(self)`, for an `apply` that is linear in the kernel. A sum goes term by term."""
+        return apply(self)
+
     def reduce_tile(self, xs: Array, ys: Array, reduce: Callable[[Array], Any]) -> Any:
         """`reduce(pairwise(xs, ys))` for a linear `reduce`, by whatever route is fastest."""
         return self.by_fastest_formula(lambda formula: reduce(formula(self, xs, ys)), xs, ys)
@@ -152,6 +156,9 @@ class Combination(Kernel):
         coefficients, kernels = zip(*self.terms(), strict=True)
         results = [apply(kernel) for kernel in kernels]
         return jax.tree.map(lambda *parts: sum(c * part for c, part in zip(coefficients, parts, strict=True)), *results)
+
+    def by_terms(self, apply: Callable[[Kernel], Any]) -> Any:
+        return self.combine(lambda kernel: kernel.by_terms(apply))
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.combine(lambda kernel: kernel.evaluate(x, y))

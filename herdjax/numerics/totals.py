@@ -1,10 +1,11 @@
-"""The total of a kernel over all pairs of rows, whose gradient is added up in the same pass over the tiles.
+"""The weighted total of a kernel over all pairs of rows, whose gradient is added up in the same pass over the tiles.
 
 The loop reads its tiles from the rows in place, and adds to their gradient in place, so it copies neither. That suits a
 loop that carries its own gradient. The sums in `tiles.py` are differentiated by JAX, for which they must stack tiles.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,40 +14,51 @@ from jax import Array, lax
 
 from herdjax.numerics.gradients import Gradients, Wanted, value_and_gradients, with_gradients
 from herdjax.numerics.interrupt import polled_scan
-from herdjax.numerics.tiles import Tileable, side_for, tile_count
+from herdjax.numerics.sharding import row_mesh
+from herdjax.numerics.tiles import Tileable, side_for, tile_count, weighted_self_sums
 
 _LONE_TILE = 1.25  # of the usual side: one such tile is faster than four short ones and their loop
 
 
-def cross_total(kernel: Tileable, xs: Array, ys: Array) -> Array:
-    """Σᵢⱼ k(xᵢ, yⱼ)."""
+class Side(NamedTuple):
+    """Rows with their weights, or with None for ones. Boolean weights say which slots of a buffer are in use."""
+
+    rows: Array
+    weights: Array | None = None
+
+
+def cross_total(kernel: Tileable, xs: Side, ys: Side) -> Array:
+    """Σᵢⱼ vᵢ wⱼ k(xᵢ, yⱼ), for weights v and w."""
     return with_gradients(lambda *args: _cross(_none(args), *args)[0], _cross, kernel, xs, ys)
 
 
-def own_total(kernel: Tileable, rows: Array) -> Array:
-    """Σᵢⱼ k(rowᵢ, rowⱼ)."""
-    return with_gradients(lambda *args: _own(_none(args), *args)[0], _own, kernel, rows)
+def own_total(kernel: Tileable, side: Side) -> Array:
+    """Σᵢⱼ wᵢ wⱼ k(rowᵢ, rowⱼ). Weighted rows may be sharded."""
+    if side.weights is not None and row_mesh(side.rows) is not None:
+        return side.weights @ weighted_self_sums(kernel, side.rows, side.weights)
+    return with_gradients(lambda *args: _own(_none(args), *args)[0], _own, kernel, side)
 
 
 def _none(args: Any) -> Wanted:
     return (False,) * len(jax.tree.leaves(args))
 
 
-def _cross(wanted: Wanted, kernel: Tileable, xs: Array, ys: Array) -> tuple[Array, Gradients]:
-    counts = _tile_counts(kernel, xs, ys)
+def _cross(wanted: Wanted, kernel: Tileable, xs: Side, ys: Side) -> tuple[Array, Gradients]:
+    counts = _tile_counts(kernel, xs.rows, ys.rows)
     return _over_tiles(wanted, kernel, xs, ys, counts, np.indices(counts).reshape(2, -1))
 
 
-def _own(wanted: Wanted, kernel: Tileable, rows: Array) -> tuple[Array, Gradients]:
+def _own(wanted: Wanted, kernel: Tileable, side: Side) -> tuple[Array, Gradients]:
     """By symmetry, tiles above the diagonal count twice, and those on it have the same gradient in either side."""
-    counts = _tile_counts(kernel, rows, rows)
+    counts, first, last = _tile_counts(kernel, side.rows, side.rows), len(_none(kernel)), len(wanted)
     on, above = np.diag_indices(counts[0]), np.triu_indices(counts[0], 1)
-    total, (*in_kernel, in_rows, _) = _over_tiles((*wanted, False), kernel, rows, rows, counts, on)
+    total, found = _over_tiles(wanted + _none(side), kernel, side, side, counts, on)
+    in_kernel, in_side = found[:first], found[first:last]
     if counts[0] > 1:
-        more, (*more_in_kernel, left, right) = _over_tiles((*wanted, wanted[-1]), kernel, rows, rows, counts, above)
-        total, in_kernel = jax.tree.map(lambda a, b: a + 2 * b, (total, in_kernel), (more, more_in_kernel))
-        in_rows = in_rows + left + right if wanted[-1] else None
-    return total, [*in_kernel, 2 * in_rows if wanted[-1] else None]
+        more, found = _over_tiles(wanted + wanted[first:], kernel, side, side, counts, above)
+        total, in_kernel = jax.tree.map(lambda a, b: a + 2 * b, (total, in_kernel), (more, found[:first]))
+        in_side = jax.tree.map(lambda a, b, c: a + b + c, in_side, found[first:last], found[last:])
+    return total, in_kernel + jax.tree.map(lambda half: 2 * half, in_side)
 
 
 def _tile_counts(kernel: Tileable, xs: Array, ys: Array) -> tuple[int, int]:
@@ -57,18 +69,18 @@ def _tile_counts(kernel: Tileable, xs: Array, ys: Array) -> tuple[int, int]:
 
 
 def _over_tiles(
-    wanted: Wanted, kernel: Tileable, xs: Array, ys: Array, counts: tuple[int, int], pairs: Any
+    wanted: Wanted, kernel: Tileable, xs: Side, ys: Side, counts: tuple[int, int], pairs: Any
 ) -> tuple[Array, Gradients]:
     """The total over some tiles. `pairs` holds their numbers among the `counts` parts of `xs`, and of `ys`."""
     if counts == (1, 1):
-        return _of_tile(wanted, kernel, xs, ys, jnp.ones(len(xs), xs.dtype), jnp.ones(len(ys), ys.dtype))
+        return _of_tile(wanted, kernel, xs, ys, *(jnp.ones(len(side.rows), bool) for side in (xs, ys)))
 
     def add_tile(gradients: Gradients, pair: Array) -> tuple[Gradients, Array]:
         x_start, some_xs, x_mask = _part(xs, counts[0], pair[0])
         y_start, some_ys, y_mask = _part(ys, counts[1], pair[1])
-        total, (*in_kernel, in_xs, in_ys) = _of_tile(wanted, kernel, some_xs, some_ys, x_mask, y_mask)
-        in_kernel = jax.tree.map(jnp.add, gradients[:-2], in_kernel)
-        return [*in_kernel, _added(gradients[-2], in_xs, x_start), _added(gradients[-1], in_ys, y_start)], total
+        total, found = _unless_empty(lambda: _of_tile(wanted, kernel, some_xs, some_ys, x_mask, y_mask), some_ys)
+        starts = [None] * len(_none(kernel)) + [x_start] * len(_none(xs)) + [y_start] * len(_none(ys))
+        return list(map(_added, gradients, found, starts)), total
 
     leaves = zip(jax.tree.leaves((kernel, xs, ys)), wanted, strict=True)
     zeros = [jnp.zeros_like(leaf, float) if is_wanted else None for leaf, is_wanted in leaves]
@@ -76,28 +88,44 @@ def _over_tiles(
     return totals.sum(), gradients  # a running total would lose more digits
 
 
-def _part(rows: Array, count: int, number: Array) -> tuple[Array, Array, Array]:
+def _part(side: Side, count: int, number: Array) -> tuple[Array, Side, Array]:
     """Where it starts, its rows, and which of them count. The last part overlaps the one before, to be as long."""
-    length = tile_count(len(rows), count)
-    start = jnp.minimum(number * length, len(rows) - length)
+    length = tile_count(len(side.rows), count)
+    start = jnp.minimum(number * length, len(side.rows) - length)
     is_own = start + jnp.arange(length, dtype=jnp.int32) >= number * length
-    return start, lax.dynamic_slice_in_dim(rows, start, length), is_own.astype(rows.dtype)
+    part = jax.tree.map(lambda values: lax.dynamic_slice_in_dim(values, start, length), side)
+    return start, part, is_own
 
 
-def _added(rows: Any, part: Any, start: Array) -> Any:
-    if rows is None:
-        return None
-    return lax.dynamic_update_slice_in_dim(rows, lax.dynamic_slice_in_dim(rows, start, len(part)) + part, start, 0)
+def _unless_empty(compute: Callable[[], Any], side: Side) -> Any:
+    """Zeros, at no cost, for a part of a buffer that is not in use."""
+    if side.weights is None or side.weights.dtype != bool:
+        return compute()
+    return lax.cond(side.weights.any(), compute, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(compute)))
+
+
+def _added(whole: Any, part: Any, start: Array | None) -> Any:
+    if whole is None or start is None:
+        return jax.tree.map(jnp.add, whole, part)
+    return lax.dynamic_update_slice_in_dim(whole, lax.dynamic_slice_in_dim(whole, start, len(part)) + part, start, 0)
 
 
 def _of_tile(
-    wanted: Wanted, kernel: Tileable, xs: Array, ys: Array, x_mask: Array, y_mask: Array
+    wanted: Wanted, kernel: Tileable, xs: Side, ys: Side, x_mask: Array, y_mask: Array
 ) -> tuple[Array, Gradients]:
     # The gradient is taken inside the choice of formula, since from outside it would compute the values again.
     def by(formula: Any) -> tuple[Array, Gradients]:
-        def total(kernel: Tileable, xs: Array, ys: Array) -> Array:
-            return ((formula(kernel, xs, ys) * y_mask[None]).sum(1) * x_mask).sum()
+        def total(kernel: Tileable, xs: Side, ys: Side) -> Array:
+            values = formula(kernel, xs.rows, ys.rows)
+            left, right = _counted(xs, x_mask, values.dtype), _counted(ys, y_mask, values.dtype)
+            if any(wanted) and values.dtype == jnp.float64:  # a product has a faster gradient, but loses digits
+                return left @ (values @ right)
+            return ((values * right[None]).sum(1) * left).sum()
 
         return value_and_gradients(total, wanted, kernel, xs, ys)
 
-    return kernel.by_fastest_formula(by, xs, ys)
+    return kernel.by_fastest_formula(by, xs.rows, ys.rows)
+
+
+def _counted(side: Side, is_own: Array, dtype: Any) -> Array:
+    return is_own.astype(dtype) * (1 if side.weights is None else side.weights.astype(dtype))

@@ -16,13 +16,12 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from herdjax.kernels import RBF, Kernel
-from herdjax.kernels.base import Combination
 from herdjax.kernels.float32 import suits_float32, with_float32_tiles
 from herdjax.measures import Measure
 from herdjax.numerics.checks import as_points, require_finite, require_valid
 from herdjax.numerics.float64 import in_callers_precision, in_float64
 from herdjax.numerics.gradients import Gradients, Wanted, value_and_gradients, with_gradients
-from herdjax.numerics.totals import cross_total, own_total
+from herdjax.numerics.totals import Side, cross_total, own_total
 from herdjax.quadrature.rule import Rule
 from herdjax.tables.labels import aligned_axes
 
@@ -89,18 +88,16 @@ def _estimate(kernel: Kernel | None, xs: Array, ys: Array, *, unbiased: bool, is
     if is_narrow:
         xs, ys = xs.astype(jnp.float32), ys.astype(jnp.float32)  # from half precision
     kernel = RBF(_median_distance(jnp.vstack([xs, ys]))) if kernel is None else kernel
-    return _of_each_term(with_float32_tiles(kernel) if is_narrow else kernel, xs, ys, unbiased)
+    kernel = with_float32_tiles(kernel) if is_narrow else kernel
+    return kernel.by_terms(lambda term: _of_term(term, xs, ys, unbiased))
 
 
-def _of_each_term(kernel: Kernel, xs: Array, ys: Array, unbiased: bool) -> Array:
-    if isinstance(kernel, Combination):  # each term has its own fastest formula
-        return kernel.combine(lambda term: _of_each_term(term, xs, ys, unbiased))
-
+def _of_term(kernel: Kernel, xs: Array, ys: Array, unbiased: bool) -> Array:
     def own_mean(rows: Array) -> Array:
         left_out = kernel.diagonal(rows).sum() if unbiased else 0
-        return (own_total(kernel, rows) - left_out) / float(len(rows) * (len(rows) - unbiased))
+        return (own_total(kernel, Side(rows)) - left_out) / float(len(rows) * (len(rows) - unbiased))
 
-    return own_mean(xs) + own_mean(ys) - 2 * cross_total(kernel, xs, ys) / float(len(xs) * len(ys))
+    return own_mean(xs) + own_mean(ys) - 2 * cross_total(kernel, Side(xs), Side(ys)) / float(len(xs) * len(ys))
 
 
 def _median_distance(rows: Array) -> Array:

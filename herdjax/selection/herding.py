@@ -15,6 +15,7 @@ from jax import Array
 
 from herdjax.numerics.padding import write_block
 from herdjax.numerics.sharding import take_rows
+from herdjax.numerics.totals import Side, cross_total, own_total
 from herdjax.selection.criterion import Block, Criterion, Picks, Size, is_live
 
 
@@ -70,8 +71,9 @@ class Herding(Criterion):
 
     def block_height(self, state: HerdingState, sites: Array, means: Array, size: Size) -> Array:
         live = is_live(sites, size).astype(float)
-        sums = self._sums(state.picks, sites) + (self.kernel.pairwise(sites, sites) * live[None]).sum(1) / 2
-        return live @ (means * (state.picks.count + size).astype(float) - sums) * (2 / self.scale)
+        block, held = Side(sites, live), Side(state.picks.chosen.sites, state.picks.held)
+        pairs = self.kernel.by_terms(lambda term: cross_total(term, block, held) + own_total(term, block) / 2)
+        return (live @ means * (state.picks.count + size).astype(float) - pairs) * (2 / self.scale)
 
     def _pair_terms(self, others: Picks, block: Block, size: Size) -> Array:
         """What each point of a block adds to Σᵢⱼ k(xᵢ, xⱼ), given the others and the points before it."""

@@ -7,6 +7,7 @@ from references import rbf
 import herdjax as hj
 from herdjax.numerics import tiles
 from herdjax.numerics.cholesky import Cholesky
+from herdjax.numerics.totals import Side, cross_total, own_total
 from herdjax.numerics.unstable import hoist
 
 rng = np.random.default_rng(0)
@@ -49,6 +50,25 @@ def test_tiled_sums_count_every_pair_once(count, wide, cpu):
     some, every = sums(hj.RBF(), rows, weights)
     np.testing.assert_allclose(every, rbf(rows, rows) @ weights, rtol=1e-13)
     np.testing.assert_allclose(some, every[:7], rtol=1e-13)
+
+
+def test_weighted_totals_and_their_gradients_are_those_of_the_whole_matrix(wide, monkeypatch):
+    monkeypatch.setattr(tiles, "tile_side", lambda: 8)
+    rows, weights = jnp.asarray(rng.normal(size=(29, 2))), jnp.asarray(rng.normal(size=29))
+    used = np.arange(29) % 17 < 5  # leaves two whole tiles empty
+
+    def in_tiles(kernel, rows, weights):
+        few = Side(rows[:5] + 1, weights[:5])
+        return own_total(kernel, Side(rows, weights)) + cross_total(kernel, few, Side(rows, jnp.asarray(used)))
+
+    def whole(kernel, rows, weights):
+        def gram(xs):
+            return kernel.variance * jnp.exp(-(((xs[:, None] - rows[None]) / kernel.lengthscale) ** 2).sum(-1) / 2)
+
+        return weights @ gram(rows) @ weights + weights[:5] @ gram(rows[:5] + 1) @ used.astype(float)
+
+    found, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(hj.RBF(1.3), rows, weights) for f in (in_tiles, whole))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-13), found, expected)
 
 
 @pytest.mark.parametrize(("offset", "outlier"), [(0, 0), (1e9, 0), (0, 1e8)])
