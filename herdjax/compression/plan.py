@@ -1,7 +1,7 @@
 """How much work each stage of `compress` gets. It goes by padded sizes, so that like jobs share a compiled program."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 
@@ -17,7 +17,8 @@ LEAST_POOL = 2048  # its pairs take only milliseconds, so a smaller one would sa
 GOOD_CHOICE, LEAST_CHOICE = 16, 4  # candidates for each row kept: where their matrix fits, and at the usual effort
 BARE_CHOICE = 2  # at any effort; with fewer, the summary would be little but a random sample
 MAX_TABULATED = 4096  # this pool's Gram matrix takes 128 MiB
-# Beside reading it, a column that is computed alone costs dim / 12 of a matrix's columns; the default kernel's, 1 more.
+# A column of kernel values that is computed alone costs dim / 12 times as much as one of a whole matrix, or
+# 1 + dim / 12 times with the default kernel. So a matrix pays only if enough columns are read.
 TABULATED_COLUMN = 12
 COLUMNS_PER_SWAP = 2  # of the row that leaves, and of the one that enters
 # A table is *crowded* if it has this many columns, with at most so many rows kept for each, or one with equal weights.
@@ -70,14 +71,15 @@ def padded_rows(rows: int, dim: int) -> int:
     return padded_size(rows, ROW_STEP) if is_padded(rows, dim) else rows
 
 
-def plan_for(rows: int, dim: int, n: int, weighting: Weighting, effort: float, default_kernel: bool) -> Plan:
+def plan_for(rows: int, importance: Any, n: int, weighting: Weighting, effort: float, default_kernel: bool) -> Plan:
     """The pool and the number of sweeps each grow as √effort. Once the pool is every row, the sweeps take it all."""
+    dim, columns = len(importance), float(importance @ importance)  # a category's indicators together count as one
     equal, growth, capacity = weighting == "equal", effort**0.5, _capacity(n)
     choice = padded_size(rows, SHORT_STEP) / capacity
     searches, rows = n < rows or equal, padded_rows(rows, dim)
     if not searches:
         return Plan(rows, rows, landmarks=0, sweeps=0, tabulated=False, searches=False)
-    is_crowded = default_kernel and dim >= max(LEAST_CROWDED, capacity / (1 if equal else ROWS_PER_COLUMN))
+    is_crowded = default_kernel and columns >= max(LEAST_CROWDED, capacity / (1 if equal else ROWS_PER_COLUMN))
     usual_pool = max(LEAST_POOL, min(GOOD_CHOICE * capacity, MAX_TABULATED), LEAST_CHOICE * capacity)
     pool = min(max(int(usual_pool * growth), BARE_CHOICE * capacity), rows)
     charged_pool = max(pool, usual_pool / SHORT_TABLE_SWEEPS * min(growth, 1))

@@ -58,7 +58,8 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
 
     table = checked_against(without_scores(table), n, table.score_blocks is not None)
     rows, dim = table.shape
-    plan, traced = plan_for(rows, dim, n, weighting, float(effort), kernel is None), is_traced((table, kernel, key))
+    plan = plan_for(rows, table.importance, n, weighting, float(effort), kernel is None)
+    traced = is_traced((table, kernel, key))
     if traced and plan.searches and plan.pool <= ROW_STEP:  # a trace has a program of its own, so needs no padding
         plan = dataclasses.replace(plan, pool=min(plan.pool, max(rows, plan.capacity)))
     small = not traced and is_small(table, plan)

@@ -93,14 +93,9 @@ class Exchanges(NamedTuple):
         return Outcome(weights @ take_rows(terms, jnp.maximum(state.positions, 0)), state.positions, weights)
 
     def swap(self, state: Exchanged, slots: Array, size: Size, bonus: Bonus) -> Exchanged:
+        if len(slots) == 1:  # then `size` is 1 too
+            return self._swap_one(state, slots, bonus)
         criterion, pool, old = self.criterion, self.criterion.pool, state.positions[slots]
-        if len(slots) == 1:
-            places = jnp.arange(len(pool.means), dtype=jnp.int32)
-            sums, spare = state.sums - self._columns(old)[0], state.spare + (places == old[0])
-            gains = herding_gains(jnp.asarray(self.n - 1), pool.means, sums) + (bonus(0, len(sums)) if bonus else 0)
-            new = first_largest(allowed(gains, self._room(spare, old)[0]))[None]
-            positions = lax.dynamic_update_slice_in_dim(state.positions, new, slots[0], 0)
-            return Exchanged(positions, sums + self._columns(new)[0], spare - (places == new[0]))
         # Outside a branch, XLA would compute the kernel again for each use.
         columns = lax.cond(size > 0, lambda: self._columns(old), lambda: jnp.zeros((len(slots), len(pool.means))))
         new, live = self._from_shortlist(state, old, columns, bonus), is_live(slots, size)
@@ -108,6 +103,16 @@ class Exchanges(NamedTuple):
         spare = state.spare.at[old].add(live.astype(jnp.int32)).at[new].add(-live.astype(jnp.int32))
         sums = state.sums + gained - live.astype(float) @ columns
         return Exchanged(put_rows(state.positions, slots, new, size), sums, spare)
+
+    def _swap_one(self, state: Exchanged, slots: Array, bonus: Bonus) -> Exchanged:
+        """The best of the whole pool, which for one point costs no more than a shortlist would."""
+        means, old = self.criterion.pool.means, state.positions[slots]
+        places = jnp.arange(len(means), dtype=jnp.int32)
+        sums, spare = state.sums - self._columns(old)[0], state.spare + (places == old[0])
+        gains = herding_gains(jnp.asarray(self.n - 1), means, sums) + (bonus(0, len(sums)) if bonus else 0)
+        new = first_largest(allowed(gains, self._room(spare, old)[0]))[None]
+        positions = lax.dynamic_update_slice_in_dim(state.positions, new, slots[0], 0)
+        return Exchanged(positions, sums + self._columns(new)[0], spare - (places == new[0]))
 
     def _from_shortlist(self, state: Exchanged, old: Array, columns: Array, bonus: Bonus) -> Array:
         """Replacements for a block, in turn, from among its own points and the best for each of them alone."""

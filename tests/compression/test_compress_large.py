@@ -5,6 +5,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from summaries import assert_same
@@ -74,7 +75,7 @@ def test_float32_rows_are_summarised_as_well_as_their_float64_copy_wherever_they
 @pytest.mark.usefixtures("cpu")
 def test_a_huge_numpy_table_is_not_copied_and_gives_the_compiled_summary(monkeypatch):
     rng = np.random.default_rng(2)
-    rows, weights = rng.standard_normal((100_000, 40), np.float32), rng.random(100_000)
+    rows, weights = rng.standard_normal((80_000, 100), np.float32), rng.random(80_000)
     options = {"weights": weights, "strata": rows[:, 0] > 1, "effort": 0.02}
     expected = hj.compress(rows, 16, **options)
     monkeypatch.setattr(table, "_LARGEST_SENT", 0)
@@ -85,7 +86,7 @@ def test_a_huge_numpy_table_is_not_copied_and_gives_the_compiled_summary(monkeyp
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_same(found, expected)
-    assert peak < 1.5 * rows.nbytes  # a float64 copy alone would be 2
+    assert peak < rows.nbytes
 
 
 @pytest.mark.parametrize("call", ["compress", "assign"])
@@ -98,9 +99,17 @@ def test_embeddings_need_less_than_a_copy_of_themselves(call):
     assert sizes.temp_size_in_bytes < sizes.argument_size_in_bytes / 3
 
 
-def test_a_crowded_table_still_beats_random_rows_in_every_kind_of_average():
+def test_a_crowded_table_gains_on_its_means_and_is_level_with_random_rows_at_worst():
     rng = np.random.default_rng(4)
     rows = rng.gamma(3.0, size=(1500, 64)) @ np.linalg.qr(rng.normal(size=(64, 64)))[0]
     quality = hj.compress(rows, 64).quality(rows)
     assert quality.gain > 0.95
     assert quality["means"].gain > 5
+
+
+def test_a_category_of_many_labels_does_not_crowd_out_the_quantiles_of_other_columns():
+    rng = np.random.default_rng(0)
+    numbers, levels = rng.gamma(2.0, size=(2000, 3)), np.linspace(0.05, 0.95, 19)
+    summary = hj.compress(pd.DataFrame(numbers).assign(state=pd.Categorical(rng.integers(64, size=2000))), 128)
+    below = numbers[summary.indices] <= np.quantile(numbers, levels, axis=0)[:, None]
+    assert np.sqrt(np.mean((summary.weights @ below - levels[:, None]) ** 2)) < 0.018  # random rows have 0.037
