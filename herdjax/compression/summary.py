@@ -128,6 +128,7 @@ class Summary(eqx.Module):
 
         Returns:
             The mean, shaped like one value. Values of pandas or xarray are matched by their labels, which it keeps.
+            A gap in a row reaches f as NaN, and is not skipped: for that, pass a table to `average`.
         """
         first: dict[str, Any] = {}
 

@@ -22,12 +22,13 @@ from herdjax.numerics.whitening import PrincipalAxes
 
 # Lengthscales are in standard deviations times √d, which is about the distance from a draw to the centre. These were
 # set on the tuning functions of benchmarks/cubature.
-_LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # of the RBFs
-_MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # the costs of `Spread`, times d
+_LONGEST, _VARIANCES = 1.4, (10.0, 0.4, 0.03)  # the first RBF's lengthscale, which then halves; and their variances
+_MEANS, _SQUARES, _RADIUS = 0.3, 0.03, 0.3  # d times the cost of a squared error in E z, E z² and E |z|²
 _WITHIN = 0.1  # the variance of the RBFs on the scales of a mixture's components
-_CORE = (0.1, 0.05, 0.02)  # those from the width of the rows' core down, since one width may hide narrower mass
+_CORE = (0.1, 0.05, 0.02)  # the variances of RBFs at the width of the rows' dense core, its half and its quarter
 _ATOM = 0.01  # the width that stands for zero, as a share of the widest
-_FASTEST_GROWTH, _GROWTH, _GROWING = 0.4, 1.5, 0.015  # its rate is at most the first, and the second over √d
+_FASTEST_GROWTH, _GROWTH = 0.4, 1.5  # c in the growing term exp(c z·z′) is the second over √d, and at most the first
+_GROWING = 0.015  # that term's variance at a typical draw, where |z|² = d
 _STEIN = 1.0  # the lengthscale of the IMQ
 _CAN_TURN = Dirac, Empirical, Gaussian, GaussianMixture, Mixture  # a rotated box has no embedding
 _ROWS_PER_COLUMN = 4  # with fewer, the rows' correlations are mostly chance
@@ -46,10 +47,15 @@ class _Scaling(NamedTuple):
     mean: Array
     units: Array  # standard deviations, or a harmless length for a constant
     matrix: Array  # that whitens; a vector stands for a diagonal one
-    rank: Array
+    rank: Array  # the number of directions that vary, which stands for d
 
 
 def _scaling(found: Moments) -> _Scaling:
+    """The map to whitened coordinates, and their number.
+
+    A principal axis of variance v counts as v / (v + `_THINNEST`) of a dimension, so the rank does not jump where
+    rounding decides whether a direction is flat.
+    """
     deviations = found.deviations()
     units = jnp.where(deviations > 0, deviations, jnp.maximum(jnp.abs(found.mean), 1))
     if found.spread.ndim == 1:
@@ -63,6 +69,13 @@ def _scaling(found: Moments) -> _Scaling:
 
 @in_float64
 def _plain_kernel(measure: Measure, may_be_correlated: bool) -> Kernel:
+    """For a measure without scores: a sum of up to four terms, each against one way in which a rule can be poor.
+
+    1. RBFs at three scales of the whole measure, for smooth functions and then finer detail.
+    2. For mixtures and rows, RBFs as narrow as the places where the mass lies, which the overall spread may hide.
+    3. For a Gaussian, a kernel that grows outwards, so that far points are costly. Only there has it an embedding.
+    4. Linear and quadratic features, for the mean and the spread, wherever the exact moments are known.
+    """
     pooled = measure.moments(full=may_be_correlated)
     mean, units, matrix, rank = _scaling(pooled)
     longest, variances = _LONGEST * rank**0.5, jnp.array(_VARIANCES)
@@ -73,7 +86,7 @@ def _plain_kernel(measure: Measure, may_be_correlated: bool) -> Kernel:
         found = widths(measure)
         widest = jnp.where(found[-1] > 0, found[-1], units)
         atom = jnp.where(pooled.deviations() > 0, _ATOM * widest, units)
-        for width in found:
+        for width in found:  # a mixture has three widths; rows have one, which may hide narrower mass
             length = rank**0.5 * jnp.where(width > 0, width, atom)
             kernel += RBF(length, _WITHIN / len(found)) if len(found) > 1 else Multiscale(length, jnp.array(_CORE))
     if type(measure) is Gaussian:

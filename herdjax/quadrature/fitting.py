@@ -42,7 +42,8 @@ def fit(kernel: Kernel, points: ArrayLike | Rule, values: Any, *, noise: ArrayLi
         kernel: The kind of kernel to fit. Matérn's ν and the Sobolev order stay as given.
         points: An (n, d) array, or a `Rule`.
         values: An array with one row per point, or a pytree of them. Several outputs share the one kernel.
-        noise: The known variance of the error in each value.
+        noise: The known variance of the error in each value. By default the values are taken as exact, and noisy ones
+            then give lengthscales that are far too short. `bq(None, ...)` learns the noise itself.
 
     Returns:
         A kernel of the same kind. Each lengthscale has become one per dimension, within a factor of 1,000 of the

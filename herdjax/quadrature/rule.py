@@ -80,7 +80,15 @@ class Rule(eqx.Module):
         )
 
     def integrate(self, f: Callable[[Array], Any]) -> Any:
-        """Σ weightsᵢ f(pointsᵢ), for a JAX function of one point, of shape (d,), that returns any pytree."""
+        """Σ weightsᵢ f(pointsᵢ).
+
+        Args:
+            f: A JAX function of one point, which returns any pytree. The point is a vector of shape (d,), also if the
+                measure was a dict. For any other function, use `rule.weights @ values`.
+
+        Returns:
+            The weighted mean, shaped like one value of f.
+        """
         if self.weights.ndim > 1:
             raise ValueError("This Rule is a batch, as jax.vmap returns. Use jax.vmap(lambda rule: rule.integrate(f)).")
         average = functools.partial(_integrate, f)

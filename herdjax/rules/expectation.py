@@ -37,7 +37,7 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
         An `Estimate`, whose `mean` and `std` have the structure of one value of f. Mean ± 1.96 `std` is the 95%
         interval. `errors["sampling"]` is the standard error over the rules, times Student's factor.
         `errors["resolution"]` allows for a jump of f between the points, about which all the rules can agree and be
-        wrong.
+        wrong. No values can rule one out, so it is not zero even for an f that the rules get exactly.
 
     Examples:
         >>> estimate = hj.expect(lambda x: jnp.cos(x[0]), hj.Gaussian(0.0, 1.0), 256, key=0)
@@ -46,9 +46,10 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
 
     Notes:
         - No error bar sees an event that no point hit. Give a probability p at least 10 / p points.
-        - A Gaussian gets three rules below 8d + 8 points, and one below 6d + 6, so that each keeps the exact
-          covariance. One rule's pairs are taken as independent, which mostly overstates the error. With under ten pairs
-          and a skewed f, about 85% of intervals hold.
+        - Each rule for a Gaussian needs 2d + 2 points to keep the exact covariance, so there are four or three if n
+          allows. Two would say too little of the error, so below 6d + 6 points there is one. Its pairs are then taken
+          as independent, which mostly overstates the error. With under ten pairs and a skewed f, about 85% of
+          intervals hold.
         - A concrete measure with at most n distinct points is summed exactly, with a `std` of zero.
     """
     if not callable(f):

@@ -29,6 +29,16 @@ def _is_crowded(mixture: GaussianMixture, sizes: np.ndarray) -> bool:
 
 
 def fixed_rule(measure: Measure, n: int) -> Rule:
+    """The first of these that applies. They go from the most exact and cheap to the most general.
+
+    1. A transformed measure gets its base's rule, mapped, unless its own moments are known and can be matched.
+    2. A concrete measure that compiled code cannot take (`is_foreign`), such as SciPy's or a dict, is done in NumPy.
+    3. Gaussians and boxes get the standard rule, moved and scaled.
+    4. Rows, with or without scores, get some of their rows.
+    5. A mixture gets a rule for each component, if n allows that.
+    6. A Gaussian mixture with too few points for it gets points selected by SBQ.
+    7. The rest, such as a user's own measure or a product with rows, get the standard rule through their quantiles.
+    """
     if measure.is_foreign and is_traced(measure) and not measure.simplified().is_affine:
         measure = with_traced_parts_mapped(measure)  # so that the other inputs' moments can be matched on the host
     (base, transform), traced = measure.split() if measure.is_foreign else (measure, None), is_traced(measure)
@@ -53,6 +63,7 @@ def fixed_rule(measure: Measure, n: int) -> Rule:
             used = np.flatnonzero(sizes)
             rules = [fixed_rule(mixture.components[k], int(sizes[k])) for k in used]
             parts = [(each.points, each.weights) for each in rules]
+            # Under a trace there is no float64 to fall back on, so points that float32 would blur become NaN.
             return Rule(*joined(mixture, used, parts, traced and returns_float32()), "simplex")
     if isinstance(measure, GaussianMixture) and n <= _MOST_SELECTED:
         return selected_points(measure, n)
@@ -60,6 +71,11 @@ def fixed_rule(measure: Measure, n: int) -> Rule:
 
 
 def _on_host(measure: Measure, n: int) -> Rule:
+    """In NumPy: the whole support if n points can list it, and otherwise a rule with matched moments.
+
+    A measure that only shifts and scales a plain one, its chart's `measure`, gets that one's rule. The plain one is not
+    foreign, so the recursion does not take this branch again.
+    """
     with eager_float64():
         space = Coordinates(measure)
         chart, *others = space.charts

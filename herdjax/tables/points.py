@@ -46,7 +46,8 @@ class Input(NamedTuple):
         return values if self.kind is float else values.round().astype(self.kind)
 
     def typed(self, values: np.ndarray) -> Any:
-        # A run from outside the support may lie between the integers.
+        # A point that was told from outside the support may lie between the integers, and then stays a float.
+        """NumPy floats as the ints or bools that the user's function expects, if this input is of that kind."""
         if self.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():
             return values.astype(self.kind) if values.ndim else self.kind(values)
         return values.copy()[()]
@@ -110,7 +111,11 @@ class PointFormat(NamedTuple):
         return table[:, self.columns], alone
 
     def paired(self, rows: np.ndarray, values: list[Any]) -> list[Any]:
-        """A value for each row. If they repeat the points among their own columns, that shows which is whose."""
+        """The values in the order of the rows.
+
+        A simulator's table of results often repeats the inputs as columns, and may have been sorted or filled in as
+        jobs ended. If those columns hold exactly these rows, they decide the order. Otherwise it is left as it is.
+        """
         if len(values) > 1 and self.inputs and isinstance(values[0], dict):
             with contextlib.suppress(TypeError, ValueError):  # they do not
                 own = self.rows(values)[0]

@@ -47,12 +47,17 @@ def thin(
     copies: int,
     rng: np.random.Generator,
 ) -> Thinned:
-    """`size` distinct rows. If there are no more than that, their masses are exact.
+    """A weighted sample of `size` distinct rows. If there are no more than that, their masses are exact.
 
     Args:
-        masses: All positive.
+        rows: Of shape (N, d).
+        masses: A positive weight for each row.
         strata: A code from zero for each row. Rows in different strata are distinct.
-        copies: A row with a share w of the mass keeps ⌈w · copies⌉ of its copies, and at least one.
+        focus: A positive factor on each row's chance of being drawn. Its mass makes up for that.
+        size: How many distinct rows to keep.
+        copies: A row with a share w of the mass keeps ⌈w · copies⌉ of its copies, and at least one. A summary with
+            equal weights uses a heavy row several times, and needs another copy for each use.
+        rng: The source of the draw.
     """
     total = np.sum(masses / (unit := masses.max()))
     shares = np.maximum(masses / unit / total, np.finfo(float).tiny)
@@ -103,7 +108,11 @@ def _some_copies(
 
 
 def _on_axes(standardized: Any, shares: Any, size: int) -> tuple[Any, np.ndarray]:
-    """The rows in standard units along their principal axes, and those units. None if there are too many to meet."""
+    """The rows in standard units along their principal axes, and those units.
+
+    The rows are None, so that the sample is not calibrated, if all are equal or it is too small to match the mean of
+    every column.
+    """
     if ROWS_PER_TERM * standardized.shape[1] > size or not standardized.any():
         return None, np.ones(standardized.shape[1])
     variances, directions = principal_axes((standardized.T * shares) @ standardized)
@@ -136,7 +145,11 @@ def _places(points: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _rates(weights: np.ndarray, distances: np.ndarray, places: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
-    """Of distinct rows, in the curve's order."""
+    """How much each row should be drawn, as shares that sum to 1. The rows are distinct, and in the curve's order.
+
+    `distances` are squared ones from the centre, and `places` are the rows' Morton codes.
+    """
+    # Neighbours whose codes differ in a high bit lie across a coarse border, so the largest XORs cut the cells.
     jumps, count = places[1:] ^ places[:-1], size // _ROWS_PER_CELL
     cells = np.r_[0, np.cumsum(jumps > np.partition(jumps, -count)[-count])]
     rates = (1 - _FAR_SHARE - _CELL_SHARE) * weights / weights.sum() + _CELL_SHARE * _evened(weights, cells)
