@@ -60,7 +60,10 @@ def by_split_product(xs: Array, ys: Array, inverse: Array) -> Array:
     x, y = lax.stop_gradient((_centred(xs, ys, inverse), _centred(ys, ys, inverse)))
     g, h = (jnp.round(side / _GRID) * _GRID for side in (x, y))
     squared = _product(g, h, g, h) + _product(x + g, y + h, x - g, y - h)
-    return with_derivatives_of(squared, by_product(xs, ys, inverse))  # a gradient loses only 1e-7·R
+    # One product's gradient loses only 1e-7·R in the points, but 1e-7·R² in the lengthscales. So the derivative in
+    # their common factor, which here is 1, is taken from the accurate distances.
+    factor = inverse.max() / lax.stop_gradient(inverse.max())
+    return factor**2 * with_derivatives_of(squared, by_product(xs, ys, inverse / factor))
 
 
 def by_subtraction(xs: Array, ys: Array, inverse: Array) -> Array:

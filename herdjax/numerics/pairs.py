@@ -20,6 +20,7 @@ UNROLL_LIMIT = 16
 # In few dimensions the limit is tighter: Gram matrices there are often singular enough to magnify the loss.
 MAX_SQUARED_RADIUS = 1e4
 _MAX_SQUARED_RADIUS_TO_3D = 400
+_FAR_CENTRE, _WILD_OFFSET = 1e4, 1e11  # lengthscales: offsets this long cost a gradient 4 and 11 of its 16 digits
 _SMALL_TILE = 2**17  # coordinates of pairs: for fewer, a product saves less than its extra branch costs
 _FEWEST_FOR_PRODUCT = 8  # rows: for fewer, preparing the other side costs as much as subtracting
 _SUBTRACTION_COPIES = 16  # a Stein kernel's gradient takes several differences at once, inside a tile of its own
@@ -46,17 +47,25 @@ def _squared_distances(xs: Array, ys: Array, scale: Array) -> Array:
 def _(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tuple[Array, Array]:
     # Derivatives in the points lose little in a matrix product, and reverse mode then needs no pass per coordinate.
     (xs, ys, scale), (dxs, dys, dscale) = primals, tangents
-    centre = lax.stop_gradient(ys[:1])
+    xs_about, ys_about = _about_a_row(xs, ys, scale)
 
     def moving(own: Array, tangents: Array, others: Array) -> Array:
         tangents = tangents * (2 * scale)[None]
-        left = jnp.hstack([((own - centre) * tangents).sum(1, keepdims=True), -tangents])
-        return jnp.matmul(left, jnp.hstack([jnp.ones_like(others[:, :1]), others - centre]).T, precision="highest")
+        left = jnp.hstack([(own * tangents).sum(1, keepdims=True), -tangents])
+        return jnp.matmul(left, jnp.hstack([jnp.ones_like(others[:, :1]), others]).T, precision="highest")
 
-    terms = [] if isinstance(dxs, SymbolicZero) else [moving(xs, dxs, ys)]
-    terms += [] if isinstance(dys, SymbolicZero) else [moving(ys, dys, xs).T]
+    terms = [] if isinstance(dxs, SymbolicZero) else [moving(xs_about, dxs, ys_about)]
+    terms += [] if isinstance(dys, SymbolicZero) else [moving(ys_about, dys, xs_about).T]
     terms += [] if isinstance(dscale, SymbolicZero) else [_subtracted(xs, ys, xs, ys, dscale)]
     return _squared_distances(xs, ys, scale), total(terms)
+
+
+def _about_a_row(xs: Array, ys: Array, scale: Array) -> tuple[Array, Array]:
+    """Offsets from the first of `ys`, with limits that keep a wild value, such as a fill value, from swamping them."""
+    first, middle, last, length = lax.stop_gradient((ys[:1], ys[len(ys) // 2 :][:1], ys[-1:], lax.rsqrt(scale)[None]))
+    median = first.clip(jnp.minimum(middle, last), jnp.maximum(middle, last))
+    centre, most = first.clip(median - _FAR_CENTRE * length, median + _FAR_CENTRE * length), _WILD_OFFSET * length
+    return (xs - centre).clip(-most, most), (ys - centre).clip(-most, most)
 
 
 def _subtracted(a: Array, b: Array, c: Array, d: Array, scale: Array) -> Array:

@@ -32,6 +32,8 @@ def encode(fields: list[Field], n: int, weights: Any) -> list[Encoded]:
     blocks = []
     for field in fields:
         if not field.categorical and (kind := field.values.dtype.kind) not in "OUSTmM":
+            if not field.values.dtype.isnative:  # as from a FITS file
+                field = field._replace(values=field.values.astype(field.values.dtype.newbyteorder()))
             if not jnp.isdtype(field.values.dtype, ("bool", "integral", "real floating")):
                 raise TypeError(
                     f"Column {field.names[0]!r} has dtype {field.values.dtype}. Convert it to real numbers."

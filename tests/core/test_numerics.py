@@ -109,3 +109,13 @@ def test_hoist_leaves_only_the_varying_work():
     hoisted = hoist(lambda x: jnp.linalg.cholesky(matrix) @ x, jnp.ones(2))
     assert "cholesky" not in str(jax.make_jaxpr(hoisted)(jnp.ones(2)))
     np.testing.assert_allclose(hoisted(jnp.array([1.0, 2.0])), np.linalg.cholesky(matrix) @ [1, 2], rtol=1e-6)
+
+
+def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is(wide):
+    rows = np.random.default_rng(1).normal(size=(20, 3))
+    rows[:5] *= 1e20
+    weights = np.linspace(1, 2, 20)
+    found = 1.3 * jax.grad(lambda rows: weights @ hj.RBF(1.3).gram(rows) @ weights)(rows)
+    differences = (rows[None] - rows[:, None]) / 1.3
+    pulls = np.outer(weights, weights) * np.exp(-(differences**2).sum(-1) / 2)
+    np.testing.assert_allclose(found, 2 * np.einsum("ij,ijk->ik", pulls, differences), atol=1e-3)

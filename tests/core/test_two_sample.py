@@ -217,3 +217,14 @@ def test_bad_input_is_refused(arguments, error, message):
 def test_a_traced_choice_of_estimate_is_refused():
     with pytest.raises(TypeError, match="cannot be traced"):
         jax.jit(hj.mmd_squared)(None, X, Y, unbiased=False)
+
+
+def test_the_gradient_in_a_lengthscale_is_accurate_on_distant_clusters(cpu):
+    rng = np.random.default_rng(0)
+    x, y = (rng.normal(size=(rows, 5)) + 170 * (np.arange(rows) % 2)[:, None] for rows in (300, 210))
+    x, y = x.astype(np.float32), y.astype(np.float32)
+    narrow, exact = (
+        jax.grad(lambda length, t=t: hj.mmd_squared(hj.RBF(length), x.astype(t), y.astype(t), unbiased=False))(2.0)
+        for t in (np.float32, np.float64)
+    )
+    np.testing.assert_allclose(narrow, exact, rtol=1e-3)
