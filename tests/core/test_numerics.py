@@ -112,10 +112,12 @@ def test_hoist_leaves_only_the_varying_work():
 
 
 def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is(wide):
-    rows = np.random.default_rng(1).normal(size=(20, 3))
+    rows, target = np.random.default_rng(1).normal(size=(2, 20, 3))
     rows[:5] *= 1e20
-    weights = np.linspace(1, 2, 20)
-    found = 1.3 * jax.grad(lambda rows: weights @ hj.RBF(1.3).gram(rows) @ weights)(rows)
-    differences = (rows[None] - rows[:, None]) / 1.3
-    pulls = np.outer(weights, weights) * np.exp(-(differences**2).sum(-1) / 2)
-    np.testing.assert_allclose(found, 2 * np.einsum("ij,ijk->ik", pulls, differences), atol=1e-3)
+
+    def pulls(others):
+        differences = (others[None] - rows[:, None]) / 1.3
+        return np.einsum("ij,ijk->ik", np.exp(-(differences**2).sum(-1) / 2), differences) / 1.3
+
+    found = jax.grad(lambda rows: hj.mmd(hj.RBF(1.3), hj.Empirical(target), rows) ** 2)(rows)
+    np.testing.assert_allclose(found, 2 * (pulls(rows) - pulls(target)) / 20**2, atol=1e-6)
