@@ -111,13 +111,13 @@ def test_hoist_leaves_only_the_varying_work():
     np.testing.assert_allclose(hoisted(jnp.array([1.0, 2.0])), np.linalg.cholesky(matrix) @ [1, 2], rtol=1e-6)
 
 
-def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is(wide):
-    rows, target = np.random.default_rng(1).normal(size=(2, 20, 3))
-    rows[:5] *= 1e20
+def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is():
+    rows, target = np.split(np.random.default_rng(0).normal(size=(50, 3)), [30])
+    rows[0], rows[7] = -3e19, 1e20
 
     def pulls(others):
         differences = (others[None] - rows[:, None]) / 1.3
-        return np.einsum("ij,ijk->ik", np.exp(-(differences**2).sum(-1) / 2), differences) / 1.3
+        return np.einsum("ij,ijk->ik", np.exp(-(differences**2).sum(-1) / 2), differences) / 1.3 / len(others)
 
-    found = jax.grad(lambda rows: hj.mmd(hj.RBF(1.3), hj.Empirical(target), rows) ** 2)(rows)
-    np.testing.assert_allclose(found, 2 * (pulls(rows) - pulls(target)) / 20**2, atol=1e-6)
+    value, found = jax.value_and_grad(lambda rows: hj.mmd(hj.RBF(1.3), hj.Empirical(target), rows))(rows)
+    np.testing.assert_allclose(value * found, (pulls(rows) - pulls(target)) / 30, atol=1e-6)
