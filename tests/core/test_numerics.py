@@ -109,15 +109,3 @@ def test_hoist_leaves_only_the_varying_work():
     hoisted = hoist(lambda x: jnp.linalg.cholesky(matrix) @ x, jnp.ones(2))
     assert "cholesky" not in str(jax.make_jaxpr(hoisted)(jnp.ones(2)))
     np.testing.assert_allclose(hoisted(jnp.array([1.0, 2.0])), np.linalg.cholesky(matrix) @ [1, 2], rtol=1e-6)
-
-
-def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is():
-    rows, target = np.split(np.random.default_rng(0).normal(size=(50, 3)), [30])
-    rows[0], rows[7] = -3e19, 1e20
-
-    def pulls(others):
-        differences = (others[None] - rows[:, None]) / 1.3
-        return np.einsum("ij,ijk->ik", np.exp(-(differences**2).sum(-1) / 2), differences) / 1.3 / len(others)
-
-    value, found = jax.value_and_grad(lambda rows: hj.mmd(hj.RBF(1.3), hj.Empirical(target), rows))(rows)
-    np.testing.assert_allclose(value * found, (pulls(rows) - pulls(target)) / 30, atol=1e-6)

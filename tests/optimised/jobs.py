@@ -36,6 +36,18 @@ def test_sbq_under_jit_and_grad_rounds_into_the_support_and_gives_nan_for_bad_in
     assert np.isnan(solve(-2.0)[0][0])
 
 
+def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is():
+    rows, target = np.split(np.random.default_rng(0).normal(size=(50, 3)), [30])
+    rows[0], rows[7] = -3e19, 1e20
+
+    def pulls(others):
+        differences = (others[None] - rows[:, None]) / 1.3
+        return np.einsum("ij,ijk->ik", np.exp(-(differences**2).sum(-1) / 2), differences) / 1.3 / len(others)
+
+    value, found = jax.value_and_grad(lambda rows: hj.mmd(hj.RBF(1.3), hj.Empirical(target), rows))(rows)
+    np.testing.assert_allclose(value * found, (pulls(rows) - pulls(target)) / 30, atol=1e-6)
+
+
 def test_compress_keeps_the_moments():
     rows = np.random.default_rng(0).gamma(2.0, size=(3000, 3)) + 1e9
     summary, values = hj.compress(rows, 32), np.hstack([rows - 1e9, (rows - 1e9) ** 2])
