@@ -26,8 +26,6 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_has_the_arguments_the_result_and_an_example(name):
-    if re.search(r"\.(integration|inference|runs|estimate|studies|posteriors)\b", PUBLIC[name].__module__):
-        pytest.xfail("The docstrings of studies and evidence have no sections yet.")
     public = PUBLIC[name]
     found = sections(public.__doc__)
     assert ">>>" in found.get("Examples", "")

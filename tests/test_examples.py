@@ -1,7 +1,6 @@
 """The examples in the docstrings, the pages and the notebooks run."""
 
 import doctest
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,8 +40,6 @@ def test_page_runs(page):
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_prints_what_it_shows(name, tmp_path, monkeypatch):
-    if re.search(r"\.(integration|inference|runs|estimate|studies|posteriors)\b", PUBLIC[name].__module__):
-        pytest.xfail("The docstrings of studies and evidence have no sections yet.")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("Agg")
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
