@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from scipy.linalg import lapack
 
 from herdjax.numerics.cholesky import inverse_factor
 
@@ -28,8 +29,12 @@ class Conditioned(NamedTuple):
     log_volume: Any  # log |K| + log 1ᵀK⁻¹1: the part of the likelihood that no value enters
 
     @classmethod
-    def on(cls, covariance: Array, *, zero_mean: bool = False) -> Self:
-        """With `zero_mean` the mean is known to be zero, as free weights take it to be."""
+    def on(cls, covariance: Any, *, zero_mean: bool = False) -> Self:
+        """NaN unless it is positive definite. With `zero_mean` the mean is known to be zero, as for free weights."""
+        if isinstance(covariance, np.ndarray):
+            upper, failure = lapack.dpotrf(covariance)
+            upper = upper * np.nan if failure else upper
+            return cls.of_factor(lapack.dtrtri(upper)[0], upper.diagonal(), np)
         inverse, diagonal = inverse_factor(covariance)
         if zero_mean:
             return cls(inverse, jnp.zeros_like(diagonal), 0.0, 2 * jnp.log(diagonal).sum())

@@ -10,13 +10,15 @@ from jax import Array
 from scipy import special
 
 from herdjax.embeddings import Target
-from herdjax.integration.models.averaging import POOR_ERROR
+from herdjax.integration.budget import ROUNDING
+from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.models.families import Family
-from herdjax.integration.posterior import Posterior
-from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows
+from herdjax.integration.models.fits import POOR_ERROR
+from herdjax.integration.models.members import Member
+from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows, spread_rare_levels
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
 from herdjax.integration.unseen import is_event
-from herdjax.integration.warped import WarpedModel
+from herdjax.integration.warped import importance_sample, is_peak, log_heights
 from herdjax.measures import Density, Measure, Rows
 from herdjax.measures.coordinates import SAMPLE_SIZE
 from herdjax.numerics.chunks import compiled, padded
@@ -51,7 +53,7 @@ class Guide(NamedTuple):
     noise: float = 0.0
     is_wide: bool = False  # whether to draw from a wider distribution than the measure
     probes_ends: bool = True
-    peaks: tuple[WarpedModel, ...] = ()  # outputs whose integral may come from a small part of the measure
+    peaks: tuple[Member, ...] = ()  # outputs whose integral may come from a small part of the measure
 
 
 def stage_end(count: int, dim: int, budget: int | None) -> int:
@@ -70,20 +72,20 @@ def stage_end(count: int, dim: int, budget: int | None) -> int:
 def stage_size(guide: Guide, count: int, dim: int, budget: int | None) -> int:
     """A peak is closed in on by steps, so its stages are short."""
     size = stage_end(count, dim, budget) - count
-    return min(size, max(_FEWEST_TO_GUIDE, 2 * dim, count // 4)) if any(peak.is_peak for peak in guide.peaks) else size
+    return min(size, max(_FEWEST_TO_GUIDE, 2 * dim, count // 4)) if any(map(is_peak, guide.peaks)) else size
 
 
-def guide_from(posterior: Posterior) -> Guide:
+def guide_from(ensemble: Ensemble) -> Guide:
     """The best plain model of the output that is hardest to predict, and any warped ones that beat the plain."""
-    values, dim = posterior.values, posterior.space.dim
+    values, dim = ensemble.runs.T, ensemble.space.dim
     is_rare = len(values) >= _FEWEST_TO_GUIDE and bool(((values == np.median(values, axis=0)).mean(0) >= _RARE).all())
     # With as many lengthscales as values, a model seems to predict when it has only fitted them.
-    if not posterior.has_models or len(values) < max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim / 2):
+    if not ensemble.has_models or len(values) < max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim / 2):
         return Guide(is_wide=is_rare)
-    plain, peaks = posterior.plain, _peaks(posterior)
+    plain, peaks = ensemble.plain.fits, _peaks(ensemble)
     evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
-    # No spike is foreseen, whatever the skill.
-    errors = np.where(posterior.is_spiky & ~plain.has_plateau, 0, loo_errors)
+    # A narrow spike has large leave-one-out errors under any model, so they say nothing of this one's skill.
+    errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
@@ -91,19 +93,20 @@ def guide_from(posterior: Posterior) -> Guide:
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)
-    log_params = np.append(shortest, hardest.log_params[dim:-1])
+    log_params = np.append(shortest, hardest.log_params[dim:])
     is_wide = errors.max() < POOR_ERROR  # only a model that predicts can undo the bias of wide draws
     return Guide(hardest.family, log_params, hardest.noise, is_wide, not is_event(values).all(), peaks)
 
 
-def _peaks(posterior: Posterior) -> tuple[WarpedModel, ...]:
-    """The warped models that beat the plain ones, unless the values show that no output can be a peak."""
-    if not posterior.is_spiky.any():
-        return ()
-    winners, to_beat = {}, posterior.plain.log_evidence(posterior.plain.first).max(0)
-    for log_evidence, output, warped in posterior.warped_models.each(first_only=True):
-        if log_evidence > to_beat[output] and posterior.is_spiky[output]:
-            winners[output], to_beat[output] = warped, log_evidence
+def _peaks(ensemble: Ensemble) -> tuple[Member, ...]:
+    """The warped models that beat the plain ones, for the outputs that may be peaks."""
+    plain, winners = ensemble.plain, {}
+    to_beat = dict(zip(plain.outputs, plain.fits.log_evidence(plain.fits.first).max(0), strict=True))
+    for group in ensemble.warped if ensemble.is_spiky.any() else ():
+        for member in group.each(group.fits.first):
+            for row, output in enumerate(member.outputs):
+                if member.log_evidence[row] > to_beat[output] and ensemble.is_spiky[output]:
+                    winners[output], to_beat[output] = member.only([row]), member.log_evidence[row]
     return tuple(winners.values())[:_MOST_PEAKS]
 
 
@@ -113,7 +116,7 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
     Some may be repeats, so spares follow them.
     """
     peaks = guide.peaks[:count]
-    points = np.vstack([taken[:0], *(_on_peak(peak, taken, count // len(peaks), seed + drawn) for peak in peaks)])
+    points = np.vstack([taken[:0], *(_on_peak(space, one, taken, count // len(peaks), seed + drawn) for one in peaks)])
     known, rest = np.vstack([taken, points]), count - len(points)
     if isinstance(space, IndependentSpace):
         points = np.vstack([points, _on_net(space, guide, known, drawn, rest, seed)])
@@ -126,16 +129,16 @@ def next_points(space: Space, guide: Guide, taken: np.ndarray, drawn: int, count
     return points
 
 
-def _on_peak(peak: WarpedModel, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _on_peak(space: Space, peak: Member, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Most of `count` points, where the integral comes from, if that is a small part of the measure. Otherwise none."""
-    nodes, masses = peak.nodes(SAMPLE_SIZE, seed, optimistic=True)
-    slopes = special.softmax(peak.warp.log_slope(peak.surface(nodes).upper))
+    nodes, masses = importance_sample(space, peak, seed, optimism=1)
+    slopes = special.softmax(log_heights(peak, nodes, optimism=1))
     if (masses @ slopes) ** 2 / (masses @ slopes**2) > _PEAK_EFFICIENCY:
         return nodes[:0]
     nodes = nodes[resampled(masses * slopes**_PEAK_POWER, 3 * count)]
-    units = nodes.std(0) + 1e-9 * peak.space.spread
+    units = nodes.std(0) + ROUNDING * space.spread
     nodes = nodes[farthest_first(nodes / units, taken / units, int(count * _PEAK_SHARE))]
-    return nodes.clip(*peak.space.edges) if isinstance(peak.space, IndependentSpace) else nodes
+    return nodes.clip(*space.edges) if isinstance(space, IndependentSpace) else nodes
 
 
 def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
@@ -146,7 +149,7 @@ def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int
     # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
     will_move = guide.family is not None and (guide.family.nu > 1 or space.dim == 1)
     probe_levels(space, draws, taken)
-    is_pinned = np.tile(space.is_discrete, (count, 1))
+    is_pinned = spread_rare_levels(space, draws, taken, seed)[:, None] | space.is_discrete
     if guide.probes_ends:
         is_pinned |= probe_ends(space, draws, taken, will_move=will_move)
     if guide.family is None or not will_move:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from herdjax.integration.models.averaging import Standardised
+from herdjax.integration.budget import ROUNDING
 from herdjax.integration.spaces import Space
 from herdjax.numerics.cholesky import EPSILON
 
-_ROUNDING = 1e-11  # of the values' range: a misfit below this is the function's own arithmetic
+_ARITHMETIC = 1e-11  # of the values' range: a misfit below this is the function's own arithmetic
 
 
 def places_in(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -28,10 +28,11 @@ def covering_weights(space: Space, coordinates: np.ndarray) -> np.ndarray | None
     return np.bincount(places, space.support.masses, len(coordinates)) if places.min() >= 0 else None
 
 
-def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standardised) -> tuple[np.ndarray, np.ndarray]:
+def quadratic_integrals(
+    space: Space, coordinates: np.ndarray, runs: np.ndarray, centres: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The integral of each output that is a quadratic in the user's inputs, and its rounding error. Otherwise NaN."""
-    values = standard.values
-    sizes = np.abs(standard.centre) / standard.scale + np.abs(values).max(0)  # they were rounded before being centred
+    values, rounding = runs.T - centres, 16 * EPSILON * np.abs(runs).max(1)  # they were rounded before being centred
     points = space.to_user(coordinates)
     centre, units = np.median(points, axis=0), np.ptp(points, axis=0)
     units = np.where(units > 0, units, 1)
@@ -42,12 +43,12 @@ def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standar
             break
         terms = x[:, left] * x[:, right]
         basis, singular, directions = linalg.svd(terms, full_matrices=False)
-        kept = singular > 1e-9 * singular[0]  # a two-level input equals its square
+        kept = singular > ROUNDING * singular[0]  # a two-level input equals its square
         basis, singular, directions = basis[:, kept], singular[kept], directions[kept]
         misfit = np.abs(values - basis @ (basis.T @ values)).max(0)
-        fits = np.isnan(means) & (misfit <= _ROUNDING * np.ptp(values, axis=0) + 16 * EPSILON * sizes)
+        fits = np.isnan(means) & values.any(0) & (misfit <= _ARITHMETIC * np.ptp(values, axis=0) + rounding)
         # A run of leverage 1 is fitted whatever its value, so nothing confirms the terms that rest on it.
-        if not fits.any() or (basis**2).sum(1).max() > 1 - 1e-9 or not space.inputs.has_exact_moments:
+        if not fits.any() or (basis**2).sum(1).max() > 1 - ROUNDING or not space.inputs.has_exact_moments:
             continue
         moments = space.moments()
         sample = space.to_user(space.draws(len(x), 0))
@@ -57,9 +58,9 @@ def quadratic_integrals(space: Space, coordinates: np.ndarray, standard: Standar
         with np.errstate(invalid="ignore"):  # a heavy tail's moments are infinite
             second = np.outer(first, first) + linalg.block_diag(0, moments[1] / np.outer(units, units))
             weights = basis @ (directions @ second[left, right] / singular)
-            if np.allclose(weights @ terms, second[left, right], rtol=1e-9, atol=1e-9):
-                means[fits] = weights @ values[:, fits]
-                errors[fits] = np.abs(weights).sum() * (misfit + 16 * EPSILON * sizes)[fits]
+            if np.allclose(weights @ terms, second[left, right], rtol=ROUNDING, atol=ROUNDING):
+                means[fits] = centres[fits] + weights @ values[:, fits]
+                errors[fits] = np.abs(weights).sum() * (misfit + rounding)[fits]
     return means, errors
 
 
@@ -67,7 +68,7 @@ def _rank(x: np.ndarray) -> int:
     """Of all products of two columns, each row on a scale of its own."""
     x = x / np.linalg.norm(x, axis=1, keepdims=True)
     left, right = np.triu_indices(x.shape[1])
-    return int(np.linalg.matrix_rank(x[:, left] * x[:, right], rtol=1e-11))
+    return int(np.linalg.matrix_rank(x[:, left] * x[:, right], rtol=_ARITHMETIC))
 
 
 def _terms(dim: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

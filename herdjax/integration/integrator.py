@@ -2,23 +2,24 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from statistics import NormalDist
 from typing import Any
 
 import jax
 import numpy as np
 
+from herdjax.integration.budget import Answer, Z, estimate_of
 from herdjax.integration.design import Guide, guide_from, next_points, stage_size
-from herdjax.integration.models.averaging import LEADING_OUTPUTS
+from herdjax.integration.ensemble import Ensemble, Noise
+from herdjax.integration.models.fits import LEADING_OUTPUTS
 from herdjax.integration.models.model import FEWEST_VALUES
-from herdjax.integration.posterior import Noise, Posterior
+from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import space_for
 from herdjax.integration.surrogate import Surrogate
 from herdjax.numerics.checks import Key, as_scalar, require_finite
-from herdjax.numerics.memory import require_memory
+from herdjax.numerics.memory import memory_limit, require_memory
 from herdjax.quadrature import Estimate
 from herdjax.quadrature.bq import as_noise_setting
-from herdjax.quadrature.estimate import Step, estimate_by
+from herdjax.quadrature.estimate import Step
 from herdjax.runs import Study
 from herdjax.runs.complex import Parts
 from herdjax.runs.ledger import Status
@@ -70,7 +71,7 @@ class Integrator(Study):
         super().__init__(self._space, key, as_noise_setting(noise), budget)
         # Results are only ever added, so their number and the points without one identify what was computed from them.
         self._latest: tuple[int, Posterior] | None = None
-        self._moments: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._answers: dict[tuple[int, int], tuple[Answer, Parts]] = {}
 
     def estimate(self) -> Estimate:
         """The posterior of the integral. Its `std` is infinite until there are four results."""
@@ -88,19 +89,18 @@ class Integrator(Study):
         """Whether each output's 95% interval lies within atol + rtol·|mean| of its mean.
 
         So must the mass beyond the outermost points, times the range of the values. This takes at least 16 results,
-        and 64 while any output has had only one value.
+        and 64 while any output has had only one value. Values that have all been zero never converge.
         """
         atol, rtol = _as_tolerance(atol, "atol"), _as_tolerance(rtol, "rtol")
         with self._record.lock:
             count = len(self._record.usable())
             if count < _FEWEST_TO_STOP:
                 return False
-            mean, std = self._moments_of(self.n)
-            posterior, parts = self._posterior(self.n), self._parts(self.n)
+            (answer, parts), posterior = self._answer(self.n), self._posterior(self.n)
+            mean, std, ranges = parts.mean(answer.mean), parts.std(answer.std), parts.std(np.ptp(posterior.runs, axis=1))
             with jax.enable_x64(True):
-                unprobed = posterior.unseen.unprobed_mass * parts.std(np.ptp(posterior.values, axis=0))
-            is_met = np.maximum(NormalDist().inv_cdf(0.975) * std, unprobed) <= atol + rtol * np.abs(mean)
-            is_known = (parts.std(1.0 * posterior.varies) > 0) | (std == 0)
+                is_met = np.maximum(Z * std, posterior.unseen.unprobed_mass * ranges) <= atol + rtol * np.abs(mean)
+            is_known = (ranges > 0) | (std == 0)
             if count < _FEWEST_TO_TRUST_A_CONSTANT and not is_known.all():
                 return False
             return bool(is_met[is_known].all() if is_known.any() else is_met.all())
@@ -152,17 +152,18 @@ class Integrator(Study):
 
     def __getstate__(self) -> dict[str, Any]:
         # A fitted model is large, and can be fitted again.
-        return super().__getstate__() | {"_latest": None, "_moments": {}}
+        return super().__getstate__() | {"_latest": None, "_answers": {}}
 
     def _require_room(self, n: int) -> None:
-        size, outputs = (
-            1 << (n - 1).bit_length(),
-            1 if self._record.value_format is None else self._record.value_format.size,
-        )
-        # The fitter's reverse pass holds 8 for each input, and each model keeps one: about 12 for a leading output.
-        matrices = 8 * self._space.dim + 16 + 12 * min(outputs, LEADING_OUTPUTS)
+        outputs = 1 if self._record.value_format is None else self._record.value_format.size
         request = f"A model of {n} values" + (f" of {outputs} outputs" if outputs > 1 else "")
-        require_memory(matrices * size**2 + _VALUE_COPIES * n * outputs, request, "Use fewer")
+        require_memory(self._floats(n), request, "Use fewer")
+
+    def _floats(self, n: int) -> int:
+        outputs = 1 if self._record.value_format is None else self._record.value_format.size
+        # The fitter's reverse pass holds 8 for each input, and each model keeps one: about 12 for a leading output.
+        matrices = 8 * (self._space.dim + 2) + 12 * min(outputs, LEADING_OUTPUTS)
+        return matrices * (1 << (n - 1).bit_length()) ** 2 + _VALUE_COPIES * n * outputs
 
     def _require_usable(self, row: np.ndarray) -> None:
         with jax.enable_x64(True):
@@ -185,21 +186,33 @@ class Integrator(Study):
 
     def _guide(self) -> Guide:
         with jax.enable_x64(True):
-            return guide_from(self._posterior(self.n)) if self._record.usable() else Guide()
+            return guide_from(self._posterior(self.n).ensemble) if self._record.usable() else Guide()
 
     def _posterior(self, count: int) -> Posterior:
         """From the first `count` results to arrive."""
-        record = self._record
-        unanswered = list(map(record.placing.coordinates, self._unanswered()))
+        unanswered = list(map(self._record.placing.coordinates, self._unanswered()))
         if self._latest is None or self._latest[0] != count:
-            self._require_room(count)
-            points, values = self._first_results(count)
-            columns = Parts.of(values).split(values)
-            posterior = Posterior(self._space, record.placing.coordinates(points), columns, record.noise, unanswered)
-        else:
-            posterior = self._latest[1].with_missing(unanswered)
-        self._latest = count, posterior
-        return posterior
+            self._latest = count, self._fitted(count, unanswered)
+        posterior = self._latest[1]
+        if [each.tobytes() for each in unanswered] != [each.tobytes() for each in posterior.unseen.missing]:
+            self._latest = count, Posterior(posterior.ensemble, unanswered, posterior.held_out)
+        return self._latest[1]
+
+    def _fitted(self, count: int, unanswered: list[np.ndarray]) -> Posterior:
+        points, values = self._first_results(count)
+        coordinates, runs = self._record.placing.coordinates(points), Parts.of(values).split(values).T
+        kept = np.arange(len(points))
+        if self._record.noise == 0:  # a repeated point would predict itself, and make the model look better than it is
+            kept = np.sort(np.unique(coordinates, axis=0, return_index=True)[1])
+        size = len(kept)
+        if self._floats(size) * np.dtype(float).itemsize > memory_limit():
+            # A random part is modelled, and the rest, which is at least as large, corrects it as a plain sample.
+            size, kept = 1 << (size // 2 | 1).bit_length() - 1, np.random.default_rng(0).permutation(kept)
+            while size > _FEWEST_TO_TRUST_A_CONSTANT and self._floats(size) * np.dtype(float).itemsize > memory_limit():
+                size //= 2
+            self._require_room(size)
+        fitted, rest = ((coordinates[rows], runs[:, rows]) for rows in np.split(kept, [size]))
+        return Posterior(Ensemble(self._space, *fitted, self._record.noise), unanswered, rest)
 
     def _unanswered(self) -> list[np.ndarray]:
         """The failed points, with more and more of the pending ones, the oldest first.
@@ -229,24 +242,25 @@ class Integrator(Study):
         """How the outputs are made of the columns of `_posterior(count)`."""
         return Parts.of(self._first_results(count)[1])
 
-    def _moments_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        with jax.enable_x64(True):
-            state = count, hash(tuple(each.tobytes() for each in self._unanswered()))
-            if state not in self._moments:
-                (mean, std), parts = self._posterior(count).moments(), self._parts(count)
-                self._moments[state] = parts.mean(mean), parts.std(std)
-        return self._moments[state]
+    def _answer(self, count: int) -> tuple[Answer, Parts]:
+        state = count, hash(tuple(each.tobytes() for each in self._unanswered()))
+        if state not in self._answers:
+            with jax.enable_x64(True):
+                self._answers[state] = self._posterior(count).integral, self._parts(count)
+        return self._answers[state]
 
     def _estimate(self, count: int) -> Estimate:
         if self._record.value_format is None or not count:
             raise ValueError(_NO_RESULTS)
-        return estimate_by(self, *map(self._record.value_format.unflatten, self._moments_of(count)))
+        answer, parts = self._answer(count)
+        return estimate_of(answer, self._record.value_format.unflatten, parts).made_by(self)
 
     def _summary(self) -> str:
         with self._record.lock:
             if not self._record.usable():
                 return ""
-            mean, std = self._moments_of(self.n)
+            answer, parts = self._answer(self.n)
+        mean, std = parts.mean(answer.mean), parts.std(answer.std)
         return f"{mean[0]:.6g} ± {std[0]:.2g}" + (", ..." if len(mean) > 1 else "")
 
 

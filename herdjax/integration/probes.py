@@ -6,17 +6,19 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
+from herdjax.integration.budget import ROUNDING
 from herdjax.integration.spaces import IndependentSpace, NativeSpace
 from herdjax.measures.charts import EDGE
 
 _SHARE = 4  # at most one point in so many is spent on one kind of probe
+_RARE = 1 / (2 * _SHARE)  # a level of less mass gets this share of a stage, if that can be spared
 _FEWEST = 16  # points in all, for any to be spared for the ends
 
 
 def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) -> None:
     """Change some of a stage's draws, so that they hold every level and the likeliest new pairs of levels."""
     rng, quota = np.random.default_rng(len(taken)), len(draws) // _SHARE
-    changed = np.zeros(len(draws), bool)
+    changed, rare = np.zeros(len(draws), bool), _rare_levels(space)
 
     def force(levels: dict[int, int]) -> None:
         # The point that is changed has common levels, so none is lost.
@@ -31,6 +33,10 @@ def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) 
         absent = levels[~np.isin(levels, space.levels_at(draws, index))]
         for level in sorted(absent, key=space.levels_at(taken, index).__contains__)[:quota]:
             force({index: level})
+    wanted = quota // max(len(rare), 2)
+    for index, level in rare * wanted:
+        if (space.levels_at(draws, index) == level).sum() < wanted:
+            force({index: level})
     pairs, points = [], np.vstack([taken, draws])
     for first, second in itertools.combinations(space.categories, 2):
         untried = np.outer(space.levels[first].masses, space.levels[second].masses)
@@ -40,6 +46,26 @@ def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) 
     for mass, pair in sorted(pairs, key=lambda pair: -pair[0])[: quota // 2]:
         if mass >= EDGE:
             force(pair)
+
+
+def spread_rare_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, seed: int) -> np.ndarray:
+    """Make the runs at each rare level a Latin hypercube in the continuous inputs. Returns the draws that were moved.
+
+    A model that has seen no effect of a level has no reason to spread its runs, and would never learn of one.
+    """
+    rng, is_moved = np.random.default_rng([seed, len(taken)]), np.zeros(len(draws), bool)
+    free = np.flatnonzero(~space.is_discrete)
+    for index, level in _rare_levels(space):
+        rows = np.flatnonzero((space.levels_at(draws, index) == level) & ~is_moved)
+        known = taken[space.levels_at(taken, index) == level]
+        count, cube = len(known) + len(rows), np.full((len(rows), space.dim), 0.5)
+        strata = np.argsort(-np.abs(np.arange(count) - (count - 1) / 2), kind="stable")  # the outermost first
+        for column, places in zip(free, np.where(space.is_normal, special.ndtr(known), known).T[free], strict=True):
+            empty = strata[~np.isin(strata, (places * count).astype(int))][: len(rows)]
+            cube[:, column] = (rng.permutation(empty) + rng.uniform(size=len(rows))) / count
+        draws[np.ix_(rows, free)] = space.from_normal(special.ndtri(cube)).clip(*space.edges)[:, free]
+        is_moved[rows] = True
+    return is_moved
 
 
 def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *, will_move: bool) -> np.ndarray:
@@ -58,7 +84,7 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
         is_probed[index] &= np.delete(space.levels[index].masses, levels).max(initial=0) >= EDGE
     for index in np.flatnonzero(is_probed).tolist():
         for sign, end in zip((-1, 1), ends[:, index], strict=True):
-            if not (sign * (taken[:, index] - end) >= -1e-9).any():
+            if not (sign * (taken[:, index] - end) >= -ROUNDING).any():
                 # In a tail the outermost draw stays, to show where a change that the probe finds sets in.
                 outer = np.argsort(-sign * draws[:, index])[: 1 + is_unbounded[index]]
                 if sign * draws[outer[0], index] < sign * end:
@@ -87,3 +113,9 @@ def farthest_first(options: np.ndarray, known: np.ndarray, count: int, least: fl
         chosen.append(int(distances.argmax()))
         distances = np.minimum(distances, cdist(options, options[chosen[-1:]])[:, 0])
     return chosen
+
+
+def _rare_levels(space: IndependentSpace) -> list[tuple[int, int]]:
+    """Each as its coordinate and its place there."""
+    every = space.categories.items()
+    return [(index, level) for index, levels in every for level in levels if space.levels[index].masses[level] < _RARE]

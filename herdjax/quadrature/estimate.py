@@ -12,12 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from herdjax.numerics.checks import is_traced
 from herdjax.numerics.display import brief
 from herdjax.numerics.export import register_for_export
 
 
 class Estimate(eqx.Module):
     """A mean and its standard deviation. Both have the structure and shape of one value of the integrand.
+
+    `errors` breaks `std` down into named parts, and printing names the largest. An interval may be asymmetric, as a
+    quantile's is. `std` then covers its longer side.
 
     `a - b` is the difference of two independent estimates, such as the log of a Bayes factor: their errors add in
     quadrature, name by name. A number or an array on either side is taken as exact.
@@ -28,6 +32,8 @@ class Estimate(eqx.Module):
 
     mean: Any
     std: Any
+    _errors: dict[str, Any] | None = None
+    _sides: tuple[Any, Any] | None = None  # the standard deviations below the mean and above it
 
     @staticmethod
     def from_errors(mean: Any, errors: Mapping[str, Any]) -> "Estimate":
@@ -36,12 +42,20 @@ class Estimate(eqx.Module):
             raise TypeError("errors must be a dict of one or more named standard deviations, such as {'model': 0.1}.")
         for name, part in errors.items():
             _require_same_structure(mean, part, f"mean and errors[{name!r}]")
-        return ItemisedEstimate(mean, jax.tree.map(_in_quadrature, *errors.values()), dict(errors))
+        return Estimate(mean, jax.tree.map(_in_quadrature, *errors.values()), dict(errors))
 
     @property
     def errors(self) -> dict[str, Any]:
         """Named standard deviations that add in quadrature to `std`. One that is not broken down is all "model"."""
-        return {"model": self.std}
+        return dict(self._errors or {"model": self.std})
+
+    def with_sides(self, below: Any, above: Any) -> "Estimate":
+        """With an asymmetric interval, from the standard deviation on each side of the mean."""
+        return Estimate(self.mean, self.std, self._errors, (below, above))
+
+    def made_by(self, integrator: Any) -> "Estimate":
+        """The same, with this as its `integrator`."""
+        return estimate_by(integrator, self.mean, self.std, self._errors, self._sides)
 
     @property
     def integrator(self) -> Any:
@@ -56,11 +70,15 @@ class Estimate(eqx.Module):
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
         width = NormalDist().inv_cdf((1 + level) / 2)
-        half = jax.tree.map(
-            lambda mean, std: width * std * (1 + 1j if np.iscomplexobj(mean) else 1), self.mean, self.std
+
+        def end(sign: int, mean: Any, std: Any) -> Any:
+            half = width * std * (1 + 1j if np.iscomplexobj(mean) else 1)
+            return _interval_centre(mean, half) + sign * half
+
+        below, above = self._sides or (self.std, self.std)
+        return jax.tree.map(functools.partial(end, -1), self.mean, below), jax.tree.map(
+            functools.partial(end, 1), self.mean, above
         )
-        centre = jax.tree.map(_interval_centre, self.mean, half)
-        return jax.tree.map(lambda a, b: a - b, centre, half), jax.tree.map(lambda a, b: a + b, centre, half)
 
     def __sub__(self, other: Any) -> "Estimate":
         return _difference(self, other)
@@ -69,31 +87,24 @@ class Estimate(eqx.Module):
         return _difference(other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        integrator = self.integrator
         try:
-            pickle.dumps(self.integrator)
+            pickle.dumps(integrator)
         except (pickle.PicklingError, AttributeError, TypeError):  # its measure holds a lambda, or the like
-            return Estimate, (self.mean, self.std)
-        return estimate_by, (self.integrator, self.mean, self.std)
+            integrator = None
+        return estimate_by, (integrator, self.mean, self.std, self._errors, self._sides)
 
     def __repr__(self) -> str:
-        return f"Estimate(mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)})"
-
-
-class ItemisedEstimate(Estimate):
-    """An estimate whose errors are leaves too. A plain one has two fields, as stored pickles and exports expect."""
-
-    _errors: dict[str, Any]
-
-    @property
-    def errors(self) -> dict[str, Any]:
-        return dict(self._errors)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ItemisedEstimate, (self.mean, self.std, self._errors)
+        text = f"mean={brief(self.mean, digits=8)}, std={brief(self.std, digits=3)}"
+        if self._sides is not None and _has_numbers(self):
+            text += ", 95% from {} to {}".format(*(brief(end, digits=8) for end in self.interval()))
+        if len(self.errors) > 1 and _has_numbers(self) and (leader := _leading_part(self)):
+            text += f", mostly {leader}"
+        return f"Estimate({text})"
 
 
 register_for_export({"plain": Estimate(0.0, 0.0)})
-register_for_export({"plain": ItemisedEstimate(0.0, 0.0, {})})
+ItemisedEstimate = Estimate  # stored pickles may name it
 
 
 class Step(NamedTuple):
@@ -104,10 +115,24 @@ class Step(NamedTuple):
     interval: tuple[Any, Any]
 
 
-def estimate_by(integrator: Any, mean: Any, std: Any) -> Estimate:
-    estimate = Estimate(mean, std)
+def estimate_by(integrator: Any, *fields: Any) -> Estimate:
+    estimate = Estimate(*fields)
     object.__setattr__(estimate, "_integrator", integrator)
     return estimate
+
+
+def _has_numbers(estimate: Estimate) -> bool:
+    """False under a trace, and where `jax.tree.map` has put other things in their place."""
+    leaves = jax.tree.leaves(estimate)
+    return not is_traced(leaves) and all(isinstance(leaf, float) or eqx.is_inexact_array(leaf) for leaf in leaves)
+
+
+def _leading_part(estimate: Estimate) -> str | None:
+    """The one with the largest share of the variance, on average over the outputs. None if there is no error."""
+    table = np.array([np.concatenate([*map(np.ravel, jax.tree.leaves(part)), []]) for part in estimate.errors.values()])
+    with np.errstate(invalid="ignore"):
+        shares = np.nansum(np.where(np.isinf(table), 1, table / np.hypot.reduce(table)) ** 2, axis=1)
+    return list(estimate.errors)[shares.argmax()] if shares.any() else None
 
 
 def _interval_centre(mean: Any, half_width: Any) -> Any:
@@ -164,9 +189,19 @@ def _difference(first: Any, second: Any) -> Estimate:
         name: jax.tree.map(combined, mean, *(each.errors[name] for each in estimates if name in each.errors))
         for name in names
     }
-    if any(isinstance(each, ItemisedEstimate) for each in estimates):
-        return Estimate.from_errors(mean, errors)
-    return Estimate(mean, errors["model"])
+    if all(each._errors is None for each in estimates):
+        difference = Estimate(mean, errors["model"])
+    else:
+        difference = Estimate.from_errors(mean, errors)
+    if all(each._sides is None for each in estimates):
+        return difference
+    # What lies above the second lies below the difference.
+    sides = [
+        (side._sides or (side.std, side.std))[::order]
+        for side, order in ((first, 1), (second, -1))
+        if isinstance(side, Estimate)
+    ]
+    return difference.with_sides(*(jax.tree.map(combined, mean, *own) for own in zip(*sides, strict=True)))
 
 
 def _require_same_structure(first: Any, second: Any, names: str) -> None:

@@ -99,10 +99,10 @@ def _compressed(factor: np.ndarray) -> np.ndarray:
 
 @compiled
 def _kernel(family: Family, log_params: Array) -> Any:
-    return family.kernel(log_params[:-1])
+    return family.kernel(log_params)
 
 
 @compiled
 def _factors(family: Family, log_params: Array, sites: Array, nodes: Array) -> Array:
-    kernel: Any = family.kernel(log_params[:-1])
+    kernel: Any = family.kernel(log_params)
     return 1 - kernel.strength + kernel.strength * kernel.factors(nodes, sites)

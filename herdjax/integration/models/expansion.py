@@ -5,15 +5,16 @@ precision P. A path also has *anchors* among its sites: points where the posteri
 """
 
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy import linalg
 
+from herdjax.integration.budget import TINY
 from herdjax.integration.models.families import Family
 from herdjax.integration.models.interactions import Halves, in_cached_rows
-from herdjax.integration.models.model import Model, kernel_matrix
+from herdjax.integration.models.model import Model
 from herdjax.numerics.cholesky import nugget
 from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.float64 import in_float64
@@ -32,18 +33,11 @@ class Expansion(NamedTuple):
 
     def __call__(self, coordinates: np.ndarray) -> np.ndarray:
         """In shape (functions, points)."""
-        at = partial(kernel_matrix, self.model.family, self.model.log_params, self.sites)
+        at = partial(_kernel_matrix, self.model.family, self.model.log_params, self.sites)
         sums = in_chunks(
             lambda some: np.asarray(at(some)) @ self.coefficients.T, self.model.candidate.sites(coordinates)
         )
         return np.add(sums.T, self.constants, order="C")
-
-    def followed_by(self, other: Self) -> Self:
-        """These functions and then some others, whose sites are the first of these."""
-        others = np.pad(other.coefficients, ((0, 0), (0, len(self.sites) - len(other.sites))))
-        return self._replace(
-            coefficients=np.vstack([self.coefficients, others]), constants=np.vstack([self.constants, other.constants])
-        )
 
     def on_grids(self, coordinates: np.ndarray, left: np.ndarray, right: np.ndarray, side: int) -> np.ndarray:
         """At each mix of one row's `left` factors with another's `right` ones, within each block of `side` rows.
@@ -65,15 +59,11 @@ class Expansion(NamedTuple):
         return np.add(values, self.constants, out=values)
 
 
-def posterior_mean(model: Model, columns: np.ndarray) -> Expansion:
-    values, conditioned = model.values[:, columns], model.conditioned
+def interpolant(model: Model, values: np.ndarray) -> Expansion:
+    """The posterior mean that each column of values would give."""
+    conditioned = model.conditioned
     duals = np.pad(conditioned.root @ conditioned.whitened(values), ((0, len(model.sites) - len(values)), (0, 0)))
     return Expansion(model, model.sites, duals.T, (conditioned.level @ values)[:, None])
-
-
-def posterior_variance(model: Model, coordinates: np.ndarray) -> np.ndarray:
-    """At amplitude 1."""
-    return model.predict(coordinates, 0)[1] / model.amplitude[0]
 
 
 def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> Expansion:
@@ -82,26 +72,29 @@ def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> E
     Each is drawn at the `anchors` and interpolated between them, which loses some of its variance. So all are scaled
     to the posterior's size at the `checks`. Models that share the anchors get like draws.
     """
-    count, sites = len(model.values), np.vstack([model.sites, model.candidate.sites(anchors)])
-    prior = in_chunks(partial(kernel_matrix, model.family, model.log_params, sites), sites[len(model.sites) :]).T
-    cross, prior = prior[:count], prior[len(model.sites) :]
+    count, start = len(model.values), len(model.sites)
+    sites = np.vstack([model.sites, model.candidate.sites(anchors)])
+    prior = in_chunks(partial(_kernel_matrix, model.family, model.log_params, sites), sites[start:]).T
+    cross, prior = prior[:count], prior[start:]
     variances, directions = linalg.eigh(model.conditioned.covariance(cross, prior), driver="evd")
-    rounding = nugget(prior.diagonal().mean(), count) + 4 * max(-variances[0], 0)
+    rounding = nugget(prior.diagonal().mean(), count) + 2 * max(-variances[0], 0)
     normals = directions.T @ np.random.default_rng(0).normal(size=(len(anchors), PATHS))
     loads = directions @ (normals / np.sqrt(variances + rounding)[:, None])
-    coefficients = np.zeros((PATHS, len(sites)))
-    coefficients[:, :count], coefficients[:, len(model.sites) :] = (
-        -(model.conditioned.weights(cross) @ loads).T,
-        loads.T,
-    )
+    coefficients = np.vstack([-model.conditioned.weights(cross) @ loads, np.zeros((start - count, PATHS)), loads])
     constants = (model.conditioned.level_variance - model.conditioned.level @ cross) @ loads
-    draws = Expansion(model, sites, coefficients, constants[:, None])
-    size = np.sqrt(posterior_variance(model, checks)).mean()
-    factor = size / np.sqrt((draws(checks) ** 2).mean(0) + 1e-300).mean()
-    return Expansion(model, sites, factor * coefficients, factor * draws.constants)
+    draws = Expansion(model, sites, coefficients.T, constants[:, None])
+    size = np.sqrt(model.predict(checks, [0])[1] / model.amplitude[0]).mean()
+    factor = size / np.sqrt((draws(checks) ** 2).mean(0) + TINY).mean()
+    return Expansion(model, sites, factor * draws.coefficients, factor * draws.constants)
+
+
+# These run on many points, so they are worth the compiler's costlier passes.
+@in_float64
+def _kernel_matrix(family: Family, log_params: Any, sites: Any, others: Any) -> Any:
+    return in_cached_rows(lambda some: family.kernel(log_params).pairwise(some, sites), others)
 
 
 @in_float64
 def _halves(family: Family, log_params: Any, sites: Any, others: Any, left: Any, right: Any) -> Halves:
-    kernel: Any = family.kernel(log_params[:-1])
+    kernel: Any = family.kernel(log_params)
     return in_cached_rows(lambda some: kernel.halves(some, sites, left, right), others)

@@ -6,11 +6,12 @@ with a plain model's. Here `forward` takes y to g, `inverse` is h, and `log_slop
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_SMALLEST = 1e-300  # below this a float64 has lost digits
+from herdjax.integration.budget import TINY
+
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
 _LARGEST_EXPONENT = 300.0  # its square must not overflow
@@ -59,9 +60,35 @@ class Asinh:
 Warp = Log | Asinh
 
 
-def shrunk_to_range(mean: Any, variance: Any, low: Any, high: Any) -> Any:
-    """A prediction on a warped scale, but past the range of the values only as far as the model is sure of it."""
-    return mean + (mean.clip(low, high) - mean) * variance.clip(max=1)
+class Scale(NamedTuple):
+    """From a model's standardised *levels* to the user's values. Its arrays are columns, of NumPy or of JAX."""
+
+    centre: Any
+    spread: Any
+    origin: Any
+    unit: Any
+    warp: Any = None  # its class. A value is then origin + unit · warp.inverse(centre + spread · level).
+
+    def values(self, levels: Any) -> Any:
+        levels = self.centre + self.spread * levels
+        return levels if self.warp is None else self.origin + self.unit * self.warp.inverse(levels)
+
+    def log_slopes(self, levels: Any) -> Any:
+        """Of a warp, less a constant."""
+        return self.warp.log_slope(self.centre + self.spread * levels)
+
+    def believed(self, levels: Any, variances: Any, low: Any, high: Any) -> Any:
+        """A warp would blow up an unsure prediction beyond the values, so that is drawn back towards their range."""
+        if self.warp is None:
+            return levels
+        return levels + (levels.clip(low, high) - levels) * (self.spread**2 * variances).clip(max=1)
+
+    def deviations(self, levels: Any, deviations: Any) -> Any:
+        """Of the values, on their longer side."""
+        if self.warp is None:
+            return self.spread * deviations
+        middle, up, down = (self.values(levels + side * deviations) for side in (0, 1, -1))
+        return levels.__array_namespace__().maximum(abs(up - middle), abs(down - middle))
 
 
 def has_underflowed(values: np.ndarray) -> np.ndarray:
@@ -69,7 +96,7 @@ def has_underflowed(values: np.ndarray) -> np.ndarray:
     sizes = np.abs(values)
     smallest = np.where(sizes > 0, sizes, np.inf).min(0)
     keeps_sign = (values >= 0).all(0) | (values <= 0).all(0)
-    return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < _SMALLEST**0.25) & (sizes == 0).any(0)))
+    return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < TINY**0.25) & (sizes == 0).any(0)))
 
 
 def warps_for(values: np.ndarray) -> list[tuple[Warp, np.ndarray]]:
@@ -77,7 +104,7 @@ def warps_for(values: np.ndarray) -> list[tuple[Warp, np.ndarray]]:
     warps: list[tuple[Warp, np.ndarray]] = []
     largest = values[np.abs(values).argmax()]
     ratios = values / largest
-    usable = (np.abs(values) > _SMALLEST) & (ratios > _SMALLEST)
+    usable = (np.abs(values) > TINY) & (ratios > TINY)
     is_peak = has_underflowed(values)
     if usable.all() or is_peak:
         warps.append((Log(largest), usable))

@@ -11,11 +11,11 @@ from herdjax.numerics.moments import Sample
 
 # The trapezoid rule on deviates is exact to rounding for smooth quantile functions. The coarse rule shows how far
 # it is from that for others: it has every second node, and stops short in the tails.
-_DEVIATES = np.linspace(-8, 8, 513)
-_CUBE = special.ndtr(_DEVIATES)
-_MASSES = special.softmax(-(_DEVIATES**2) / 2)
+DEVIATES = np.linspace(-8, 8, 513)
+_CUBE = special.ndtr(DEVIATES)
+_MASSES = special.softmax(-(DEVIATES**2) / 2)
 _COARSE_MASSES = special.softmax(
-    np.where((np.arange(len(_DEVIATES)) % 2 == 0) & (abs(_DEVIATES) < 7.5), np.log(_MASSES), -np.inf)
+    np.where((np.arange(len(DEVIATES)) % 2 == 0) & (abs(DEVIATES) < 7.5), np.log(_MASSES), -np.inf)
 )
 
 
@@ -47,7 +47,7 @@ def _distinct(axes: list[Axis], bent: list[Axis], mixing: np.ndarray | None = No
 def _standard_axis(chart: Chart, levels: Sample | None) -> Axis:
     if levels is not None:
         return Axis(levels.points[:, 0], levels.masses, levels.masses)
-    return Axis(_DEVIATES if chart.is_normal else _CUBE, _MASSES, _COARSE_MASSES, is_periodic=chart.is_periodic)
+    return Axis(DEVIATES if chart.is_normal else _CUBE, _MASSES, _COARSE_MASSES, is_periodic=chart.is_periodic)
 
 
 def _on_deviates(axis: Axis, marginal: Marginal) -> Axis:
@@ -56,7 +56,7 @@ def _on_deviates(axis: Axis, marginal: Marginal) -> Axis:
 
     if marginal.is_normal:
         return axis
-    return axis._replace(nodes=_DEVIATES, variable=CubicSpline(_DEVIATES, axis.variable(_CUBE)))
+    return axis._replace(nodes=DEVIATES, variable=CubicSpline(DEVIATES, axis.variable(_CUBE)))
 
 
 def _in_user_units(axis: Axis, chart: Chart) -> Axis:
@@ -67,7 +67,7 @@ def _in_user_units(axis: Axis, chart: Chart) -> Axis:
         return axis
     # A spline is much faster than some quantile functions. Its knots stop where those grow unreliable.
     is_table = axis.masses is not _MASSES
-    knots = axis.nodes if is_table else axis.nodes[::4][abs(_DEVIATES[::4]) <= (LAST_DEVIATE if chart.is_normal else 4)]
+    knots = axis.nodes if is_table else axis.nodes[::4][abs(DEVIATES[::4]) <= (LAST_DEVIATE if chart.is_normal else 4)]
     with np.errstate(all="ignore"):
         points = chart.to_user(knots)
     knots, points = knots[np.isfinite(points)], points[np.isfinite(points)]
@@ -77,5 +77,5 @@ def _in_user_units(axis: Axis, chart: Chart) -> Axis:
     is_straight = np.abs(scaled - scaled[0] - (knots - knots[0]) / np.ptp(knots)).max() < 1e-6
     if is_straight:
         return axis
-    coarse = axis.coarse_masses * (is_table or abs(_DEVIATES) < LAST_DEVIATE)
+    coarse = axis.coarse_masses * (is_table or abs(DEVIATES) < LAST_DEVIATE)
     return Axis(axis.nodes, axis.masses, coarse / coarse.sum(), CubicSpline(knots, scaled))

@@ -1,7 +1,6 @@
 """What every space offers."""
 
 import abc
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from herdjax.integration.models.model import Candidate
+from herdjax.integration.models.model import Candidate, Model
 from herdjax.measures.charts import EDGE
 from herdjax.measures.coordinates import Coordinates
 
@@ -30,7 +29,7 @@ class Space(Coordinates, abc.ABC):
     @property
     @abc.abstractmethod
     def model_sequences(self) -> list[list[Candidate]]:
-        """The models to try, as `Ensemble` takes them."""
+        """The models to try, as `Fits` takes them."""
 
     @abc.abstractmethod
     def beyond(self, coordinates: np.ndarray) -> np.ndarray:
@@ -58,9 +57,9 @@ class Space(Coordinates, abc.ABC):
         """Whether these points spread over each input as evenly as a Sobol' net does."""
         return False
 
-    def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError | None:
-        """Where draws stand in for the measure, what that does to a model with these prediction weights."""
-        return None
+    def sampling_error(self, model: Model) -> SamplingError:
+        """Unless it `is_exact`, what its draws do to a model's integral."""
+        raise NotImplementedError
 
     def sites(self, coordinates: np.ndarray) -> np.ndarray:
         """What the first sequence's kernels act on."""

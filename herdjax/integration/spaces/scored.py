@@ -1,6 +1,5 @@
 """Spaces for a density that is known by its scores, at some draws or everywhere."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,7 @@ from jax.tree_util import Partial
 from scipy import linalg, special
 
 from herdjax.integration.models.families import SMOOTHNESS, SteinFamily
-from herdjax.integration.models.model import Candidate
+from herdjax.integration.models.model import Candidate, Model
 from herdjax.integration.spaces.base import SamplingError
 from herdjax.integration.spaces.rows import RowSpace
 from herdjax.measures import Density, Empirical
@@ -51,7 +50,7 @@ class ScoredSpace(RowSpace):
         rows = self.standard.points
         return rows[np.array([np.abs((rows - point) / self.spread).max(1).argmin() for point in points], int)]
 
-    def sampling_error(self, weights_at: Callable[[np.ndarray], np.ndarray]) -> SamplingError:
+    def sampling_error(self, model: Model) -> SamplingError:
         """Stein's identities are control variates for the model's predictions at the draws."""
         masses, effective = self.tilt.weights, self.tilt.effective
         identities = stein_identities(self.standard.points, self.standard.scores, masses, finer=True)
@@ -60,7 +59,8 @@ class ScoredSpace(RowSpace):
         some = np.flatnonzero(masses)[:: -(-np.count_nonzero(masses) // (4 * SAMPLE_SIZE))]
         shares = masses[some, None] / masses[some].sum()
         terms = np.sqrt(shares) * np.column_stack([np.ones(len(some)), identities[some] - offsets])
-        predictions, inverse = np.sqrt(shares) * weights_at(self.standard.points[some]).T, linalg.pinv(terms, rtol=1e-8)
+        predictions = np.sqrt(shares) * model.conditioned.weights(model.cross(self.standard.points[some])).T
+        inverse = linalg.pinv(terms, rtol=1e-8)
         slopes, leverages = inverse @ predictions, (terms * inverse.T).sum(1, keepdims=True)
         influences = np.sqrt(shares) * (predictions - terms @ slopes) / (1 - leverages.clip(max=_MOST_LEVERAGE))
         covariance = influences.T @ influences / (effective * (shares**2).sum())

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from herdjax.integration.budget import ROUNDING
+from herdjax.numerics.chunks import in_chunks
 from herdjax.runs.complex import Parts
 from herdjax.runs.formats import ValueFormat
 
@@ -15,7 +17,8 @@ from herdjax.runs.formats import ValueFormat
 class OfColumns:
     """Takes and returns real arrays with a column for each point. `layout` and `parts` shape its rows as g does."""
 
-    def __init__(self, g: Callable[[Array], Any], runs: np.ndarray, name: str) -> None:
+    def __init__(self, g: Callable[[Array], Any], runs: np.ndarray, name: str, width: int) -> None:
+        self._width = width  # so many points go to the one compiled program at a time
         try:
             shapes = jax.eval_shape(g, runs[:, 0])
         except jax.errors.JAXTypeError as error:
@@ -39,7 +42,14 @@ class OfColumns:
             values = flat(column)
             return jnp.where(jnp.isfinite(values), values, flat(column.clip(low, high)))
 
-        self._compiled = jax.jit(jax.vmap(finite, 1, 1))
+        self._flat, self._compiled = flat, jax.jit(jax.vmap(finite))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray(self._compiled(values))
+        return in_chunks(self._compiled, values.T, self._width).T
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        """The Jacobian of each row that is an affine function of the outputs at these values. The others are zero."""
+        found, centre = self(values), np.median(values, axis=1)
+        jacobian = np.nan_to_num(jax.jit(jax.jacfwd(self._flat))(centre), posinf=0, neginf=0)
+        misfit = np.ptp(found - jacobian @ values, axis=1)
+        return jacobian * (misfit <= ROUNDING * np.ptp(found, axis=1))[:, None]

@@ -1,68 +1,72 @@
 """Sobol' indices of independent groups of inputs. Needs x64 on.
 
-A plain model's have formulas. What a warp or a second model adds, and the paths, are sampled by pick and freeze.
+A plain model's have formulas. What a warp or a second model adds, and the paths, are sampled by pick and freeze, with
+the estimators of Saltelli and others, "Variance based sensitivity analysis of model output" (2010).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from herdjax.integration.surrogate.distribution import OUT_OF_REACH, ROUNDING, Distribution
-from herdjax.integration.surrogate.nodes import in_sections, sampling_error
+from herdjax.integration.budget import ROUNDING, TINY, Answer
+from herdjax.integration.surrogate.controls import Control, controls_for
+from herdjax.integration.surrogate.distribution import Distribution
+from herdjax.integration.surrogate.nodes import MOST_VALUES
 from herdjax.integration.surrogate.paths import Paths
-from herdjax.integration.surrogate.plain import Answer
+from herdjax.integration.warped import OUT_OF_REACH, in_sections, sampling_error
 from herdjax.numerics.sampling import normal_net
 
 _FEWEST_ROWS, _PATH_ROWS, _MOST_ROWS = 256, 1024, 2**14
-_PATH_WORK, _MEAN_WORK = 2**25, 2**26  # kernel factors: about 50 and 100 ms
-_MOST_VALUES = 2**22  # of all outputs together
+_WORK = 2**26  # kernel factors: about 100 ms
 _UNKNOWN = 0.5  # the standard deviation of an index of which nothing is known: its interval holds all of [0, 1]
 
 
-def sobol_indices(distribution: Distribution, joined: Callable[[np.ndarray], np.ndarray]) -> Answer:
+def sobol_indices(
+    distribution: Distribution, groups: Sequence[Sequence[int]], joined: Callable[[np.ndarray], np.ndarray]
+) -> Answer:
     """In shape (2, groups, outputs): the first-order indices, and then the total ones.
 
-    `joined` adds up the variances, along the last axis, of the columns that make up each output.
+    The `groups` hold each coordinate once. `joined` adds up the variances, along the last axis, of the columns that
+    make up each output.
     """
-    mixture, groups, space = distribution.mixture, distribution.groups, distribution.space
-    (outputs, count), blocks = mixture.runs.shape, len(groups) + 2
-    is_joint = len(joined(mixture.sizes)) < outputs
-    squared_sizes = (mixture.sizes / mixture.sizes.max()) ** 2 if is_joint else 1.0
+    ensemble, plain, space = distribution.ensemble, distribution.plain, distribution.space
+    (outputs, count), blocks = ensemble.runs.shape, len(groups) + 2
+    units = (ensemble.sizes / ensemble.sizes.max()) ** 2 if len(joined(ensemble.sizes)) < outputs else 1.0
 
     def nodes(work: int, most: int) -> np.ndarray:
-        rows = min(
-            most,
-            work // (blocks * space.dim * max(count, 64) * max(len(mixture.members), 1)),
-            _MOST_VALUES // (blocks * outputs),
-        )
-        normals = normal_net(1 << max(rows, _FEWEST_ROWS).bit_length() - 1, 2 * space.dim, mixture.seed + 5)
+        cost = blocks * space.dim * count * max(len(ensemble.members), 1)
+        rows = max(min(most, work // cost, MOST_VALUES // (blocks * outputs)), _FEWEST_ROWS)
+        normals = normal_net(1 << rows.bit_length() - 1, 2 * space.dim, ensemble.seed + 1)
         kept, fresh = map(space.from_normal, np.split(normals, 2, axis=1))
-        return np.vstack(
-            [kept, fresh, *(np.where(np.isin(np.arange(space.dim), each), fresh, kept) for each in groups)]
-        )
+        mixed = (np.where(np.isin(np.arange(space.dim), each), fresh, kept) for each in groups)
+        return np.vstack([kept, fresh, *mixed])
 
     def shares(variances: np.ndarray) -> np.ndarray:
-        variances = joined(variances * squared_sizes)
-        return variances[..., 1:, :] / (variances[..., :1, :] + 1e-300)
+        variances = joined(variances * units)
+        return variances[1:] / (variances[0] + TINY)
 
-    coordinates = nodes(_MEAN_WORK, _MOST_ROWS)
-    values = distribution.standard(mixture.mean(lambda mean: mean(coordinates), len(coordinates)))
-    variances, error = _controlled(distribution, coordinates, _terms(values, blocks))
-    paths = Paths(distribution.errors, nodes(_PATH_WORK, _PATH_ROWS))
-    effect = paths.effect(lambda path: shares(_terms(distribution.standard(path), blocks).mean(2)), is_joint=is_joint)
+    coordinates = nodes(_WORK, _MOST_ROWS)
+    values = ensemble.standard(distribution.functions.mean(lambda mean: mean(coordinates), len(coordinates)))
+    controls = distribution.controls if groups == distribution.groups else list(controls_for(ensemble, groups))
+    variances, error = _controlled(controls, coordinates, _terms(values, blocks))
+    paths = Paths(distribution.functions, nodes(_WORK // 2, _PATH_ROWS))
+    effect = paths.effect(lambda path: shares(_terms(ensemble.standard(path), blocks).mean(2)))
     mean = (shares(variances) + effect.shift).clip(0, 1)
-    whole = joined(variances[0] * squared_sizes)
-    # What the model cannot predict may be any input's doing, and so may what it has not seen.
-    unexplained = (distribution.plain.unexplained**2 - mixture.noise_shares).clip(0) * variances[0] * squared_sizes
-    unexplained *= not distribution.plain.is_exact
-    unseen = np.hypot(_UNKNOWN * joined(unexplained) / (whole + 1e-300), distribution.doubtful_mass)
+    # What the model cannot predict may be any input's doing.
+    unexplained = (plain.unexplained**2 - plain.noise_shares).clip(0) * (not plain.is_exact)
+    unexplained = shares(np.array([variances[0], unexplained * variances[0]]))
     # The paths have few rows, and miss the tails. An error in the variance that arises there may be any one input's.
-    value, doubt = (joined(each * squared_sizes) for each in distribution.variance)
-    unseen = np.hypot(unseen, _UNKNOWN * (doubt / (value + 1e-300)).clip(max=1) * np.sqrt(mean * (1 - mean)))
-    std = np.sqrt(effect.std**2 + shares(np.vstack([variances[:1], error])) ** 2 + unseen**2 + ROUNDING**2)
-    std = np.where(whole > 0, np.hypot(std, distribution.measure_error).clip(max=_UNKNOWN), _UNKNOWN)
+    doubt = shares(np.array([distribution.variance.mean, distribution.variance.std])).clip(max=1)
+    answer = Answer.of(
+        mean,
+        model=effect.model,
+        misfit=np.hypot(effect.jackknife, _UNKNOWN * np.hypot(unexplained, doubt * np.sqrt(mean * (1 - mean)))),
+        unseen=np.where(joined(variances[0]) > 0, distribution.unseen.doubtful_mass * (not plain.is_exact), _UNKNOWN),
+        sampling=np.hypot(shares(np.vstack([variances[:1], error])), np.hypot(ROUNDING, space.measure_error)),
+    )
     first, total = np.split(mean, 2)
-    return Answer(np.array([np.minimum(first, total), total]), std.reshape(2, len(groups), -1))
+    errors = answer.errors / np.maximum(answer.std / _UNKNOWN, 1)
+    return Answer(np.array([np.minimum(first, total), total]), np.stack(np.split(errors, 2, axis=1), axis=1))
 
 
 def _terms(values: np.ndarray, blocks: int) -> np.ndarray:
@@ -73,19 +77,17 @@ def _terms(values: np.ndarray, blocks: int) -> np.ndarray:
     return np.concatenate([[(kept**2 + fresh**2) / 2], (fresh - kept) * changes / 2, changes**2 / 2])
 
 
-def _controlled(
-    distribution: Distribution, coordinates: np.ndarray, terms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The means of the terms, by the control that helps each output most, and the errors in their shares."""
+def _controlled(controls: list[Control], coordinates: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the terms, helped by each output's control where that is surer, and the errors in their shares."""
 
     def errors(sections: np.ndarray, means: np.ndarray) -> np.ndarray:
-        return sampling_error(sections[:, 1:] - sections[:, :1] * means[1:] / (means[0] + 1e-300))
+        return sampling_error(sections[:, 1:] - sections[:, :1] * means[1:] / (means[0] + TINY))
 
-    sections = in_sections(terms).mean(3)
+    sections = in_sections(terms).mean(-1)
     means = sections.mean(0)
     error = errors(sections, means)
-    for outputs, values, exact in distribution.controls:
-        own = in_sections(_terms(values(coordinates), len(distribution.groups) + 2)).mean(3)
+    for outputs, values, exact in controls:
+        own = in_sections(_terms(values(coordinates), len(exact.first) + 2)).mean(-1)
         rest, formulas = sections[..., outputs] - own, np.vstack([exact.whole, exact.first, exact.total])
         is_reached = np.abs(own[:, 0].mean(0) - exact.whole) <= OUT_OF_REACH * sampling_error(own[:, 0])
         own_error = np.hypot(errors(rest, formulas + rest.mean(0)), exact.rounding)

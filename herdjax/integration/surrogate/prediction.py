@@ -1,4 +1,4 @@
-"""The mixture's mean and standard deviation at the user's points, under `jit`, `vmap` and `grad` or without."""
+"""The ensemble's mean and its errors at the user's points, under `jit`, `vmap` and `grad` or without."""
 
 import functools
 import math
@@ -12,16 +12,18 @@ from jax import Array
 
 from herdjax.gp.conditioning import Conditioned
 from herdjax.integration.models.families import Family
+from herdjax.integration.models.members import Member
+from herdjax.integration.models.warps import Scale
+from herdjax.integration.posterior import Posterior
+from herdjax.integration.spaces import Space
 from herdjax.integration.spaces.polynomials import Polynomials
 from herdjax.integration.surrogate.extrapolation import Extent
-from herdjax.integration.surrogate.mixture import Member, Mixture, Scale
 from herdjax.measures.traced import ToCoordinates
 from herdjax.numerics.checks import as_floats
-from herdjax.numerics.cholesky import nugget
+from herdjax.numerics.cholesky import EPSILON, nugget
 from herdjax.numerics.float64 import in_float64
 from herdjax.tables.points import PointFormat
 
-_WIDENING = 1.75  # so that 95% intervals hold at about 95% of the draws for the tuning simulators
 _CONSTANT_ROUNDING = 1e-6  # a constant that has passed through float32 is no further than this from itself
 
 
@@ -33,30 +35,30 @@ class _Member(NamedTuple):
     to_sites: Any
     sites: Any
     conditioned: Conditioned
-    coefficients: Any
-    constants: Any
+    levels: Any
     amplitude: Any
     range: Any
     scale: Scale
     outputs: Any
     shares: Any
+    excess: Any
 
     @classmethod
-    def of(cls, member: Member, mixture: Mixture) -> Self:
-        model, mean, sites = member.model, member.mean, member.model.candidate.sites
+    def of(cls, member: Member, shares: np.ndarray, space: Space) -> Self:
+        model, sites = member.model, member.model.candidate.sites
         return cls(
             model.family,
-            model.log_params[:-1],
-            sites.traced() if isinstance(sites, Polynomials) else mixture.space.traced(sites),
-            model.sites,
-            model.padded,
-            mean.coefficients,
-            mean.constants,
+            model.log_params,
+            sites.traced() if isinstance(sites, Polynomials) else space.traced(sites),
+            model.sites[: len(model.values)],
+            model.conditioned,
+            member.levels,
             member.amplitude,
             member.range,
             member.scale,
             member.outputs,
-            member.shares,
+            shares,
+            member.excess,
         )
 
     def __call__(self, coordinates: Array) -> tuple[Array, Array]:
@@ -65,11 +67,8 @@ class _Member(NamedTuple):
         cross, prior = kernel.pairwise(self.sites, sites), kernel.diagonal(sites)
         variance = (prior - self.conditioned.explained(cross)).clip(0) + nugget(prior, len(self.sites))
         variances = self.amplitude * variance[None]
-        levels = self.scale.believed(self.coefficients @ cross + self.constants, variances, *self.range)
-        if self.scale.warp is None:
-            return self.scale.values(levels), self.scale.spread * jnp.sqrt(variances)
-        mean, deviations = self.scale.values(levels), jnp.sqrt(variances)
-        return mean, jnp.maximum(*(abs(self.scale.values(levels + side * deviations) - mean) for side in (-1, 1)))
+        levels = self.scale.believed(self.conditioned.predict(cross, self.levels.T).T, variances, *self.range)
+        return self.scale.values(levels), self.scale.deviations(levels, jnp.sqrt(variances))
 
 
 class Predictor(NamedTuple):
@@ -79,36 +78,35 @@ class Predictor(NamedTuple):
     base: Any
     centres: Any
     sizes: Any
-    widening: Any
-    least: Any  # of each output's standard deviation, over its size
+    unseen: Any  # the least of each output's error, over its size
 
     @classmethod
-    def of(cls, mixture: Mixture) -> Self:
+    def of(cls, posterior: Posterior) -> Self:
+        ensemble, space = posterior.ensemble, posterior.space
         # An output that has had one value may differ by its size on the mass that all the runs missed.
-        least = np.where(mixture.posterior.varies, 1e-15, (2 * mixture.runs.shape[1]) ** -0.5)[:, None]
-        members = [_Member.of(member, mixture) for member in mixture.members]
-        sizes, widening = mixture.sizes[:, None], _WIDENING * mixture.overconfidence[:, None]
-        maps, centres = (ToCoordinates.of(mixture.space), Extent.of(mixture.posterior)), mixture.runs.mean(1)[:, None]
-        return cls(*maps, members, mixture.base, centres, sizes, widening, least)
+        unseen = np.where(ensemble.varies, 0, (2 * len(ensemble.coordinates)) ** -0.5)
+        columns = (each[:, None] for each in (ensemble.centres, ensemble.sizes, unseen))
+        members = [_Member.of(*each, space) for each in ensemble.members]
+        return cls(ToCoordinates.of(space), Extent.of(posterior), members, ensemble.base, *columns)
 
 
 @in_float64
 def predicted(predictor: Predictor, rows: Array) -> Array:
-    """In shape (points, 2, outputs): the means, and then the standard deviations."""
-    coordinates = predictor.to_coordinates(rows)
+    """In shape (points, 5, outputs): the means, and then each part of their errors."""
+    coordinates, sizes = predictor.to_coordinates(rows), predictor.sizes
     parts = [(member, *member(coordinates)) for member in predictor.members]
-    mean, variance = (jnp.repeat(each, len(rows), axis=1) for each in (predictor.base, predictor.least**2))
+    mean = jnp.repeat(predictor.base, len(rows), axis=1)
+    model = misfit = jnp.zeros_like(mean)
     for member, own, _ in parts:
         mean = mean.at[member.outputs].add(member.shares * own)
     for member, own, std in parts:
-        sizes = predictor.sizes[member.outputs]
-        squares = (predictor.widening[member.outputs] * std / sizes) ** 2 + ((own - mean[member.outputs]) / sizes) ** 2
-        variance = variance.at[member.outputs].add(member.shares * squares)
+        spread, apart = (member.shares * (x / sizes[member.outputs]) ** 2 for x in (std, own - mean[member.outputs]))
+        model, misfit = model.at[member.outputs].add(spread + apart), misfit.at[member.outputs].add(member.excess * spread)
     # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.
-    variance += predictor.extent.squared_doubt(coordinates)[None] * (
-        1 + ((mean - predictor.centres) / predictor.sizes) ** 2
-    )
-    return jnp.stack([mean.T, (predictor.sizes * jnp.sqrt(variance)).T], axis=1)
+    unseen = predictor.extent.squared_doubt(coordinates)[None] * (1 + ((mean - predictor.centres) / sizes) ** 2)
+    # The root of zero has no gradient.
+    errors = (sizes * jnp.sqrt(each + EPSILON**2) for each in (model, misfit, unseen + predictor.unseen**2, 0 * mean))
+    return jnp.stack([each.T for each in (mean, *errors)], axis=1)
 
 
 def predicted_under_trace(predictor: Predictor, layout: PointFormat, points: Any) -> Array:

@@ -1,72 +1,89 @@
-"""Quantiles of each output, from the same sample and paths as its means. Needs x64 on."""
+"""Quantiles of each output, by inverting its distribution function. Needs x64 on.
+
+F(t) = P(f ≤ t) gets the answer and the error bar that any probability gets. The quantile at level q is where F reaches
+q, and its 95% interval holds every t at which F's own interval holds q: Woodruff, "Confidence intervals for medians and
+other position measures" (1952). Where F's interval holds q however far out t goes, that end is infinite.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from herdjax.integration.surrogate.distribution import ROUNDING, Distribution, in_quadrature
-from herdjax.integration.surrogate.nodes import in_sections, sampling_error
-from herdjax.integration.surrogate.plain import Answer
-from herdjax.measures.charts import EDGE
+from herdjax.integration.budget import ROUNDING, TINY, Answer, Z
+from herdjax.integration.surrogate.distribution import Distribution
+from herdjax.integration.warped import in_sections, sampling_error
 from herdjax.numerics.cholesky import EPSILON
 
-_TAIL_FACTOR = 20.0  # a tail is followed over this ratio of masses, to extrapolate it
+_LEVELS = special.expit(np.linspace(-12, 12, 97))  # of the sample, at which F is found
+_STEPS = np.geomspace(2**-8, 2**6, 24)  # and further out, in multiples of the sample's range
 
 
-def quantiles(distribution: Distribution, q: np.ndarray) -> Answer:
-    """In shape (levels, outputs). The distribution itself turns an error in a mass into one in a quantile."""
-    plain, sizes, levels = distribution.plain, distribution.sizes, np.outer(q, np.ones(len(distribution.runs)))
-    plain_mean = plain.quantiles(levels)
+class Quantiles(NamedTuple):
+    """In shape (levels, outputs)."""
+
+    answer: Answer
+    below: np.ndarray  # the standard deviations of the interval's two sides
+    above: np.ndarray
+
+
+def quantiles(distribution: Distribution, q: np.ndarray) -> Quantiles:
+    plain, runs = distribution.plain, distribution.runs
     if plain.is_exact:
-        return Answer(plain_mean, np.zeros_like(plain_mean))
-    paths, rising = distribution.paths, distribution.rising
-    mean, binomial = _at_levels(rising, levels), np.sqrt(levels * (1 - levels))
-    sections = np.swapaxes([in_sections(distribution.sample <= each[:, None]).mean(2) for each in mean], 0, 1)
-    bias = plain.bias(distribution.runs <= mean[..., None], 1.0 * (plain.mirrored <= mean[..., None]))
-    shared = in_quadrature(EDGE, distribution.doubtful_mass, distribution.measure_error * binomial)
-    mass = in_quadrature(
-        sampling_error(sections), bias, shared, 1 / distribution.sample.shape[1], _step_error(distribution, mean)
+        mean = np.quantile(runs, q - ROUNDING * q, axis=1, weights=plain.weights, method="inverted_cdf")
+        return Quantiles(Answer.of(mean), 0 * mean, 0 * mean)
+    sections = np.sort(in_sections(distribution.sample))
+    thresholds = _thresholds(distribution, sections, q)
+    cdf = _distribution_function(distribution, sections, thresholds)
+    from herdjax.integration.surrogate.distribution import DEBUG; DEBUG[-1]["thresholds"] = thresholds
+    mean = _crossing(thresholds, np.maximum.accumulate(cdf.mean), q)
+    mean = plain.snapped(mean.clip(thresholds[0], thresholds[-1]).T).T
+    low = _crossing(thresholds, np.maximum.accumulate(cdf.mean + Z * cdf.std), q)
+    high = _crossing(thresholds, np.minimum.accumulate((cdf.mean - Z * cdf.std)[::-1])[::-1], q)
+    least = np.maximum(ROUNDING * distribution.ensemble.sizes, EPSILON * np.abs(mean))
+    below, above = np.maximum([(mean - low) / Z, (high - mean) / Z], least)
+    # The parts are in the proportions of F's, at the end of the longer side.
+    ends = np.where(below > above, low, high)
+    places = (thresholds[:, None] < ends).sum(0).clip(max=len(thresholds) - 1)
+    shares = np.take_along_axis(cdf.errors / (cdf.std + TINY), places[None], axis=1)
+    std = np.maximum(below, above)
+    answer = Answer(mean, shares * np.nan_to_num(std, posinf=0)).where(std < np.inf, Answer.of(mean, unseen=np.inf))
+    return Quantiles(answer, below, above)
+
+
+def _thresholds(distribution: Distribution, sections: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """In shape (thresholds, outputs), rising."""
+    rising, runs = np.sort(np.hstack(sections), kind="stable"), distribution.runs
+    inner = rising[:, (np.append(_LEVELS, q) * rising.shape[1]).astype(int)].T
+    ends = np.array([np.minimum(rising[:, 0], runs.min(1)), np.maximum(rising[:, -1], runs.max(1))])
+    steps = np.outer(_STEPS, np.maximum(np.ptp(inner, axis=0), distribution.ensemble.sizes))
+    inner = np.vstack([inner, ends])
+    # F jumps at a value that f repeats, so it is found on both sides.
+    return np.sort(np.vstack([inner[0] - steps, np.nextafter(inner, -np.inf), inner, inner.max(0) + steps]), axis=0)
+
+
+def _distribution_function(distribution: Distribution, sections: np.ndarray, thresholds: np.ndarray) -> Answer:
+    """What `mean_of` gives for the events f ≤ t, but from sorted values, so that many thresholds cost no more."""
+    plain, runs = distribution.plain, distribution.runs
+
+    def ranks(rising: np.ndarray) -> np.ndarray:
+        return np.transpose([row.searchsorted(own, "right") for row, own in zip(rising, thresholds.T, strict=True)])
+
+    by_section = np.array([ranks(each) for each in sections]) / sections.shape[2]
+    totals = np.pad(plain.weights[np.argsort(runs)].cumsum(1), ((0, 0), (1, 0))).T
+    plain_mean = np.take_along_axis(totals / totals[-1], ranks(np.sort(runs)), axis=0)
+    return distribution.answer(
+        lambda path: ranks(np.sort(path)) / path.shape[1],
+        distribution.magnifications,
+        Answer.of(by_section.mean(0), sampling=sampling_error(by_section)),
+        plain_mean,
+        np.sqrt(plain_mean * (1 - plain_mean)),
+        1.0,
+        np.where(distribution.ensemble.varies, plain.unexplained, 1),
     )
 
-    def statistic(path: np.ndarray) -> np.ndarray:
-        return distribution.standard(_at_levels(np.sort(plain.snapped(path)), levels).T).T
 
-    effect = paths.effect(statistic, distribution.magnifications)
-    span = np.maximum(*(np.abs(_at_levels(rising, levels + 2 * side * mass) - mean) / 2 for side in (-1, 1)))
-    # Nothing is known past the edge of the design, where a tail may go on as it has, and then some.
-    outer, inner = (np.abs((levels > 0.5) - EDGE * factor) for factor in (1, _TAIL_FACTOR))
-    steps = np.log(EDGE / np.minimum(levels, 1 - levels)).clip(0) / np.log(_TAIL_FACTOR)
-    beyond = 2 * steps * (_at_levels(rising, outer) - _at_levels(rising, inner))
-    model = Answer(mean + sizes * effect.shift, in_quadrature(sizes * effect.std, span, beyond))
-
-    half_width = 2 * np.hypot(binomial / plain.count**0.5, shared)
-    ends = (levels + np.array([-half_width, half_width])).clip(levels / _TAIL_FACTOR, 1 - (1 - levels) / _TAIL_FACTOR)
-    plain_std = np.max([np.abs(plain.quantiles(each) - plain_mean) / 2 for each in ends], axis=0)
-    plain_std = np.hypot(plain_std, distribution.mixture.noise_shares * sizes)
-    # A few order statistics are so unsure that even a rough model was measured to beat them.
-    rough = distribution.roughness * sizes * paths.jackknife(statistic)
-    mean, std = plain.blended(model, Answer(plain_mean, plain_std), doubt=rough)
-    least = sizes * np.where(
-        distribution.varies, ROUNDING, np.hypot(distribution.missed_mass, distribution.doubtful_mass)
-    )
-    return Answer(plain.snapped(mean.T).T, np.maximum(std, np.maximum(least, EPSILON * np.abs(mean))))
-
-
-def _step_error(distribution: Distribution, places: np.ndarray) -> np.ndarray | float:
-    """In the mass to either side of a repeated value. A quantile may stay there on all paths, yet be unsure."""
-    plain, paths = distribution.plain, distribution.paths
-
-    def masses(path: np.ndarray) -> np.ndarray:
-        ranks, snapped = np.zeros(places.shape), plain.snapped(path)
-        for output in np.flatnonzero(plain.has_atoms):
-            rising = np.sort(snapped[output])
-            ranks[:, output] = rising.searchsorted(places[:, output]) + rising.searchsorted(places[:, output], "right")
-        return ranks / path.shape[1]
-
-    if not plain.has_atoms.any():
-        return 0.0
-    return np.hypot(paths.effect(masses).std, paths.jackknife(masses))
-
-
-def _at_levels(rising: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Of each row, at the levels in its column."""
-    places = (levels * rising.shape[1]).astype(int).clip(0, rising.shape[1] - 1)
-    return rising[np.arange(len(rising)), places]
+def _crossing(thresholds: np.ndarray, rising: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """Where each column first reaches each level. Infinite if it starts above the level, or stays below."""
+    columns = zip(rising.T, thresholds.T, strict=True)
+    return np.transpose([np.interp(q, masses, places, -np.inf, np.inf) for masses, places in columns])

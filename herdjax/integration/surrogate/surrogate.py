@@ -1,20 +1,20 @@
 """`Surrogate`: the user's containers, units and names around the models."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from herdjax.integration.budget import TINY, Answer, estimate_of
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.distribution import Distribution
 from herdjax.integration.surrogate.functions import OfColumns
+from herdjax.integration.surrogate.groups import named_groups
 from herdjax.integration.surrogate.indices import sobol_indices
-from herdjax.integration.surrogate.mixture import Mixture
-from herdjax.integration.surrogate.plain import Answer
 from herdjax.integration.surrogate.prediction import Predictor, predicted, predicted_under_trace
 from herdjax.integration.surrogate.quantiles import quantiles
 from herdjax.numerics.checks import as_floats, is_traced
@@ -38,18 +38,19 @@ class Indices(NamedTuple):
 class Surrogate:
     """What some runs say about f and its distribution, from `Integrator.surrogate()`. Later runs do not change it.
 
-    Each answer is an `Estimate` shaped like f's value, whose `std` carries the model's own uncertainty.
+    Each answer is an `Estimate` shaped like f's value, whose `errors` say where its `std` comes from.
     """
 
     def __init__(self, posterior: Posterior, layout: ValueFormat, parts: Parts) -> None:
         self._posterior, self._layout, self._parts, self._space = posterior, layout, parts, posterior.space
+        self._ensemble, self._indices = posterior.ensemble, dict[Any, Answer]()
         with eager_float64():
-            self._mixture = Mixture(posterior)
+            self._left_out = self._ensemble.left_out
 
     @property
     def values(self) -> Any:
-        """The results that it rests on, with a row for each."""
-        return self._shaped(self._posterior.values)
+        """The results that its models were fitted to, with a row for each."""
+        return self._shaped(self._ensemble.runs.T)
 
     @property
     def groups(self) -> list[Any]:
@@ -65,13 +66,14 @@ class Surrogate:
     @property
     def loo_error(self) -> Any:
         """The root mean square error in predicting each run from the others, over the runs' standard deviation."""
-        sizes = self._mixture.sizes * self._posterior.varies
-        errors, sizes = self._parts.std(sizes * self._mixture.loo_errors), self._parts.std(sizes)
-        return self._layout.unflatten(self._unless_few(errors / np.where(sizes > 0, sizes, 1)))
+        ensemble, count = self._ensemble, len(self._ensemble.coordinates)
+        errors = np.hypot.reduce(ensemble.runs - self._left_out.mean, axis=1) / count**0.5
+        errors = self._parts.std(errors) / (self._parts.std(ensemble.sizes * ensemble.varies) + TINY)
+        return self._layout.unflatten(errors if count >= FEWEST_VALUES else errors + np.inf)
 
     def leave_one_out(self) -> Estimate:
         """The prediction of each of `values` from the other runs. Its `std` includes any noise."""
-        return self._estimate(*(each.T for each in self._mixture.left_out))
+        return self._estimate(Answer(self._left_out.mean.T, self._left_out.errors.mT))
 
     def predict(self, points: Any) -> Estimate:
         """f at points as `ask` gives them, with a row for each, or at one as f takes it. JAX can transform this."""
@@ -83,7 +85,8 @@ class Surrogate:
                 raise ValueError("points is empty: give at least one.")
             with eager_float64():
                 moments = in_chunks(partial(predicted, self._predictor), rows)[0 if is_alone else ...]  # type: ignore[assignment]
-        return self._estimate(moments[..., 0, :], moments[..., 1, :])
+        table = moments.swapaxes(0, -2)
+        return self._estimate(Answer(table[0], table[1:]))
 
     def expect(self, g: Callable[[Any], Any]) -> Estimate:
         """E g(f(X)), where g is a JAX function of one value of f. The answer is shaped like g's value."""
@@ -96,12 +99,14 @@ class Surrogate:
     def variance(self) -> Estimate:
         """Var f(X), or for a complex output E |f − E f|²."""
         with eager_float64():
-            mean, std = np.array(self._distribution.variance) * self._mixture.sizes**2
-        return Estimate(*map(self._layout.unflatten, (self._summed(mean), self._unless_few(self._summed(std)))))
+            answer = self._distribution.variance
+        answer = Answer._make(self._summed(each * self._ensemble.sizes**2) for each in answer)
+        return estimate_of(self._if_known(answer), self._layout.unflatten)
 
     def quantile(self, q: Any) -> Estimate:
         """The value that each output stays below with probability q. Several levels give a row for each.
 
+        Its interval is where that of `probability` holds q, so it may be asymmetric or have an infinite end.
         A complex output beside real ones gets NaN.
         """
         levels = None if is_traced(q) else np.asarray(as_floats(q, "q"), float)
@@ -110,36 +115,56 @@ class Surrogate:
         if all(map(np.iscomplexobj, jax.tree.leaves(self._layout.example))):
             raise TypeError("A complex output has no quantiles. Have f return its modulus or its parts.")
         with eager_float64():
-            answer = quantiles(self._distribution, levels.ravel())
-        found = self._estimate(*(each.reshape(*levels.shape, -1) for each in answer))
-        blanks = jax.tree.map(lambda leaf: np.nan if np.iscomplexobj(leaf) else 1.0, found.mean)
-        return jax.tree.map(lambda leaf, blank: leaf.real * blank, found, Estimate(blanks, blanks))
+            answer, *sides = quantiles(self._distribution, levels.ravel())
 
-    def sobol(self) -> Indices:
-        """Sobol' indices of the `groups`: a dict by name if the inputs have names, and otherwise a row for each."""
-        groups = self._space.groups
-        varying = [index for index, group in enumerate(groups) if group.coordinates]
-        if len(varying) == 1 and len(groups[varying[0]].columns) > 1:
+        def shaped(columns: np.ndarray) -> Any:
+            value = self._layout.unflatten(columns[0 if levels.ndim == 0 else ..., : len(self._parts.is_imaginary)])
+            blanked = lambda leaf, example: leaf.real * (np.nan if np.iscomplexobj(example) else 1)  # noqa: E731
+            return jax.tree.map(blanked, value, self._layout.example)
+
+        found = estimate_of(self._if_known(answer, has_scale=True), shaped)
+        return found.with_sides(*map(shaped, sides)) if len(self._ensemble.coordinates) >= FEWEST_VALUES else found
+
+    def sobol(self, groups: Mapping[Any, Any] | None = None) -> Indices:
+        """Sobol' indices of each of `self.groups`: a dict by name if the inputs have names, and otherwise a row for each.
+
+        With `groups`, such as {"soil": ["cohesion", "angle"]}, they are dicts with an index for each set of inputs.
+        """
+        own = self._space.groups
+        if len(varying := [group for group in own if group.coordinates]) == 1 and len(varying[0].columns) > 1:
             raise ValueError(
                 "Sobol' indices need independent inputs, and all those that vary here depend on each other. Give "
                 "independent groups of them as separate entries of a list or dict."
             )
-        mean, std = self._indices
-        table = np.zeros((2, 2, len(groups), mean.shape[-1]))  # a constant's indices are exactly 0
-        table[:, :, varying] = mean, self._unless_few(std)
-        return Indices(*(Estimate(*map(self._by_group, table[:, order])) for order in range(2)))
+        wanted = [group.coordinates for group in own] if groups is None else named_groups(self._space, groups)
+        rest = tuple(sorted(set(range(self._space.dim)).difference(*wanted)))
+        if (partition := tuple(filter(None, [*wanted, rest]))) not in self._indices:
+            with eager_float64():
+                self._indices[partition] = sobol_indices(self._distribution, list(partition), self._summed)
+        found = self._if_known(self._indices[partition], has_scale=True)
+
+        def shaped(rows: np.ndarray) -> Any:
+            # A constant's indices are exactly 0.
+            rows = np.array([rows[partition.index(each)] if each else np.zeros_like(rows[0]) for each in wanted])
+            if groups is None and not self.has_names:
+                return self._layout.unflatten(rows)
+            names = self.groups if groups is None else list(groups)
+            kind = dict if len(set(map(type, names))) == 1 else OrderedDict  # JAX sorts a plain dict's keys
+            return kind(zip(names, map(self._layout.unflatten, rows), strict=True))
+
+        return Indices(*(estimate_of(Answer(found.mean[order], found.errors[:, order]), shaped) for order in range(2)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Surrogate, (self._posterior, self._layout, self._parts)
 
     def __repr__(self) -> str:
-        count, outputs = len(self._posterior.values), len(self._parts.is_imaginary)
+        count, outputs = len(self._ensemble.coordinates), len(self._parts.is_imaginary)
         return f"Surrogate(inputs={self._space.layout.width}, outputs={outputs}, n={count})"
 
     @cached_property
     def _predictor(self) -> Predictor:
         with eager_float64():
-            return Predictor.of(self._mixture)
+            return Predictor.of(self._posterior)
 
     @cached_property
     def _distribution(self) -> Distribution:
@@ -147,46 +172,39 @@ class Surrogate:
             raise TypeError(
                 "A Density has no draws, so its surrogate can only predict. Draw from it, and pass a Scored measure."
             )
-        outputs = len(self._mixture.runs)
+        outputs = len(self._ensemble.runs)
         require_memory(_FLOATS_PER_OUTPUT * outputs, f"A study of {outputs} outputs", "Have f return fewer")
-        return Distribution(self._mixture)
-
-    @cached_property
-    def _indices(self) -> Answer:
-        with eager_float64():
-            return sobol_indices(self._distribution, self._summed)
+        return Distribution(self._posterior)
 
     def _mean_of(self, g: Callable[[Any], Any], name: str) -> Estimate:
         if not callable(g):
             raise TypeError(f"{name} must be a function of one value of f, such as lambda y: y > 3, not {type(g)}.")
         with eager_float64():
-            function = OfColumns(lambda columns: g(self._shaped(columns)), self._mixture.runs, name)
-            mean, std = self._distribution.mean_of(function, is_event=name == "event")
-        mean = mean.clip(0, 1) if name == "event" else mean
-        std = self._unless_few(function.parts.std(std))
-        return Estimate(function.layout.unflatten(function.parts.mean(mean)), function.layout.unflatten(std))
+            distribution = self._distribution
+            function = OfColumns(lambda own: g(self._shaped(own)), distribution.runs, name, len(distribution.nodes))
+            answer = distribution.probability(function) if name == "event" else distribution.expectation(function)
+        return estimate_of(self._if_known(answer, has_scale=True), function.layout.unflatten, function.parts)
 
     def _shaped(self, columns: Any) -> Any:
         return self._layout.unflatten(self._parts.mean(columns))
 
-    def _estimate(self, mean: Any, std: Any) -> Estimate:
-        return Estimate(self._shaped(mean), self._layout.unflatten(self._unless_few(self._parts.std(std))))
+    def _estimate(self, answer: Answer) -> Estimate:
+        return estimate_of(self._if_known(answer), self._layout.unflatten, self._parts)
 
     def _summed(self, columns: np.ndarray) -> np.ndarray:
         """Over the real and imaginary parts of each output."""
         outputs = self._parts.mean(columns)
         return outputs.real + outputs.imag if self._parts.is_complex else outputs
 
-    def _unless_few(self, std: Any) -> Any:
-        return std if len(self._posterior.values) >= FEWEST_VALUES else (std + 1) * np.inf
+    def _if_known(self, answer: Answer, *, has_scale: bool = False) -> Answer:
+        """With an infinite error if there are too few runs, or if it needs f's scale and they have all been zero."""
+        is_known = has_scale or self._posterior.runs.any() or self._posterior.covering is not None
+        if is_known and len(self._ensemble.coordinates) >= FEWEST_VALUES:
+            return answer
+        xp = answer.errors.__array_namespace__()
+        return Answer(answer.mean, xp.asarray(Answer.of(np.zeros(answer.mean.shape), unseen=np.inf).errors))
 
     def _is_joined(self, name: Any) -> bool:
         """Whether it lists some columns of named inputs, as opposed to being a key of the user's."""
         names = self._space.layout.names
         return isinstance(name, tuple) and names is not None and name not in names
-
-    def _by_group(self, rows: np.ndarray) -> Any:
-        if not self.has_names:
-            return self._layout.unflatten(rows)
-        kind = dict if len(set(map(type, self.groups))) == 1 else OrderedDict  # JAX sorts a plain dict's keys
-        return kind(zip(self.groups, map(self._layout.unflatten, rows), strict=True))

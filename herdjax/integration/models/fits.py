@@ -1,7 +1,6 @@
-"""Several models of the same values, to be weighed by their evidence.
+"""Which models to fit to one table of values.
 
-This is Bayesian model averaging: a model counts in proportion to p(values | model). To save fits, kernels are tried
-from the smoothest to the roughest, until one is clearly worse than the best so far.
+To save fits, kernels are tried from the smoothest to the roughest, until one has clearly less evidence than the best.
 """
 
 import math
@@ -35,12 +34,12 @@ def standardised(values: np.ndarray) -> Standardised:
     return Standardised((offsets - offsets.mean(0)) / scale, values[0] + offsets.mean(0), scale)
 
 
-class Ensemble:
+class Fits:
     """Models of values of shape (n, outputs), each output having mean 0 and variance 1. Needs x64 on.
 
     Each of `model_sequences` lists candidates from the smoothest to the roughest. The first is fitted at once, and is
-    enough to place points. The others wait until `models` is read. `like` is an ensemble on the same sequences, for a
-    similar problem, that says which candidates are worth fitting.
+    enough to place points. The others wait until `models` is read. `like` are fits of the same sequences to a
+    similar problem, which say which candidates are worth fitting.
     """
 
     def __init__(
@@ -49,7 +48,7 @@ class Ensemble:
         coordinates: np.ndarray,
         values: np.ndarray,
         noise: Noise,
-        like: "Ensemble | None" = None,
+        like: "Fits | None" = None,
     ) -> None:
         self.model_sequences, self.like = model_sequences, like
         self.coordinates, self.values, self.noise = coordinates, values, noise

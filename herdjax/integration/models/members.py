@@ -1,0 +1,115 @@
+"""Fitted models as accounts of the user's outputs, plain or warped, with evidence that can be compared between them.
+
+Arrays here have a row for each output and a column for each point.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from herdjax.integration.models.expansion import Expansion, interpolant
+from herdjax.integration.models.fits import Fits, standardised
+from herdjax.integration.models.model import FEWEST_VALUES, Model
+from herdjax.integration.models.warps import Scale, Warp, warps_for
+
+
+@dataclass(eq=False)
+class Member:
+    """One model of some `outputs`. On its `scale`, and at the `usable` runs, they are its `columns`."""
+
+    model: Model
+    usable: np.ndarray
+    outputs: np.ndarray
+    columns: np.ndarray
+    log_evidence: np.ndarray
+    scale: Scale
+
+    def only(self, rows: Any) -> Self:
+        """For some of its outputs."""
+        scale = Scale._make([*(each[rows] for each in self.scale[:-1]), self.scale.warp])
+        chosen = self.outputs[rows], self.columns[rows], self.log_evidence[rows]
+        return type(self)(self.model, self.usable, *chosen, scale)
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        return self.model.values[:, self.columns].T
+
+    @cached_property
+    def range(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.levels.min(1, keepdims=True), self.levels.max(1, keepdims=True)
+
+    @cached_property
+    def mean(self) -> Expansion:
+        return interpolant(self.model, self.levels.T)
+
+    @property
+    def amplitude(self) -> np.ndarray:
+        return self.model.amplitude[self.columns, None]
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """The error in predicting each level from all the others."""
+        return self.model.residuals[:, self.columns].T
+
+    @property
+    def excess(self) -> np.ndarray:
+        """How much the posterior variance should be raised, as a share of itself."""
+        squares = self.residuals**2 / (self.amplitude * self.model.conditioned.loo_variances)
+        return squares.mean(1, keepdims=True).clip(1) ** 2 * 3 - 1
+
+    def predict(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The levels that can be believed, and their standard deviations."""
+        levels, variances = self.model.predict(coordinates, self.columns)
+        return self.scale.believed(levels, variances, *self.range), np.sqrt(variances)
+
+    def left_out(self, runs: np.ndarray) -> np.ndarray:
+        """The prediction of each of the runs from the others, and then its standard deviation."""
+        variances = self.amplitude * self.model.conditioned.loo_variances
+        levels = self.scale.believed(self.levels - self.residuals, variances, *self.range)
+        table = np.array([runs[self.outputs], 0 * runs[self.outputs]])
+        table[:, :, self.usable] = self.scale.values(levels), self.scale.deviations(levels, np.sqrt(variances))
+        return table
+
+
+class Members:
+    """The models of some `outputs` of the `runs`, on their own scale or each under one of the `warps`."""
+
+    def __init__(
+        self, runs: np.ndarray, outputs: Any, usable: np.ndarray, warps: list[Warp] | None, fit: Any
+    ) -> None:
+        self.outputs, self.usable, values = np.array(outputs), usable, runs[outputs][:, usable]
+        table = np.zeros((2, len(outputs), 1))
+        if warps:
+            values = np.array([warp.forward(row) for warp, row in zip(warps, values, strict=True)])
+            table[..., 0] = np.transpose([(warp.origin, warp.unit) for warp in warps])
+        levels, centre, spread = standardised(values.T)
+        self.scale = Scale(centre[:, None], spread[:, None], *table, type(warps[0]) if warps else None)
+        self.fits: Fits = fit(usable, levels, spread)
+        # The log Jacobian from standardised values to these levels. One value is spent on the mean.
+        self._stretch = 0.0
+        if warps:
+            slopes = np.log(np.abs(table[1, :, 0])) + np.log(spread) + self.scale.log_slopes(levels.T).mean(1)
+            self._stretch = (usable.sum() - 1) * (np.log(standardised(runs[outputs].T).scale) - slopes)
+
+    def each(self, models: list[Model]) -> Iterator[Member]:
+        columns = np.arange(len(self.outputs))
+        for model, evidence in zip(models, self.fits.log_evidence(models), strict=True):
+            yield Member(model, self.usable, self.outputs, columns, evidence + self._stretch, self.scale)
+
+
+def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterator[Members]:
+    """Outputs that take the same kind of warp, at the same runs, share their models."""
+    kinds: dict[tuple[type, tuple[bool, ...]], dict[int, Warp]] = {}
+    for output in outputs:
+        for warp, usable in warps_for(runs[output]):
+            if usable.sum() >= FEWEST_VALUES and np.ptp(warp.forward(runs[output, usable])):
+                kinds.setdefault((type(warp), tuple(usable)), {})[output] = warp
+
+    def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
+        return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)
+
+    for (_, mask), warps in kinds.items():
+        yield Members(runs, list(warps), np.array(mask), list(warps.values()), fit)
