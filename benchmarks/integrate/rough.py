@@ -7,7 +7,7 @@ the true 90% quantile. The truths' own standard errors widen the intervals, and 
 import argparse
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from tqdm import tqdm
 
 import herdjax as hj
@@ -16,30 +16,38 @@ from benchmarks.integrate.rough_tuning import TUNING
 from benchmarks.integrate.runs import add_choices, chosen_halves
 
 UNTUNED = {}
-RUNS = 64
+RUNS, LEVELS = 64, (0.95, 0.999)
 KINDS = "mean", "variance", "probability", "95% quantile", "99.9% quantile"
 Z = stats.norm.ppf(0.975)
 _REPLICATES, _TRUTH_POINTS, _PLAIN_REPEATS = 8, 2**18, 400
 
 
-def sobol_values(inputs, f, count, seed):
-    cube = stats.qmc.Sobol(len(inputs), rng=seed).random(count) + 2.0**-31
-    return np.asarray(f(np.array([each.ppf(column) for each, column in zip(inputs, cube.T, strict=True)])), float)
+def sobol_sample(inputs, f, count, seed, width=1.0):
+    """Values of f and their weights. A `width` over 1 reaches further into the tails, by importance sampling."""
+    normals = width * stats.norm.ppf(stats.qmc.Sobol(len(inputs), rng=seed).random(count) + 2.0**-31)
+    cube = stats.norm.cdf(normals).clip(1e-15, 1 - 1e-15)
+    values = f(np.array([each.ppf(column) for each, column in zip(inputs, cube.T, strict=True)]))
+    return np.asarray(values, float), special.softmax((normals**2).sum(1) * (width**-2 - 1) / 2)
+
+
+def true_answers(values, weights, threshold):
+    mean, tails = weights @ values, np.quantile(values, LEVELS, weights=weights, method="inverted_cdf")
+    return [mean, weights @ (values - mean) ** 2, weights @ (values > threshold), *tails]
 
 
 def plain_answers(values, threshold):
-    return [values.mean(), values.var(ddof=1), (values > threshold).mean(), *np.quantile(values, [0.95, 0.999])]
+    return [values.mean(), values.var(ddof=1), (values > threshold).mean(), *np.quantile(values, LEVELS)]
 
 
 def reference(inputs, f):
     """The threshold, the true answers and their standard errors, and the RMSE of the plain sample's."""
-    values = np.array([sobol_values(inputs, f, _TRUTH_POINTS, seed) for seed in range(_REPLICATES)])
-    threshold = np.quantile(values, 0.9)
-    truths = np.array(plain_answers(values.ravel(), threshold))
-    doubts = np.std([plain_answers(each, threshold) for each in values], axis=0, ddof=1) / _REPLICATES**0.5
+    samples = [sobol_sample(inputs, f, _TRUTH_POINTS, seed, 1 + 1 / len(inputs)) for seed in range(_REPLICATES)]
+    threshold = np.quantile(samples[0][0], 0.9, weights=samples[0][1], method="inverted_cdf")
+    found = np.array([true_answers(*sample, threshold) for sample in samples])
+    truths, doubts = found.mean(0), found.std(0, ddof=1) / _REPLICATES**0.5
     seeds = range(_REPLICATES, _REPLICATES + _PLAIN_REPEATS)
-    plain = [plain_answers(sobol_values(inputs, f, RUNS, seed), threshold) for seed in seeds]
-    return threshold, truths, np.hypot(doubts, 1e-9 * values.std()), np.sqrt(((plain - truths) ** 2).mean(0))
+    plain = [plain_answers(sobol_sample(inputs, f, RUNS, seed)[0], threshold) for seed in seeds]
+    return threshold, truths, np.hypot(doubts, 1e-9 * truths[1] ** 0.5), np.sqrt(((plain - truths) ** 2).mean(0))
 
 
 def answers(inputs, f, key, threshold):
@@ -47,7 +55,7 @@ def answers(inputs, f, key, threshold):
     estimate = hj.integrate(lambda x: f(x.T), inputs, RUNS, key=key, vectorized=True)
     surrogate = estimate.integrator.surrogate()
     found = [estimate, surrogate.variance(), surrogate.probability(lambda y: y > threshold)]
-    found += [surrogate.quantile(0.95), surrogate.quantile(0.999)]
+    found += map(surrogate.quantile, LEVELS)
     return np.array([[each.mean, each.std, *each.interval()] for each in found])
 
 

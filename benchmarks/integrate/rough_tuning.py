@@ -36,4 +36,8 @@ TUNING = {
     "Pareto losses": (HEAVY, [stats.pareto(5), NORMAL, UNIT], lambda x: _positive(x[0] - 1.2) * (1 + x[2]) + 0.1 * x[1]),
     "largest claim": (HEAVY, [stats.lognorm(0.8)] * 5, lambda x: x.max(0) + 0.1 * x.sum(0)),
     "crack growth": (HEAVY, _LOADS, lambda x: x[0] ** 2 * np.exp(0.4 * x[1]) + 3 * x[2]),
+    "worst of eight": (KINK, [NORMAL] * 8, lambda x: (x * np.linspace(0.6, 1.4, 8)[:, None]).max(0)),
+    "basket option": (KINK, [stats.lognorm(0.4)] * 12, lambda x: _positive(x.mean(0) - 1.1)),
+    "votes": (JUMP, [UNIT] * 12, lambda x: (x > 0.7).sum(0) + x[0]),
+    "sum of squares": (HEAVY, [NORMAL] * 20, lambda x: np.abs(x.sum(0)) + (x**2).sum(0) / 2),
 }

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from herdjax.measures.charts import EDGE
 from herdjax.quadrature import Estimate
 from herdjax.runs.complex import Parts
 
@@ -19,6 +20,8 @@ PARTS = "model", "misfit", "unseen", "sampling"
 Z = NormalDist().inv_cdf(0.975)  # standard deviations in half of a 95% interval
 TINY = 1e-300  # keeps a divisor off zero
 ROUNDING = 1e-9  # of an output's standard deviation: the least error that rounding in a Gram matrix leaves
+UNIFORM_DEVIATION = 12**-0.5  # of a number that may lie anywhere between 0 and 1
+_JACKKNIFE_WEIGHT = 2  # it halves the runs on rough integrands that are over five standard deviations off
 
 
 class Answer(NamedTuple):
@@ -40,6 +43,28 @@ class Answer(NamedTuple):
     def where(self, condition: Any, other: Self) -> Self:
         """This answer where the condition holds, and elsewhere the other."""
         return self._make(np.where(condition, own, rest) for own, rest in zip(self, other, strict=True))
+
+
+def misfit_error(model: Any, jackknife: Any) -> np.ndarray:
+    """What leave-one-out residuals add to the error that a `model` claims.
+
+    A model's own error is too small, since its parameters and its points were chosen to suit it. The jackknife's,
+    √Σ (wᵢeᵢ)² for weights w and residuals e, needs no model to be right. But it takes the runs for random draws, and
+    so is too large. This is the geometric mean of the two, and no less than the first.
+    """
+    return np.sqrt(model) * np.sqrt(np.maximum(model, _JACKKNIFE_WEIGHT * jackknife))
+
+
+def lone_run_error(cells: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The error in a mean from regions that only one run has touched, given its terms' leave-one-out residuals.
+
+    A model gives a point in a tail little weight. But a value that the others did not predict may hold over any mass
+    up to a run's share 1/n, whose standard deviation is 1/(√12 n), unless that is several times its own cell.
+    """
+    terms = np.abs(residuals) * np.minimum(UNIFORM_DEVIATION / len(cells), 3 * (cells + EDGE))
+    # Where one stands alone the model gives it next to no weight, so the mean of that mass is missing too.
+    second, first = np.sort(terms)[:, -2:].T
+    return np.hypot(np.hypot.reduce(terms, axis=1), np.sqrt(2 * (first - second)) * np.sqrt(first + second))
 
 
 def estimate_of(answer: Answer, shaped: Callable[[Any], Any], parts: Parts | None = None) -> Estimate:

@@ -13,12 +13,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from herdjax.integration.budget import PARTS, Answer
+from herdjax.integration.budget import PARTS, Answer, lone_run_error, misfit_error
 from herdjax.integration.models.fits import POOR_ERROR, Fits, standardised
 from herdjax.integration.models.members import Member, Members, warped_members
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.spaces import Space
-from herdjax.integration.unseen import missed_region_error, nearest_masses
+from herdjax.integration.unseen import nearest_masses
 from herdjax.integration.warped import PRECISION, is_peak, warped_integral
 from herdjax.measures.charts import EDGE
 
@@ -49,7 +49,7 @@ class Ensemble:
     @cached_property
     def cells(self) -> np.ndarray:
         """The mass that each run stands for."""
-        return nearest_masses(self.space, self.coordinates)
+        return nearest_masses(self.space, self.coordinates, self.space.sample)
 
     @cached_property
     def spreads(self) -> np.ndarray:
@@ -163,11 +163,9 @@ class Ensemble:
         else:
             plain = next(each for each in self._controls if member.outputs[0] in each.outputs)
             answer, weights = warped_integral(self.space, member, plain.only(plain.outputs == member.outputs), self.seed)
-        jackknife = np.hypot.reduce(weights * member.residuals, axis=1)
-        missed = missed_region_error(self.cells, self.runs[member.outputs] - member.left_out(self.runs)[0])
-        member.model.debug = getattr(member.model, "debug", {}) | {"v": answer.errors[0], "j": jackknife, "m": missed, "rest": np.hypot(*answer.errors[2:]), "mean": answer.mean}
-        v = answer.errors[0]
-        return answer.widened(misfit=np.hypot(np.sqrt(1.56*v*np.maximum(v, jackknife) - v*v*0.5), missed))
+        misfit = misfit_error(answer.errors[0], np.hypot.reduce(weights * member.residuals, axis=1))
+        residuals = self.runs[member.outputs] - member.left_out(self.runs)[0]
+        return answer.widened(misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
 
     @cached_property
     def _controls(self) -> list[Member]:

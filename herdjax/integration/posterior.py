@@ -38,7 +38,7 @@ class Posterior:
             rarest = weights * (weights < 1e3 * weights.min()) * (not self.space.is_listed_whole)
             mean = np.where(np.ptp(runs, axis=1) > 0, runs @ weights, runs[:, 0])
             return Answer.of(mean, unseen=np.abs(runs) @ rarest, sampling=self.space.precision * np.ptp(runs, axis=1))
-        if count < FEWEST_VALUES or not runs.any():  # zeros alone have no scale
+        if count < FEWEST_VALUES:
             return Answer.of(ensemble.centres, unseen=np.inf)
         mean, rounding = np.full((2, len(runs)), np.nan)
         if self._may_be_exact:
@@ -50,7 +50,7 @@ class Posterior:
         answer = answer.widened(unseen=self.unseen.error(ensemble, is_exact))
         # No estimate is surer than the mean of the noise, or than its own last digit.
         least = np.maximum(0.0 if ensemble.noise == "fit" else (ensemble.noise / count) ** 0.5, EPSILON * abs(answer.mean))
-        return answer.widened(sampling=least * np.sqrt(1 - (answer.std / np.maximum(answer.std, least + TINY)) ** 2))
+        return answer.widened(sampling=least * np.sqrt(1 - (answer.std.clip(max=least) / (least + TINY)) ** 2))
 
     def _modelled(self) -> Answer:
         ensemble, space = self.ensemble, self.space

@@ -11,7 +11,7 @@ from herdjax.integration.budget import ROUNDING, TINY
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
-from herdjax.measures.charts import EDGE
+from herdjax.numerics.moments import Sample
 
 if TYPE_CHECKING:
     from herdjax.integration.ensemble import Ensemble
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _REGION_DEVIATIONS = 0.4  # where f was not seen, its mean may be off by its standard deviation, one time in a hundred
 _EVENT_VALUES = 3  # an output with no more distinct values than this counts events
 _BAND = 0.3  # standard deviations: the half-width of a band that holds a quarter of the mass
+_THINNEST = 3  # a wide design leaves the middle of an input so many times thinner than random points do
 _SHUFFLES, _SIGNIFICANCE = 500, 0.02
 
 
@@ -53,12 +54,13 @@ class Unseen:
             spreads = np.where(is_peak, np.minimum(spreads, np.abs(runs @ ensemble.cells)) / count, spreads)
         # An event's edge lies somewhere between the runs, so its probability is unsure by half a run's share.
         edge = (~is_exact & is_event(runs.T)) * np.ptp(runs, axis=1) / (2 * count)
-        # An output that has had one value may differ from it by its size. A few values from the foot of a peak say no
-        # more of its height than zeros do.
+        # An output that has had one value may differ from it by its size, and zeros have no size. A few values from
+        # the foot of a peak say little of its height.
         is_unresolved = is_peak & (np.count_nonzero(runs, axis=1) < FEWEST_VALUES)
-        size = np.where(ensemble.varies, is_unresolved * sizes.clip(1), ensemble.sizes)
+        size = np.where(ensemble.varies, is_unresolved * sizes.clip(1), np.where(sizes > 0, sizes, np.inf))
         blind = size * np.hypot(self.missed_mass, self.doubtful_mass)
-        return np.hypot.reduce([self._untried * sizes, _REGION_DEVIATIONS * self._region_mass * spreads, edge, blind])
+        untried = self._untried + ~is_exact * self.space.too_rare_to_try
+        return np.hypot.reduce([untried * sizes, _REGION_DEVIATIONS * self._region_mass * spreads, edge, blind])
 
     @cached_property
     def _untried(self) -> float:
@@ -71,12 +73,14 @@ class Unseen:
     def _gaps(self) -> float:
         """The mass of the stretches of each coordinate that hold no run, and are wider than chance would leave.
 
-        Among n random points in d coordinates, some gap passes g with a probability of about n·d·(1 − g)ⁿ.
+        Among n random points in d coordinates, some gap passes g with a probability of about n·d·(1 − g)ⁿ. A design
+        that leans to the tails has fewer points than that between its outermost ones.
         """
         (count, dim), (sample, masses) = self.coordinates.shape, self.space.sample
-        widest, total = 1 - (_SIGNIFICANCE / (count * dim)) ** (1 / count), 0.0
+        counts, total = np.pad(np.full(count - 1, count / _THINNEST), 1, constant_values=count), 0.0
+        widest = 1 - (_SIGNIFICANCE / (count * dim)) ** (1 / counts)
         for column, draws in zip(self.coordinates.T, sample.T, strict=True):
-            gaps = np.bincount(np.searchsorted(np.sort(column), draws), masses * ~np.isin(draws, column))
+            gaps = np.bincount(np.searchsorted(np.sort(column), draws), masses * ~np.isin(draws, column), count + 1)
             total += gaps[gaps > widest].sum()
         return total
 
@@ -88,25 +92,13 @@ class Unseen:
         points = np.vstack([self.coordinates, failed])
         has_failed = np.arange(len(points)) >= len(self.coordinates)
         is_region = _depends_on_place(points / self.space.spread, has_failed)
-        return is_region * (nearest_masses(self.space, points) @ has_failed)
+        return is_region * (nearest_masses(self.space, points, self.space.sample) @ has_failed)
 
 
-def nearest_masses(space: Space, points: np.ndarray) -> np.ndarray:
+def nearest_masses(space: Space, points: np.ndarray, sample: Sample) -> np.ndarray:
     """The mass that is nearer to each point than to any other."""
-    sample, masses = space.sample
-    return np.bincount(cdist(sample / space.spread, points / space.spread).argmin(1), masses, len(points))
-
-
-def missed_region_error(cells: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """The error in a mean from regions that only one run has touched, given its terms' leave-one-out residuals.
-
-    A model gives a point in a tail little weight. But a value that the others did not predict may hold over any mass
-    up to a run's share 1/n, whose standard deviation is 1/(√12 n), unless that is several times its own cell.
-    """
-    terms = np.abs(residuals) * np.minimum(12**-0.5 / len(cells), 3 * (cells + EDGE))
-    # Where one stands alone the model gives it next to no weight, so the mean of that mass is missing too.
-    second, first = np.sort(terms)[:, -2:].T
-    return np.hypot(np.hypot.reduce(terms, axis=1), np.sqrt(2 * (first - second)) * np.sqrt(first + second))
+    nearest = cdist(sample.points / space.spread, points / space.spread).argmin(1)
+    return np.bincount(nearest, sample.masses, len(points))
 
 
 def is_event(values: np.ndarray) -> np.ndarray:

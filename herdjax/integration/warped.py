@@ -32,7 +32,7 @@ def is_peak(member: Member) -> bool:
 def log_heights(member: Member, coordinates: np.ndarray, optimism: float) -> np.ndarray:
     """Of the warp's slope, so many standard deviations above the model's mean but no higher than it or the values."""
     levels, deviations = member.predict(coordinates)
-    return member.scale.log_slopes(np.minimum(levels + optimism * deviations, levels.clip(member.range[1])))[0]
+    return member.scale.log_slopes(np.minimum(levels + optimism * deviations, levels.clip(member.range.high)))[0]
 
 
 def importance_sample(space: Space, member: Member, seed: int, optimism: float = 0.0) -> Sample:
@@ -59,7 +59,7 @@ def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> t
     nodes, masses = importance_sample(space, member, seed)
     (centre, spread, origin, unit), warp = np.ravel(member.scale[:-1]), member.scale.warp
     (levels,), (variances,) = member.model.predict(nodes, member.columns)
-    (believed,) = member.scale.believed(levels, variances, *member.range)
+    (believed,) = member.scale.believed(levels, variances, member.range)
     # The median, since the mean of a log-normal explodes where the model is unsure.
     warped, top = centre + spread * believed, centre + spread * member.levels.max()
     heights, slopes = warp.inverse(warped), np.exp(warp.log_slope(warped))

@@ -14,7 +14,6 @@ import numpy as np
 
 from herdjax.numerics.checks import is_traced
 from herdjax.numerics.display import brief
-from herdjax.numerics.export import register_for_export
 
 
 class Estimate(eqx.Module):
@@ -103,8 +102,23 @@ class Estimate(eqx.Module):
         return f"Estimate({text})"
 
 
-register_for_export({"plain": Estimate(0.0, 0.0)})
-ItemisedEstimate = Estimate  # stored pickles may name it
+def _stored_as(name: str) -> Any:
+    """A stand-in for a class with fewer fields, by whose name pickles and exports hold an estimate. It loads as one."""
+    kind = type(name, (), {"__new__": lambda _, *fields: Estimate(*fields)})
+    jax.tree_util.register_pytree_node(kind, lambda _: ((), None), lambda _, fields: Estimate(*fields))
+    _register_for_export(kind, name, None)
+    return kind
+
+
+def _register_for_export(kind: type, name: str, static: Any) -> None:
+    jax.export.register_pytree_node_serialization(
+        kind, serialized_name=f"herdjax.{name}", serialize_auxdata=lambda _: b"", deserialize_auxdata=lambda _: static
+    )
+
+
+_register_for_export(Estimate, "Estimate.2", jax.tree.structure(Estimate(0.0, 0.0)).node_data()[1])  # type: ignore[index]
+_stored_as("Estimate")
+ItemisedEstimate = _stored_as("ItemisedEstimate")
 
 
 class Step(NamedTuple):

@@ -10,10 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from herdjax.integration.budget import misfit_error
 from herdjax.integration.models.expansion import Expansion, interpolant
 from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, Model
-from herdjax.integration.models.warps import Scale, Warp, warps_for
+from herdjax.integration.models.warps import Range, Scale, Warp, warps_for
 
 
 @dataclass(eq=False)
@@ -38,8 +39,8 @@ class Member:
         return self.model.values[:, self.columns].T
 
     @cached_property
-    def range(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.levels.min(1, keepdims=True), self.levels.max(1, keepdims=True)
+    def range(self) -> Range:
+        return Range.of(self.levels, self.model.loo_errors[self.columns])
 
     @cached_property
     def mean(self) -> Expansion:
@@ -56,19 +57,19 @@ class Member:
 
     @property
     def excess(self) -> np.ndarray:
-        """How much the posterior variance should be raised, as a share of itself."""
+        """The misfit of a prediction, as a multiple of its standard deviation under the model."""
         squares = self.residuals**2 / (self.amplitude * self.model.conditioned.loo_variances)
-        return squares.mean(1, keepdims=True).clip(1) ** 2 * 3 - 1
+        return misfit_error(1.0, squares.mean(1, keepdims=True))
 
     def predict(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The levels that can be believed, and their standard deviations."""
         levels, variances = self.model.predict(coordinates, self.columns)
-        return self.scale.believed(levels, variances, *self.range), np.sqrt(variances)
+        return self.scale.believed(levels, variances, self.range), np.sqrt(variances)
 
     def left_out(self, runs: np.ndarray) -> np.ndarray:
         """The prediction of each of the runs from the others, and then its standard deviation."""
         variances = self.amplitude * self.model.conditioned.loo_variances
-        levels = self.scale.believed(self.levels - self.residuals, variances, *self.range)
+        levels = self.scale.believed(self.levels - self.residuals, variances, self.range)
         table = np.array([runs[self.outputs], 0 * runs[self.outputs]])
         table[:, :, self.usable] = self.scale.values(levels), self.scale.deviations(levels, np.sqrt(variances))
         return table

@@ -6,7 +6,7 @@ with a plain model's. Here `forward` takes y to g, `inverse` is h, and `log_slop
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from herdjax.integration.budget import TINY
 
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
+_BLIND_ERROR = 0.2  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = 300.0  # its square must not overflow
 
 
@@ -60,6 +61,22 @@ class Asinh:
 Warp = Log | Asinh
 
 
+class Range(NamedTuple):
+    """The ends of some values, and how little a model of them is believed beyond those, from 0 to 1."""
+
+    low: Any
+    high: Any
+    doubt: Any
+
+    @classmethod
+    def of(cls, values: np.ndarray, squared_errors: np.ndarray) -> Self:
+        """For rows of values, given the share of each one's variance that leave-one-out predictions miss."""
+        return cls(*np.array([values.min(1), values.max(1), squared_errors / _BLIND_ERROR**2])[..., None])
+
+    def drawn_back(self, predictions: Any, more_doubt: Any = 0.0) -> Any:
+        return predictions + (predictions.clip(self.low, self.high) - predictions) * (self.doubt + more_doubt).clip(max=1)
+
+
 class Scale(NamedTuple):
     """From a model's standardised *levels* to the user's values. Its arrays are columns, of NumPy or of JAX."""
 
@@ -77,11 +94,9 @@ class Scale(NamedTuple):
         """Of a warp, less a constant."""
         return self.warp.log_slope(self.centre + self.spread * levels)
 
-    def believed(self, levels: Any, variances: Any, low: Any, high: Any) -> Any:
+    def believed(self, levels: Any, variances: Any, seen: Range) -> Any:
         """A warp would blow up an unsure prediction beyond the values, so that is drawn back towards their range."""
-        if self.warp is None:
-            return levels
-        return levels + (levels.clip(low, high) - levels) * (self.spread**2 * variances).clip(max=1)
+        return levels if self.warp is None else seen.drawn_back(levels, self.spread**2 * variances)
 
     def deviations(self, levels: Any, deviations: Any) -> Any:
         """Of the values, on their longer side."""

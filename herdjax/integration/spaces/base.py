@@ -45,6 +45,12 @@ class Space(Coordinates, abc.ABC):
         """For some coordinates, the levels that must each be tried, the likeliest first."""
         return {index: found for index in self.levels if (found := self._categories(index)) is not None}
 
+    @property
+    def too_rare_to_try(self) -> float:
+        """The mass of the levels that are no category, in the tail of a count whose other levels are."""
+        rest = (np.delete(self.levels[index].masses, levels) for index, levels in self.categories.items())
+        return sum(masses[masses < EDGE].sum() for masses in rest)
+
     def untried(self, coordinates: np.ndarray) -> float:
         """The mass of the declared levels that none of these points has."""
         is_level, mass = self.project(coordinates) == coordinates, 0.0  # a run from outside the support tries none

@@ -1,36 +1,48 @@
 """Means of functions of the outputs, and their variances. Needs x64 on.
 
-Each is taken over a large sample of the ensemble's mean, corrected and given its error by the paths, and then blended
-with the plain sample's answer.
+Each is taken over a large sample of the ensemble's mean. The paths and the leave-one-out residuals give its error. As
+far as the ensemble fails to predict the runs, the answer then moves to that of the runs as a plain sample.
 """
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from herdjax.integration.budget import ROUNDING, TINY, Answer
+from herdjax.integration.budget import ROUNDING, TINY, UNIFORM_DEVIATION, Answer, lone_run_error, misfit_error
+from herdjax.integration.models.fits import POOR_ERROR
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.functions import OfColumns
-from herdjax.integration.surrogate.nodes import large_sample, nodes
+from herdjax.integration.surrogate.nodes import ROWS, large_sample, nodes
 from herdjax.integration.surrogate.paths import Functions, Paths
 from herdjax.integration.surrogate.plain import PlainSample
-from herdjax.integration.unseen import missed_region_error
 from herdjax.integration.warped import OUT_OF_REACH, in_sections, sampling_error
 from herdjax.measures.charts import EDGE
 
-_NODES, _FEWER_NODES, _MANY_OUTPUTS = 8192, 2048, 64  # for the paths
+_NODES, _MANY_OUTPUTS = 8192, 64  # for the paths. With more outputs there are a quarter as many.
 _VISIBLE_ERROR = 0.1  # of an output's spread: it moves dozens of nodes across a threshold, and still acts linearly
-DEBUG = []
+
+
+class Question(NamedTuple):
+    """Some means E g(f), as `Distribution.answer` takes them."""
+
+    statistic: Callable[[np.ndarray], np.ndarray]  # the means, from values of f at the nodes
+    sampled: Answer  # the same from the large sample
+    plain_mean: np.ndarray  # and from the runs
+    jackknife: np.ndarray  # √Σ (wᵢeᵢ)², for the plain sample's weights and the leave-one-out residuals of g
+    spread: Any  # the standard deviation of g, or None for an event, whose probability gives it
+    size: Any  # by how much g may differ on mass that no run has seen
+    unexplained: Any  # the share of the variance of f that the ensemble misses
+    magnification: Any = 1.0
 
 
 class Distribution:
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, self.ensemble, self.unseen = posterior, posterior.ensemble, posterior.unseen
         ensemble, self.space, self.runs = self.ensemble, posterior.space, posterior.runs
-        self.nodes = nodes(self.space, _NODES if len(self.runs) <= _MANY_OUTPUTS else _FEWER_NODES, ensemble.seed)
+        self.nodes = nodes(self.space, _NODES if len(self.runs) <= _MANY_OUTPUTS else _NODES // 4, ensemble.seed)
         self.plain, self.functions = PlainSample(posterior, self.nodes), Functions(ensemble)
         self.paths = Paths(self.functions, self.nodes)
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
@@ -48,7 +60,7 @@ class Distribution:
             shares = np.nan_to_num(exact.total / (exact.whole + TINY)).sum(1)
             importance[np.concatenate(self.groups)] += np.repeat(shares, list(map(len, self.groups)))
         error = self.paths.relative_errors[self.ensemble.varies].min(initial=1)
-        return self.plain.snapped(large_sample(self.functions, error, importance))
+        return self.plain.believed(large_sample(self.functions, error, importance))
 
     def probability(self, event: OfColumns) -> Answer:
         answer = self._mean_of(event, is_event=True)
@@ -71,31 +83,36 @@ class Distribution:
         return affine if is_affine.all() else affine.where(is_affine, self._mean_of(g, is_event=False))
 
     def _mean_of(self, g: OfColumns, *, is_event: bool) -> Answer:
-        plain, width = self.plain, len(self.nodes)
-        at_runs, at_nodes = g(self.runs), g(plain.snapped(self.paths.mean))
+        plain, ensemble, width = self.plain, self.ensemble, len(self.nodes)
+        at_runs, at_nodes = g(self.runs), g(plain.believed(self.paths.mean))
         if not np.isfinite(at_runs).all():
             raise ValueError("The function is NaN or infinite at one of the values of f.")
-        is_binary = np.isin(at_runs, (0, 1)).all(1) & np.isin(at_nodes, (0, 1)).all(1)
+        values = np.hstack([at_runs, at_nodes])
+        is_binary, extent = np.isin(values, (0, 1)).all(1), np.ptp(values, axis=1)
         if is_event and not is_binary.all():
             raise TypeError("event must return booleans, as lambda y: y > 3 does. For other functions, use expect.")
         chunks = (g(self.sample[:, start : start + width]) for start in range(0, self.sample.shape[1], width))
         sections = in_sections(np.hstack([in_sections(each).mean(2).T for each in chunks])).mean(2)
-        # What g may come to on the mass that the runs missed. One that has not been seen to change has only its size.
-        spread = np.maximum(at_nodes.std(1), plain.deviation(at_runs))
-        size = np.where(np.ptp(at_runs, axis=1) > 0, spread, np.ptp(at_nodes, axis=1))
-        size = np.where(is_binary, 1, np.where(size > 0, size, np.abs(at_runs[:, 0]) + (at_runs[:, 0] == 0)))
-        # An output that has had one value has no model to vouch for it.
-        is_flat = np.ptp(np.hstack([at_runs, at_nodes]), axis=1) == 0
-        unexplained = np.where(is_flat & ~self.ensemble.varies.all(), 1, plain.unexplained.max())
-        residuals = at_runs[:, : len(self.ensemble.cells)] - g(self.ensemble.left_out.mean)
+        spread = None if is_binary.all() else np.maximum(at_nodes.std(1), plain.deviation(at_runs))
+        size = np.where(is_binary, 1, np.where(extent > 0, extent, np.abs(values[:, 0]) + (values[:, 0] == 0)))
+        # Only the outputs that g reads count. One that has had one value matters only if g has had one too.
+        signs = np.random.default_rng(0).choice([-1, 1], self.runs.shape)
+        far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
+        unexplained = g.largest_read(self.runs, far, plain.unexplained * ensemble.varies)
+        unexplained = np.maximum(unexplained, (extent == 0) * g.largest_read(self.runs, far, 1.0 * ~ensemble.varies))
+        residuals = at_runs[:, : len(ensemble.coordinates)] - g(plain.snapped(ensemble.left_out.mean))
+        sampled = Answer.of(sections.mean(0), misfit=~is_binary * self._lone_run_error(residuals))
         return self.answer(
-            lambda path: g(path).mean(1),
-            self.magnifications.min(),
-            Answer.of(sections.mean(0), misfit=~is_binary * self._missed(residuals), sampling=sampling_error(sections)),
-            plain.mean(at_runs),
-            np.where(is_binary, plain.deviation(at_runs), spread),
-            size,
-            unexplained,
+            Question(
+                lambda path: g(path).mean(1),
+                sampled.widened(unseen=EDGE * size, sampling=sampling_error(sections)),
+                plain.mean(at_runs),
+                self._jackknife(residuals),
+                spread,
+                size,
+                unexplained,
+                self.magnifications.min(),
+            )
         )
 
     @cached_property
@@ -104,56 +121,59 @@ class Distribution:
         plain, standard = self.plain, self.ensemble.standard
         centre = plain.mean(standard(self.runs))[:, None]
         squares, foreseen = ((standard(each) - centre) ** 2 for each in (self.runs, self.ensemble.left_out.mean))
-        at_nodes = _squares(standard(plain.snapped(self.paths.mean)))
+        at_nodes = _squares(standard(plain.believed(self.paths.mean)))
         parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self.sample))])
         sections = parts[:, 1] + (parts[:, 0] - parts[:, 0].mean(0)) ** 2
-        mean, error = sections.mean(0), sampling_error(sections)
+        mean, error = sections.mean(0), _net_error(sections, at_nodes, ROWS)
         for outputs, values, exact in self.controls:
-            control = in_sections(_squares(values(self.nodes))).mean(2)
-            rest = in_sections(at_nodes[outputs]).mean(2) - control
-            own_error = np.hypot(sampling_error(rest), exact.rounding)
+            control = _squares(values(self.nodes))
+            rest = at_nodes[outputs] - control
+            own_error = np.hypot(_net_error(in_sections(rest).mean(2), rest, len(self.nodes)), exact.rounding)
+            control = in_sections(control).mean(2)
             is_reached = np.abs(control.mean(0) - exact.whole) <= OUT_OF_REACH * sampling_error(control)
             is_better = is_reached & (own_error < error[outputs])
-            mean[outputs[is_better]] = (exact.whole + rest.mean(0))[is_better]
+            mean[outputs[is_better]] = (exact.whole + rest.mean(1))[is_better]
             error[outputs[is_better]] = own_error[is_better]
-        spread = np.maximum(at_nodes.std(1), plain.deviation(squares))
-        missed = self._missed(squares[:, : foreseen.shape[1]] - foreseen)
-        answer = self.answer(
-            lambda path: standard(path).var(1),
-            1.0,
-            Answer.of(mean, misfit=missed, sampling=np.hypot(error, ROUNDING * mean)),
-            plain.mean(squares) / max(1 - 1 / plain.count, TINY),
-            spread,
-            np.where(self.ensemble.varies, spread, 1),
-            np.where(self.ensemble.varies, plain.unexplained, 1),
+        residuals = squares[:, : foreseen.shape[1]] - foreseen
+        return self.answer(
+            Question(
+                lambda path: standard(path).var(1),
+                Answer.of(mean.clip(0), misfit=self._lone_run_error(residuals), sampling=np.hypot(error, ROUNDING * mean)),
+                plain.mean(squares) / max(1 - 1 / plain.count, TINY),
+                self._jackknife(residuals),
+                np.maximum(at_nodes.std(1), plain.deviation(squares)),
+                np.where(self.ensemble.varies, at_nodes.max(1), np.where(self.runs.any(1), 1, np.inf)),
+                plain.unexplained,
+            )
         )
-        DEBUG[-1].update(within=standard(self.paths.mean.clip(self.runs.min(), self.runs.max())).var(1), ptp=np.ptp(squares, axis=1), pdev=plain.deviation(squares))
-        return answer._replace(mean=answer.mean.clip(0))
 
-    def answer(
-        self,
-        statistic: Callable[[np.ndarray], np.ndarray],
-        magnification: Any,
-        sampled: Answer,
-        plain_mean: np.ndarray,
-        spread: Any,
-        size: Any,
-        unexplained: Any,
-    ) -> Answer:
-        plain, unseen = self.plain, self.unseen
+    def answer(self, question: Question) -> Answer:
+        plain, unseen, (statistic, sampled, plain_mean, jackknife, spread, size, *_) = self.plain, self.unseen, question
         if plain.is_exact:
             return Answer.of(plain_mean)
-        effect = self.paths.effect(lambda path: statistic(plain.snapped(path)), magnification)
-        DEBUG.append(dict(self.paths.debug, sampled=sampled, plain_mean=plain_mean, spread=spread, size=size, unexplained=unexplained, count=plain.count, doubtful=unseen.doubtful_mass, atoms=plain.has_atoms))
-        model = Answer(sampled.mean + effect.shift, sampled.errors).widened(
-            model=effect.model, misfit=effect.jackknife, unseen=size * np.hypot(EDGE, unexplained * unseen.missed_mass)
-        )
+        model = self.paths.effect(lambda path: statistic(plain.snapped(path)), question.magnification).std
+        withheld = statistic(plain.snapped(self.paths.mean)) - statistic(plain.believed(self.paths.mean))
+        sampled = sampled.widened(model=model, misfit=misfit_error(model, jackknife), unseen=withheld)
+        # The plain sample's share. The two have the same runs, so neither makes the other surer.
+        share = (question.unexplained / POOR_ERROR).clip(max=1)
+        mean = np.where(share < 1, sampled.mean + share * (plain_mean - sampled.mean), plain_mean)
+        spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())
-        answer = plain.blended(model, Answer.of(plain_mean, unseen=size * unseen.missed_mass, sampling=sampling))
-        return answer.widened(unseen=size * unseen.doubtful_mass, sampling=spread * self.space.measure_error)
+        errors = (1 - share) * sampled.errors + share * Answer.of(mean, sampling=sampling).errors
+        # Both parts have only the runs' word for the mass that those missed.
+        mass = np.hypot(unseen.doubtful_mass, question.unexplained**0.5 * unseen.missed_mass)
+        return Answer(mean, errors).widened(unseen=size * mass, sampling=spread * self.space.measure_error)
 
-    def _missed(self, residuals: np.ndarray) -> np.ndarray:
-        return missed_region_error(self.ensemble.cells, residuals) if self.ensemble.has_models else residuals[:, 0] * 0
+    def _jackknife(self, residuals: np.ndarray) -> np.ndarray:
+        return np.hypot.reduce(self.ensemble.cells * residuals, axis=1)
+
+    def _lone_run_error(self, residuals: np.ndarray) -> Any:
+        return lone_run_error(self.ensemble.cells, residuals) if self.ensemble.has_models else 0.0
+
+
+def _net_error(sections: np.ndarray, terms: np.ndarray, count: int) -> np.ndarray:
+    """In a mean over a net. All its sections may round a rare level's count of nodes alike, and so hide that error."""
+    return np.hypot(sampling_error(sections), UNIFORM_DEVIATION * np.abs(terms).max(1) / count)
 
 
 def _squares(values: np.ndarray) -> np.ndarray:

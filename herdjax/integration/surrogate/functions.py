@@ -13,6 +13,8 @@ from herdjax.numerics.chunks import in_chunks
 from herdjax.runs.complex import Parts
 from herdjax.runs.formats import ValueFormat
 
+_GROUPS = 16
+
 
 class OfColumns:
     """Takes and returns real arrays with a column for each point. `layout` and `parts` shape its rows as g does."""
@@ -46,6 +48,17 @@ class OfColumns:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return in_chunks(self._compiled, values.T, self._width).T
+
+    def largest_read(self, values: np.ndarray, others: np.ndarray, marks: np.ndarray) -> np.ndarray:
+        """For each row, the largest of the outputs' `marks` among those that change it by taking their `others`.
+
+        Many outputs are tried a group at a time, and share the group's largest mark.
+        """
+        before, largest = self(values), np.zeros(1)
+        for group in np.array_split(np.argsort(marks), min(len(marks), _GROUPS)):
+            moved = np.where(np.isin(np.arange(len(marks)), group)[:, None], others, values)
+            largest = np.where((self(moved) != before).any(1), marks[group].max(), largest)
+        return largest
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """The Jacobian of each row that is an affine function of the outputs at these values. The others are zero."""

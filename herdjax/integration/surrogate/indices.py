@@ -53,14 +53,14 @@ def sobol_indices(
     effect = paths.effect(lambda path: shares(_terms(ensemble.standard(path), blocks).mean(2)))
     mean = (shares(variances) + effect.shift).clip(0, 1)
     # What the model cannot predict may be any input's doing.
-    unexplained = (plain.unexplained**2 - plain.noise_shares).clip(0) * (not plain.is_exact)
+    unexplained = plain.unexplained * (not plain.is_exact)
     unexplained = shares(np.array([variances[0], unexplained * variances[0]]))
     # The paths have few rows, and miss the tails. An error in the variance that arises there may be any one input's.
     doubt = shares(np.array([distribution.variance.mean, distribution.variance.std])).clip(max=1)
     answer = Answer.of(
         mean,
-        model=effect.model,
-        misfit=np.hypot(effect.jackknife, _UNKNOWN * np.hypot(unexplained, doubt * np.sqrt(mean * (1 - mean)))),
+        model=effect.std,
+        misfit=np.hypot(effect.std, _UNKNOWN * np.hypot(unexplained, doubt * np.sqrt(mean * (1 - mean)))),
         unseen=np.where(joined(variances[0]) > 0, distribution.unseen.doubtful_mass * (not plain.is_exact), _UNKNOWN),
         sampling=np.hypot(shares(np.vstack([variances[:1], error])), np.hypot(ROUNDING, space.measure_error)),
     )

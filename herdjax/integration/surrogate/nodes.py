@@ -11,7 +11,7 @@ from herdjax.integration.warped import SECTIONS
 from herdjax.numerics.sampling import normal_net, resampled
 
 MOST_VALUES = 2**23  # of all outputs and members together
-_ROWS = 2**15  # at which kernels are evaluated
+ROWS = 2**15  # at which kernels are evaluated
 _NARROWEST = 16  # a grid with a shorter side is slower than new nodes
 _LEFT_SHARE = 1 / 3  # of the variance: a grid's left half is the fewest inputs that hold this much
 _ROUGH_ERROR = 0.03  # a model whose relative error is larger gains nothing from a grid
@@ -28,26 +28,26 @@ def large_sample(functions: Functions, relative_error: float, importance: np.nda
     """
     ensemble, space = functions.ensemble, functions.ensemble.space
     load = max(len(ensemble.runs), sum(len(shares) for _, shares in ensemble.members))
-    seed, room = ensemble.seed + 2, max(_ROWS // 4, 1 << (MOST_VALUES // load | 1).bit_length() - 1)
+    seed, room = ensemble.seed + 2, max(ROWS // 4, 1 << (MOST_VALUES // load | 1).bit_length() - 1)
     if space.support is not None:  # few rows cost little, however often they are repeated
-        count = min(room, _ROWS * (2 if len(space.support.masses) > 2 * _ROWS else 2 * _NARROWEST))
+        count = min(room, ROWS * (2 if len(space.support.masses) > 2 * ROWS else 2 * _NARROWEST))
         rows, copies = np.unique(_picks(space, count), return_inverse=True)
         return functions.mean(lambda mean: mean(space.support.points[rows]), len(rows))[:, copies]
     groups = [[index] for index in range(space.dim)] if space.is_product else [g.coordinates for g in space.groups]
     groups = sorted(map(list, filter(None, groups)), key=lambda group: -importance[group].mean())
-    side, is_split = room // _ROWS, isinstance(space, IndependentSpace) and len(groups) > 1
+    side, is_split = room // ROWS, isinstance(space, IndependentSpace) and len(groups) > 1
     if not (is_split and side >= _NARROWEST and relative_error < _ROUGH_ERROR):
-        coordinates = space.draws(min(room, 2 * _ROWS), seed)
+        coordinates = space.draws(min(room, 2 * ROWS), seed)
         return functions.mean(lambda mean: mean(coordinates), len(coordinates))
     # Averaging over either half smooths an event's edge for the other's net, so both must matter.
     shares = np.cumsum([importance[group].mean() for group in groups])
     cut = min(int(np.searchsorted(shares, _LEFT_SHARE * shares[-1])) + 1, len(groups) - 1)
-    halves, normals = (np.concatenate(groups[:cut]), np.concatenate(groups[cut:])), np.empty((_ROWS, space.dim))
+    halves, normals = (np.concatenate(groups[:cut]), np.concatenate(groups[cut:])), np.empty((ROWS, space.dim))
     for index, half in enumerate(halves):
-        normals[:, half] = normal_net(_ROWS, len(half), seed + index)
+        normals[:, half] = normal_net(ROWS, len(half), seed + index)
     # Blocks paired in the nets' own order would err alike in every section, and so hide their error.
-    blocks = np.random.default_rng(seed).permuted(np.arange(_ROWS // side).reshape(SECTIONS, -1), axis=1).ravel()
-    normals[:, halves[0]] = normals[:, halves[0]].reshape(len(blocks), -1)[blocks].reshape(_ROWS, -1)
+    blocks = np.random.default_rng(seed).permuted(np.arange(ROWS // side).reshape(SECTIONS, -1), axis=1).ravel()
+    normals[:, halves[0]] = normals[:, halves[0]].reshape(len(blocks), -1)[blocks].reshape(ROWS, -1)
     coordinates = space.from_normal(normals)
 
     def on_grids(mean: Expansion) -> np.ndarray:

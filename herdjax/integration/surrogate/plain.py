@@ -1,11 +1,15 @@
-"""The runs as a plain sample, on which an answer falls back where the ensemble is less sure than that."""
+"""The runs as a plain sample, which answers for the share of an output that the ensemble cannot predict."""
 
 import numpy as np
 
-from herdjax.integration.budget import TINY, Answer
+from herdjax.integration.budget import TINY
+from herdjax.integration.models.warps import Range
 from herdjax.integration.posterior import Posterior
+from herdjax.integration.spaces import Space
 from herdjax.integration.surrogate.atoms import Atoms
+from herdjax.integration.unseen import nearest_masses
 from herdjax.measures.charts import EDGE
+from herdjax.numerics.moments import Sample
 from herdjax.numerics.sampling import effective_size
 
 _NOISY = 1e-3  # of the variance: with more noise, as in a random count, values that repeat need not be f's own
@@ -15,32 +19,26 @@ _PROBE_MASS = 0.05  # of a run's share: only a probe is likely to lie in so litt
 
 
 class PlainSample:
-    """Weights that undo what the design did to the runs: its probes, its wider draws and its forced levels."""
+    """Its weights undo what the design did to the runs: its probes, its wider draws and its forced levels."""
 
     def __init__(self, posterior: Posterior, nodes: np.ndarray) -> None:
         ensemble, space = posterior.ensemble, posterior.space
         runs, foreseen = ensemble.runs, ensemble.left_out.mean
         self.is_exact = posterior.covering is not None and space.is_listed_whole and not space.precision
-        self._lacks_models = not ensemble.has_models and ensemble.varies.any()
-        self.weights = posterior.covering if self.is_exact else _raked(posterior.unseen.coordinates, nodes)
+        self.weights = posterior.covering if self.is_exact else _weights(space, posterior.unseen.coordinates, nodes)
         self.count = np.inf if self.is_exact else effective_size(self.weights)  # of independent draws as good
-        self.noise_shares = np.zeros(len(runs))  # of the variance of each output's values
+        noise = np.zeros(len(runs))
         for member, shares in ensemble.members:
-            self.noise_shares[member.outputs] += (shares * member.amplitude)[:, 0] * member.model.noise
-        self.noise_shares = self.noise_shares.clip(max=1)
-        self.has_atoms = ensemble.varies & (np.diff(np.sort(runs)) == 0).any(1) & (self.noise_shares < _NOISY)
+            noise[member.outputs] += (shares * member.amplitude)[:, 0] * member.model.noise
+        self.noise_shares = noise.clip(max=1)  # of the variance of each output's values
+        self.has_atoms = ensemble.varies & (np.diff(np.sort(runs)) == 0).any(1) & (noise < _NOISY)
         self._atoms = {output: Atoms.of(runs[output], foreseen[output]) for output in np.flatnonzero(self.has_atoms)}
-        # The share of each output's standard deviation that is not predicted.
         squares = ((runs - foreseen) / ensemble.sizes[:, None]) ** 2
-        misses = np.sqrt(np.average(squares, axis=1, weights=self.weights[: runs.shape[1]]))
-        self.unexplained = (misses / (self.deviation(ensemble.standard(posterior.runs)) + TINY)).clip(max=1)
-
-    def blended(self, model: Answer, plain: Answer) -> Answer:
-        """The surer one, or a mix where they are close. They share their runs, so neither makes the other surer."""
-        with np.errstate(all="ignore"):
-            trust = np.nan_to_num(1 / (1 + (model.std / plain.std) ** 4)) * (not self._lacks_models)
-            mixed = Answer._make(trust * own + (1 - trust) * other for own, other in zip(model, plain, strict=True))
-        return plain.where(trust == 0, mixed)
+        misses = np.average(squares, axis=1, weights=self.weights[: runs.shape[1]] + EDGE)
+        misses = (misses / (self.deviation(ensemble.standard(posterior.runs)) ** 2 + TINY)).clip(max=1)
+        # The share of each output's variance that leave-one-out predictions miss, for another reason than noise.
+        self.unexplained = np.where(ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1)
+        self.range = Range.of(posterior.runs, self.unexplained)
 
     def mean(self, terms: np.ndarray) -> np.ndarray:
         """Exact where the terms are all equal."""
@@ -56,12 +54,18 @@ class PlainSample:
             values[output] = atoms.snapped(values[output])
         return values
 
+    def believed(self, values: np.ndarray) -> np.ndarray:
+        """Snapped, and beyond the runs only as far as the ensemble has earned."""
+        return self.snapped(self.range.drawn_back(values))
 
-def _raked(coordinates: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Weights that give a few bins of each coordinate their mass, by iterative proportional fitting.
 
-    The source is Deming and Stephan (1940). A Sobol' net fills the inner bins exactly, and so keeps equal weights.
+def _weights(space: Space, coordinates: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """The mass that is nearest to each run, raked until a few bins of each coordinate have their own mass.
+
+    In many dimensions the central runs are nearest to too much. Raking is Deming and Stephan's (1940) iterative
+    proportional fitting.
     """
+    weights = nearest_masses(space, coordinates, Sample(nodes, np.full(len(nodes), 1 / len(nodes)))) + EDGE
     count, margins = len(coordinates), []
     for column, reference in zip(coordinates.T, nodes.T, strict=True):
         edges = np.quantile(reference, [_PROBE_MASS / count, *_BINS, 1 - _PROBE_MASS / count])
@@ -69,7 +73,6 @@ def _raked(coordinates: np.ndarray, nodes: np.ndarray) -> np.ndarray:
             edges = (levels[1:] + levels[:-1]) / 2
         masses = np.bincount(np.searchsorted(edges, reference), minlength=len(edges) + 1) / len(nodes) + EDGE
         margins.append((np.searchsorted(edges, column), masses))
-    weights = np.ones(count)
     for bins, masses in margins * _RAKES:
         weights *= masses[bins] / np.bincount(bins, weights)[bins]
     return weights / weights.sum()

@@ -67,7 +67,7 @@ class _Member(NamedTuple):
         cross, prior = kernel.pairwise(self.sites, sites), kernel.diagonal(sites)
         variance = (prior - self.conditioned.explained(cross)).clip(0) + nugget(prior, len(self.sites))
         variances = self.amplitude * variance[None]
-        levels = self.scale.believed(self.conditioned.predict(cross, self.levels.T).T, variances, *self.range)
+        levels = self.scale.believed(self.conditioned.predict(cross, self.levels.T).T, variances, self.range)
         return self.scale.values(levels), self.scale.deviations(levels, jnp.sqrt(variances))
 
 
@@ -84,7 +84,8 @@ class Predictor(NamedTuple):
     def of(cls, posterior: Posterior) -> Self:
         ensemble, space = posterior.ensemble, posterior.space
         # An output that has had one value may differ by its size on the mass that all the runs missed.
-        unseen = np.where(ensemble.varies, 0, (2 * len(ensemble.coordinates)) ** -0.5)
+        missed = np.where(posterior.runs.any(1), posterior.unseen.missed_mass, np.inf)
+        unseen = np.where(ensemble.varies | (posterior.covering is not None), 0, missed)
         columns = (each[:, None] for each in (ensemble.centres, ensemble.sizes, unseen))
         members = [_Member.of(*each, space) for each in ensemble.members]
         return cls(ToCoordinates.of(space), Extent.of(posterior), members, ensemble.base, *columns)
@@ -101,7 +102,7 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
         mean = mean.at[member.outputs].add(member.shares * own)
     for member, own, std in parts:
         spread, apart = (member.shares * (x / sizes[member.outputs]) ** 2 for x in (std, own - mean[member.outputs]))
-        model, misfit = model.at[member.outputs].add(spread + apart), misfit.at[member.outputs].add(member.excess * spread)
+        model, misfit = model.at[member.outputs].add(spread + apart), misfit.at[member.outputs].add(member.excess**2 * spread)
     # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.
     unseen = predictor.extent.squared_doubt(coordinates)[None] * (1 + ((mean - predictor.centres) / sizes) ** 2)
     # The root of zero has no gradient.

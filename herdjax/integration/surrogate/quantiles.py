@@ -11,8 +11,9 @@ import numpy as np
 from scipy import special
 
 from herdjax.integration.budget import ROUNDING, TINY, Answer, Z
-from herdjax.integration.surrogate.distribution import Distribution
+from herdjax.integration.surrogate.distribution import Distribution, Question
 from herdjax.integration.warped import in_sections, sampling_error
+from herdjax.measures.charts import EDGE
 from herdjax.numerics.cholesky import EPSILON
 
 _LEVELS = special.expit(np.linspace(-12, 12, 97))  # of the sample, at which F is found
@@ -35,7 +36,6 @@ def quantiles(distribution: Distribution, q: np.ndarray) -> Quantiles:
     sections = np.sort(in_sections(distribution.sample))
     thresholds = _thresholds(distribution, sections, q)
     cdf = _distribution_function(distribution, sections, thresholds)
-    from herdjax.integration.surrogate.distribution import DEBUG; DEBUG[-1]["thresholds"] = thresholds
     mean = _crossing(thresholds, np.maximum.accumulate(cdf.mean), q)
     mean = plain.snapped(mean.clip(thresholds[0], thresholds[-1]).T).T
     low = _crossing(thresholds, np.maximum.accumulate(cdf.mean + Z * cdf.std), q)
@@ -63,23 +63,32 @@ def _thresholds(distribution: Distribution, sections: np.ndarray, q: np.ndarray)
 
 
 def _distribution_function(distribution: Distribution, sections: np.ndarray, thresholds: np.ndarray) -> Answer:
-    """What `mean_of` gives for the events f ≤ t, but from sorted values, so that many thresholds cost no more."""
-    plain, runs = distribution.plain, distribution.runs
+    """What `probability` gives for the events f ≤ t, but from sorted values, so that many thresholds cost no more."""
+    plain, runs, ensemble = distribution.plain, distribution.runs, distribution.ensemble
 
     def ranks(rising: np.ndarray) -> np.ndarray:
         return np.transpose([row.searchsorted(own, "right") for row, own in zip(rising, thresholds.T, strict=True)])
 
+    def totals(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of the weights of the values up to each threshold."""
+        sums = np.pad(weights[np.argsort(values)].cumsum(1), ((0, 0), (1, 0))).T
+        return np.take_along_axis(sums, ranks(np.sort(values)), axis=0)
+
     by_section = np.array([ranks(each) for each in sections]) / sections.shape[2]
-    totals = np.pad(plain.weights[np.argsort(runs)].cumsum(1), ((0, 0), (1, 0))).T
-    plain_mean = np.take_along_axis(totals / totals[-1], ranks(np.sort(runs)), axis=0)
+    # A run's residual is ±1 at the thresholds between its value and its prediction from the others.
+    low, high = np.sort([ensemble.runs, plain.snapped(ensemble.left_out.mean)], axis=0)
+    jackknife = np.sqrt((totals(low, ensemble.cells**2) - totals(high, ensemble.cells**2)).clip(0))
     return distribution.answer(
-        lambda path: ranks(np.sort(path)) / path.shape[1],
-        distribution.magnifications,
-        Answer.of(by_section.mean(0), sampling=sampling_error(by_section)),
-        plain_mean,
-        np.sqrt(plain_mean * (1 - plain_mean)),
-        1.0,
-        np.where(distribution.ensemble.varies, plain.unexplained, 1),
+        Question(
+            lambda path: ranks(np.sort(path)) / path.shape[1],
+            Answer.of(by_section.mean(0), unseen=EDGE, sampling=sampling_error(by_section)),
+            totals(runs, plain.weights),
+            jackknife,
+            None,
+            1.0,
+            plain.unexplained,
+            distribution.magnifications,
+        )
     )
 
 

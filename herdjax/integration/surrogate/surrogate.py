@@ -122,7 +122,7 @@ class Surrogate:
             blanked = lambda leaf, example: leaf.real * (np.nan if np.iscomplexobj(example) else 1)  # noqa: E731
             return jax.tree.map(blanked, value, self._layout.example)
 
-        found = estimate_of(self._if_known(answer, has_scale=True), shaped)
+        found = estimate_of(self._if_known(answer), shaped)
         return found.with_sides(*map(shaped, sides)) if len(self._ensemble.coordinates) >= FEWEST_VALUES else found
 
     def sobol(self, groups: Mapping[Any, Any] | None = None) -> Indices:
@@ -141,7 +141,7 @@ class Surrogate:
         if (partition := tuple(filter(None, [*wanted, rest]))) not in self._indices:
             with eager_float64():
                 self._indices[partition] = sobol_indices(self._distribution, list(partition), self._summed)
-        found = self._if_known(self._indices[partition], has_scale=True)
+        found = self._if_known(self._indices[partition])
 
         def shaped(rows: np.ndarray) -> Any:
             # A constant's indices are exactly 0.
@@ -183,7 +183,7 @@ class Surrogate:
             distribution = self._distribution
             function = OfColumns(lambda own: g(self._shaped(own)), distribution.runs, name, len(distribution.nodes))
             answer = distribution.probability(function) if name == "event" else distribution.expectation(function)
-        return estimate_of(self._if_known(answer, has_scale=True), function.layout.unflatten, function.parts)
+        return estimate_of(self._if_known(answer), function.layout.unflatten, function.parts)
 
     def _shaped(self, columns: Any) -> Any:
         return self._layout.unflatten(self._parts.mean(columns))
@@ -196,10 +196,9 @@ class Surrogate:
         outputs = self._parts.mean(columns)
         return outputs.real + outputs.imag if self._parts.is_complex else outputs
 
-    def _if_known(self, answer: Answer, *, has_scale: bool = False) -> Answer:
-        """With an infinite error if there are too few runs, or if it needs f's scale and they have all been zero."""
-        is_known = has_scale or self._posterior.runs.any() or self._posterior.covering is not None
-        if is_known and len(self._ensemble.coordinates) >= FEWEST_VALUES:
+    def _if_known(self, answer: Answer) -> Answer:
+        """With an infinite error if there are too few runs."""
+        if len(self._ensemble.coordinates) >= FEWEST_VALUES:
             return answer
         xp = answer.errors.__array_namespace__()
         return Answer(answer.mean, xp.asarray(Answer.of(np.zeros(answer.mean.shape), unseen=np.inf).errors))
