@@ -39,7 +39,7 @@ class Unseen:
     @cached_property
     def unprobed_mass(self) -> float:
         """Of the levels never tried, and beyond the outermost points as far as a design may go."""
-        return float(self.space.beyond(self.coordinates).sum()) + self._untried
+        return float(self._beyond.sum()) + self._untried
 
     @cached_property
     def doubtful_mass(self) -> float:
@@ -77,12 +77,16 @@ class Unseen:
         that leans to the tails has fewer points than that between its outermost ones.
         """
         (count, dim), (sample, masses) = self.coordinates.shape, self.space.sample
-        counts, total = np.pad(np.full(count - 1, count / _THINNEST), 1, constant_values=count), 0.0
-        widest = 1 - (_SIGNIFICANCE / (count * dim)) ** (1 / counts)
-        for column, draws in zip(self.coordinates.T, sample.T, strict=True):
-            gaps = np.bincount(np.searchsorted(np.sort(column), draws), masses * ~np.isin(draws, column), count + 1)
-            total += gaps[gaps > widest].sum()
+        at_end, within = 1 - (_SIGNIFICANCE / (count * dim)) ** (np.array([1, _THINNEST]) / count)
+        total = self._beyond[self._beyond > at_end].sum()
+        for column, draws in zip(*(each.T[~self.space.is_discrete] for each in (self.coordinates, sample)), strict=True):
+            gaps = np.bincount(np.searchsorted(np.sort(column), draws), masses * ~np.isin(draws, column))[1:count]
+            total += gaps[gaps > within].sum()
         return total
+
+    @cached_property
+    def _beyond(self) -> np.ndarray:
+        return self.space.beyond(self.coordinates)
 
     @cached_property
     def _failing_masses(self) -> list[float]:

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jax import Array
 from scipy import linalg
+from scipy.linalg import lapack
 
 from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
@@ -82,7 +83,7 @@ class Model:
 
         self.conditioned = fit.conditioned
         if self._known:  # the fit's covariance was scaled
-            self.conditioned = Conditioned.on(self._covariance(self.log_params, self.noise))
+            self.conditioned = Conditioned.on(self._with_noise(self._gram(self.log_params), self.noise))
         squares = (self.conditioned.whitened(values) ** 2).sum(0)
         amplitude = noise / self.noise if isinstance(noise, np.ndarray) else squares / (count - 1)
         self.amplitude = amplitude * (count - 1) / (count - 3)  # Student's t, since it is itself estimated
@@ -121,28 +122,36 @@ class Model:
 
     @cached_property
     def integral(self) -> Integral:
-        candidate, weights_for = self.candidate, self.conditioned.weights
+        candidate, gram = self.candidate, self._gram(self.log_params)
+        factor = lapack.dpotrf(self._with_noise(gram, self.noise))[0], False
+
+        def weights_for(means: np.ndarray) -> np.ndarray:
+            # The explicit root in `conditioned` would lose digits that a nearly constant kernel needs.
+            free, level = linalg.cho_solve(factor, np.column_stack([means, np.ones(len(gram))]), check_finite=False).T
+            return free + level * (1 - free.sum()) / level.sum()
+
         means, norm = self.embedding(candidate.sketch or candidate.measure)
-        own = self.sites[: len(self.values)]
-        weights, gram = weights_for(means)[:, 0], self.kernel_matrix(own, own)
+        weights = weights_for(means)
         # The MMD² is stationary in the weights, so this form hardly feels their rounding. Its own is the floor.
         rounding = 2 * EPSILON * (norm + (np.abs(weights) @ np.sqrt(gram.diagonal())) ** 2)
         variance = max(norm + weights @ (gram @ weights - 2 * means[:, 0]), rounding) + self.noise * weights @ weights
-        weights = coarse = weights_for(self.kernel_means)[:, 0]
+        weights = coarse = weights_for(self.kernel_means)
         if candidate.coarse is not None:
-            coarse = weights_for(self.embedding(candidate.coarse, with_norm=candidate.sketch is None)[0])[:, 0]
+            coarse = weights_for(self.embedding(candidate.coarse, with_norm=candidate.sketch is None)[0])
         return Integral(weights, variance * self.amplitude, (coarse - weights) @ self.values)
 
-    def _covariance(self, log_params: np.ndarray, noise: float) -> np.ndarray:
+    def _gram(self, log_params: np.ndarray) -> np.ndarray:
         own = self.sites[: len(self.values)]
-        gram = self.kernel_matrix(own, own, log_params)
+        return self.kernel_matrix(own, own, log_params)
+
+    def _with_noise(self, gram: np.ndarray, noise: float) -> np.ndarray:
         return gram + np.diag(nugget(gram.diagonal(), len(self.sites)) + noise)
 
     def _linearised(self, log_params: np.ndarray) -> Any:
         """The covariance of the values, as `newton` takes it. Known noise fixes its amplitude."""
         noise, count = self._is_noisy * np.exp(log_params[-1]), len(self.values)
         scale = self._known / noise if self._known else 1.0
-        covariance = scale * self._covariance(log_params[:-1], noise)
+        covariance = scale * self._with_noise(self._gram(log_params[:-1]), noise)
 
         def pull_back(stack: np.ndarray) -> np.ndarray:
             wide = np.zeros((len(stack), len(self.sites), len(self.sites)))
