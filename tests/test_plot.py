@@ -89,6 +89,16 @@ def test_a_study_is_drawn_in_the_users_names_and_units():
         plot.distribution(surrogate)
 
 
+def test_an_infinite_interval_is_drawn_to_the_edge():
+    integrator = hj.Integrator([stats.uniform()] * 3)
+    points = integrator.ask(32)
+    integrator.tell(points, {"zero": np.zeros(32), "rough": (997 * points[:, 0]) % 1})
+    band = plot.distribution(integrator.surrogate(), lambda value: value["rough"]).collections[0]
+    assert band.get_paths()[0].vertices[:, 1].max() > 0.998
+    ax = plot.estimates(integrator, lambda value: value["zero"])
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == set(ax.get_ylim())
+
+
 def test_the_distribution_of_an_event_has_steps_of_unsure_height():
     integrator = hj.Integrator([stats.uniform()] * 3)
     points = integrator.ask(32)

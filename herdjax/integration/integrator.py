@@ -71,7 +71,7 @@ class Integrator(Study):
         super().__init__(self._space, key, as_noise_setting(noise), budget)
         # Results are only ever added, so their number and the points without one identify what was computed from them.
         self._latest: tuple[int, Posterior] | None = None
-        self._answers: dict[tuple[int, int], tuple[Answer, Parts]] = {}
+        self._moments: dict[tuple[int, int], tuple[Answer, Parts]] = {}
 
     def estimate(self) -> Estimate:
         """The posterior of the integral. Its `std` is infinite until there are four results."""
@@ -152,7 +152,7 @@ class Integrator(Study):
 
     def __getstate__(self) -> dict[str, Any]:
         # A fitted model is large, and can be fitted again.
-        return super().__getstate__() | {"_latest": None, "_answers": {}}
+        return super().__getstate__() | {"_latest": None, "_moments": {}}
 
     def _require_room(self, n: int) -> None:
         outputs = 1 if self._record.value_format is None else self._record.value_format.size
@@ -244,10 +244,10 @@ class Integrator(Study):
 
     def _answer(self, count: int) -> tuple[Answer, Parts]:
         state = count, hash(tuple(each.tobytes() for each in self._unanswered()))
-        if state not in self._answers:
+        if state not in self._moments:
             with jax.enable_x64(True):
-                self._answers[state] = self._posterior(count).integral, self._parts(count)
-        return self._answers[state]
+                self._moments[state] = self._posterior(count).integral, self._parts(count)
+        return self._moments[state]
 
     def _estimate(self, count: int) -> Estimate:
         if self._record.value_format is None or not count:

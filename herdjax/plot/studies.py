@@ -40,14 +40,14 @@ def estimates(
     mean, low, high = table[:, 0], table[:, 1], table[:, 2]
     ax = axes(ax)
     (line,) = ax.plot(counts, mean, marker="o", label="estimate")
-    ax.fill_between(counts, low, high, color=line.get_color(), **_BAND)
     if truth is not None:
         ax.axhline(truth, color="black", linestyle="--", linewidth=1, label="truth")
     # The first intervals are often a thousand times as wide as the last, and would flatten the rest.
     later = slice(len(counts) // 2, None)
-    ends = np.concatenate([low[later], high[later], [] if truth is None else [truth]])
-    if np.ptp(ends) > 0:
+    ends = np.concatenate([mean[later], low[later], high[later], [] if truth is None else [truth]])
+    if np.ptp(ends := ends[np.isfinite(ends)]) > 0:
         ax.set_ylim(ends.min() - np.ptp(ends) / 2, ends.max() + np.ptp(ends) / 2)
+    ax.fill_between(counts, *_to_edges(low, high, ax.set_ylim(ax.get_ylim())), color=line.get_color(), **_BAND)
     ax.set_xscale("log")
     ax.set_xticks(counts, map(str, counts))
     ax.set_xticks([], minor=True)
@@ -68,7 +68,8 @@ def distribution(
     ax = axes(ax)
     if len(places := np.unique(mean)) == len(mean):
         (line,) = ax.plot(mean, _LEVELS, label="estimate")
-        ax.fill_betweenx(_LEVELS, low, high, color=line.get_color(), **_BAND)
+        limits = ax.set_xlim(ax.get_xlim())
+        ax.fill_betweenx(_LEVELS, *_to_edges(low, high, limits), color=line.get_color(), **_BAND)
     else:  # the doubt is in the height of each step, which no quantile's interval shows
         masses = surrogate.probability(lambda value: jax.tree.leaves(value)[picked.leaf][picked.place] <= places)
         (line,) = ax.step(np.append(places[0], places), np.append(0, masses.mean), where="post", label="estimate")
@@ -147,6 +148,11 @@ class _Output(NamedTuple):
 
     def with_interval(self, estimate: Estimate) -> np.ndarray:
         return np.array([self(each) for each in (estimate.mean, *estimate.interval())])
+
+
+def _to_edges(low: np.ndarray, high: np.ndarray, limits: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """A band whose infinite ends reach the edges of the picture. Matplotlib would leave them out."""
+    return np.where(np.isinf(low), min(limits), low), np.where(np.isinf(high), max(limits), high)
 
 
 def _size(tree: Any) -> int:

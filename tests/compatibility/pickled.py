@@ -34,7 +34,10 @@ SUMMARIES = {
     "kernel": lambda: hj.compress(X, N, kernel=KERNEL + hj.Matern(1.5, 2.0)),
     "stream": lambda: hj.compress(iter(np.split(X, 6)), N),
 }
-ESTIMATES = {"estimate": lambda: hj.Estimate({"a": np.array([1.0, 2.0])}, {"a": np.array([0.1, 0.2])})}
+ESTIMATES = {
+    "estimate": lambda: hj.Estimate({"a": np.array([1.0, 2.0])}, {"a": np.array([0.1, 0.2])}),
+    "itemised": lambda: hj.Estimate.from_errors(1.0, {"model": 3.0, "misfit": 4.0}),
+}
 
 if __name__ == "__main__":
     for name, make in (RULES | SUMMARIES | ESTIMATES).items():

@@ -54,3 +54,8 @@ def test_an_estimate_has_errors_and_subtracts():
     estimate = loaded("estimate")
     np.testing.assert_array_equal(estimate.errors["model"]["a"], [0.1, 0.2])
     np.testing.assert_array_equal((estimate - 1).mean["a"], [0, 1])
+
+
+def test_an_estimate_keeps_its_named_errors():
+    estimate = loaded("itemised")
+    assert (type(estimate), estimate.std, estimate.errors) == (hj.Estimate, 5, {"model": 3, "misfit": 4})

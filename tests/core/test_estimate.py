@@ -40,6 +40,15 @@ def test_errors_pass_through_scan_export_and_pickle():
     np.testing.assert_allclose([estimate.std, estimate.errors["b"]], [5 * xs, 4 * xs], rtol=1e-6)
 
 
+def test_an_asymmetric_interval_passes_through_jit_pickle_and_a_difference():
+    estimate = from_errors(5.0, {"model": 1.0, "unseen": 2.0}).with_sides(1.0, 5**0.5)
+    expected = 5 + 1.959964 * np.array([-1, 5**0.5])
+    for same in jax.jit(lambda each: each)(estimate), pickle.loads(pickle.dumps(estimate)):
+        np.testing.assert_allclose(same.interval(), expected, rtol=1e-6)
+    np.testing.assert_allclose((1 - estimate).interval(), 1 - expected[::-1], rtol=1e-6)
+    assert repr(estimate).endswith("mostly unseen)")
+
+
 def test_a_difference_combines_errors_by_name():
     first = from_errors({"y": 5.0}, {"model": {"y": 3.0}, "sampling": {"y": 12.0}})
     difference = first - hj.Estimate({"y": 1.0}, {"y": 4.0})

@@ -135,11 +135,12 @@ def test_points_in_hand_get_an_interval_that_holds():
     assert hold([integrator.estimate()], np.exp(0.5), 1e-3)
 
 
-@pytest.mark.parametrize(("value", "size"), [(0.0, 1), (False, 1), (-250.0, 250)])
-def test_one_value_so_far_has_the_std_of_the_unseen_mass(value, size):
-    for n in (16, 64):
-        missed = stats.beta(0.5, n + 0.5)  # the posterior of a mass that n runs missed, from Jeffreys' prior
-        assert hj.integrate(lambda x: value, FOUR, n).std == pytest.approx(size * missed.std(), rel=0.15)
+@pytest.mark.parametrize("n", [16, 64])
+def test_one_value_so_far_has_the_std_of_the_unseen_mass(n):
+    missed = stats.beta(0.5, n + 0.5)  # the posterior of a mass that n runs missed, from Jeffreys' prior
+    assert hj.integrate(lambda x: -250, FOUR, n).std == pytest.approx(250 * missed.std(), rel=0.15)
+    never = hj.integrate(lambda x: False, FOUR, n).integrator.surrogate().probability(lambda y: y > 0)
+    assert never.std == pytest.approx(missed.std(), rel=0.15)
 
 
 def test_a_constant_output_blocks_a_tolerance_until_a_twentieth_of_the_mass_would_have_shown():

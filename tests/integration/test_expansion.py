@@ -8,8 +8,8 @@ from numpy.polynomial import legendre
 
 import herdjax as hj
 from herdjax.integration.models.anova import variances
-from herdjax.integration.models.averaging import Ensemble, standardised
-from herdjax.integration.models.expansion import posterior_errors, posterior_mean
+from herdjax.integration.models.expansion import interpolant, posterior_errors
+from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import Model
 from herdjax.integration.spaces import space_for
 
@@ -26,19 +26,19 @@ def model(request, wide):
 
 
 def test_a_grid_holds_the_predictions_at_mixed_rows(model):
-    grids = posterior_mean(model, [0]).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
+    grids = interpolant(model, VALUES).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
     mixed = np.where([False, True, False], POINTS[48:64, None], POINTS[None, 48:64]).reshape(-1, 3)
-    np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, 0)[0], atol=1e-8, equal_nan=False)
+    np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, [0])[0][0], atol=1e-8, equal_nan=False)
 
 
 def test_the_variances_are_those_of_a_product_rule(model):
     nodes, masses = legendre.leggauss(16)
     nodes, masses = (nodes + 1) / 2, masses / 2
-    table = model.predict(np.array(list(itertools.product(nodes, repeat=3))), 0)[0].reshape(16, 16, 16)
+    table = model.predict(np.array(list(itertools.product(nodes, repeat=3))), [0])[0][0].reshape(16, 16, 16)
     table -= table @ masses @ masses @ masses
     whole, pair = table**2 @ masses @ masses @ masses, (table @ masses) ** 2 @ masses @ masses
     last = (masses @ (masses @ table)) ** 2 @ masses
-    found = variances(posterior_mean(model, [0]), *(np.tile(each, (3, 1)).T for each in (nodes, masses)), [[0, 1], [2]])
+    found = variances(interpolant(model, VALUES), *(np.tile(each, (3, 1)).T for each in (nodes, masses)), [[0, 1], [2]])
     np.testing.assert_allclose(found.whole, whole, rtol=1e-7)
     np.testing.assert_allclose(found.first[:, 0], [pair, last], rtol=1e-7)
     np.testing.assert_allclose(found.total[:, 0], [whole - last, whole - pair], rtol=1e-7)
@@ -46,15 +46,16 @@ def test_the_variances_are_those_of_a_product_rule(model):
 
 def test_paths_vanish_at_the_runs_and_have_the_posteriors_covariance(model):
     errors = posterior_errors(model, POINTS[256:], POINTS[40:256])
-    covariance, draws = model.joint(POINTS[40:168])[1], errors(POINTS[40:168])
+    sites, draws = model.candidate.sites(POINTS[40:104]), errors(POINTS[40:104])
+    covariance = model.conditioned.covariance(model.cross(POINTS[40:104]), model.kernel_matrix(sites, sites))
     assert np.abs(errors(POINTS[:40])).max() < 1e-3 * draws.std()
     assert np.linalg.norm(draws.T @ draws / len(draws) - covariance) < 0.4 * np.linalg.norm(covariance)
 
 
 def test_a_like_problem_fits_no_polynomials_until_they_are_asked_for():
     values = standardised(np.exp(POINTS[:40].sum(1, keepdims=True))).values
-    plain = Ensemble(MODEL_SEQUENCES, POINTS[:40], values, None)
-    like = Ensemble(MODEL_SEQUENCES, POINTS[:40], VALUES, None, like=plain)
+    plain = Fits(MODEL_SEQUENCES, POINTS[:40], values, None)
+    like = Fits(MODEL_SEQUENCES, POINTS[:40], VALUES, None, like=plain)
     assert like.first
     assert "models" not in vars(plain)
     assert len(like.models) > len(like.first)

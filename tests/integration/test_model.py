@@ -12,16 +12,16 @@ from scipy import optimize, stats
 
 import herdjax as hj
 from herdjax.embeddings import Target
+from herdjax.gp.fitting import newton
+from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.models import model as gp_model
-from herdjax.integration.models.averaging import standardised
 from herdjax.integration.models.families import InteractingFamily, PolynomialFamily, ProductFamily
+from herdjax.integration.models.fits import standardised
 from herdjax.integration.models.interactions import _SHARED
 from herdjax.integration.models.marginals import Marginals
 from herdjax.integration.models.model import Candidate, Model
-from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import space_for
 from herdjax.measures import Uniform, as_measure
-from herdjax.numerics.chunks import compiled
 
 pytestmark = pytest.mark.usefixtures("wide")
 
@@ -45,8 +45,8 @@ def matern(xs, ys, log_params):
     return ((1 + z) * np.exp(-z)).prod(2)
 
 
-def covariance(model, log_params):
-    return matern(POINTS, POINTS, log_params) + model.is_noisy * np.exp(log_params[2]) * np.eye(20)
+def covariance(model):
+    return matern(POINTS, POINTS, model.log_params) + model.noise * np.eye(20)
 
 
 def kriging(matrix, cross):
@@ -56,36 +56,34 @@ def kriging(matrix, cross):
     return solution[:-1], solution[-1]
 
 
-# A program of its own, since the tolerance is read when it is traced.
-FIT_AFRESH = compiled(lambda *arguments, fit=gp_model._fit.__wrapped__: fit(*arguments))
-
-
 def test_the_fit_ends_near_the_mode_of_the_dense_posterior_and_at_it_given_the_time(model, noise, monkeypatch):
     def recorded(*arguments):
         priors.append(arguments[4])
-        return FIT_AFRESH(*arguments)
+        return newton(*arguments)
 
     known, priors = 0.02 if isinstance(noise, np.ndarray) else None, []
     monkeypatch.setattr(gp_model, "_NEWTON_TOLERANCE", 1e-9)
-    monkeypatch.setattr(gp_model, "_fit", recorded)
+    monkeypatch.setattr(gp_model, "newton", recorded)
     patient = Model(model.candidate, POINTS, VALUES, 0, noise)
     centre, spread = priors[0].centre, np.linalg.inv(priors[0].precision)
 
     def loss(log_params):
         contrasts = np.diff(np.eye(20), axis=0)  # differences do not see the constant mean
-        matrix, differences = contrasts @ covariance(model, log_params) @ contrasts.T, contrasts @ VALUES[:, 0]
+        dense = matern(POINTS, POINTS, log_params) + (noise is not None) * np.exp(log_params[2]) * np.eye(20)
+        matrix, differences = contrasts @ dense @ contrasts.T, contrasts @ VALUES[:, 0]
         squares = differences @ np.linalg.solve(matrix, differences)
         amplitude = known / np.exp(log_params[2]) if known else squares / 19
         prior = stats.multivariate_normal.logpdf(log_params, centre, spread)
         return (np.linalg.slogdet(amplitude * matrix)[1] + squares / amplitude) / 2 - prior
 
     best = optimize.minimize(loss, centre, method="Nelder-Mead")
-    assert loss(model.log_params) - best.fun < 0.3
-    np.testing.assert_allclose(patient.log_params, best.x, atol=0.01)
+    quick, slow = (np.append(each.log_params, np.log(each.noise or np.exp(centre[2]))) for each in (model, patient))
+    assert loss(quick) - best.fun < 0.3
+    np.testing.assert_allclose(slow, best.x, atol=0.01)
 
 
 def test_leave_one_out_residuals_are_those_of_refitting(model):
-    matrix, residuals = covariance(model, model.log_params), model.conditioned.loo_residuals(VALUES)
+    matrix, residuals = covariance(model), model.conditioned.loo_residuals(VALUES)
     for left_out in (0, 7, 19):
         rest = np.arange(20) != left_out
         weights, _ = kriging(matrix[rest][:, rest], matrix[left_out, rest])
@@ -94,21 +92,21 @@ def test_leave_one_out_residuals_are_those_of_refitting(model):
 
 def test_predictions_are_those_of_kriging(model):
     new = np.array([[0.3, 0.9], [1.5, -0.2]])
-    means, variances = model.predict(new, 0)
+    (means,), (variances,) = model.predict(new, [0])
     crosses = matern(new, POINTS, model.log_params)
-    solved = [kriging(covariance(model, model.log_params), cross) for cross in crosses]
+    solved = [kriging(covariance(model), cross) for cross in crosses]
     weights, multipliers = map(np.array, zip(*solved, strict=True))
     expected = matern(new, new, model.log_params) - weights @ crosses.T - multipliers[:, None]
     np.testing.assert_allclose(means, weights @ VALUES[:, 0], atol=1e-6)
     np.testing.assert_allclose(variances, model.amplitude * expected.diagonal(), rtol=1e-5)
-    np.testing.assert_allclose(model.joint(new)[1], expected, atol=1e-8)
+    np.testing.assert_allclose(model.conditioned.covariance(crosses.T, model.kernel_matrix(new, new)), expected, atol=1e-8)
 
 
 def test_the_integral_is_that_of_the_predictions(model):
     nodes, masses = legendre.leggauss(100)
     grid = np.array(list(itertools.product((nodes + 1) / 2, repeat=2)))
-    expected = np.outer(masses, masses).ravel() / 4 @ model.predict(grid, 0)[0]
-    assert model.integral().mean[0] == pytest.approx(expected, abs=1e-5)
+    expected = np.outer(masses, masses).ravel() / 4 @ model.predict(grid, [0])[0][0]
+    assert model.integral.weights @ VALUES[:, 0] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("nu", [0.5, 1.5, math.inf])
@@ -157,9 +155,12 @@ def test_the_polynomials_are_legendres_and_hermites():
 def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wins):
     points = stats.qmc.Sobol(2, rng=0).random(32)
     values = transform(3 * np.sin(5 * points[:, :1]) * np.cos(4 * points[:, 1:]) + 3.05)
-    posterior = Posterior(space_for(Uniform([0, 0], 1)), points, values, 0.0, [points[:0]])
-    warped = max(fit.log_evidence for fit in posterior.warped_models.each(first_only=True))
-    assert (warped > posterior.plain.log_evidence(posterior.plain.first).max()) == log_wins
+    ensemble = Ensemble(space_for(Uniform([0, 0], 1)), points, values.T, 0.0)
+    plain, *warped = (
+        max(member.log_evidence[0] for member in group.each(group.fits.first))
+        for group in (ensemble.plain, *ensemble.warped)
+    )
+    assert (max(warped) > plain) == log_wins
 
 
 def test_the_memory_check_covers_what_the_compiler_allots_to_the_fitter(monkeypatch):
@@ -167,8 +168,8 @@ def test_the_memory_check_covers_what_the_compiler_allots_to_the_fitter(monkeypa
         sizes.append(eqx.filter_jit(fit.__wrapped__).lower(*arguments).compile().compiled.memory_analysis())
         return fit(*arguments)
 
-    fit, sizes, points = gp_model._fit, [], np.random.default_rng(0).uniform(size=(128, 6))
-    monkeypatch.setattr(gp_model, "_fit", measured)
+    fit, sizes, points = gp_model._slopes, [], np.random.default_rng(0).uniform(size=(128, 6))
+    monkeypatch.setattr(gp_model, "_slopes", measured)
     Model(
         space_for(Uniform(np.zeros(6), 1)).model_sequences[0][0],
         points,

@@ -237,7 +237,7 @@ def test_an_estimate_keeps_its_runs_and_a_surrogate_is_a_snapshot():
     assert surrogate.predict([0.2] * 3).mean == expected != 100
     plain = hj.Estimate(1.0, 2.0)
     assert plain.integrator is None
-    assert jax.tree.structure(estimate) == jax.tree.structure(plain)
+    assert jax.tree.structure(estimate) == jax.tree.structure(hj.Estimate.from_errors(1.0, estimate.errors))
     assert jax.jit(lambda each: each)(estimate).mean == pytest.approx(estimate.mean)
     assert "Integrator" not in repr(estimate)
 

@@ -1,0 +1,180 @@
+"""One ensemble and one error budget behind every answer. Most studies have three inputs, to share programs."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import herdjax as hj
+
+NORMAL, UNIT = stats.norm(), stats.uniform()
+CUBE, VALVE = [UNIT] * 3, [UNIT] * 3 + [stats.bernoulli(0.05)]
+
+
+def told(f, inputs, points):
+    """`points` are an array, or how many to ask for. f takes a column for each."""
+    integrator = hj.Integrator(inputs)
+    points = integrator.ask(points) if isinstance(points, int) else points
+    integrator.tell(points, f(points if isinstance(points, dict) else points.T))
+    return integrator
+
+
+def run(f, inputs, n, key):
+    return hj.integrate(lambda x: f(x.T), inputs, n, key=key, vectorized=True)
+
+
+def holds(estimate, truth):
+    low, high = estimate.interval(0.99)
+    return bool(np.all((low <= truth) & (truth <= high)))
+
+
+def step(x):
+    return x[0] + x[2] + (x[0] + x[1] > 1.3)
+
+
+@pytest.fixture(scope="module")
+def rough():
+    return told(step, CUBE, 64)
+
+
+@pytest.fixture(scope="module")
+def surrogate(rough):
+    return rough.surrogate()
+
+
+def test_every_answer_has_the_same_parts_and_prints_the_largest(rough, surrogate):
+    answers = surrogate.variance(), surrogate.quantile(0.9), surrogate.probability(lambda y: y > 2)
+    for each in rough.estimate(), *answers, surrogate.sobol().total, surrogate.leave_one_out():
+        assert list(each.errors) == ["model", "misfit", "unseen", "sampling"]
+        np.testing.assert_allclose(np.linalg.norm(list(each.errors.values()), axis=0), each.std, rtol=1e-12)
+    for each in rough.estimate(), *answers:
+        assert repr(each).endswith(f"mostly {max(each.errors, key=each.errors.get)})")
+
+
+def test_an_affine_function_has_the_mean_and_the_error_of_the_estimate(rough, surrogate):
+    estimate, same, scaled = rough.estimate(), surrogate.expect(lambda y: y), surrogate.expect(lambda y: 1 - 3 * y)
+    assert (same.mean, same.std) == pytest.approx((estimate.mean, estimate.std), rel=1e-12)
+    assert (scaled.mean, scaled.std) == pytest.approx((1 - 3 * estimate.mean, 3 * estimate.std), rel=1e-12)
+
+
+def test_a_quantiles_interval_is_where_the_probabilitys_holds_its_level(surrogate):
+    quantile = surrogate.quantile(np.array([0.2, 0.9]))
+    low, high = quantile.interval()
+    places = np.array([low, quantile.mean, high])
+    below = surrogate.probability(lambda y: y <= places)
+    found = [below.interval()[1][0], below.mean[1], below.interval()[0][2]]
+    np.testing.assert_allclose(found, [[0.2, 0.9]] * 3, atol=0.01)
+    np.testing.assert_allclose(1.96 * quantile.std, np.maximum(quantile.mean - low, high - quantile.mean), rtol=1e-3)
+
+
+@given(st.lists(st.floats(1e-4, 1 - 1e-4), min_size=2, max_size=2).map(sorted))
+def test_quantiles_rise_with_their_level_and_lie_in_their_intervals(surrogate, levels):
+    quantile = surrogate.quantile(levels)
+    low, high = quantile.interval()
+    assert quantile.mean[0] <= quantile.mean[1]
+    assert ((low <= quantile.mean) & (quantile.mean <= high)).all()
+
+
+def test_a_tail_that_the_runs_cannot_see_has_an_infinite_end(surrogate):
+    quantile = surrogate.quantile(0.999)
+    assert 2 < quantile.interval()[0] < quantile.mean <= surrogate.values.max()
+    assert quantile.interval()[1] == quantile.std == quantile.errors["unseen"] == np.inf
+
+
+def test_an_output_that_is_not_read_widens_nothing():
+    both = told(lambda x: {"smooth": x[0] + x[1], "noise": (997 * x[2]) % 1}, CUBE, 64).surrogate()
+    chances = both.probability(lambda y: jnp.array([y["smooth"] > 1.5, y["noise"] > 0.875]))
+    assert holds(chances, 0.125)
+    assert chances.std[0] < 1e-3 < 0.02 < chances.std[1]
+
+
+def test_named_groups_have_the_indices_of_their_terms():
+    surrogate = told(lambda x: 4 * (x["a"] - 0.5) * (x["b"] - 0.5) + x["c"], dict.fromkeys("abc", UNIT), 32).surrogate()
+    first, total = surrogate.sobol(groups={"pair": ["a", "b"], "c": "c"})
+    assert first.mean == total.mean == pytest.approx({"pair": 4 / 7, "c": 3 / 7}, abs=1e-4)
+    first, total = surrogate.sobol(groups={"mixed": ["a", "c"]})
+    assert (first.mean["mixed"], total.mean["mixed"]) == pytest.approx((3 / 7, 1), abs=1e-4)
+    for groups, message in [
+        ({"g": ["a", "z"]}, r"must list some of the inputs.*\['z'\]"),
+        ({"g": ["a"], "h": ["a", "b"]}, "shares an input"),
+        (["a"], "must be a dict"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            surrogate.sobol(groups=groups)
+
+
+def test_zeros_have_no_scale_and_meet_no_tolerance():
+    integrator = told(lambda x: 0 * x[0], CUBE, 64)
+    assert integrator.estimate().std == integrator.surrogate().variance().std == np.inf
+    assert not integrator.converged(atol=100)
+    assert integrator.surrogate().probability(lambda y: y > 0).std < 0.02
+
+
+def test_the_corners_of_a_box_say_nothing_of_its_middle():
+    corners = np.array(list(itertools.product([0.0, 1.0], repeat=3)))
+    estimate = told(lambda x: ((x - 0.2) ** 2).sum(0), CUBE, corners).estimate()
+    assert holds(estimate, 3 * (1 / 12 + 0.3**2))
+    assert repr(estimate).endswith("mostly unseen)")
+
+
+def test_a_prediction_beyond_a_bounded_input_is_unsure():
+    surrogate = told(lambda x: x[0] + np.sin(3 * x[1]), CUBE, 32).surrogate()
+    places = np.array([1.5, 2, 3])
+    assert holds(surrogate.predict(np.column_stack([0 * places, places, 0 * places])), np.sin(3 * places))
+
+
+@pytest.mark.slow
+def test_a_step_on_a_curve_has_one_mean():
+    estimate = run(lambda x: np.exp(x[0]) + (x[0] + x[1] > 1), [NORMAL] * 2, 32, 0)
+    again = estimate.integrator.surrogate().expect(lambda y: y)
+    assert (again.mean, again.std) == pytest.approx((estimate.mean, estimate.std), rel=1e-12)
+    assert holds(estimate, np.exp(0.5) + NORMAL.sf(0.5**0.5))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [2, 13, 14, 15])
+def test_the_runs_at_a_rare_level_are_spread_over_the_other_inputs(key):
+    estimate = run(lambda x: x[0] + 0.5 * x[2] + 20 * x[3] * (x[1] > 0.8), VALVE, 64, key)
+    points = estimate.integrator.points
+    rare = points[points[:, 3] == 1, :3]
+    assert (rare.min(0) < 0.2).all()
+    assert (rare.max(0) > 0.8).all()
+    total = estimate.integrator.surrogate().sobol().total
+    assert holds(estimate, 0.95)
+    assert abs(total.mean[3] - 0.97) < 3 * total.std[3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [None, 5, 6])
+def test_a_bounded_function_has_a_variance_near_its_own(key):
+    estimate = run(lambda x: x[0] + x[3] + 60 * np.maximum(x[1] + x[2] - 1.7, 0), VALVE, 64, key)
+    assert 1 / 3 < estimate.integrator.surrogate().variance().mean / 2.49 < 2
+
+
+@pytest.mark.slow
+def test_a_rare_level_that_holds_the_variance_counts_in_its_sampling_error():
+    shares, costs = np.array([0.8, 0.17, 0.028, 0.002]), np.array([1, 2.5, 12, 150])
+    inputs, size = [stats.rv_discrete(values=(range(4), shares)), stats.gamma(6)], stats.gamma(6).expect
+    truth = shares @ costs**2 * size(lambda x: x**1.6) - (shares @ costs * size(lambda x: x**0.8)) ** 2
+    for key in range(4):
+        variance = run(lambda x: costs[x[0].astype(int)] * x[1] ** 0.8, inputs, 64, key).integrator.surrogate().variance()
+        assert holds(variance, truth)
+        assert variance.std < 0.1 * truth
+
+
+@pytest.mark.slow
+def test_results_past_the_memory_limit_check_a_model_of_the_rest():
+    points = np.random.default_rng(0).uniform(size=(2500, 3))
+    previous = hj.set_memory_limit(2**28)
+    try:
+        integrator = told(step, CUBE, points)
+        estimate, chance = integrator.estimate(), integrator.surrogate().probability(lambda y: y > 2)
+    finally:
+        hj.set_memory_limit(previous)
+    assert holds(estimate, 1 + 0.7**2 / 2)
+    assert estimate.std < step(points.T).std() / 50 / 2
+    assert holds(chance, np.mean(step(stats.qmc.Sobol(3, rng=0).random(2**18).T) > 2))
