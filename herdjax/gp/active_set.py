@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from herdjax.gp.conditioning import TINY
 from herdjax.numerics.cholesky import EPSILON, Cholesky
 from herdjax.numerics.padding import write_block
 
@@ -143,7 +144,7 @@ class _Walk(NamedTuple):
 
 def level(products: Array, weighting: Weighting) -> Array | float:
     """λ, from the products of μ and 1 through K⁻¹, which lie on the two leading axes."""
-    return 0.0 if weighting == "free" else (1 - products[0, 1]) / jnp.maximum(products[1, 1], 1e-300)
+    return 0.0 if weighting == "free" else (1 - products[0, 1]) / jnp.maximum(products[1, 1], TINY)
 
 
 def objective(products: Array, weighting: Weighting) -> Array:
@@ -157,6 +158,6 @@ def _with_ones(means: Array) -> Array:
 
 def _to_first_zero(weights: Array, goal: Array, free: Array) -> tuple[Array, Array]:
     """The weights on the way to the goal at which the first reaches zero, and which one that is."""
-    fractions = jnp.where(free & (goal <= 0), weights / jnp.maximum(weights - goal, 1e-300), 2)
+    fractions = jnp.where(free & (goal <= 0), weights / jnp.maximum(weights - goal, TINY), 2)
     position = jnp.argmin(fractions).astype(jnp.int32)
     return jnp.maximum(weights + fractions[position] * (goal - weights), 0), position

@@ -16,6 +16,8 @@ from scipy.linalg import lapack
 
 from herdjax.numerics.cholesky import inverse_factor
 
+TINY = 1e-300  # keeps a divisor off zero
+
 
 class Conditioned(NamedTuple):
     """All that follows from the covariance K of n observations. It holds JAX or NumPy arrays, and no values.

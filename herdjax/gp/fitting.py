@@ -22,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.gp.conditioning import Conditioned
+from herdjax.gp.conditioning import TINY, Conditioned
 from herdjax.numerics.arrays import linear_algebra, namespace
 from herdjax.numerics.interrupt import polled_while
 from herdjax.numerics.memory import scratch_floats
@@ -112,11 +112,11 @@ def newton(
         squares = (whitened**2).sum() / outputs
         amplitude = xp.where(free_amplitude, squares / freedom, 1)
         duals, mixed = root @ whitened, whitened @ mix
-        mixed *= xp.sqrt(squares / (mixed @ mixed + 1e-300))
+        mixed *= xp.sqrt(squares / (mixed @ mixed + TINY))
         by_entry = root @ root.T - duals @ duals.T / (outputs * amplitude)
         slopes = pull_back(xp.stack([by_entry, xp.broadcast_to(root @ mixed, (size, size))]))
         whitened_slopes = conditioned.whitened(slopes[1])
-        whitened_slopes -= free_amplitude * xp.outer(mixed, mixed @ whitened_slopes / (mixed @ mixed + 1e-300))
+        whitened_slopes -= free_amplitude * xp.outer(mixed, mixed @ whitened_slopes / (mixed @ mixed + TINY))
         loss = (freedom * xp.log(amplitude) + squares / amplitude + conditioned.log_volume) / 2
         return Fit(
             log_params,

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.embeddings import Target
+from herdjax.gp.conditioning import TINY
 from herdjax.gp.weights import Weighting, optimal_weights
 from herdjax.numerics.cholesky import EPSILON
 
@@ -40,4 +41,4 @@ def rounding_scale(weights: Array, diagonal: Array) -> Array:
 
 def floored(squared_norm: Array, excess: Array, scale: Array) -> Array:
     """MMD² = z + excess, but no less than its own rounding error."""
-    return jnp.maximum(squared_norm + excess, lax.stop_gradient(2 * EPSILON * (squared_norm + scale)) + 1e-300)
+    return jnp.maximum(squared_norm + excess, lax.stop_gradient(2 * EPSILON * (squared_norm + scale)) + TINY)

@@ -18,15 +18,16 @@ from herdjax.runs.complex import Parts
 
 PARTS = "model", "misfit", "unseen", "sampling"
 Z = NormalDist().inv_cdf(0.975)  # standard deviations in half of a 95% interval
-TINY = 1e-300  # keeps a divisor off zero
 ROUNDING = 1e-9  # of an output's standard deviation: the least error that rounding in a Gram matrix leaves
 UNIFORM_DEVIATION = 12**-0.5  # of a number that may lie anywhere between 0 and 1
 _JACKKNIFE_WEIGHT = 2  # it halves the runs on rough integrands that are over five standard deviations off
 
 
 class Answer(NamedTuple):
-    mean: np.ndarray
-    errors: np.ndarray  # with a first axis for the `PARTS`
+    """Some numbers and the parts of their errors, as arrays of NumPy or, under a trace, of JAX."""
+
+    mean: Any
+    errors: Any  # with a first axis for the `PARTS`
 
     @classmethod
     def of(cls, mean: Any, model: Any = 0.0, misfit: Any = 0.0, unseen: Any = 0.0, sampling: Any = 0.0) -> Self:
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
 
     def where(self, condition: Any, other: Self) -> Self:
         """This answer where the condition holds, and elsewhere the other."""
-        return self._make(np.where(condition, own, rest) for own, rest in zip(self, other, strict=True))
+        return type(self)(np.where(condition, self.mean, other.mean), np.where(condition, self.errors, other.errors))
 
 
 def misfit_error(model: Any, jackknife: Any) -> np.ndarray:

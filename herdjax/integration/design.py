@@ -1,4 +1,10 @@
-"""Where to evaluate next, and how many points to plan at a time."""
+"""Where to evaluate next, and how many points to plan at a time.
+
+Points come in stages that double in size. Each starts as the next part of a scrambled Sobol' sequence, of which a few
+become `probes`. Once a model predicts the runs, the rest move together to lower its posterior variance of the integral,
+which is sequential Bayesian quadrature: Huszár and Duvenaud,
+"Optimally-weighted herding is Bayesian quadrature" (2012).
+"""
 
 import math
 from dataclasses import dataclass
@@ -29,13 +35,11 @@ from herdjax.selection.methods import greedy_rule
 from herdjax.selection.moving import move_points
 
 # On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
+# Elsewhere it need only be better than poor: a model with no skill would match moments, and distort all else.
 _TRUSTED_ERROR = 0.1
-_SKILLED_ERROR = 0.7  # elsewhere it need only show some skill: without, its points match moments and distort all else
-_SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF were measured to suit the rougher kernels too
 _FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
 _RARE = 0.9  # an output with this share of equal values does whatever else it does in the tails
-_BOX_WIDENING = 1.3  # any more leaves the middle of a bounded input bare
 
 # An integrand is a peak if plain draws are worth less than this share of their number. Most of a stage then goes to it,
 # and a little more widely than its own mass, since the flanks fix its shape.
@@ -83,19 +87,16 @@ def guide_from(ensemble: Ensemble) -> Guide:
     if not ensemble.has_models or len(values) < max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim / 2):
         return Guide(is_wide=is_rare)
     plain, peaks = ensemble.plain.fits, _peaks(ensemble)
-    evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
-    # A narrow spike has large leave-one-out errors under any model, so they say nothing of this one's skill.
-    errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
-    if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, _SKILLED_ERROR)).any():
+    evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, POOR_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
-    evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
-    hardest = plain.first[evidence[:, loo_errors.argmax()].argmax()]
+    hardest = plain.first[evidence[:, errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)
     log_params = np.append(shortest, hardest.log_params[dim:])
-    is_wide = errors.max() < POOR_ERROR  # only a model that predicts can undo the bias of wide draws
-    return Guide(hardest.family, log_params, hardest.noise, is_wide, not is_event(values).all(), peaks)
+    # A model that predicts can undo the bias of wide draws.
+    return Guide(hardest.family, log_params, hardest.noise, True, not is_event(values).all(), peaks)
 
 
 def _peaks(ensemble: Ensemble) -> tuple[Member, ...]:
@@ -144,8 +145,7 @@ def _on_peak(space: Space, peak: Member, taken: np.ndarray, count: int, seed: in
 def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
     normals = normal_net(drawn + count, space.dim, seed)[drawn:]
     wide = widening(space.dim) if guide.is_wide else 1
-    in_box = min(wide, _BOX_WIDENING) if guide.family is None or guide.family.nu == math.inf else 1
-    draws = space.from_normal(normals * np.where(space.is_normal, wide, in_box)).clip(*space.edges)
+    draws = space.from_normal(normals * np.where(space.is_normal, wide, 1)).clip(*space.edges)
     # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
     will_move = guide.family is not None and (guide.family.nu > 1 or space.dim == 1)
     probe_levels(space, draws, taken)

@@ -4,7 +4,6 @@ This is Bayesian model averaging (Hoeting and others, 1999): for each output, a 
 evidence p(values | model). Arrays here have a row for each output and a column for each point.
 """
 
-import os
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
@@ -66,11 +65,11 @@ class Ensemble:
 
     @cached_property
     def plain(self) -> Members:
-        def fit(_: Any, levels: np.ndarray, sizes: np.ndarray) -> Fits:
+        def fit(levels: np.ndarray, sizes: np.ndarray) -> Fits:
             noise = self.noise if self.noise == "fit" else (self.noise**0.5 / sizes) ** 2
             return Fits(self.space.model_sequences, self.coordinates, levels, noise if self.noise else None)
 
-        return Members(self.runs, np.flatnonzero(self.varies), np.ones(len(self.coordinates), bool), None, fit)
+        return Members(self.runs, np.flatnonzero(self.varies), fit)
 
     @cached_property
     def warped(self) -> list[Members]:
@@ -136,7 +135,7 @@ class Ensemble:
                 for some in map(member.only, _integrated_together(member)):
                     answer, outputs = self._integral(some), some.outputs
                     is_admitted = answer.std <= tolerated[outputs]
-                    if some.scale.warp and self.is_spiky[outputs] and np.isfinite(answer.std):
+                    if some.scale.is_warped and self.is_spiky[outputs] and np.isfinite(answer.std):
                         # Plain models that have only grazed a peak are surer than they should be.
                         predicts = some.model.loo_errors[some.columns] < POOR_ERROR**2
                         is_admitted |= is_peak(some) | (is_poor[outputs] & predicts)
@@ -155,14 +154,18 @@ class Ensemble:
         return members, _mixed(shares, table).where(self.varies, Answer.of(self.centres))
 
     def _integral(self, member: Member) -> Answer:
-        if member.scale.warp is None:
+        if not member.scale.is_warped:
             weights, variance, sampling = member.model.integral
             mean, spread = member.scale.values(member.levels @ weights[:, None])[:, 0], member.scale.spread[:, 0]
-            answer = Answer.of(mean, spread * variance[member.columns] ** 0.5, sampling=spread * sampling[member.columns])
+            answer = Answer.of(
+                mean, spread * variance[member.columns] ** 0.5, sampling=spread * sampling[member.columns]
+            )
             weights = spread[:, None] * weights
         else:
             plain = next(each for each in self._controls if member.outputs[0] in each.outputs)
-            answer, weights = warped_integral(self.space, member, plain.only(plain.outputs == member.outputs), self.seed)
+            answer, weights = warped_integral(
+                self.space, member, plain.only(plain.outputs == member.outputs), self.seed
+            )
         misfit = misfit_error(answer.errors[0], np.hypot.reduce(weights * member.residuals, axis=1))
         residuals = self.runs[member.outputs] - member.left_out(self.runs)[0]
         return answer.widened(misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
@@ -176,7 +179,7 @@ class Ensemble:
 def _integrated_together(member: Member) -> np.ndarray:
     """Sets of its rows: a warped model needs a sample for each output."""
     rows = np.arange(len(member.outputs))
-    return rows[:, None] if member.scale.warp or not len(rows) else rows[None]
+    return rows[:, None] if member.scale.is_warped or not len(rows) else rows[None]
 
 
 def _shares(evidence: np.ndarray) -> np.ndarray:

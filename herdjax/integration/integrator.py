@@ -13,6 +13,7 @@ from herdjax.integration.ensemble import Ensemble, Noise
 from herdjax.integration.models.fits import LEADING_OUTPUTS
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.posterior import Posterior
+from herdjax.integration.probes import FEWEST_TO_PROBE
 from herdjax.integration.spaces import space_for
 from herdjax.integration.surrogate import Surrogate
 from herdjax.numerics.checks import Key, as_scalar, require_finite
@@ -26,7 +27,6 @@ from herdjax.runs.ledger import Status
 from herdjax.runs.storage import FilePath
 from herdjax.runs.study import untraced_measure
 
-_FEWEST_TO_STOP = 16  # the design probes no tail before then
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
 _VALUE_COPIES = 6  # of the (n, outputs) array, in the ledger, the file and the model
 _NO_RESULTS = "There are no results yet: ask for points, and tell their values."
@@ -94,10 +94,14 @@ class Integrator(Study):
         atol, rtol = _as_tolerance(atol, "atol"), _as_tolerance(rtol, "rtol")
         with self._record.lock:
             count = len(self._record.usable())
-            if count < _FEWEST_TO_STOP:
+            if count < FEWEST_TO_PROBE:
                 return False
             (answer, parts), posterior = self._answer(self.n), self._posterior(self.n)
-            mean, std, ranges = parts.mean(answer.mean), parts.std(answer.std), parts.std(np.ptp(posterior.runs, axis=1))
+            mean, std, ranges = (
+                parts.mean(answer.mean),
+                parts.std(answer.std),
+                parts.std(np.ptp(posterior.runs, axis=1)),
+            )
             with jax.enable_x64(True):
                 is_met = np.maximum(Z * std, posterior.unseen.unprobed_mass * ranges) <= atol + rtol * np.abs(mean)
             is_known = (ranges > 0) | (std == 0)

@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from herdjax.integration.budget import ROUNDING, TINY, Answer
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import ROUNDING, Answer
 from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.exact import covering_weights, quadratic_integrals
 from herdjax.integration.models.model import FEWEST_VALUES
@@ -15,8 +16,8 @@ from herdjax.numerics.cholesky import EPSILON
 class Posterior:
     """An ensemble, and what lies outside it. Needs x64 on.
 
-    `missing` are sets of points that lack a result, as `Unseen` takes them. `held_out` are the coordinates and values of
-    any results that were too many to fit.
+    `missing` are sets of points that lack a result, as `Unseen` takes them. `held_out` are the coordinates and values
+    of any results that were too many to fit.
     """
 
     def __init__(self, ensemble: Ensemble, missing: list[np.ndarray], held_out: tuple[np.ndarray, np.ndarray]) -> None:
@@ -47,9 +48,11 @@ class Posterior:
         if not is_exact[varies].all():
             answer = answer.where(is_exact, self._modelled())
         answer = answer.where(varies, Answer.of(runs[:, 0]))
-        answer = answer.widened(unseen=self.unseen.error(ensemble, is_exact))
+        answer = answer.widened(unseen=self.unseen.error(ensemble, runs, is_exact))
         # No estimate is surer than the mean of the noise, or than its own last digit.
-        least = np.maximum(0.0 if ensemble.noise == "fit" else (ensemble.noise / count) ** 0.5, EPSILON * abs(answer.mean))
+        least = np.maximum(
+            0.0 if ensemble.noise == "fit" else (ensemble.noise / count) ** 0.5, EPSILON * abs(answer.mean)
+        )
         return answer.widened(sampling=least * np.sqrt(1 - (answer.std.clip(max=least) / (least + TINY)) ** 2))
 
     def _modelled(self) -> Answer:
@@ -60,7 +63,9 @@ class Posterior:
             shift, error = np.zeros((2, len(self.runs)))
             shift[member.outputs] = member.levels @ correction
             error[member.outputs] = np.sqrt((member.levels @ covariance * member.levels).sum(1))
-            answer = Answer(answer.mean + ensemble.sizes * shift, answer.errors).widened(sampling=ensemble.sizes * error)
+            answer = Answer(answer.mean + ensemble.sizes * shift, answer.errors).widened(
+                sampling=ensemble.sizes * error
+            )
         if len(ensemble.coordinates) < 2 * space.dim and space.is_balanced(ensemble.coordinates):
             # A net's own average is hard to beat, so a model with so few values may move it only where it is sure to.
             is_sure = np.abs(answer.mean - ensemble.centres) > answer.std

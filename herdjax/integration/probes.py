@@ -12,7 +12,7 @@ from herdjax.measures.charts import EDGE
 
 _SHARE = 4  # at most one point in so many is spent on one kind of probe
 _RARE = 1 / (2 * _SHARE)  # a level of less mass gets this share of a stage, if that can be spared
-_FEWEST = 16  # points in all, for any to be spared for the ends
+FEWEST_TO_PROBE = 16  # points in all, for any to be spared for the ends
 
 
 def probe_levels(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray) -> None:
@@ -71,15 +71,13 @@ def spread_rare_levels(space: IndependentSpace, draws: np.ndarray, taken: np.nda
 def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *, will_move: bool) -> np.ndarray:
     """Push the outermost of a stage's draws to the ends of each input. Returns the entries that must stay there."""
     is_pinned, total = np.zeros(draws.shape, bool), len(taken) + len(draws)
-    if len(draws) < _SHARE or total < _FEWEST:
+    if len(draws) < _SHARE or total < FEWEST_TO_PROBE:
         return is_pinned
     # Points far out in many inputs at once would bias a model that cannot yet be told what they are worth.
     room = len(draws) / (_SHARE if len(taken) else 2 * _SHARE)
     is_unbounded = space.is_normal & ~space.is_discrete
     is_probed = np.where(is_unbounded, is_unbounded.sum() <= room, will_move or space.dim <= room)
-    # A few points stop short of the edge, where their model would have to bridge too wide a gap.
-    depth = special.ndtri(EDGE if total >= 2 * _FEWEST else total**-3.0)
-    ends = space.from_normal(np.outer([1, -1], np.full(space.dim, depth))).clip(*space.edges)
+    ends = space.from_normal(np.outer([1, -1], np.full(space.dim, special.ndtri(EDGE)))).clip(*space.edges)
     for index, levels in space.categories.items():  # trying every level has reached its ends
         is_probed[index] &= np.delete(space.levels[index].masses, levels).max(initial=0) >= EDGE
     for index in np.flatnonzero(is_probed).tolist():
@@ -98,7 +96,7 @@ def probe_rows(space: NativeSpace, taken: np.ndarray, draws: np.ndarray) -> np.n
     tail_points, quota = space.tail_points, len(draws) // _SHARE
     known = np.vstack([taken, draws])
     probes = tail_points[farthest_first(tail_points / space.spread, known / space.spread, quota, least=1.0)]
-    if len(tail_points) and len(known) >= _FEWEST:
+    if len(tail_points) and len(known) >= FEWEST_TO_PROBE:
         rows, reached = space.support.points if space.support else tail_points, np.vstack([taken, probes])
         for sign in (-1, 1):
             is_short = (sign * rows).max(0) > (sign * reached).max(0, initial=-np.inf)

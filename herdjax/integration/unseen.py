@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.integration.budget import ROUNDING, TINY
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import ROUNDING
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
@@ -46,18 +47,18 @@ class Unseen:
         """The standard deviation of the mass that a model may put on the wrong side of any threshold unawares."""
         return float(np.hypot(self._untried, _REGION_DEVIATIONS * self._region_mass))
 
-    def error(self, ensemble: "Ensemble", is_exact: np.ndarray) -> np.ndarray:
+    def error(self, ensemble: "Ensemble", runs: np.ndarray, is_exact: np.ndarray) -> np.ndarray:
         """In each output's mean: from levels never tried, regions without a result, and the edges of events."""
-        runs, count, spreads = ensemble.runs, len(self.coordinates), ensemble.spreads
+        count, spreads = len(self.coordinates), ensemble.spreads
         sizes, is_peak = np.abs(runs).max(1), has_underflowed(runs.T)
         if not len(self.failed):  # points that close in on a peak leave its far slopes, which hold little
-            spreads = np.where(is_peak, np.minimum(spreads, np.abs(runs @ ensemble.cells)) / count, spreads)
+            spreads = np.where(is_peak, np.minimum(spreads, np.abs(ensemble.runs @ ensemble.cells)) / count, spreads)
         # An event's edge lies somewhere between the runs, so its probability is unsure by half a run's share.
         edge = (~is_exact & is_event(runs.T)) * np.ptp(runs, axis=1) / (2 * count)
         # An output that has had one value may differ from it by its size, and zeros have no size. A few values from
         # the foot of a peak say little of its height.
         is_unresolved = is_peak & (np.count_nonzero(runs, axis=1) < FEWEST_VALUES)
-        size = np.where(ensemble.varies, is_unresolved * sizes.clip(1), np.where(sizes > 0, sizes, np.inf))
+        size = np.where(np.ptp(runs, axis=1) > 0, is_unresolved * sizes.clip(1), np.where(sizes > 0, sizes, np.inf))
         blind = size * np.hypot(self.missed_mass, self.doubtful_mass)
         untried = self._untried + ~is_exact * self.space.too_rare_to_try
         return np.hypot.reduce([untried * sizes, _REGION_DEVIATIONS * self._region_mass * spreads, edge, blind])
@@ -79,7 +80,9 @@ class Unseen:
         (count, dim), (sample, masses) = self.coordinates.shape, self.space.sample
         at_end, within = 1 - (_SIGNIFICANCE / (count * dim)) ** (np.array([1, _THINNEST]) / count)
         total = self._beyond[self._beyond > at_end].sum()
-        for column, draws in zip(*(each.T[~self.space.is_discrete] for each in (self.coordinates, sample)), strict=True):
+        for column, draws in zip(
+            *(each.T[~self.space.is_discrete] for each in (self.coordinates, sample)), strict=True
+        ):
             gaps = np.bincount(np.searchsorted(np.sort(column), draws), masses * ~np.isin(draws, column))[1:count]
             total += gaps[gaps > within].sum()
         return total

@@ -2,13 +2,15 @@
 
 The sample is an importance sample whose proposal is fitted by the cross-entropy method (Rubinstein and Kroese, "The
 Cross-Entropy Method", 2004). Its error bar is that of the model linearised about its mean, as in Gunter and others,
-"Sampling for inference in probabilistic models with fast Bayesian quadrature" (2014). Each `Member` here has one output.
+"Sampling for inference in probabilistic models with fast Bayesian quadrature" (2014).
+
+Each `Member` here has one output.
 """
 
 import numpy as np
 from scipy import linalg, special
 
-from herdjax.integration.budget import TINY, Answer
+from herdjax.integration.budget import Answer
 from herdjax.integration.models.members import Member
 from herdjax.integration.spaces import Space
 from herdjax.numerics.cholesky import EPSILON
@@ -30,9 +32,9 @@ def is_peak(member: Member) -> bool:
 
 
 def log_heights(member: Member, coordinates: np.ndarray, optimism: float) -> np.ndarray:
-    """Of the warp's slope, so many standard deviations above the model's mean but no higher than it or the values."""
+    """Of the values, so many standard deviations above the model's mean but no higher than it or the values."""
     levels, deviations = member.predict(coordinates)
-    return member.scale.log_slopes(np.minimum(levels + optimism * deviations, levels.clip(member.range.high)))[0]
+    return member.scale.logs(np.minimum(levels + optimism * deviations, levels.clip(member.range.high)))[0]
 
 
 def importance_sample(space: Space, member: Member, seed: int, optimism: float = 0.0) -> Sample:
@@ -57,28 +59,26 @@ def importance_sample(space: Space, member: Member, seed: int, optimism: float =
 def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> tuple[Answer, np.ndarray]:
     """The answer but for its misfit, and how much it moves with each level. A `plain` model is the control variate."""
     nodes, masses = importance_sample(space, member, seed)
-    (centre, spread, origin, unit), warp = np.ravel(member.scale[:-1]), member.scale.warp
-    (levels,), (variances,) = member.model.predict(nodes, member.columns)
-    (believed,) = member.scale.believed(levels, variances, member.range)
+    scale, (_, spread, unit) = member.scale, np.ravel(member.scale)
+    levels, variances = member.model.predict(nodes, member.columns)
+    believed = scale.believed(levels, variances, member.range)
     # The median, since the mean of a log-normal explodes where the model is unsure.
-    warped, top = centre + spread * believed, centre + spread * member.levels.max()
-    heights, slopes = warp.inverse(warped), np.exp(warp.log_slope(warped))
-    mean, sampling = masses @ heights, 0.0
+    (logs,), (values,) = scale.logs(believed), scale.logs(member.levels)
+    heights = np.exp(logs)
+    total = mean = masses @ heights
+    sampling = 0.0
     if space.support is None:
         mean, sampling = _controlled_mean(masses, heights, *_control(plain, nodes))
 
-    # To first order the integral is that of the warped model, under the measure times the slope.
-    total = masses @ slopes
-    weights, variance = _linear_rule(member, Sample(nodes, masses * slopes / total), np.sqrt(variances))
-    # Beyond first order, a peak may lie where the model is unsure, or be higher than the points that graze it.
-    upper = np.minimum(warped + spread * np.sqrt(variances), warped.clip(top))
-    upside = masses @ (warp.inverse(upper) - heights - slopes * (upper - warped))
-    is_grazed = is_peak(member) and (centre + spread * member.levels > top - _TAIL_RANGE).sum() <= space.dim + 1
-    credible = np.where(is_grazed & (warped >= top), _PEAK_RANGE, _TAIL_RANGE)
-    unconfirmed = masses @ (slopes * np.expm1(np.minimum(spread * np.abs(levels - believed), credible)))
+    # To first order the integral is that of the warped model, under the measure times the heights.
+    weights, variance = _linear_rule(member, nodes[resampled(masses * heights, _PAIRED)])
+    # What was not believed may yet be so, above all where few runs have come near the top of a peak.
+    is_grazed = is_peak(member) and (values > values.max() - _TAIL_RANGE).sum() <= space.dim + 1
+    credible = np.where(is_grazed & (logs >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
+    unconfirmed = masses @ (heights * np.expm1(np.minimum(spread * np.abs(levels - believed)[0], credible)))
     answer = Answer.of(
-        [origin + unit * mean],
-        model=unit * np.hypot(total * spread * variance**0.5, upside),
+        [unit * mean],
+        model=unit * total * spread * variance**0.5,
         unseen=unit * unconfirmed,
         sampling=unit * np.hypot(sampling, PRECISION * total * min(spread, 1)),
     )
@@ -95,16 +95,14 @@ def sampling_error(by_section: np.ndarray) -> np.ndarray:
     return by_section.std(0, ddof=1) / SECTIONS**0.5
 
 
-def _linear_rule(member: Member, sample: Sample, deviations: np.ndarray) -> tuple[np.ndarray, float]:
+def _linear_rule(member: Member, nodes: np.ndarray) -> tuple[np.ndarray, float]:
     """The weights and the variance of the model's mean over a sample, from a few of its nodes."""
-    doubts = 1 + deviations / (sample.masses @ deviations + TINY)  # they lean to where the model is unsure
-    picks, model = resampled(sample.masses * doubts, _PAIRED), member.model
-    nodes, shares = sample.points[picks], 1 / doubts[picks] / (1 / doubts[picks]).sum()
+    model = member.model
     cross, sites = model.cross(nodes), model.candidate.sites(nodes)
     covariance = model.conditioned.covariance(cross, model.kernel_matrix(sites, sites))
-    own = shares**2 @ covariance.diagonal()  # a node paired with itself would bias the double sum
-    variance = max(shares @ covariance @ shares - own, abs(own) * _PAIRED / _NODES)
-    return model.conditioned.weights(cross) @ shares, member.amplitude.item() * variance
+    own = covariance.diagonal().mean()  # a node paired with itself would bias the double sum
+    variance = max(covariance.mean() - own / len(nodes), abs(own) / _NODES)
+    return model.conditioned.weights(cross).mean(1), member.amplitude.item() * variance
 
 
 def _control(plain: Member, nodes: np.ndarray) -> tuple[np.ndarray, float]:

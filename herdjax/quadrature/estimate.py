@@ -104,7 +104,7 @@ class Estimate(eqx.Module):
 
 def _stored_as(name: str) -> Any:
     """A stand-in for a class with fewer fields, by whose name pickles and exports hold an estimate. It loads as one."""
-    kind = type(name, (), {"__new__": lambda _, *fields: Estimate(*fields)})
+    kind = type(name, (), {"__new__": lambda _, *fields: estimate_by(None, *fields)})
     jax.tree_util.register_pytree_node(kind, lambda _: ((), None), lambda _, fields: Estimate(*fields))
     _register_for_export(kind, name, None)
     return kind
@@ -116,7 +116,7 @@ def _register_for_export(kind: type, name: str, static: Any) -> None:
     )
 
 
-_register_for_export(Estimate, "Estimate.2", jax.tree.structure(Estimate(0.0, 0.0)).node_data()[1])  # type: ignore[index]
+_register_for_export(Estimate, "Estimate.2", jax.tree.structure(Estimate(0.0, 0.0)).node_data()[1])  # type: ignore[attr-defined]
 _stored_as("Estimate")
 ItemisedEstimate = _stored_as("ItemisedEstimate")
 

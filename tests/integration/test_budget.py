@@ -161,7 +161,9 @@ def test_a_rare_level_that_holds_the_variance_counts_in_its_sampling_error():
     inputs, size = [stats.rv_discrete(values=(range(4), shares)), stats.gamma(6)], stats.gamma(6).expect
     truth = shares @ costs**2 * size(lambda x: x**1.6) - (shares @ costs * size(lambda x: x**0.8)) ** 2
     for key in range(4):
-        variance = run(lambda x: costs[x[0].astype(int)] * x[1] ** 0.8, inputs, 64, key).integrator.surrogate().variance()
+        variance = (
+            run(lambda x: costs[x[0].astype(int)] * x[1] ** 0.8, inputs, 64, key).integrator.surrogate().variance()
+        )
         assert holds(variance, truth)
         assert variance.std < 0.1 * truth
 

@@ -99,7 +99,9 @@ def test_predictions_are_those_of_kriging(model):
     expected = matern(new, new, model.log_params) - weights @ crosses.T - multipliers[:, None]
     np.testing.assert_allclose(means, weights @ VALUES[:, 0], atol=1e-6)
     np.testing.assert_allclose(variances, model.amplitude * expected.diagonal(), rtol=1e-5)
-    np.testing.assert_allclose(model.conditioned.covariance(crosses.T, model.kernel_matrix(new, new)), expected, atol=1e-8)
+    np.testing.assert_allclose(
+        model.conditioned.covariance(crosses.T, model.kernel_matrix(new, new)), expected, atol=1e-8
+    )
 
 
 def test_the_integral_is_that_of_the_predictions(model):

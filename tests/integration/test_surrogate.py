@@ -174,7 +174,7 @@ def test_noise_is_left_out_of_the_answers():
     noise = np.random.default_rng(0).normal(0, 0.2, 64)
     surrogate = told(lambda x: x[0] + x[1] + noise, CUBE, 64, noise=0.04)
     assert_holds(surrogate.variance(), 1 / 6, 0.08)
-    assert abs(surrogate.variance().mean - 1 / 6) < abs(surrogate.values.var() - 1 / 6) / 2
+    assert surrogate.values.var() - surrogate.variance().mean == pytest.approx(0.04, abs=0.015)
 
 
 def test_a_random_count_has_a_mean_between_its_values():

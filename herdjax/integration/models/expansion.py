@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from herdjax.integration.budget import TINY
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.models.families import Family
 from herdjax.integration.models.interactions import Halves, in_cached_rows
 from herdjax.integration.models.model import Model

@@ -68,13 +68,8 @@ class Fits:
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
-        # A polynomial model that predicts poorly takes far points for noise, and would average only the central ones.
-        is_useless = [(model not in self.first) & (model.loo_errors > POOR_ERROR) for model in models]
-        return np.where(is_useless, -np.inf, self._evidence_given_plateaus(models))
-
-    def best(self, models: Sequence[Model]) -> list[Model]:
-        """For each output."""
-        return [models[index] for index in self.log_evidence(models).argmax(0)]
+        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
+        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
 
     def loo_errors(self, models: Sequence[Model]) -> np.ndarray:
         """The mean squared leave-one-out residual of each output, under the best of these models."""
@@ -105,17 +100,13 @@ class Fits:
             ]
         return self._by_sequence[index]
 
-    def _evidence_given_plateaus(self, models: Sequence[Model]) -> np.ndarray:
-        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
-        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
-
     def _fit_in_order(self, sequence: Sequence[Candidate], fitted_output: int) -> list[Model]:
         models: list[Model] = []
         for candidate in sequence:
             if candidate.family.nu == math.inf and self.has_plateau.all():
                 continue
             models.append(Model(candidate, self.coordinates, self.values, fitted_output, self.noise))
-            evidence = self._evidence_given_plateaus(models)
+            evidence = self.log_evidence(models)
             if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
                 break
         return models

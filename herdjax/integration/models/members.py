@@ -3,9 +3,9 @@
 Arrays here have a row for each output and a column for each point.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from herdjax.integration.budget import misfit_error
 from herdjax.integration.models.expansion import Expansion, interpolant
 from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, Model
-from herdjax.integration.models.warps import Range, Scale, Warp, warps_for
+from herdjax.integration.models.warps import Range, Scale, largest, warpable
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Member:
 
     def only(self, rows: Any) -> Self:
         """For some of its outputs."""
-        scale = Scale._make([*(each[rows] for each in self.scale[:-1]), self.scale.warp])
+        scale = Scale._make(each if each is None else each[rows] for each in self.scale)
         chosen = self.outputs[rows], self.columns[rows], self.log_evidence[rows]
         return type(self)(self.model, self.usable, *chosen, scale)
 
@@ -76,41 +76,38 @@ class Member:
 
 
 class Members:
-    """The models of some `outputs` of the `runs`, on their own scale or each under one of the `warps`."""
+    """The models of some `outputs` of the `runs`: warped ones at the `usable` runs if those are given, or else plain.
 
-    def __init__(
-        self, runs: np.ndarray, outputs: Any, usable: np.ndarray, warps: list[Warp] | None, fit: Any
-    ) -> None:
-        self.outputs, self.usable, values = np.array(outputs), usable, runs[outputs][:, usable]
-        table = np.zeros((2, len(outputs), 1))
-        if warps:
-            values = np.array([warp.forward(row) for warp, row in zip(warps, values, strict=True)])
-            table[..., 0] = np.transpose([(warp.origin, warp.unit) for warp in warps])
+    `fit` takes the standardised values and their standard deviations.
+    """
+
+    def __init__(self, runs: np.ndarray, outputs: Any, fit: Callable[..., Fits], usable: Any = None) -> None:
+        self.outputs, self.usable = np.array(outputs), np.ones(runs.shape[1], bool) if usable is None else usable
+        values, unit, self._jacobian = runs[outputs][:, self.usable], None, 0.0
+        if usable is not None:
+            unit = largest(values)
+            values = np.log(values / unit)
         levels, centre, spread = standardised(values.T)
-        self.scale = Scale(centre[:, None], spread[:, None], *table, type(warps[0]) if warps else None)
-        self.fits: Fits = fit(usable, levels, spread)
-        # The log Jacobian from standardised values to these levels. One value is spent on the mean.
-        self._stretch = 0.0
-        if warps:
-            slopes = np.log(np.abs(table[1, :, 0])) + np.log(spread) + self.scale.log_slopes(levels.T).mean(1)
-            self._stretch = (usable.sum() - 1) * (np.log(standardised(runs[outputs].T).scale) - slopes)
+        self.scale, self.fits = Scale(centre[:, None], spread[:, None], unit), fit(levels, spread)
+        if unit is not None:  # from standardised values to these levels. One value is spent on the mean.
+            log_slopes = np.log(np.abs(unit[:, 0])) + np.log(spread) + centre
+            self._jacobian = (len(levels) - 1) * (np.log(standardised(runs[outputs].T).scale) - log_slopes)
 
     def each(self, models: list[Model]) -> Iterator[Member]:
         columns = np.arange(len(self.outputs))
         for model, evidence in zip(models, self.fits.log_evidence(models), strict=True):
-            yield Member(model, self.usable, self.outputs, columns, evidence + self._stretch, self.scale)
+            yield Member(model, self.usable, self.outputs, columns, evidence + self._jacobian, self.scale)
 
 
 def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterator[Members]:
-    """Outputs that take the same kind of warp, at the same runs, share their models."""
-    kinds: dict[tuple[type, tuple[bool, ...]], dict[int, Warp]] = {}
-    for output in outputs:
-        for warp, usable in warps_for(runs[output]):
-            if usable.sum() >= FEWEST_VALUES and np.ptp(warp.forward(runs[output, usable])):
-                kinds.setdefault((type(warp), tuple(usable)), {})[output] = warp
+    """Outputs that can be warped at the same runs share their models."""
+    by_runs: dict[tuple[bool, ...], list[int]] = {}
+    for output, usable in zip(outputs, warpable(runs[outputs]), strict=True):
+        if usable.sum() >= FEWEST_VALUES and np.ptp(runs[output, usable]):
+            by_runs.setdefault(tuple(usable), []).append(output)
 
     def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
         return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)
 
-    for (_, mask), warps in kinds.items():
-        yield Members(runs, list(warps), np.array(mask), list(warps.values()), fit)
+    for mask, own in by_runs.items():
+        yield Members(runs, own, partial(fit, usable := np.array(mask)), usable)

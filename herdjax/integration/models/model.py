@@ -79,7 +79,6 @@ class Model:
         with np.errstate(all="ignore"):  # a step that gives NaN is rejected
             fit = newton(self._linearised, values[:, [fitted_output]], *settings)
         self.log_params, self.noise = fit.log_params[:-1], self._is_noisy * np.exp(fit.log_params[-1])
-        self.curvature = fit.curvature
 
         self.conditioned = fit.conditioned
         if self._known:  # the fit's covariance was scaled
@@ -144,7 +143,7 @@ class Model:
         own = self.sites[: len(self.values)]
         return self.kernel_matrix(own, own, log_params)
 
-    def _with_noise(self, gram: np.ndarray, noise: float) -> np.ndarray:
+    def _with_noise(self, gram: Any, noise: float) -> np.ndarray:
         return gram + np.diag(nugget(gram.diagonal(), len(self.sites)) + noise)
 
     def _linearised(self, log_params: np.ndarray) -> Any:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy import special
 
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.models.families import SMOOTHNESS, ProductFamily, RadialFamily
 from herdjax.integration.models.model import Candidate
 from herdjax.integration.spaces.base import Space
@@ -80,7 +81,7 @@ def thinned(measure: Any, count: int = SAMPLE_SIZE) -> Empirical | GaussianMixtu
     is_mixture = isinstance(measure, GaussianMixture)
     rows, masses = (measure.means, normalised(measure.weights)) if is_mixture else measure.rule()
     squares = (rows - masses @ rows) ** 2
-    radii = (squares / np.maximum(masses @ squares, 1e-300)).mean(1)
+    radii = (squares / np.maximum(masses @ squares, TINY)).mean(1)
     order = np.argsort(radii, kind="stable")
     chances = masses * (1 + radii) / (masses @ (1 + radii))
     strata = (np.arange(count) + np.random.default_rng(0).uniform(size=count)) / count

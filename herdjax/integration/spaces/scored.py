@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy import linalg, special
 
+from herdjax.integration.budget import ROUNDING
 from herdjax.integration.models.families import SMOOTHNESS, SteinFamily
 from herdjax.integration.models.model import Candidate, Model
 from herdjax.integration.spaces.base import SamplingError
@@ -60,7 +61,7 @@ class ScoredSpace(RowSpace):
         shares = masses[some, None] / masses[some].sum()
         terms = np.sqrt(shares) * np.column_stack([np.ones(len(some)), identities[some] - offsets])
         predictions = np.sqrt(shares) * model.conditioned.weights(model.cross(self.standard.points[some])).T
-        inverse = linalg.pinv(terms, rtol=1e-8)
+        inverse = linalg.pinv(terms, rtol=ROUNDING)
         slopes, leverages = inverse @ predictions, (terms * inverse.T).sum(1, keepdims=True)
         influences = np.sqrt(shares) * (predictions - terms @ slopes) / (1 - leverages.clip(max=_MOST_LEVERAGE))
         covariance = influences.T @ influences / (effective * (shares**2).sum())

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from herdjax.integration.budget import ROUNDING, TINY, UNIFORM_DEVIATION, Answer, lone_run_error, misfit_error
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import ROUNDING, UNIFORM_DEVIATION, Answer, lone_run_error, misfit_error
 from herdjax.integration.models.fits import POOR_ERROR
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.controls import Control, controls_for
@@ -67,7 +68,7 @@ class Distribution:
         return answer._replace(mean=answer.mean.clip(0, 1))
 
     def expectation(self, g: OfColumns) -> Answer:
-        """Where g is affine, this follows from the integrals of the outputs, which are known better than by sampling."""
+        """Where g is affine, this follows from the outputs' integrals, which need no sample."""
         ensemble, values = self.ensemble, np.hstack([self.runs, self.paths.mean])
         # They reach past the values, to show any bend in g that f may yet come to.
         slopes = g.slopes(np.hstack([values, 2 * values - ensemble.centres[:, None] + ensemble.sizes[:, None]]))
@@ -138,7 +139,9 @@ class Distribution:
         return self.answer(
             Question(
                 lambda path: standard(path).var(1),
-                Answer.of(mean.clip(0), misfit=self._lone_run_error(residuals), sampling=np.hypot(error, ROUNDING * mean)),
+                Answer.of(
+                    mean.clip(0), misfit=self._lone_run_error(residuals), sampling=np.hypot(error, ROUNDING * mean)
+                ),
                 plain.mean(squares) / max(1 - 1 / plain.count, TINY),
                 self._jackknife(residuals),
                 np.maximum(at_nodes.std(1), plain.deviation(squares)),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from herdjax.integration.budget import TINY
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import IndependentSpace
 from herdjax.measures.charts import LAST_DEVIATE

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from herdjax.integration.budget import ROUNDING, TINY, Answer
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import ROUNDING, Answer
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.distribution import Distribution
 from herdjax.integration.surrogate.nodes import MOST_VALUES

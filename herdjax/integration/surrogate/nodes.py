@@ -1,5 +1,7 @@
 """Points of equal mass at which to evaluate a surrogate. They come in sections, whose spread shows a sample's error."""
 
+from typing import Any
+
 import numpy as np
 
 from herdjax.integration.models.expansion import Expansion
@@ -32,7 +34,8 @@ def large_sample(functions: Functions, relative_error: float, importance: np.nda
     if space.support is not None:  # few rows cost little, however often they are repeated
         count = min(room, ROWS * (2 if len(space.support.masses) > 2 * ROWS else 2 * _NARROWEST))
         rows, copies = np.unique(_picks(space, count), return_inverse=True)
-        return functions.mean(lambda mean: mean(space.support.points[rows]), len(rows))[:, copies]
+        points = space.support.points[rows]
+        return functions.mean(lambda mean: mean(points), len(rows))[:, copies]
     groups = [[index] for index in range(space.dim)] if space.is_product else [g.coordinates for g in space.groups]
     groups = sorted(map(list, filter(None, groups)), key=lambda group: -importance[group].mean())
     side, is_split = room // ROWS, isinstance(space, IndependentSpace) and len(groups) > 1
@@ -57,7 +60,7 @@ def large_sample(functions: Functions, relative_error: float, importance: np.nda
     return functions.mean(on_grids, room)
 
 
-def factors_of(space: IndependentSpace, model: Model) -> np.ndarray:
+def factors_of(space: Any, model: Model) -> np.ndarray:
     """Which of the kernel's factors each coordinate is."""
     return np.arange(space.dim) if isinstance(model.family, PolynomialFamily) else space.order.argsort()
 

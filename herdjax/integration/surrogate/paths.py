@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from herdjax.integration.budget import TINY
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.models.expansion import PATHS, Expansion, posterior_errors
 from herdjax.numerics.sampling import normal_net, widening
@@ -54,7 +54,7 @@ class Functions:
     def values(self, index: int, levels: np.ndarray, slack: float = 0.0) -> np.ndarray:
         """Of one member. `slack` is how far past its bounds a warped one may go, on the warp's scale."""
         scale, (low, high) = self.ensemble.members[index][0].scale, self.bounds[index]
-        if scale.warp is not None:
+        if scale.is_warped:
             levels = levels.clip(low - slack / scale.spread, high + slack / scale.spread)
         return scale.values(levels)
 

@@ -1,8 +1,10 @@
 """The runs as a plain sample, which answers for the share of an output that the ensemble cannot predict."""
 
+from typing import Any
+
 import numpy as np
 
-from herdjax.integration.budget import TINY
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.models.warps import Range
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.spaces import Space
@@ -25,7 +27,9 @@ class PlainSample:
         ensemble, space = posterior.ensemble, posterior.space
         runs, foreseen = ensemble.runs, ensemble.left_out.mean
         self.is_exact = posterior.covering is not None and space.is_listed_whole and not space.precision
-        self.weights = posterior.covering if self.is_exact else _weights(space, posterior.unseen.coordinates, nodes)
+        self.weights: Any = (
+            posterior.covering if self.is_exact else _weights(space, posterior.unseen.coordinates, nodes)
+        )
         self.count = np.inf if self.is_exact else effective_size(self.weights)  # of independent draws as good
         noise = np.zeros(len(runs))
         for member, shares in ensemble.members:
@@ -37,7 +41,9 @@ class PlainSample:
         misses = np.average(squares, axis=1, weights=self.weights[: runs.shape[1]] + EDGE)
         misses = (misses / (self.deviation(ensemble.standard(posterior.runs)) ** 2 + TINY)).clip(max=1)
         # The share of each output's variance that leave-one-out predictions miss, for another reason than noise.
-        self.unexplained = np.where(ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1)
+        self.unexplained = np.where(
+            ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1
+        )
         self.range = Range.of(posterior.runs, self.unexplained)
 
     def mean(self, terms: np.ndarray) -> np.ndarray:

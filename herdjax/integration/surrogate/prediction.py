@@ -102,7 +102,10 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
         mean = mean.at[member.outputs].add(member.shares * own)
     for member, own, std in parts:
         spread, apart = (member.shares * (x / sizes[member.outputs]) ** 2 for x in (std, own - mean[member.outputs]))
-        model, misfit = model.at[member.outputs].add(spread + apart), misfit.at[member.outputs].add(member.excess**2 * spread)
+        model, misfit = (
+            model.at[member.outputs].add(spread + apart),
+            misfit.at[member.outputs].add(member.excess**2 * spread),
+        )
     # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.
     unseen = predictor.extent.squared_doubt(coordinates)[None] * (1 + ((mean - predictor.centres) / sizes) ** 2)
     # The root of zero has no gradient.

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from herdjax.integration.budget import ROUNDING, TINY, Answer, Z
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import ROUNDING, Answer, Z
 from herdjax.integration.surrogate.distribution import Distribution, Question
 from herdjax.integration.warped import in_sections, sampling_error
 from herdjax.measures.charts import EDGE
 from herdjax.numerics.cholesky import EPSILON
 
-_LEVELS = special.expit(np.linspace(-12, 12, 97))  # of the sample, at which F is found
+_LEVELS = special.expit(np.linspace(1, -1, 97) * special.logit(EDGE / 2))  # of the sample, at which F is found
 _STEPS = np.geomspace(2**-8, 2**6, 24)  # and further out, in multiples of the sample's range
 
 
@@ -53,7 +54,7 @@ def quantiles(distribution: Distribution, q: np.ndarray) -> Quantiles:
 
 def _thresholds(distribution: Distribution, sections: np.ndarray, q: np.ndarray) -> np.ndarray:
     """In shape (thresholds, outputs), rising."""
-    rising, runs = np.sort(np.hstack(sections), kind="stable"), distribution.runs
+    rising, runs = np.sort(np.concatenate(sections, axis=1), kind="stable"), distribution.runs
     inner = rising[:, (np.append(_LEVELS, q) * rising.shape[1]).astype(int)].T
     ends = np.array([np.minimum(rising[:, 0], runs.min(1)), np.maximum(rising[:, -1], runs.max(1))])
     steps = np.outer(_STEPS, np.maximum(np.ptp(inner, axis=0), distribution.ensemble.sizes))

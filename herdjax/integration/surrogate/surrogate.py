@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from herdjax.integration.budget import TINY, Answer, estimate_of
+from herdjax.gp.conditioning import TINY
+from herdjax.integration.budget import Answer, estimate_of
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.distribution import Distribution
@@ -126,7 +127,7 @@ class Surrogate:
         return found.with_sides(*map(shaped, sides)) if len(self._ensemble.coordinates) >= FEWEST_VALUES else found
 
     def sobol(self, groups: Mapping[Any, Any] | None = None) -> Indices:
-        """Sobol' indices of each of `self.groups`: a dict by name if the inputs have names, and otherwise a row for each.
+        """Sobol' indices of each of `self.groups`: a dict if the inputs have names, and otherwise a row for each.
 
         With `groups`, such as {"soil": ["cohesion", "angle"]}, they are dicts with an index for each set of inputs.
         """
