@@ -101,7 +101,7 @@ def test_an_infinite_interval_is_drawn_to_the_edge():
 
 def test_the_distribution_of_an_event_has_steps_of_unsure_height():
     integrator = hj.Integrator([stats.uniform()] * 3)
-    points = integrator.ask(32)
+    points = integrator.ask(64)
     integrator.tell(points, points[:, 0] + points[:, 1] > 1)
     ax = plot.distribution(integrator.surrogate())
     np.testing.assert_allclose(ax.lines[0].get_data(), [[0, 0, 1], [0, 0.5, 1]], atol=0.1)

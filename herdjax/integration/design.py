@@ -87,10 +87,12 @@ def guide_from(ensemble: Ensemble) -> Guide:
     if not ensemble.has_models or len(values) < max(_FEWEST_TO_GUIDE, _VALUES_PER_LENGTHSCALE * dim / 2):
         return Guide(is_wide=is_rare)
     plain, peaks = ensemble.plain.fits, _peaks(ensemble)
-    evidence, errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
+    # A narrow spike has large leave-one-out errors under any model, so they say nothing of this one's skill.
+    errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, POOR_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
-    hardest = plain.first[evidence[:, errors.argmax()].argmax()]
+    hardest = plain.first[evidence[:, loo_errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]
     shortest = np.min([model.log_params[:dim] for model in models if model.family.nu == hardest.family.nu], axis=0)

@@ -95,7 +95,8 @@ def test_an_output_that_is_not_read_widens_nothing():
 def test_named_groups_have_the_indices_of_their_terms():
     surrogate = told(lambda x: 4 * (x["a"] - 0.5) * (x["b"] - 0.5) + x["c"], dict.fromkeys("abc", UNIT), 32).surrogate()
     first, total = surrogate.sobol(groups={"pair": ["a", "b"], "c": "c"})
-    assert first.mean == total.mean == pytest.approx({"pair": 4 / 7, "c": 3 / 7}, abs=1e-4)
+    for each in first, total:
+        assert each.mean == pytest.approx({"pair": 4 / 7, "c": 3 / 7}, abs=1e-4)
     first, total = surrogate.sobol(groups={"mixed": ["a", "c"]})
     assert (first.mean["mixed"], total.mean["mixed"]) == pytest.approx((3 / 7, 1), abs=1e-4)
     for groups, message in [
@@ -156,7 +157,7 @@ def test_a_bounded_function_has_a_variance_near_its_own(key):
 
 
 @pytest.mark.slow
-def test_a_rare_level_that_holds_the_variance_counts_in_its_sampling_error():
+def test_a_variance_that_lies_in_a_rare_level():
     shares, costs = np.array([0.8, 0.17, 0.028, 0.002]), np.array([1, 2.5, 12, 150])
     inputs, size = [stats.rv_discrete(values=(range(4), shares)), stats.gamma(6)], stats.gamma(6).expect
     truth = shares @ costs**2 * size(lambda x: x**1.6) - (shares @ costs * size(lambda x: x**0.8)) ** 2
@@ -165,7 +166,7 @@ def test_a_rare_level_that_holds_the_variance_counts_in_its_sampling_error():
             run(lambda x: costs[x[0].astype(int)] * x[1] ** 0.8, inputs, 64, key).integrator.surrogate().variance()
         )
         assert holds(variance, truth)
-        assert variance.std < 0.1 * truth
+        assert variance.std < 0.03 * truth
 
 
 @pytest.mark.slow

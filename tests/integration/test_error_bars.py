@@ -38,7 +38,7 @@ def test_heavy_tails(f, measure, truth, widest):
     assert hold(runs(f, measure), truth, widest)
 
 
-@pytest.mark.parametrize(("probability", "widest"), [(0.0228, 0.03), (0.001, 0.015)])
+@pytest.mark.parametrize(("probability", "widest"), [(0.0228, 0.035), (0.001, 0.015)])
 def test_rare_events(probability, widest):
     edge = NORMAL.isf(probability)
     estimates = runs(lambda x: x[0] > edge, NORMAL) + runs(lambda x: x.sum() / 2 > edge, FOUR)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.polynomial import legendre
+from scipy import stats
 
 import herdjax as hj
 from herdjax.integration.models.anova import variances
@@ -12,6 +13,7 @@ from herdjax.integration.models.expansion import interpolant, posterior_errors
 from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import Model
 from herdjax.integration.spaces import space_for
+from herdjax.measures import as_measure
 
 pytestmark = pytest.mark.usefixtures("wide")
 
@@ -42,6 +44,16 @@ def test_the_variances_are_those_of_a_product_rule(model):
     np.testing.assert_allclose(found.whole, whole, rtol=1e-7)
     np.testing.assert_allclose(found.first[:, 0], [pair, last], rtol=1e-7)
     np.testing.assert_allclose(found.total[:, 0], [whole - last, whole - pair], rtol=1e-7)
+
+
+def test_the_polynomials_that_a_switch_lacks_add_no_variance():
+    (candidate,) = space_for(as_measure([stats.bernoulli(0.2), stats.uniform(), stats.uniform()])).model_sequences[1]
+    points = np.column_stack([POINTS[:40, 0] < 0.5, POINTS[:40, 1:]])
+    values = standardised(points[:, :1] + (points[:, 1:2] - 0.5) ** 2)
+    found = variances(
+        interpolant(Model(candidate, points, values.values, 0, None), values.values), None, None, [[0], [1, 2]]
+    )
+    np.testing.assert_allclose(found.total[:, 0] * values.scale**2, [0.16, 1 / 180], rtol=1e-4)
 
 
 def test_paths_vanish_at_the_runs_and_have_the_posteriors_covariance(model):

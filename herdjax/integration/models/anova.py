@@ -78,7 +78,9 @@ def _decomposed(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray) -> 
     model, sites = expansion.model, expansion.sites
     if isinstance(model.family, PolynomialFamily):  # its sites are orthonormal already
         kernel = jax.device_get(_kernel(model.family, model.log_params))
-        singles, factors = kernel.single_terms(sites), sites.reshape(len(sites), *kernel.alone.shape) * kernel.variances
+        polynomials = sites.reshape(len(sites), *kernel.alone.shape)
+        # An input with k levels has only k − 1 polynomials. The rest are zero, though they share a coefficient.
+        singles, factors = kernel.single_terms(sites) * polynomials.any(0), polynomials * kernel.variances
         return _Decomposition(singles.transpose(1, 2, 0), factors.transpose(1, 2, 0), 1 / kernel.unit, kernel.higher)
     factors = np.asarray(_factors(model.family, model.log_params, sites, model.candidate.sites(nodes)))
     masses = model.candidate.sites(masses).T[:, :, None]
