@@ -37,6 +37,7 @@ from herdjax.selection.moving import move_points
 # On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
 # Elsewhere it need only be better than poor: a model with no skill would match moments, and distort all else.
 _TRUSTED_ERROR = 0.1
+_SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF reach further into the tails, and suit all kernels
 _FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
 _RARE = 0.9  # an output with this share of equal values does whatever else it does in the tails
@@ -92,6 +93,7 @@ def guide_from(ensemble: Ensemble) -> Guide:
     errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
     if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, POOR_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
+    evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
     hardest = plain.first[evidence[:, loo_errors.argmax()].argmax()]
     # An input that matters to any output matters to the design.
     models = [plain.first[index] for index in np.unique(evidence.argmax(0))]

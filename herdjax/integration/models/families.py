@@ -75,7 +75,7 @@ class PolynomialFamily(Family):
 
     def base(self, log_params: Array) -> Kernel:
         dim, degrees = len(self.spread), np.arange(1, DEGREES + 1)
-        a, b, (r, g, q, c, higher, s) = log_params[:dim, None], log_params[dim:-6, None], log_params[-6:]
+        (a, b), (r, g, q, c, higher, s) = log_params[: 2 * dim].reshape(2, dim, 1), log_params[2 * dim :]
         decay = (degrees - 1)[None] * (r - 2 * c * a - 2 * b) - q * special.gammaln(degrees + 1)[None]
         variances = jnp.exp(g - 2 * a + decay)
         return Polynomial(variances, variances * jnp.exp((degrees - 1) * s)[None], jnp.exp(higher), jnp.exp(g))

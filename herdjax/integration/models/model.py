@@ -22,7 +22,7 @@ from herdjax.embeddings import target_for
 from herdjax.gp.conditioning import Conditioned
 from herdjax.gp.fitting import Prior, by_rows, newton
 from herdjax.integration.models.families import Family
-from herdjax.measures import Measure
+from herdjax.measures import Dirac, Measure
 from herdjax.numerics.cholesky import EPSILON, nugget
 from herdjax.numerics.chunks import compiled, in_chunks, padded
 
@@ -104,13 +104,17 @@ class Model:
 
     def predict(self, coordinates: np.ndarray, columns: Any) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and variance of some outputs, in shape (columns, points)."""
-        cross = self.cross(coordinates)
-        prior = in_chunks(partial(_diagonal, self.family, self.log_params), self.candidate.sites(coordinates))
+        sites = self.candidate.sites(coordinates)
+        cross = self.kernel_matrix(self.sites[: len(self.values)], sites)
+        prior = in_chunks(lambda some: self.kernel_matrix(some, some).diagonal(), sites, len(self.sites))
         variance = (prior - self.conditioned.explained(cross)).clip(0)
         return self.conditioned.predict(cross, self.values[:, columns]).T, self.amplitude[columns, None] * variance
 
     def embedding(self, measure: Measure, *, with_norm: bool = True) -> tuple[np.ndarray, float]:
         """The kernel's mean at each site, as a column, and over pairs of draws."""
+        if isinstance(measure, Dirac):  # this needs no program of its own
+            point = np.asarray(measure.point)[None]
+            return self.kernel_matrix(self.sites[: len(self.values)], point), self.kernel_matrix(point, point).item()
         means, norm = jax.device_get(_embedding(self.family, self.log_params, measure, self.sites, with_norm))
         return means[: len(self.values), None], norm
 
@@ -165,11 +169,6 @@ class Model:
 @compiled
 def _kernel_matrix(family: Family, log_params: Any, sites: Any, others: Any) -> Array:
     return family.kernel(log_params).pairwise(others, sites)
-
-
-@compiled
-def _diagonal(family: Family, log_params: Any, sites: Any) -> Array:
-    return family.kernel(log_params).diagonal(sites)
 
 
 @compiled
