@@ -13,9 +13,9 @@ from tqdm import tqdm
 import herdjax as hj
 from benchmarks.harness import report
 from benchmarks.integrate.rough_tuning import TUNING
+from benchmarks.integrate.rough_untuned import UNTUNED
 from benchmarks.integrate.runs import add_choices, chosen_halves
 
-UNTUNED = {}
 RUNS, LEVELS = 64, (0.95, 0.999)
 KINDS = "mean", "variance", "probability", "95% quantile", "99.9% quantile"
 Z = stats.norm.ppf(0.975)
@@ -55,8 +55,9 @@ def answers(inputs, f, key, threshold):
     estimate = hj.integrate(lambda x: f(x.T), inputs, RUNS, key=key, vectorized=True)
     surrogate = estimate.integrator.surrogate()
     found = [estimate, surrogate.variance(), surrogate.probability(lambda y: y > threshold)]
-    found += map(surrogate.quantile, LEVELS)
-    return np.array([[each.mean, each.std, *each.interval()] for each in found])
+    tails = surrogate.quantile(LEVELS)
+    rows = [[each.mean, each.std, *each.interval()] for each in found]
+    return np.vstack([rows, np.transpose([tails.mean, tails.std, *tails.interval()])])
 
 
 def figures(runs, truths, doubts, plain):
