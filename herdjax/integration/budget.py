@@ -1,7 +1,7 @@
 """The error budget that every answer of a study has. Its parts are standard deviations that add in quadrature.
 
 | model    | The posterior's own spread, within each model and between them |
-| misfit   | What the leave-one-out residuals add: the jackknife, and what one run alone has found |
+| misfit   | What the leave-one-out residuals add: `misfit_error` and `lone_run_error` |
 | unseen   | From mass that has no result: levels never tried, gaps, and regions where runs fail |
 | sampling | From taking the answer over a finite sample, and from rounding |
 """
@@ -20,7 +20,7 @@ PARTS = "model", "misfit", "unseen", "sampling"
 Z = NormalDist().inv_cdf(0.975)  # standard deviations in half of a 95% interval
 ROUNDING = 1e-9  # of an output's standard deviation: the least error that rounding in a Gram matrix leaves
 UNIFORM_DEVIATION = 12**-0.5  # of a number that may lie anywhere between 0 and 1
-_JACKKNIFE_WEIGHT = 2  # it halves the runs on rough integrands that are over five standard deviations off
+_JACKKNIFE_WEIGHT = 2  # at 1, twice as many runs on rough integrands are over five standard deviations off
 
 
 class Answer(NamedTuple):

@@ -136,7 +136,7 @@ class Ensemble:
                     answer, outputs = self._integral(some), some.outputs
                     is_admitted = answer.std <= tolerated[outputs]
                     if some.scale.is_warped and self.is_spiky[outputs] and np.isfinite(answer.std):
-                        # Plain models that have only grazed a peak are surer than they should be.
+                        # Plain models that miss a peak understate their error, so they set no standard for it.
                         predicts = some.model.loo_errors[some.columns] < POOR_ERROR**2
                         is_admitted |= is_peak(some) | (is_poor[outputs] & predicts)
                     evidence[index, outputs] = np.where(is_admitted, some.log_evidence, -np.inf)

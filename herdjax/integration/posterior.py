@@ -67,7 +67,7 @@ class Posterior:
                 sampling=ensemble.sizes * error
             )
         if len(ensemble.coordinates) < 2 * space.dim and space.is_balanced(ensemble.coordinates):
-            # A net's own average is hard to beat, so a model with so few values may move it only where it is sure to.
+            # With so few values the Sobol' average is hard to beat. Keep it unless the model differs significantly.
             is_sure = np.abs(answer.mean - ensemble.centres) > answer.std
             answer = answer._replace(mean=np.where(is_sure, answer.mean, ensemble.centres))
         if len(self.held_out[0]):

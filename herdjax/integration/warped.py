@@ -72,7 +72,7 @@ def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> t
 
     # To first order the integral is that of the warped model, under the measure times the heights.
     weights, variance = _linear_rule(member, nodes[resampled(masses * heights, _PAIRED)])
-    # What was not believed may yet be so, above all where few runs have come near the top of a peak.
+    # The part of a prediction that was drawn back counts as error. If few runs lie near a peak's top, all of it does.
     is_grazed = is_peak(member) and (values > values.max() - _TAIL_RANGE).sum() <= space.dim + 1
     credible = np.where(is_grazed & (logs >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
     unconfirmed = masses @ (heights * np.expm1(np.minimum(spread * np.abs(levels - believed)[0], credible)))
@@ -91,7 +91,7 @@ def in_sections(values: np.ndarray) -> np.ndarray:
 
 
 def sampling_error(by_section: np.ndarray) -> np.ndarray:
-    """It errs on the safe side, since the sections of a net make up for each other."""
+    """The standard error of their mean. It is conservative, since the errors of a net's sections partly cancel."""
     return by_section.std(0, ddof=1) / SECTIONS**0.5
 
 

@@ -1,4 +1,7 @@
-"""Values that an output repeats, such as 0, True or a count. A smooth model never quite hits them."""
+"""Atoms: values that an output takes with positive probability, such as 0, True or a count.
+
+A smooth model never predicts one exactly, so predictions near an atom are moved to it.
+"""
 
 from typing import NamedTuple, Self
 

@@ -70,7 +70,7 @@ class Distribution:
     def expectation(self, g: OfColumns) -> Answer:
         """Where g is affine, this follows from the outputs' integrals, which need no sample."""
         ensemble, values = self.ensemble, np.hstack([self.runs, self.paths.mean])
-        # They reach past the values, to show any bend in g that f may yet come to.
+        # Test g beyond the values too, since f may reach a kink in g that no run has.
         slopes = g.slopes(np.hstack([values, 2 * values - ensemble.centres[:, None] + ensemble.sizes[:, None]]))
         if not (is_affine := slopes.any(1)).any():
             return self._mean_of(g, is_event=False)
@@ -155,6 +155,7 @@ class Distribution:
         if plain.is_exact:
             return Answer.of(plain_mean)
         model = self.paths.effect(lambda path: statistic(plain.snapped(path)), question.magnification).std
+        # What the ensemble predicts beyond the runs, and was not believed, may still be true.
         withheld = statistic(plain.snapped(self.paths.mean)) - statistic(plain.believed(self.paths.mean))
         sampled = sampled.widened(model=model, misfit=misfit_error(model, jackknife), unseen=withheld)
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
@@ -163,7 +164,7 @@ class Distribution:
         spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())
         errors = (1 - share) * sampled.errors + share * Answer.of(mean, sampling=sampling).errors
-        # Both parts have only the runs' word for the mass that those missed.
+        # Neither the ensemble nor the plain sample knows f on the mass that all the runs missed.
         mass = np.hypot(unseen.doubtful_mass, question.unexplained**0.5 * unseen.missed_mass)
         return Answer(mean, errors).widened(unseen=size * mass, sampling=spread * self.space.measure_error)
 

@@ -1,4 +1,4 @@
-"""Where no run can vouch for a prediction, however sure the model is."""
+"""How far a point lies beyond the runs or inside a failing region, where a model's own variance is too small."""
 
 from typing import Any, NamedTuple, Self
 

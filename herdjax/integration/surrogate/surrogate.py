@@ -40,6 +40,9 @@ class Surrogate:
     """What some runs say about f and its distribution, from `Integrator.surrogate()`. Later runs do not change it.
 
     Each answer is an `Estimate` shaped like f's value, whose `errors` say where its `std` comes from.
+
+        surrogate = hj.integrate(lambda x: x[0] * x[1], [stats.uniform(), stats.norm()], 32).integrator.surrogate()
+        surrogate.variance(), surrogate.quantile(0.95).interval(), surrogate.probability(lambda y: y > 1)
     """
 
     def __init__(self, posterior: Posterior, layout: ValueFormat, parts: Parts) -> None:
@@ -90,7 +93,10 @@ class Surrogate:
         return self._estimate(Answer(table[0], table[1:]))
 
     def expect(self, g: Callable[[Any], Any]) -> Estimate:
-        """E g(f(X)), where g is a JAX function of one value of f. The answer is shaped like g's value."""
+        """E g(f(X)), where g is a JAX function of one value of f. The answer is shaped like g's value.
+
+        For an affine g it follows from `Integrator.estimate()`, so `lambda y: y` gives that.
+        """
         return self._mean_of(g, "g")
 
     def probability(self, event: Callable[[Any], Any]) -> Estimate:
