@@ -32,9 +32,9 @@ def is_peak(member: Member) -> bool:
 
 
 def log_heights(member: Member, coordinates: np.ndarray, optimism: float) -> np.ndarray:
-    """Of the values, so many standard deviations above the model's mean but no higher than it or the values."""
+    """Of the warp's slope, so many standard deviations above the model's mean but no higher than it or the values."""
     levels, deviations = member.predict(coordinates)
-    return member.scale.logs(np.minimum(levels + optimism * deviations, levels.clip(member.range.high)))[0]
+    return member.scale.log_slopes(np.minimum(levels + optimism * deviations, levels.clip(member.range.high)))[0]
 
 
 def importance_sample(space: Space, member: Member, seed: int, optimism: float = 0.0) -> Sample:
@@ -59,25 +59,25 @@ def importance_sample(space: Space, member: Member, seed: int, optimism: float =
 def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> tuple[Answer, np.ndarray]:
     """The answer but for its misfit, and how much it moves with each level. A `plain` model is the control variate."""
     nodes, masses = importance_sample(space, member, seed)
-    scale, (_, spread, unit) = member.scale, np.ravel(member.scale)
+    scale, (_, spread, unit) = member.scale, np.ravel(member.scale[:3])
     levels, variances = member.model.predict(nodes, member.columns)
     believed = scale.believed(levels, variances, member.range)
     # The median, since the mean of a log-normal explodes where the model is unsure.
-    (logs,), (values,) = scale.logs(believed), scale.logs(member.levels)
-    heights = np.exp(logs)
-    total = mean = masses @ heights
-    sampling = 0.0
+    origin = 0.0 if scale.origin is None else scale.origin.item()
+    (heights,) = scale.in_units(believed)
+    (logs,), (values,) = scale.log_slopes(believed), scale.log_slopes(member.levels)
+    mean, sampling, slopes = masses @ heights, 0.0, masses * np.exp(logs)
     if space.support is None:
         mean, sampling = _controlled_mean(masses, heights, *_control(plain, nodes))
 
-    # To first order the integral is that of the warped model, under the measure times the heights.
-    weights, variance = _linear_rule(member, nodes[resampled(masses * heights, _PAIRED)])
+    # To first order the integral is that of the warped model, under the measure times the warp's slope.
+    total, (weights, variance) = slopes.sum(), _linear_rule(member, nodes[resampled(slopes, _PAIRED)])
     # The part of a prediction that was drawn back counts as error. If few runs lie near a peak's top, all of it does.
     is_grazed = is_peak(member) and (values > values.max() - _TAIL_RANGE).sum() <= space.dim + 1
     credible = np.where(is_grazed & (logs >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
-    unconfirmed = masses @ (heights * np.expm1(np.minimum(spread * np.abs(levels - believed)[0], credible)))
+    unconfirmed = slopes @ np.expm1(np.minimum(spread * np.abs(levels - believed)[0], credible))
     answer = Answer.of(
-        [unit * mean],
+        [origin + unit * mean],
         model=unit * total * spread * variance**0.5,
         unseen=unit * unconfirmed,
         sampling=unit * np.hypot(sampling, PRECISION * total * min(spread, 1)),

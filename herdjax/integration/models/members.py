@@ -3,7 +3,7 @@
 Arrays here have a row for each output and a column for each point.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,7 +14,7 @@ from herdjax.integration.budget import misfit_error
 from herdjax.integration.models.expansion import Expansion, interpolant
 from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, Model
-from herdjax.integration.models.warps import Range, Scale, largest, warpable
+from herdjax.integration.models.warps import Range, Scale, Warped
 
 
 @dataclass(eq=False)
@@ -76,21 +76,20 @@ class Member:
 
 
 class Members:
-    """The models of some `outputs` of the `runs`: warped ones at the `usable` runs if those are given, or else plain.
+    """The models of some `outputs` of the `runs`: plain ones, or those of `warps` of one kind at the same runs.
 
     `fit` takes the standardised values and their standard deviations.
     """
 
-    def __init__(self, runs: np.ndarray, outputs: Any, fit: Callable[..., Fits], usable: Any = None) -> None:
-        self.outputs, self.usable = np.array(outputs), np.ones(runs.shape[1], bool) if usable is None else usable
-        values, unit, self._jacobian = runs[outputs][:, self.usable], None, 0.0
-        if usable is not None:
-            unit = largest(values)
-            values = np.log(values / unit)
-        levels, centre, spread = standardised(values.T)
-        self.scale, self.fits = Scale(centre[:, None], spread[:, None], unit), fit(levels, spread)
-        if unit is not None:  # from standardised values to these levels. One value is spent on the mean.
-            log_slopes = np.log(np.abs(unit[:, 0])) + np.log(spread) + centre
+    def __init__(self, runs: np.ndarray, outputs: Any, fit: Callable[..., Fits], warps: Sequence[Warped] = ()) -> None:
+        self.outputs, self.usable = np.array(outputs), warps[0].usable if warps else np.ones(runs.shape[1], bool)
+        levels, centre, spread = standardised(np.transpose([each.values for each in warps] or runs[outputs]))
+        self.scale, self.fits, self._jacobian = Scale(centre[:, None], spread[:, None]), fit(levels, spread), 0.0
+        if warps:
+            unit, origin = np.transpose([[(each.unit, each.origin or 0.0) for each in warps]])
+            self.scale = self.scale._replace(unit=unit, origin=None if warps[0].origin is None else origin)
+            # From standardised values to these levels. One value is spent on the mean.
+            log_slopes = np.log(np.abs(unit[:, 0])) + np.log(spread) + self.scale.log_slopes(levels.T).mean(1)
             self._jacobian = (len(levels) - 1) * (np.log(standardised(runs[outputs].T).scale) - log_slopes)
 
     def each(self, models: list[Model]) -> Iterator[Member]:
@@ -100,14 +99,14 @@ class Members:
 
 
 def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterator[Members]:
-    """Outputs that can be warped at the same runs share their models."""
-    by_runs: dict[tuple[bool, ...], list[int]] = {}
-    for output, usable in zip(outputs, warpable(runs[outputs]), strict=True):
-        if usable.sum() >= FEWEST_VALUES and np.ptp(runs[output, usable]):
-            by_runs.setdefault(tuple(usable), []).append(output)
+    """Outputs that take the same kind of warp, at the same runs, share their models."""
+    kinds: dict[tuple[bool, tuple[bool, ...]], dict[int, Warped]] = {}
+    for output in outputs:
+        if (warp := Warped.of(runs[output])) and len(warp.values) >= FEWEST_VALUES and np.ptp(warp.values):
+            kinds.setdefault((warp.origin is None, tuple(warp.usable)), {})[output] = warp
 
     def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
         return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)
 
-    for mask, own in by_runs.items():
-        yield Members(runs, own, partial(fit, usable := np.array(mask)), usable)
+    for (_, usable), warps in kinds.items():
+        yield Members(runs, list(warps), partial(fit, np.array(usable)), list(warps.values()))

@@ -1,8 +1,9 @@
 """The scales on which values are modelled: their own, or for products, heavy tails and peaks, a logarithmic one.
 
 A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", 2003) models g, where the
-values are y = h(g) for a fixed monotone h. Here h(g) = unit · exp(g). Its evidence is that of g less Σ log |h′(gᵢ)|,
-and so can be compared with a plain model's.
+values are y = h(g) for a fixed monotone h. Values of one sign take h(g) = unit · exp(g), and others with far
+outliers take origin + unit · sinh(g). The evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared with a
+plain model's.
 """
 
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ import numpy as np
 from herdjax.gp.conditioning import TINY
 
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
+_OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
 _BLIND_ERROR = 0.2  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
@@ -38,20 +40,29 @@ class Scale(NamedTuple):
 
     centre: Any
     spread: Any
-    unit: Any  # of a warp, or None
+    unit: Any = None  # of a warp
+    origin: Any = None  # of a sinh
 
     @property
     def is_warped(self) -> bool:
         return self.unit is not None
 
-    def logs(self, levels: Any) -> Any:
-        """Of a warp's values over its unit."""
-        return (self.centre + self.spread * levels).clip(max=_LARGEST_EXPONENT)
-
     def values(self, levels: Any) -> Any:
-        if self.is_warped:
-            return self.unit * levels.__array_namespace__().exp(self.logs(levels))
-        return self.centre + self.spread * levels
+        if not self.is_warped:
+            return self.centre + self.spread * levels
+        return self.unit * self.in_units(levels) + (0.0 if self.origin is None else self.origin)
+
+    def in_units(self, levels: Any) -> Any:
+        """A warp's values, from its origin."""
+        xp, warped = levels.__array_namespace__(), (self.centre + self.spread * levels).clip(max=_LARGEST_EXPONENT)
+        return xp.exp(warped) if self.origin is None else xp.sinh(warped.clip(-_LARGEST_EXPONENT))
+
+    def log_slopes(self, levels: np.ndarray) -> np.ndarray:
+        """log h′ of a warp, in multiples of its unit."""
+        warped = self.centre + self.spread * levels
+        return (warped if self.origin is None else np.logaddexp(warped, -warped) - np.log(2)).clip(
+            max=_LARGEST_EXPONENT
+        )
 
     def believed(self, levels: Any, variances: Any, seen: Range) -> Any:
         """A warp would blow up an unsure prediction beyond the values, so that is drawn back towards their range."""
@@ -59,9 +70,10 @@ class Scale(NamedTuple):
 
     def deviations(self, levels: Any, deviations: Any) -> Any:
         """Of the values, on their longer side."""
-        return (
-            abs(self.values(levels + deviations) - self.values(levels)) if self.is_warped else self.spread * deviations
-        )
+        if not self.is_warped:
+            return self.spread * deviations
+        middle, up, down = (self.values(levels + side * deviations) for side in (0, 1, -1))
+        return levels.__array_namespace__().maximum(abs(up - middle), abs(down - middle))
 
 
 def has_underflowed(values: np.ndarray) -> np.ndarray:
@@ -72,12 +84,23 @@ def has_underflowed(values: np.ndarray) -> np.ndarray:
     return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < TINY**0.25) & (sizes == 0).any(0)))
 
 
-def largest(values: np.ndarray) -> np.ndarray:
-    """In size, of each row, as a column. It is a warp's unit."""
-    return np.take_along_axis(values, np.abs(values).argmax(1, keepdims=True), axis=1)
+class Warped(NamedTuple):
+    """One output's values under a warp."""
 
+    usable: np.ndarray  # the runs that the warp can take
+    values: np.ndarray
+    unit: float
+    origin: float | None = None
 
-def warpable(runs: np.ndarray) -> np.ndarray:
-    """Which of each output's runs a warp can take: none, unless the others have underflowed."""
-    is_usable = (np.abs(runs) > TINY) & (runs / largest(runs) > TINY)
-    return is_usable & (is_usable.all(1) | has_underflowed(runs.T))[:, None]
+    @classmethod
+    def of(cls, runs: np.ndarray) -> Self | None:
+        """By a logarithm, which leaves out zeros that have underflowed, or else by asinh. None if neither suits."""
+        largest = runs[np.abs(runs).argmax()]
+        usable = (np.abs(runs) > TINY) & (runs / largest > TINY)
+        if usable.all() or has_underflowed(runs):
+            return cls(usable, np.log(runs[usable] / largest), largest)
+        offsets = runs - np.median(runs)
+        typical = np.median(np.abs(offsets[offsets != 0]))
+        if np.abs(offsets).max() <= _OUTLIER * typical:
+            return None
+        return cls(np.ones_like(usable), np.arcsinh(offsets / typical), typical, np.median(runs))

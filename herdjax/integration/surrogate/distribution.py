@@ -136,6 +136,8 @@ class Distribution:
             mean[outputs[is_better]] = (exact.whole + rest.mean(1))[is_better]
             error[outputs[is_better]] = own_error[is_better]
         residuals = squares[:, : foreseen.shape[1]] - foreseen
+        # Mass that no run has seen may be like the worst run's share. A heavy tail's largest node would overstate that.
+        worst = np.sort(at_nodes)[:, -1 - len(self.nodes) // squares.shape[1] :].mean(1)
         return self.answer(
             Question(
                 lambda path: standard(path).var(1),
@@ -145,7 +147,7 @@ class Distribution:
                 plain.mean(squares) / max(1 - 1 / plain.count, TINY),
                 self._jackknife(residuals),
                 np.maximum(at_nodes.std(1), plain.deviation(squares)),
-                np.where(self.ensemble.varies, at_nodes.max(1), np.where(self.runs.any(1), 1, np.inf)),
+                np.where(self.ensemble.varies, worst, np.where(self.runs.any(1), 1, np.inf)),
                 plain.unexplained,
             )
         )
