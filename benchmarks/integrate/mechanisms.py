@@ -39,8 +39,9 @@ _SMOOTH = ["oscillatory, n = 64", "ishigami, n = 64", "borehole, n = 64"]
 _ROUGH_STUDIES = ["discontinuous", "frost damage"]
 MECHANISMS = {
     "polynomial models": Mechanism({"spaces.independent.bases_for": gives([])}, _SMOOTH),
-    "models of log f": Mechanism({"ensemble._MOST_WARPED": 0}, ["gust drag, n = 64", "borehole, n = 64", *_PEAKS]),
-    "rough kernels": Mechanism({"spaces.independent.SMOOTHNESS": (np.inf, 1.5)}, _ROUGH),
+    "warped models": Mechanism({"ensemble._MOST_WARPED": 0}, ["gust drag, n = 64", "borehole, n = 64", *_PEAKS]),
+    "the asinh warp": Mechanism({"models.warps._OUTLIER": np.inf}, ["claims table, n = 64"]),
+    "the kernel for jumps": Mechanism({"spaces.independent.SMOOTHNESS": (np.inf, 1.5)}, _ROUGH),
     "averaging of models": Mechanism({"ensemble._MOST_MEMBERS": 1}, _ROUGH),
     "moving the points": Mechanism({"design._move": lambda *given: given[4]}, _SMOOTH),
     "probes of the tails": Mechanism({"design.probe_ends": no_probes}, _TAILS),

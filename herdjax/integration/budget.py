@@ -1,6 +1,6 @@
 """The error budget that every answer of a study has. Its parts are standard deviations that add in quadrature.
 
-| model    | The posterior's own spread, within each model and between them |
+| model    | The posterior's own spread, within each model and between them. The first counts twice. |
 | misfit   | What the leave-one-out residuals add: `misfit_error` and `lone_run_error` |
 | unseen   | From mass that has no result: levels never tried, gaps, and regions where runs fail |
 | sampling | From taking the answer over a finite sample, and from rounding |
@@ -47,13 +47,13 @@ class Answer(NamedTuple):
 
 
 def misfit_error(model: Any, jackknife: Any) -> np.ndarray:
-    """What leave-one-out residuals add to the error that a `model` claims.
+    """What leave-one-out residuals add to the error s that a `model` claims, once that has been counted twice.
 
-    A model's own error is too small, since its parameters and its points were chosen to suit it. The jackknife's,
-    √Σ (wᵢeᵢ)² for weights w and residuals e, needs no model to be right. But it takes the runs for random draws, and
-    so is too large. This is the geometric mean of the two, and no less than the first.
+    s is too small, since the model's parameters and its points were chosen to suit it. The jackknife's error,
+    j = √Σ (wᵢeᵢ)² for weights w and residuals e, needs no model to be right. But it takes the runs for random draws,
+    and so is too large. The whole variance is s² + s · max(s, 2j), whose second term is their geometric mean squared.
     """
-    return np.sqrt(model) * np.sqrt(np.maximum(model, _JACKKNIFE_WEIGHT * jackknife))
+    return np.sqrt(model) * np.sqrt(np.maximum(_JACKKNIFE_WEIGHT * jackknife - model, 0))
 
 
 def lone_run_error(cells: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -30,15 +30,21 @@ _HARMLESS = 0.05  # of Monte Carlo's standard error: sure enough for any use
 
 
 class Ensemble:
-    """Of `runs` in shape (outputs, n). Models are fitted to the outputs that vary, when they are first needed."""
+    """Of `runs` in shape (outputs, n). Models are fitted to the outputs that vary, when they are first needed.
 
-    def __init__(self, space: Space, coordinates: np.ndarray, runs: np.ndarray, noise: Noise) -> None:
+    `peers` is the largest size in the array that each output is an entry of.
+    """
+
+    def __init__(
+        self, space: Space, coordinates: np.ndarray, runs: np.ndarray, noise: Noise, peers: np.ndarray
+    ) -> None:
         self.space, self.coordinates, self.runs, self.noise = space, coordinates, runs, noise
         self.seed = zlib.crc32(coordinates.tobytes())  # a fixed one would give every design the same sampling error
         self.varies = (runs != runs[:, :1]).any(1)
         self.has_models = len(coordinates) >= FEWEST_VALUES and bool(self.varies.any())
-        # An output that has had one value keeps it exactly, and takes its size from it.
-        self.centres, self.sizes = runs[:, 0].copy(), np.where(runs[:, 0] == 0, 1, np.abs(runs[:, 0]))
+        # An output that has had one value keeps it exactly, and takes its size from it. Zeros take their peers'.
+        self.centres, self.has_size = runs[:, 0].copy(), peers > 0
+        self.sizes = np.where(runs[:, 0] == 0, np.where(self.has_size, peers, 1), np.abs(runs[:, 0]))
         _, self.centres[self.varies], self.sizes[self.varies] = standardised(runs[self.varies].T)
         self.base = np.where(self.varies & self.has_models, 0, self.centres)[:, None]  # what the members add to
 
@@ -168,7 +174,7 @@ class Ensemble:
             )
         misfit = misfit_error(answer.errors[0], np.hypot.reduce(weights * member.residuals, axis=1))
         residuals = self.runs[member.outputs] - member.left_out(self.runs)[0]
-        return answer.widened(misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
+        return answer.widened(model=answer.errors[0], misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
 
     @cached_property
     def _controls(self) -> list[Member]:

@@ -28,6 +28,7 @@ from herdjax.runs.storage import FilePath
 from herdjax.runs.study import untraced_measure
 
 _FEWEST_TO_TRUST_A_CONSTANT = 64  # so many equal values put what else f does under 5% of the mass, 19 times in 20
+_FEWEST_IN_A_PART = 64  # results: smaller models are padded to this size, and so save no memory
 _VALUE_COPIES = 6  # of the (n, outputs) array, in the ledger, the file and the model
 _NO_RESULTS = "There are no results yet: ask for points, and tell their values."
 
@@ -204,7 +205,8 @@ class Integrator(Study):
 
     def _fitted(self, count: int, unanswered: list[np.ndarray]) -> Posterior:
         points, values = self._first_results(count)
-        coordinates, runs = self._record.placing.coordinates(points), Parts.of(values).split(values).T
+        coordinates, parts = self._record.placing.coordinates(points), Parts.of(values)
+        runs, peers = parts.split(values).T, self._largest_in_each_array(values)
         kept = np.arange(len(points))
         if self._record.noise == 0:  # a repeated point would predict itself, and make the model look better than it is
             kept = np.sort(np.unique(coordinates, axis=0, return_index=True)[1])
@@ -212,11 +214,21 @@ class Integrator(Study):
         if self._floats(size) * np.dtype(float).itemsize > memory_limit():
             # A random part is modelled, and the rest, which is at least as large, corrects it as a plain sample.
             size, kept = 1 << (size // 2 | 1).bit_length() - 1, np.random.default_rng(0).permutation(kept)
-            while size > _FEWEST_TO_TRUST_A_CONSTANT and self._floats(size) * np.dtype(float).itemsize > memory_limit():
+            while size > _FEWEST_IN_A_PART and self._floats(size) * np.dtype(float).itemsize > memory_limit():
                 size //= 2
             self._require_room(size)
         fitted, rest = ((coordinates[rows], runs[:, rows]) for rows in np.split(kept, [size]))
-        return Posterior(Ensemble(self._space, *fitted, self._record.noise), unanswered, rest)
+        return Posterior(
+            Ensemble(self._space, *fitted, self._record.noise, np.append(peers, peers[parts.has_both])),
+            unanswered,
+            rest,
+        )
+
+    def _largest_in_each_array(self, values: np.ndarray) -> np.ndarray:
+        """For each output. The entries of one array are taken to share a unit, as those of a curve do."""
+        assert self._record.value_format is not None
+        leaves = jax.tree.leaves(self._record.value_format.unflatten(np.abs(values).max(0)))
+        return np.concatenate([np.full(leaf.size, leaf.max(initial=0)) for leaf in leaves])
 
     def _unanswered(self) -> list[np.ndarray]:
         """The failed points, with more and more of the pending ones, the oldest first.

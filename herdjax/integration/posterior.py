@@ -10,7 +10,10 @@ from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.exact import covering_weights, quadratic_integrals
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.unseen import Unseen
+from herdjax.integration.weighting import sample_weights
 from herdjax.numerics.cholesky import EPSILON
+
+_NODES = 2**14  # that weigh held-out results: several for each of the fewest that pass the memory limit
 
 
 class Posterior:
@@ -70,7 +73,7 @@ class Posterior:
             # With so few values the Sobol' average is hard to beat. Keep it unless the model differs significantly.
             is_sure = np.abs(answer.mean - ensemble.centres) > answer.std
             answer = answer._replace(mean=np.where(is_sure, answer.mean, ensemble.centres))
-        if len(self.held_out[0]):
+        if len(self.held_out[0]) and space.has_sample:
             answer = self._checked(answer)
         return answer.widened(sampling=np.hypot(ROUNDING * ensemble.sizes, space.precision * ensemble.spreads))
 
@@ -82,7 +85,9 @@ class Posterior:
         ensemble, (coordinates, runs) = self.ensemble, self.held_out
         predictions = (member.scale.values(member.predict(coordinates)[0]) for member, _ in ensemble.members)
         residuals = (runs - ensemble.averaged(predictions, len(coordinates))) / ensemble.sizes[:, None]
-        shift, error = residuals.mean(1), residuals.std(1) / len(coordinates) ** 0.5 + ROUNDING
+        weights = sample_weights(self.space, coordinates, self.space.draws(_NODES, ensemble.seed))
+        shift = residuals @ weights
+        error = np.hypot.reduce((residuals - shift[:, None]) * weights, axis=1) + ROUNDING
         claimed = np.maximum((answer.std / ensemble.sizes) ** 2, shift**2 - error**2)
         gain = claimed / (claimed + error**2)
         checked = Answer(answer.mean + ensemble.sizes * gain * shift, (1 - gain) * answer.errors)

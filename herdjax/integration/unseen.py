@@ -12,6 +12,7 @@ from herdjax.integration.budget import ROUNDING
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
+from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.moments import Sample
 
 if TYPE_CHECKING:
@@ -47,18 +48,23 @@ class Unseen:
         """The standard deviation of the mass that a model may put on the wrong side of any threshold unawares."""
         return float(np.hypot(self._untried, _REGION_DEVIATIONS * self._region_mass))
 
+    def edge_masses(self, runs: np.ndarray) -> np.ndarray:
+        """An event's edge lies somewhere between the runs, so its probability is unsure by half a run's share."""
+        return (is_event(runs.T) & (np.ptp(runs, axis=1) > 0)) / (2 * len(self.coordinates))
+
     def error(self, ensemble: "Ensemble", runs: np.ndarray, is_exact: np.ndarray) -> np.ndarray:
         """In each output's mean: from levels never tried, regions without a result, and the edges of events."""
         count, spreads = len(self.coordinates), ensemble.spreads
         sizes, is_peak = np.abs(runs).max(1), has_underflowed(runs.T)
         if not len(self.failed):  # points that close in on a peak leave its far slopes, which hold little
             spreads = np.where(is_peak, np.minimum(spreads, np.abs(ensemble.runs @ ensemble.cells)) / count, spreads)
-        # An event's edge lies somewhere between the runs, so its probability is unsure by half a run's share.
-        edge = (~is_exact & is_event(runs.T)) * np.ptp(runs, axis=1) / (2 * count)
-        # An output that has had one value may differ from it by its size, and zeros have no size. A few values from
+        edge = ~is_exact * self.edge_masses(runs) * np.ptp(runs, axis=1)
+        # An output that has had one value may differ from it by its size, if it has one. A few values from
         # the foot of a peak say little of its height.
         is_unresolved = is_peak & (np.count_nonzero(runs, axis=1) < FEWEST_VALUES)
-        size = np.where(np.ptp(runs, axis=1) > 0, is_unresolved * sizes.clip(1), np.where(sizes > 0, sizes, np.inf))
+        size = np.where(
+            np.ptp(runs, axis=1) > 0, is_unresolved * sizes.clip(1), np.where(ensemble.has_size, ensemble.sizes, np.inf)
+        )
         blind = size * np.hypot(self.missed_mass, self.doubtful_mass)
         untried = self._untried + ~is_exact * self.space.too_rare_to_try
         return np.hypot.reduce([untried * sizes, _REGION_DEVIATIONS * self._region_mass * spreads, edge, blind])
@@ -104,7 +110,7 @@ class Unseen:
 
 def nearest_masses(space: Space, points: np.ndarray, sample: Sample) -> np.ndarray:
     """The mass that is nearer to each point than to any other."""
-    nearest = cdist(sample.points / space.spread, points / space.spread).argmin(1)
+    nearest = in_chunks(lambda some: cdist(some, points / space.spread).argmin(1), sample.points / space.spread)
     return np.bincount(nearest, sample.masses, len(points))
 
 

@@ -71,8 +71,8 @@ class Estimate(eqx.Module):
         width = NormalDist().inv_cdf((1 + level) / 2)
 
         def end(sign: int, mean: Any, std: Any) -> Any:
-            half = width * std * (1 + 1j if np.iscomplexobj(mean) else 1)
-            return _interval_centre(mean, half) + sign * half
+            half = sign * width * std * (1 + 1j if np.iscomplexobj(mean) else 1)
+            return _interval_centre(mean, half) + half
 
         below, above = self._sides or (self.std, self.std)
         return jax.tree.map(functools.partial(end, -1), self.mean, below), jax.tree.map(

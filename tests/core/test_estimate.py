@@ -84,3 +84,8 @@ def test_mismatches_are_refused():
         from_errors(1.0, {})
     with pytest.raises(TypeError, match="unsupported operand"):
         hj.Estimate(1.0, 1.0) - "one"
+
+
+def test_a_complex_interval_may_be_unbounded():
+    low, high = hj.Estimate(np.array([1j]), np.array([np.inf])).interval()
+    assert -low[0].real == -low[0].imag == high[0].real == high[0].imag == np.inf

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -181,3 +182,54 @@ def test_results_past_the_memory_limit_check_a_model_of_the_rest():
     assert holds(estimate, 1 + 0.7**2 / 2)
     assert estimate.std < step(points.T).std() / 50 / 2
     assert holds(chance, np.mean(step(stats.qmc.Sobol(3, rng=0).random(2**18).T) > 2))
+
+
+@pytest.mark.slow
+def test_held_out_results_need_not_follow_the_measure():
+    points = np.random.default_rng(0).uniform(-4, 4, (2500, 2))
+    previous = hj.set_memory_limit(2**25)
+    try:
+        estimate = told(
+            lambda x: [*zip(x[0] + x[1] > 1, 997 * x[0] % 1 * x[0] ** 2, strict=True)], [NORMAL] * 2, points
+        )
+        estimate = estimate.estimate()
+    finally:
+        hj.set_memory_limit(previous)
+    assert holds(hj.Estimate(np.array(estimate.mean), np.array(estimate.std)), [NORMAL.sf(0.5**0.5), 0.5])
+    assert max(estimate.std) < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "key"), [(32, None), (64, 2), (64, 3)])
+def test_a_variance_that_lies_in_a_far_tail(n, key):
+    variance = run(lambda x: np.exp(2 * x[0]) * (0.5 + x[1]), [NORMAL, UNIT], n, key).integrator.surrogate().variance()
+    truth = np.exp(8) * 13 / 12 - np.exp(4)
+    assert holds(variance, truth)
+    assert variance.mean == pytest.approx(truth, rel=0.15)
+
+
+def test_a_function_of_the_outputs_needs_no_derivative(rough, surrogate):
+    doubled = jax.custom_vjp(lambda y: 2 * y)
+    doubled.defvjp(lambda y: (2 * y, None), lambda _, cotangent: (2 * cotangent,))  # so it has no forward mode
+
+    assert surrogate.expect(doubled).mean == pytest.approx(2 * rough.estimate().mean, rel=1e-12)
+
+
+def test_the_chance_of_a_boolean_output_is_its_mean():
+    integrator = told(lambda x: {"flag": x[0] > 0.8, "level": x[1] + x[2]}, CUBE, 32)
+    estimate, surrogate = integrator.estimate(), integrator.surrogate()
+    chance = surrogate.probability(lambda y: y["flag"] > 0.5)
+    assert (chance.mean, chance.std) == pytest.approx((estimate.mean["flag"], estimate.std["flag"]), rel=1e-12)
+    assert surrogate.probability(lambda y: (y["flag"] > 0.5) & (y["level"] > 0.1)).errors["unseen"] > 0.01
+
+
+def test_a_zero_in_an_array_takes_its_size_from_the_rest_and_constants_err_apart():
+    def f(x):
+        return {"curve": np.outer(1e6 * (x[0] + x[1]), [0, 0.5, 1]), "fixed": np.full((x.shape[1], 2), 5.0)}
+
+    surrogate = told(f, CUBE, 32).surrogate()
+    average = surrogate.expect(lambda y: y["curve"].mean())
+    assert holds(average, 5e5)
+    assert 1e3 < average.std < 2e4
+    for g in (lambda y: y["fixed"][0] - y["fixed"][1], lambda y: abs(y["fixed"][0] - y["fixed"][1])):
+        assert surrogate.expect(g).std > 0.01

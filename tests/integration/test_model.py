@@ -157,7 +157,7 @@ def test_the_polynomials_are_legendres_and_hermites():
 def test_evidence_picks_the_scale_that_the_values_were_made_on(transform, log_wins):
     points = stats.qmc.Sobol(2, rng=0).random(32)
     values = transform(3 * np.sin(5 * points[:, :1]) * np.cos(4 * points[:, 1:]) + 3.05)
-    ensemble = Ensemble(space_for(Uniform([0, 0], 1)), points, values.T, 0.0)
+    ensemble = Ensemble(space_for(Uniform([0, 0], 1)), points, values.T, 0.0, np.abs(values).max(0))
     plain, *warped = (
         max(member.log_evidence[0] for member in group.each(group.fits.first))
         for group in (ensemble.plain, *ensemble.warped)

@@ -16,7 +16,7 @@ from herdjax.integration.models.fits import POOR_ERROR
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.functions import OfColumns
-from herdjax.integration.surrogate.nodes import ROWS, large_sample, nodes
+from herdjax.integration.surrogate.nodes import ROWS, large_sample, nodes, tail_nodes
 from herdjax.integration.surrogate.paths import Functions, Paths
 from herdjax.integration.surrogate.plain import PlainSample
 from herdjax.integration.warped import OUT_OF_REACH, in_sections, sampling_error
@@ -47,6 +47,7 @@ class Distribution:
         self.plain, self.functions = PlainSample(posterior, self.nodes), Functions(ensemble)
         self.paths = Paths(self.functions, self.nodes)
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
+        self.edge_masses = self.unseen.edge_masses(self.runs)
         errors = self.paths.relative_errors.clip(ROUNDING**0.5, _VISIBLE_ERROR)
         self.magnifications = np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
 
@@ -64,34 +65,37 @@ class Distribution:
         return self.plain.believed(large_sample(self.functions, error, importance))
 
     def probability(self, event: OfColumns) -> Answer:
-        answer = self._mean_of(event, is_event=True)
+        answer = self.expectation(event, is_event=True)
         return answer._replace(mean=answer.mean.clip(0, 1))
 
-    def expectation(self, g: OfColumns) -> Answer:
-        """Where g is affine, this follows from the outputs' integrals, which need no sample."""
-        ensemble, values = self.ensemble, np.hstack([self.runs, self.paths.mean])
+    def expectation(self, g: OfColumns, *, is_event: bool = False) -> Answer:
+        """Where g is affine on the values that f takes, as any g is on two, this follows from their integrals."""
+        ensemble, rng = self.ensemble, np.random.default_rng(0)
+        if not np.isfinite(at_runs := g(self.runs)).all():
+            raise ValueError("The function is NaN or infinite at one of the values of f.")
         # Test g beyond the values too, since f may reach a kink in g that no run has.
-        slopes = g.slopes(np.hstack([values, 2 * values - ensemble.centres[:, None] + ensemble.sizes[:, None]]))
+        values = np.hstack([self.runs, self.paths.mean])
+        beyond = 2 * values - ensemble.centres[:, None] + ensemble.sizes[:, None] * rng.choice([-1, 1], values.shape)
+        values = np.hstack([self.runs, self.plain.snapped(np.hstack([self.paths.mean, beyond]))])
+        if is_event and not np.isin(g(values), (0, 1)).all():
+            raise TypeError("event must return booleans, as lambda y: y > 3 does. For other functions, use expect.")
+        slopes = g.slopes(values)
         if not (is_affine := slopes.any(1)).any():
-            return self._mean_of(g, is_event=False)
+            return self._mean_of(g)
         (mean, errors), residuals = self.posterior.integral, ensemble.runs - ensemble.left_out.mean
-        # Outputs err together as their residuals do.
-        residuals = np.where(residuals.any(1, keepdims=True), residuals, 1)
+        # Outputs err together as their residuals do, and those that have none err apart.
+        residuals = np.where(residuals.any(1, keepdims=True), residuals, rng.normal(size=residuals.shape))
         directions = residuals / np.hypot.reduce(residuals, axis=1, keepdims=True)
         spreads = [np.hypot.reduce(slopes * np.nan_to_num(each, posinf=0) @ directions, axis=1) for each in errors]
-        offsets = (g(self.runs) - slopes @ self.runs)[:, 0]
+        offsets = (at_runs - slopes @ self.runs)[:, 0]
         affine = Answer(offsets + slopes @ mean, np.where(np.isinf(errors) @ (slopes.T != 0), np.inf, spreads))
-        return affine if is_affine.all() else affine.where(is_affine, self._mean_of(g, is_event=False))
+        return affine if is_affine.all() else affine.where(is_affine, self._mean_of(g))
 
-    def _mean_of(self, g: OfColumns, *, is_event: bool) -> Answer:
+    def _mean_of(self, g: OfColumns) -> Answer:
         plain, ensemble, width = self.plain, self.ensemble, len(self.nodes)
         at_runs, at_nodes = g(self.runs), g(plain.believed(self.paths.mean))
-        if not np.isfinite(at_runs).all():
-            raise ValueError("The function is NaN or infinite at one of the values of f.")
         values = np.hstack([at_runs, at_nodes])
         is_binary, extent = np.isin(values, (0, 1)).all(1), np.ptp(values, axis=1)
-        if is_event and not is_binary.all():
-            raise TypeError("event must return booleans, as lambda y: y > 3 does. For other functions, use expect.")
         chunks = (g(self.sample[:, start : start + width]) for start in range(0, self.sample.shape[1], width))
         sections = in_sections(np.hstack([in_sections(each).mean(2).T for each in chunks])).mean(2)
         spread = None if is_binary.all() else np.maximum(at_nodes.std(1), plain.deviation(at_runs))
@@ -106,7 +110,10 @@ class Distribution:
         return self.answer(
             Question(
                 lambda path: g(path).mean(1),
-                sampled.widened(unseen=EDGE * size, sampling=sampling_error(sections)),
+                sampled.widened(
+                    unseen=(EDGE + g.largest_read(self.runs, far, self.edge_masses)) * size,
+                    sampling=sampling_error(sections),
+                ),
                 plain.mean(at_runs),
                 self._jackknife(residuals),
                 spread,
@@ -122,12 +129,18 @@ class Distribution:
         plain, standard = self.plain, self.ensemble.standard
         centre = plain.mean(standard(self.runs))[:, None]
         squares, foreseen = ((standard(each) - centre) ** 2 for each in (self.runs, self.ensemble.left_out.mean))
-        at_nodes = _squares(standard(plain.believed(self.paths.mean)))
+        believed = standard(plain.believed(self.paths.mean))
+        at_nodes = _squares(believed, believed)
         parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self.sample))])
         sections = parts[:, 1] + (parts[:, 0] - parts[:, 0].mean(0)) ** 2
         mean, error = sections.mean(0), _net_error(sections, at_nodes, ROWS)
+        far, masses = tail_nodes(self.space, len(self.nodes) // 4, self.ensemble.seed)
+        in_tails = standard(plain.believed(self.functions.mean(lambda mean: mean(far), len(far))))
+        in_tails = _squares(in_tails, believed)
+        missed = _past_range(in_tails, at_nodes) @ masses
         for outputs, values, exact in self.controls:
-            control = _squares(values(self.nodes))
+            own = values(self.nodes)
+            control = _squares(own, own)
             rest = at_nodes[outputs] - control
             own_error = np.hypot(_net_error(in_sections(rest).mean(2), rest, len(self.nodes)), exact.rounding)
             control = in_sections(control).mean(2)
@@ -135,19 +148,26 @@ class Distribution:
             is_better = is_reached & (own_error < error[outputs])
             mean[outputs[is_better]] = (exact.whole + rest.mean(1))[is_better]
             error[outputs[is_better]] = own_error[is_better]
+            missed[outputs[is_better]] = (_past_range(in_tails[outputs] - _squares(values(far), own), rest) @ masses)[
+                is_better
+            ]
         residuals = squares[:, : foreseen.shape[1]] - foreseen
         # Mass that no run has seen may be like the worst run's share. A heavy tail's largest node would overstate that.
         worst = np.sort(at_nodes)[:, -1 - len(self.nodes) // squares.shape[1] :].mean(1)
         return self.answer(
             Question(
                 lambda path: standard(path).var(1),
+                # What lies past the nodes is also past most runs, so it counts as error too.
                 Answer.of(
-                    mean.clip(0), misfit=self._lone_run_error(residuals), sampling=np.hypot(error, ROUNDING * mean)
+                    (mean + missed).clip(0),
+                    misfit=self._lone_run_error(residuals),
+                    unseen=np.hypot(missed, self.edge_masses * worst),
+                    sampling=np.hypot(error, ROUNDING * mean),
                 ),
                 plain.mean(squares) / max(1 - 1 / plain.count, TINY),
                 self._jackknife(residuals),
                 np.maximum(at_nodes.std(1), plain.deviation(squares)),
-                np.where(self.ensemble.varies, worst, np.where(self.runs.any(1), 1, np.inf)),
+                np.where(self.ensemble.varies, worst, np.where(self.ensemble.has_size, 1, np.inf)),
                 plain.unexplained,
             )
         )
@@ -159,9 +179,11 @@ class Distribution:
         model = self.paths.effect(lambda path: statistic(plain.snapped(path)), question.magnification).std
         # What the ensemble predicts beyond the runs, and was not believed, may still be true.
         withheld = statistic(plain.snapped(self.paths.mean)) - statistic(plain.believed(self.paths.mean))
-        sampled = sampled.widened(model=model, misfit=misfit_error(model, jackknife), unseen=withheld)
+        sampled = sampled.widened(model=2**0.5 * model, misfit=misfit_error(model, jackknife), unseen=withheld)
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
         share = (question.unexplained / POOR_ERROR).clip(max=1)
+        if spread is not None:  # a probe of a heavy tail can spoil it, so it adds no more than the ensemble's error
+            share = np.where(share < 1, np.fmin(share, sampled.std * plain.count**0.5 / (spread + TINY)), 1)
         mean = np.where(share < 1, sampled.mean + share * (plain_mean - sampled.mean), plain_mean)
         spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())
@@ -182,5 +204,10 @@ def _net_error(sections: np.ndarray, terms: np.ndarray, count: int) -> np.ndarra
     return np.hypot(sampling_error(sections), UNIFORM_DEVIATION * np.abs(terms).max(1) / count)
 
 
-def _squares(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean(1, keepdims=True)) ** 2
+def _squares(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    return (values - sample.mean(1, keepdims=True)) ** 2
+
+
+def _past_range(terms: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """The part of each term that a mean of the `sampled` ones cannot have counted."""
+    return terms - terms.clip(sampled.min(1, keepdims=True), sampled.max(1, keepdims=True))

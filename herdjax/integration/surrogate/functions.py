@@ -27,6 +27,9 @@ class OfColumns:
             raise TypeError(
                 f"{name} must be a JAX function: use jax.numpy, and &, | and jnp.where for and, or and if."
             ) from error
+        except TypeError as error:
+            error.add_note(f"Every output reaches {name} as a float, so test a boolean one with y > 0.5.")
+            raise
         leaves = jax.tree.leaves(shapes)
         if not sum(leaf.size for leaf in leaves):
             raise ValueError(f"{name} returned {shapes!r}, which holds no numbers.")
@@ -44,7 +47,7 @@ class OfColumns:
             values = flat(column)
             return jnp.where(jnp.isfinite(values), values, flat(column.clip(low, high)))
 
-        self._flat, self._compiled = flat, jax.jit(jax.vmap(finite))
+        self._compiled = jax.jit(jax.vmap(finite))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return in_chunks(self._compiled, values.T, self._width).T
@@ -62,7 +65,10 @@ class OfColumns:
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """The Jacobian of each row that is an affine function of the outputs at these values. The others are zero."""
-        found, centre = self(values), np.median(values, axis=1)
-        jacobian = np.nan_to_num(jax.jit(jax.jacfwd(self._flat))(centre), posinf=0, neginf=0)
-        misfit = np.ptp(found - jacobian @ values, axis=1)
+        # By differences, since g may have no derivative.
+        found, low, high = self(values), values.min(1, keepdims=True), values.max(1, keepdims=True)
+        with np.errstate(all="ignore"):
+            changes = self(np.where(np.eye(len(values), dtype=bool), high, low)) - self(low)
+            jacobian = np.nan_to_num(changes / (high - low).T, posinf=0, neginf=0)
+            misfit = np.ptp(found - jacobian @ (values - low), axis=1)
         return jacobian * (misfit <= ROUNDING * np.ptp(found, axis=1))[:, None]

@@ -1,6 +1,7 @@
 """The sets of inputs that a user names for Sobol' indices."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from herdjax.integration.spaces import Space
@@ -17,7 +18,7 @@ def named_groups(space: Space, groups: Any) -> list[tuple[int, ...]]:
             known[name] = known.get(name, set()) | set(map(layout.column_names.index, each.column_names))
     found, taken = [], set[int]()
     for name, members in groups.items():
-        members = [members] if isinstance(members, str | int) else list(members)
+        members = [members] if isinstance(members, str | Integral) else list(members)
         if (strangers := [member for member in members if member not in known]) or not members:
             raise ValueError(f"Group {name!r} must list some of the inputs {list(known)}, not {strangers}.")
         columns = set[int]().union(*(known[member] for member in members))

@@ -60,8 +60,8 @@ def sobol_indices(
     doubt = shares(np.array([distribution.variance.mean, distribution.variance.std])).clip(max=1)
     answer = Answer.of(
         mean,
-        model=effect.std,
-        misfit=np.hypot(effect.std, _UNKNOWN * np.hypot(unexplained, doubt * np.sqrt(mean * (1 - mean)))),
+        model=2**0.5 * effect.std,
+        misfit=_UNKNOWN * np.hypot(unexplained, doubt * np.sqrt(mean * (1 - mean))),
         unseen=np.where(joined(variances[0]) > 0, distribution.unseen.doubtful_mass * (not plain.is_exact), _UNKNOWN),
         sampling=np.hypot(shares(np.vstack([variances[:1], error])), np.hypot(ROUNDING, space.measure_error)),
     )

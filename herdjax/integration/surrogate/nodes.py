@@ -1,8 +1,9 @@
-"""Points of equal mass at which to evaluate a surrogate. They come in sections, whose spread shows a sample's error."""
+"""Points at which to evaluate a surrogate. Those of equal mass come in sections, whose spread shows their error."""
 
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from herdjax.integration.models.expansion import Expansion
 from herdjax.integration.models.families import PolynomialFamily
@@ -10,17 +11,32 @@ from herdjax.integration.models.model import Model
 from herdjax.integration.spaces import IndependentSpace, Space
 from herdjax.integration.surrogate.paths import Functions
 from herdjax.integration.warped import SECTIONS
+from herdjax.numerics.moments import Sample
 from herdjax.numerics.sampling import normal_net, resampled
 
 MOST_VALUES = 2**23  # of all outputs and members together
 ROWS = 2**15  # at which kernels are evaluated
 _NARROWEST = 16  # a grid with a shorter side is slower than new nodes
 _LEFT_SHARE = 1 / 3  # of the variance: a grid's left half is the fewest inputs that hold this much
+_TAIL_DEVIATES = 3.5, 7.0  # from where `nodes` give out, to where a probability of 1 − p loses its digits
 _ROUGH_ERROR = 0.03  # a model whose relative error is larger gains nothing from a grid
 
 
 def nodes(space: Space, count: int, seed: int) -> np.ndarray:
     return space.draws(count, seed) if space.support is None else space.support.points[_picks(space, count)]
+
+
+def tail_nodes(space: Space, count: int, seed: int) -> Sample:
+    """An importance sample of the far tails, one coordinate at a time. Those of rows have no mass: `nodes` has them."""
+    if space.support is not None:
+        return Sample(nodes(space, count, seed), np.zeros(count))
+    net = normal_net(count, space.dim + 1, seed + 3)
+    normals, (near, far) = net[:, 1:].copy(), _TAIL_DEVIATES
+    places = special.ndtr(net[:, 0]) * 2 * space.dim  # the whole part picks a tail, and the rest a place in it
+    tails, deviates = places.astype(int), near + (far - near) * (places % 1)
+    normals[np.arange(count), tails // 2] = deviates * (-1) ** tails
+    densities = np.exp(-(deviates**2) / 2) / np.sqrt(2 * np.pi)
+    return Sample(space.from_normal(normals), densities * (far - near) * 2 * space.dim / count)
 
 
 def large_sample(functions: Functions, relative_error: float, importance: np.ndarray) -> np.ndarray:

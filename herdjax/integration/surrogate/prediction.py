@@ -84,7 +84,7 @@ class Predictor(NamedTuple):
     def of(cls, posterior: Posterior) -> Self:
         ensemble, space = posterior.ensemble, posterior.space
         # An output that has had one value may differ by its size on the mass that all the runs missed.
-        missed = np.where(posterior.runs.any(1), posterior.unseen.missed_mass, np.inf)
+        missed = np.where(ensemble.has_size, posterior.unseen.missed_mass, np.inf)
         unseen = np.where(ensemble.varies | (posterior.covering is not None), 0, missed)
         columns = (each[:, None] for each in (ensemble.centres, ensemble.sizes, unseen))
         members = [_Member.of(*each, space) for each in ensemble.members]
@@ -103,7 +103,7 @@ def predicted(predictor: Predictor, rows: Array) -> Array:
     for member, own, std in parts:
         spread, apart = (member.shares * (x / sizes[member.outputs]) ** 2 for x in (std, own - mean[member.outputs]))
         model, misfit = (
-            model.at[member.outputs].add(spread + apart),
+            model.at[member.outputs].add(2 * spread + apart),
             misfit.at[member.outputs].add(member.excess**2 * spread),
         )
     # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.

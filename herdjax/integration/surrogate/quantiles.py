@@ -82,7 +82,7 @@ def _distribution_function(distribution: Distribution, sections: np.ndarray, thr
     return distribution.answer(
         Question(
             lambda path: ranks(np.sort(path)) / path.shape[1],
-            Answer.of(by_section.mean(0), unseen=EDGE, sampling=sampling_error(by_section)),
+            Answer.of(by_section.mean(0), unseen=EDGE + distribution.edge_masses, sampling=sampling_error(by_section)),
             totals(runs, plain.weights),
             jackknife,
             None,
