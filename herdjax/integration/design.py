@@ -40,6 +40,7 @@ _TRUSTED_ERROR = 0.1
 _SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF reach further into the tails, and suit all kernels
 _FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
+_BOX_WIDENING = 1.3  # a smooth model errs most near a bounded input's ends, but any more leaves its middle bare
 _RARE = 0.9  # an output with this share of equal values does whatever else it does in the tails
 
 # An integrand is a peak if plain draws are worth less than this share of their number. Most of a stage then goes to it,
@@ -149,7 +150,8 @@ def _on_peak(space: Space, peak: Member, taken: np.ndarray, count: int, seed: in
 def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int, count: int, seed: int) -> np.ndarray:
     normals = normal_net(drawn + count, space.dim, seed)[drawn:]
     wide = widening(space.dim) if guide.is_wide else 1
-    draws = space.from_normal(normals * np.where(space.is_normal, wide, 1)).clip(*space.edges)
+    in_box = min(wide, _BOX_WIDENING) if guide.family is None or guide.family.nu == math.inf else 1
+    draws = space.from_normal(normals * np.where(space.is_normal, wide, in_box)).clip(*space.edges)
     # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
     will_move = guide.family is not None and (guide.family.nu > 1 or space.dim == 1)
     probe_levels(space, draws, taken)

@@ -77,7 +77,9 @@ def probe_ends(space: IndependentSpace, draws: np.ndarray, taken: np.ndarray, *,
     room = len(draws) / (_SHARE if len(taken) else 2 * _SHARE)
     is_unbounded = space.is_normal & ~space.is_discrete
     is_probed = np.where(is_unbounded, is_unbounded.sum() <= room, will_move or space.dim <= room)
-    ends = space.from_normal(np.outer([1, -1], np.full(space.dim, special.ndtri(EDGE)))).clip(*space.edges)
+    # A few points stop short of the edge, where their model would have to bridge too wide a gap.
+    depth = special.ndtri(EDGE if total >= 2 * FEWEST_TO_PROBE else total**-3.0)
+    ends = space.from_normal(np.outer([1, -1], np.full(space.dim, depth))).clip(*space.edges)
     for index, levels in space.categories.items():  # trying every level has reached its ends
         is_probed[index] &= np.delete(space.levels[index].masses, levels).max(initial=0) >= EDGE
     for index in np.flatnonzero(is_probed).tolist():

@@ -38,7 +38,7 @@ def test_heavy_tails(f, measure, truth, widest):
     assert hold(runs(f, measure), truth, widest)
 
 
-@pytest.mark.parametrize(("probability", "widest"), [(0.0228, 0.035), (0.001, 0.015)])
+@pytest.mark.parametrize(("probability", "widest"), [(0.0228, 0.03), (0.001, 0.015)])
 def test_rare_events(probability, widest):
     edge = NORMAL.isf(probability)
     estimates = runs(lambda x: x[0] > edge, NORMAL) + runs(lambda x: x.sum() / 2 > edge, FOUR)
@@ -51,7 +51,7 @@ def test_a_penalty_in_a_tail_stops_no_run_early():
     for seed in range(4):
         integrator = hj.Integrator(NORMAL, jax.random.key(seed))
         estimate = integrator.run(lambda x: 10 + x[0] + 100 * max(x[0] - 2, 0), 64, rtol=0.01)
-        assert estimate.mean == pytest.approx(truth, rel=0.025)  # without the penalty it is 8% low
+        assert estimate.mean == pytest.approx(truth, rel=0.015)
 
 
 def test_no_tolerance_is_met_until_the_tails_have_been_probed():
