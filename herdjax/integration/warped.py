@@ -10,6 +10,7 @@ Each `Member` here has one output.
 import numpy as np
 from scipy import linalg, special
 
+from herdjax.gp.conditioning import TINY
 from herdjax.integration.budget import Answer
 from herdjax.integration.models.members import Member
 from herdjax.integration.spaces import Space
@@ -71,15 +72,19 @@ def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> t
         mean, sampling = _controlled_mean(masses, heights, *_control(plain, nodes))
 
     # To first order the integral is that of the warped model, under the measure times the warp's slope.
-    total, (weights, variance) = slopes.sum(), _linear_rule(member, nodes[resampled(slopes, _PAIRED)])
+    total = slopes.sum()
+    weights, variance = _linear_rule(member, Sample(nodes, slopes / total), np.sqrt(variances[0]))
     # The part of a prediction that was drawn back counts as error. If few runs lie near a peak's top, all of it does.
     is_grazed = is_peak(member) and (values > values.max() - _TAIL_RANGE).sum() <= space.dim + 1
     credible = np.where(is_grazed & (logs >= values.max()), _PEAK_RANGE, _TAIL_RANGE)
     unconfirmed = slopes @ np.expm1(np.minimum(spread * np.abs(levels - believed)[0], credible))
+    # Where the model is unsure by a large factor, values may lie further above the median than first order allows.
+    upper = np.minimum(believed + np.sqrt(variances), believed.clip(member.range.high))
+    upside = masses @ (scale.in_units(upper)[0] - heights) - slopes @ (spread * (upper - believed)[0])
     answer = Answer.of(
         [origin + unit * mean],
         model=unit * total * spread * variance**0.5,
-        unseen=unit * unconfirmed,
+        unseen=unit * np.hypot(unconfirmed, upside),
         sampling=unit * np.hypot(sampling, PRECISION * total * min(spread, 1)),
     )
     return answer, unit * total * spread * weights[None]
@@ -95,14 +100,16 @@ def sampling_error(by_section: np.ndarray) -> np.ndarray:
     return by_section.std(0, ddof=1) / SECTIONS**0.5
 
 
-def _linear_rule(member: Member, nodes: np.ndarray) -> tuple[np.ndarray, float]:
+def _linear_rule(member: Member, sample: Sample, deviations: np.ndarray) -> tuple[np.ndarray, float]:
     """The weights and the variance of the model's mean over a sample, from a few of its nodes."""
-    model = member.model
+    doubts = 1 + deviations / (sample.masses @ deviations + TINY)  # they lean to where the model is unsure
+    picks, model = resampled(sample.masses * doubts, _PAIRED), member.model
+    nodes, shares = sample.points[picks], 1 / doubts[picks] / (1 / doubts[picks]).sum()
     cross, sites = model.cross(nodes), model.candidate.sites(nodes)
     covariance = model.conditioned.covariance(cross, model.kernel_matrix(sites, sites))
-    own = covariance.diagonal().mean()  # a node paired with itself would bias the double sum
-    variance = max(covariance.mean() - own / len(nodes), abs(own) / _NODES)
-    return model.conditioned.weights(cross).mean(1), member.amplitude.item() * variance
+    own = shares**2 @ covariance.diagonal()  # a node paired with itself would bias the double sum
+    variance = max(shares @ covariance @ shares - own, abs(own) * _PAIRED / _NODES)
+    return model.conditioned.weights(cross) @ shares, member.amplitude.item() * variance
 
 
 def _control(plain: Member, nodes: np.ndarray) -> tuple[np.ndarray, float]:

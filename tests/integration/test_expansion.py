@@ -28,7 +28,7 @@ def model(request, wide):
 
 
 def test_a_grid_holds_the_predictions_at_mixed_rows(model):
-    grids = interpolant(model, VALUES).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
+    grids = interpolant(model, [0]).on_grids(POINTS, np.array([1]), np.array([2, 0]), 16).reshape(32, 16, 16)
     mixed = np.where([False, True, False], POINTS[48:64, None], POINTS[None, 48:64]).reshape(-1, 3)
     np.testing.assert_allclose(grids[3].ravel(), model.predict(mixed, [0])[0][0], atol=1e-8, equal_nan=False)
 
@@ -40,7 +40,7 @@ def test_the_variances_are_those_of_a_product_rule(model):
     table -= table @ masses @ masses @ masses
     whole, pair = table**2 @ masses @ masses @ masses, (table @ masses) ** 2 @ masses @ masses
     last = (masses @ (masses @ table)) ** 2 @ masses
-    found = variances(interpolant(model, VALUES), *(np.tile(each, (3, 1)).T for each in (nodes, masses)), [[0, 1], [2]])
+    found = variances(interpolant(model, [0]), *(np.tile(each, (3, 1)).T for each in (nodes, masses)), [[0, 1], [2]])
     np.testing.assert_allclose(found.whole, whole, rtol=1e-7)
     np.testing.assert_allclose(found.first[:, 0], [pair, last], rtol=1e-7)
     np.testing.assert_allclose(found.total[:, 0], [whole - last, whole - pair], rtol=1e-7)
@@ -50,9 +50,7 @@ def test_the_polynomials_that_a_switch_lacks_add_no_variance():
     (candidate,) = space_for(as_measure([stats.bernoulli(0.2), stats.uniform(), stats.uniform()])).model_sequences[1]
     points = np.column_stack([POINTS[:40, 0] < 0.5, POINTS[:40, 1:]])
     values = standardised(points[:, :1] + (points[:, 1:2] - 0.5) ** 2)
-    found = variances(
-        interpolant(Model(candidate, points, values.values, 0, None), values.values), None, None, [[0], [1, 2]]
-    )
+    found = variances(interpolant(Model(candidate, points, values.values, 0, None), [0]), None, None, [[0], [1, 2]])
     np.testing.assert_allclose(found.total[:, 0] * values.scale**2, [0.16, 1 / 180], rtol=1e-4)
 
 

@@ -59,11 +59,12 @@ class Expansion(NamedTuple):
         return np.add(values, self.constants, out=values)
 
 
-def interpolant(model: Model, values: np.ndarray) -> Expansion:
-    """The posterior mean that each column of values would give."""
-    conditioned = model.conditioned
-    duals = np.pad(conditioned.root @ conditioned.whitened(values), ((0, len(model.sites) - len(values)), (0, 0)))
-    return Expansion(model, model.sites, duals.T, (conditioned.level @ values)[:, None])
+def interpolant(model: Model, columns: Any) -> Expansion:
+    """The posterior mean of some columns of its values."""
+    coefficients, constants = (each[columns] for each in model.interpolant)
+    return Expansion(
+        model, model.sites, np.pad(coefficients, ((0, 0), (0, len(model.sites) - len(model.values)))), constants
+    )
 
 
 def posterior_errors(model: Model, anchors: np.ndarray, checks: np.ndarray) -> Expansion:

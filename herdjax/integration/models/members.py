@@ -44,7 +44,7 @@ class Member:
 
     @cached_property
     def mean(self) -> Expansion:
-        return interpolant(self.model, self.levels.T)
+        return interpolant(self.model, self.columns)
 
     @property
     def amplitude(self) -> np.ndarray:

@@ -31,6 +31,7 @@ Noise = np.ndarray | Literal["fit"] | None  # each output's known variance, or t
 FEWEST_VALUES = 4  # with fewer, a scale learnt from them leaves the posterior with no finite variance
 _STARTING_SHIFTS = (-2.0, -0.5, 1.0)  # of all log lengthscales together
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 24, 0.2  # in log posterior: smaller differences in evidence change no choice
+_SOLVES = 3  # the first may be off by a thousandth, and each gains as much again
 _BOUND = 6.0  # prior standard deviations, each of at most `_NOISE_DEVIATION`
 _TYPICAL_NOISE, _NOISE_DEVIATION = 0.05, 4.0  # a share of the values' variance, and the wide spread of its log
 
@@ -108,7 +109,23 @@ class Model:
         cross = self.kernel_matrix(self.sites[: len(self.values)], sites)
         prior = in_chunks(lambda some: self.kernel_matrix(some, some).diagonal(), sites, len(self.sites))
         variance = (prior - self.conditioned.explained(cross)).clip(0)
-        return self.conditioned.predict(cross, self.values[:, columns]).T, self.amplitude[columns, None] * variance
+        coefficients, constants = (each[columns] for each in self.interpolant)
+        return coefficients @ cross + constants, self.amplitude[columns, None] * variance
+
+    @cached_property
+    def interpolant(self) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean's coefficient at each site, and its constant, with a row for each output.
+
+        The explicit root loses as many digits as the covariance's condition number has. Iterative refinement regains
+        them: each pass solves for what the last one left of the values.
+        """
+        conditioned, covariance = self.conditioned, self._with_noise(self._gram(self.log_params), self.noise)
+        coefficients, constants = np.zeros_like(self.values), np.zeros(self.values.shape[1])
+        for _ in range(_SOLVES):
+            left = self.values - covariance @ coefficients - constants
+            coefficients += conditioned.root @ conditioned.whitened(left)
+            constants += conditioned.level @ left
+        return coefficients.T, constants[:, None]
 
     def embedding(self, measure: Measure, *, with_norm: bool = True) -> tuple[np.ndarray, float]:
         """The kernel's mean at each site, as a column, and over pairs of draws."""

@@ -35,7 +35,8 @@ class _Member(NamedTuple):
     to_sites: Any
     sites: Any
     conditioned: Conditioned
-    levels: Any
+    coefficients: Any
+    constants: Any
     amplitude: Any
     range: Any
     scale: Scale
@@ -52,7 +53,7 @@ class _Member(NamedTuple):
             sites.traced() if isinstance(sites, Polynomials) else space.traced(sites),
             model.sites[: len(model.values)],
             model.conditioned,
-            member.levels,
+            *(each[member.columns] for each in model.interpolant),
             member.amplitude,
             member.range,
             member.scale,
@@ -67,7 +68,7 @@ class _Member(NamedTuple):
         cross, prior = kernel.pairwise(self.sites, sites), kernel.diagonal(sites)
         variance = (prior - self.conditioned.explained(cross)).clip(0) + nugget(prior, len(self.sites))
         variances = self.amplitude * variance[None]
-        levels = self.scale.believed(self.conditioned.predict(cross, self.levels.T).T, variances, self.range)
+        levels = self.scale.believed(self.coefficients @ cross + self.constants, variances, self.range)
         return self.scale.values(levels), self.scale.deviations(levels, jnp.sqrt(variances))
 
 
