@@ -14,7 +14,7 @@ from herdjax.integration.budget import misfit_error
 from herdjax.integration.models.expansion import Expansion, interpolant
 from herdjax.integration.models.fits import Fits, standardised
 from herdjax.integration.models.model import FEWEST_VALUES, Model
-from herdjax.integration.models.warps import Range, Scale, Warped
+from herdjax.integration.models.warps import Range, Scale, Warped, warps_for
 
 
 @dataclass(eq=False)
@@ -102,8 +102,9 @@ def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterat
     """Outputs that take the same kind of warp, at the same runs, share their models."""
     kinds: dict[tuple[bool, tuple[bool, ...]], dict[int, Warped]] = {}
     for output in outputs:
-        if (warp := Warped.of(runs[output])) and len(warp.values) >= FEWEST_VALUES and np.ptp(warp.values):
-            kinds.setdefault((warp.origin is None, tuple(warp.usable)), {})[output] = warp
+        for warp in warps_for(runs[output]):
+            if len(warp.values) >= FEWEST_VALUES and np.ptp(warp.values):
+                kinds.setdefault((warp.origin is None, tuple(warp.usable)), {})[output] = warp
 
     def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
         return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)

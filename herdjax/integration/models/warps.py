@@ -1,11 +1,12 @@
 """The scales on which values are modelled: their own, or for products, heavy tails and peaks, a logarithmic one.
 
 A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", 2003) models g, where the
-values are y = h(g) for a fixed monotone h. Values of one sign take h(g) = unit · exp(g), and others with far
+values are y = h(g) for a fixed monotone h. Values of one sign take h(g) = unit · exp(g), and any with far
 outliers take origin + unit · sinh(g). The evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared with a
 plain model's.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -92,15 +93,14 @@ class Warped(NamedTuple):
     unit: float
     origin: float | None = None
 
-    @classmethod
-    def of(cls, runs: np.ndarray) -> Self | None:
-        """By a logarithm, which leaves out zeros that have underflowed, or else by asinh. None if neither suits."""
-        largest = runs[np.abs(runs).argmax()]
-        usable = (np.abs(runs) > TINY) & (runs / largest > TINY)
-        if usable.all() or has_underflowed(runs):
-            return cls(usable, np.log(runs[usable] / largest), largest)
-        offsets = runs - np.median(runs)
-        typical = np.median(np.abs(offsets[offsets != 0]))
-        if np.abs(offsets).max() <= _OUTLIER * typical:
-            return None
-        return cls(np.ones_like(usable), np.arcsinh(offsets / typical), typical, np.median(runs))
+
+def warps_for(runs: np.ndarray) -> Iterator[Warped]:
+    """Those worth trying on one output. The logarithm leaves out zeros that have underflowed."""
+    largest, is_peak = runs[np.abs(runs).argmax()], has_underflowed(runs)
+    usable = (np.abs(runs) > TINY) & (runs / largest > TINY)
+    if usable.all() or is_peak:
+        yield Warped(usable, np.log(runs[usable] / largest), largest)
+    offsets = runs - np.median(runs)
+    typical = np.median(np.abs(offsets[offsets != 0]))
+    if np.abs(offsets).max() > _OUTLIER * typical and not is_peak:
+        yield Warped(np.ones_like(usable), np.arcsinh(offsets / typical), typical, np.median(runs))
