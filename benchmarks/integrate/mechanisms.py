@@ -1,6 +1,6 @@
 """What each mechanism of `integrate` and `Surrogate` is worth: the check's cases without it, against the record.
 
-Each is tried on the cases that it is meant for, with the record's seeds. So record the check before running this.
+Each is tried on the cases that it is meant for, with the record's first seeds. So record the check before running this.
 """
 
 import argparse
@@ -16,6 +16,9 @@ from benchmarks.check.figures import KINDS
 from benchmarks.check.running import cases_of, fingerprint
 from benchmarks.harness import report
 from benchmarks.integrate.runs import kept_runs
+
+
+RUNS = 8
 
 
 class Mechanism(NamedTuple):
@@ -74,13 +77,13 @@ def worth(name, mechanism):
     recorded = [record.read()[job][case.name] for case in cases]
     folder, measured = f"mechanisms-{fingerprint()}", []
     for case in cases:
-        seeds = [(seed,) for seed in case.seeds(False)]
+        seeds = [(seed,) for seed in case.seeds(False)[:RUNS]]
         measured.append(kept_runs(folder, f"{name} {case.name}", seeds, partial(without, mechanism, case)).values())
 
     def figures(kind):
         column = f"{mechanism.answer} {kind}".strip()
         off = [[run[column] for run in runs] for runs in measured]
-        return KINDS[kind].figure([each[column] for each in recorded]), KINDS[kind].figure(off)
+        return KINDS[kind].figure([each[column][:RUNS] for each in recorded]), KINDS[kind].figure(off)
 
     ratios = {f"{kind}, off / on": off / on for kind in ("error", "width") for on, off in [figures(kind)]}
     held = "{:.0%} to {:.0%}".format(*figures("coverage"))
