@@ -17,7 +17,6 @@ from benchmarks.check.running import cases_of, fingerprint
 from benchmarks.harness import report
 from benchmarks.integrate.runs import kept_runs
 
-
 RUNS = 8
 
 

@@ -105,7 +105,7 @@ class Estimate(eqx.Module):
 def _stored_as(name: str) -> Any:
     """A stand-in for a class with fewer fields, by whose name pickles and exports hold an estimate. It loads as one."""
     kind = type(name, (), {"__new__": lambda _, *fields: estimate_by(None, *fields)})
-    jax.tree_util.register_pytree_node(kind, lambda _: ((), None), lambda _, fields: Estimate(*fields))
+    jax.tree_util.register_pytree_node(kind, lambda _: ((), None), lambda _, fields: estimate_by(None, *fields))
     _register_for_export(kind, name, None)
     return kind
 

@@ -22,9 +22,10 @@ class PlainSample:
         ensemble, space = posterior.ensemble, posterior.space
         runs, foreseen = ensemble.runs, ensemble.left_out.mean
         self.is_exact = posterior.covering is not None and space.is_listed_whole and not space.precision
-        self.weights: Any = (
+        weights: Any = (
             posterior.covering if self.is_exact else sample_weights(space, posterior.unseen.coordinates, nodes)
         )
+        self.weights = weights
         self.count = np.inf if self.is_exact else effective_size(self.weights)  # of independent draws as good
         noise = np.zeros(len(runs))
         for member, shares in ensemble.members:

@@ -47,13 +47,15 @@ class _Member(NamedTuple):
     @classmethod
     def of(cls, member: Member, shares: np.ndarray, space: Space) -> Self:
         model, sites = member.model, member.model.candidate.sites
+        coefficients, constants = (each[member.columns] for each in model.interpolant)
         return cls(
             model.family,
             model.log_params,
             sites.traced() if isinstance(sites, Polynomials) else space.traced(sites),
             model.sites[: len(model.values)],
             model.conditioned,
-            *(each[member.columns] for each in model.interpolant),
+            coefficients,
+            constants,
             member.amplitude,
             member.range,
             member.scale,
