@@ -19,7 +19,7 @@ from herdjax.integration.surrogate.functions import OfColumns
 from herdjax.integration.surrogate.nodes import ROWS, large_sample, nodes, tail_nodes
 from herdjax.integration.surrogate.paths import Functions, Paths
 from herdjax.integration.surrogate.plain import PlainSample
-from herdjax.integration.warped import OUT_OF_REACH, in_sections, sampling_error
+from herdjax.integration.warped import OUT_OF_REACH, PRECISION, in_sections, sampling_error
 from herdjax.measures.charts import EDGE
 
 _NODES, _MANY_OUTPUTS = 8192, 64  # for the paths. With more outputs there are a quarter as many.
@@ -151,6 +151,9 @@ class Distribution:
             missed[outputs[is_better]] = (_past_range(in_tails[outputs] - _squares(values(far), own), rest) @ masses)[
                 is_better
             ]
+        precision = np.full(len(mean), ROUNDING)
+        for member, _ in self.ensemble.members:
+            precision[member.outputs] += member.scale.is_warped * PRECISION  # no surer than its sampled integral
         residuals = squares[:, : foreseen.shape[1]] - foreseen
         # Mass that no run has seen may be like the worst run's share. A heavy tail's largest node would overstate that.
         worst = np.sort(at_nodes)[:, -1 - len(self.nodes) // squares.shape[1] :].mean(1)
@@ -162,7 +165,7 @@ class Distribution:
                     (mean + missed).clip(0),
                     misfit=self._lone_run_error(residuals),
                     unseen=np.hypot(missed, self.edge_masses * worst),
-                    sampling=np.hypot(error, ROUNDING * mean),
+                    sampling=np.hypot(error, precision * mean),
                 ),
                 plain.mean(squares) / max(1 - 1 / plain.count, TINY),
                 self._jackknife(residuals),
