@@ -1,67 +1,80 @@
-"""Scales on which values may be easier to model than on their own.
+"""The scales on which values are modelled: their own, or for products, heavy tails and peaks, a logarithmic one.
 
-A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", NIPS 2003) models g, where
-the values are y = h(g) for a fixed monotone h. Its evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared
-with a plain model's. Here `forward` takes y to g, `inverse` is h, and `log_slope` is log h′.
+A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", 2003) models g, where the
+values are y = h(g) for a fixed monotone h. Values of one sign take h(g) = unit · exp(g), and any with far
+outliers take origin + unit · sinh(g). The evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared with a
+plain model's.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_SMALLEST = 1e-300  # below this a float64 has lost digits
+from herdjax.gp.conditioning import TINY
+
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
-_LARGEST_EXPONENT = 300.0  # its square must not overflow
+_BLIND_ERROR = 0.2  # of the values' spread: a model that misses so much among them says nothing beyond them
+_LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
 
-@dataclass(frozen=True)
-class Log:
-    """y = unit · exp(g), for products and peaks."""
+class Range(NamedTuple):
+    """The ends of some values, and how little a model of them is believed beyond those: from 1 on, not at all."""
 
-    unit: float
-    origin = 0.0
+    low: Any
+    high: Any
+    doubt: Any
 
-    def forward(self, values: np.ndarray) -> np.ndarray:
-        return np.log(values / self.unit)
+    @classmethod
+    def of(cls, values: np.ndarray, squared_errors: np.ndarray) -> Self:
+        """For rows of values, given the share of each one's variance that leave-one-out predictions miss."""
+        return cls(*np.array([values.min(1), values.max(1), squared_errors / _BLIND_ERROR**2])[..., None])
 
-    @staticmethod
-    def inverse(warped: Any) -> Any:
-        """In multiples of `unit` from `origin`, as is the slope. Both take NumPy and JAX arrays."""
-        return warped.__array_namespace__().exp(Log.log_slope(warped))
-
-    @staticmethod
-    def log_slope(warped: Any) -> Any:
-        return warped.clip(max=_LARGEST_EXPONENT)
+    def drawn_back(self, predictions: Any, more_doubt: Any = 0.0) -> Any:
+        beyond = predictions - predictions.clip(self.low, self.high)
+        return predictions - beyond * (self.doubt + more_doubt).clip(max=1)
 
 
-@dataclass(frozen=True)
-class Asinh:
-    """y = origin + unit · sinh(g), for heavy tails of either sign."""
+class Scale(NamedTuple):
+    """From a model's standardised *levels* to the user's values. Its arrays are columns, of NumPy or of JAX."""
 
-    origin: float
-    unit: float
+    centre: Any
+    spread: Any
+    unit: Any = None  # of a warp
+    origin: Any = None  # of a sinh
 
-    def forward(self, values: np.ndarray) -> np.ndarray:
-        return np.arcsinh((values - self.origin) / self.unit)
+    @property
+    def is_warped(self) -> bool:
+        return self.unit is not None
 
-    @staticmethod
-    def inverse(warped: Any) -> Any:
-        return warped.__array_namespace__().sinh(warped.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    def values(self, levels: Any) -> Any:
+        if not self.is_warped:
+            return self.centre + self.spread * levels
+        return self.unit * self.in_units(levels) + (0.0 if self.origin is None else self.origin)
 
-    @staticmethod
-    def log_slope(warped: Any) -> Any:
-        xp = warped.__array_namespace__()
-        return xp.log(xp.hypot(1.0, Asinh.inverse(warped)))
+    def in_units(self, levels: Any) -> Any:
+        """A warp's values, from its origin."""
+        xp, warped = levels.__array_namespace__(), (self.centre + self.spread * levels).clip(max=_LARGEST_EXPONENT)
+        return xp.exp(warped) if self.origin is None else xp.sinh(warped.clip(-_LARGEST_EXPONENT))
 
+    def log_slopes(self, levels: np.ndarray) -> np.ndarray:
+        """log h′ of a warp, in multiples of its unit."""
+        warped = self.centre + self.spread * levels
+        return (warped if self.origin is None else np.logaddexp(warped, -warped) - np.log(2)).clip(
+            max=_LARGEST_EXPONENT
+        )
 
-Warp = Log | Asinh
+    def believed(self, levels: Any, variances: Any, seen: Range) -> Any:
+        """A warp would blow up an unsure prediction beyond the values, so that is drawn back towards their range."""
+        return seen.drawn_back(levels, self.spread**2 * variances) if self.is_warped else levels
 
-
-def shrunk_to_range(mean: Any, variance: Any, low: Any, high: Any) -> Any:
-    """A prediction on a warped scale, but past the range of the values only as far as the model is sure of it."""
-    return mean + (mean.clip(low, high) - mean) * variance.clip(max=1)
+    def deviations(self, levels: Any, deviations: Any) -> Any:
+        """Of the values, on their longer side."""
+        if not self.is_warped:
+            return self.spread * deviations
+        middle, up, down = (self.values(levels + side * deviations) for side in (0, 1, -1))
+        return levels.__array_namespace__().maximum(abs(up - middle), abs(down - middle))
 
 
 def has_underflowed(values: np.ndarray) -> np.ndarray:
@@ -69,20 +82,25 @@ def has_underflowed(values: np.ndarray) -> np.ndarray:
     sizes = np.abs(values)
     smallest = np.where(sizes > 0, sizes, np.inf).min(0)
     keeps_sign = (values >= 0).all(0) | (values <= 0).all(0)
-    return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < _SMALLEST**0.25) & (sizes == 0).any(0)))
+    return keeps_sign & ((smallest < _UNDERFLOW * sizes.max(0)) | ((smallest < TINY**0.25) & (sizes == 0).any(0)))
 
 
-def warps_for(values: np.ndarray) -> list[tuple[Warp, np.ndarray]]:
-    """The warps worth trying on one output, each with a mask of the values that it can take."""
-    warps: list[tuple[Warp, np.ndarray]] = []
-    largest = values[np.abs(values).argmax()]
-    ratios = values / largest
-    usable = (np.abs(values) > _SMALLEST) & (ratios > _SMALLEST)
-    is_peak = has_underflowed(values)
+class Warped(NamedTuple):
+    """One output's values under a warp."""
+
+    usable: np.ndarray  # the runs that the warp can take
+    values: np.ndarray
+    unit: float
+    origin: float | None = None
+
+
+def warps_for(runs: np.ndarray) -> Iterator[Warped]:
+    """Those worth trying on one output. The logarithm leaves out zeros that have underflowed."""
+    largest, is_peak = runs[np.abs(runs).argmax()], has_underflowed(runs)
+    usable = (np.abs(runs) > TINY) & (runs / largest > TINY)
     if usable.all() or is_peak:
-        warps.append((Log(largest), usable))
-    deviations = np.abs(values - np.median(values))
-    typical = np.median(deviations[deviations > 0])
-    if deviations.max() > _OUTLIER * typical and not is_peak:
-        warps.append((Asinh(np.median(values), typical), np.ones(len(values), bool)))
-    return warps
+        yield Warped(usable, np.log(runs[usable] / largest), largest)
+    offsets = runs - np.median(runs)
+    typical = np.median(np.abs(offsets[offsets != 0]))
+    if np.abs(offsets).max() > _OUTLIER * typical and not is_peak:
+        yield Warped(np.ones_like(usable), np.arcsinh(offsets / typical), typical, np.median(runs))

@@ -1,7 +1,6 @@
-"""Several models of the same values, to be weighed by their evidence.
+"""Which models to fit to one table of values.
 
-This is Bayesian model averaging: a model counts in proportion to p(values | model). To save fits, kernels are tried
-from the smoothest to the roughest, until one is clearly worse than the best so far.
+To save fits, kernels are tried from the smoothest to the roughest, until one has clearly less evidence than the best.
 """
 
 import math
@@ -35,12 +34,12 @@ def standardised(values: np.ndarray) -> Standardised:
     return Standardised((offsets - offsets.mean(0)) / scale, values[0] + offsets.mean(0), scale)
 
 
-class Ensemble:
+class Fits:
     """Models of values of shape (n, outputs), each output having mean 0 and variance 1. Needs x64 on.
 
     Each of `model_sequences` lists candidates from the smoothest to the roughest. The first is fitted at once, and is
-    enough to place points. The others wait until `models` is read. `like` is an ensemble on the same sequences, for a
-    similar problem, that says which candidates are worth fitting.
+    enough to place points. The others wait until `models` is read. `like` are fits of the same sequences to a
+    similar problem, which say which candidates are worth fitting.
     """
 
     def __init__(
@@ -49,7 +48,7 @@ class Ensemble:
         coordinates: np.ndarray,
         values: np.ndarray,
         noise: Noise,
-        like: "Ensemble | None" = None,
+        like: "Fits | None" = None,
     ) -> None:
         self.model_sequences, self.like = model_sequences, like
         self.coordinates, self.values, self.noise = coordinates, values, noise
@@ -69,13 +68,8 @@ class Ensemble:
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
         """In shape (models, outputs)."""
-        # A polynomial model that predicts poorly takes far points for noise, and would average only the central ones.
-        is_useless = [(model not in self.first) & (model.loo_errors > POOR_ERROR) for model in models]
-        return np.where(is_useless, -np.inf, self._evidence_given_plateaus(models))
-
-    def best(self, models: Sequence[Model]) -> list[Model]:
-        """For each output."""
-        return [models[index] for index in self.log_evidence(models).argmax(0)]
+        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
+        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
 
     def loo_errors(self, models: Sequence[Model]) -> np.ndarray:
         """The mean squared leave-one-out residual of each output, under the best of these models."""
@@ -106,17 +100,13 @@ class Ensemble:
             ]
         return self._by_sequence[index]
 
-    def _evidence_given_plateaus(self, models: Sequence[Model]) -> np.ndarray:
-        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
-        return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
-
     def _fit_in_order(self, sequence: Sequence[Candidate], fitted_output: int) -> list[Model]:
         models: list[Model] = []
         for candidate in sequence:
             if candidate.family.nu == math.inf and self.has_plateau.all():
                 continue
             models.append(Model(candidate, self.coordinates, self.values, fitted_output, self.noise))
-            evidence = self._evidence_given_plateaus(models)
+            evidence = self.log_evidence(models)
             if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
                 break
         return models
