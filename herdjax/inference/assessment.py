@@ -1,158 +1,117 @@
-"""The evidence and its error bar, from a stage's models."""
+"""The evidence, its errors and the posterior: the integral of a stage's models, corrected by the random check."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
-from herdjax.inference.mode import MOST_DOUBT, RULED_OUT, Mode, View
-from herdjax.inference.model import bulk_depth
-from herdjax.inference.stage import RECENT, Stage, first_size
-from herdjax.numerics.importance import log_sum, moments, resampled_counts
+from herdjax.inference.check import Check
+from herdjax.inference.mode import RULED_OUT, Mode
+from herdjax.inference.stage import Stage
+from herdjax.numerics.importance import log_sum
 from herdjax.numerics.sampling import effective_size
 
-_REPLICATES = 8  # sets of draws, whose spread gives the sampling error
-_COVARIANCE_DRAWS = 400  # for the model's variance, which costs their square
-# Factors that make 95% intervals hold: on the model's deviation for the integral and for a point, and on the drift.
-_INTEGRATED, _POINTWISE, _DRIFT = 2.0, 0.15, 0.5
+_REPLICATES, _DRAWS = 8, 4096  # sets of draws for each mode, whose spread gives the sampling error; and their size
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
-_UNSAMPLED = 3e-4  # of the mass, for each dimension: thin tails that every replicate misses
-# A warp that stretches the low values shows heavy tails, and a blur past the noise shows features that are too fine.
-# Between these pairs, the error rises to this share of what the mass would gain if the model were too low throughout.
-_HEAVY_POWERS, _ROUGH_BLURS, _MISFIT = (1.2, 2.0), (0.2, 0.4), 0.8
-_MOST_REACH = 2.0  # the posterior's standard deviation, over that of the runs
+_LEAST_CHECKS = 8  # effective ones
+_UNCHECKED = 0.5  # nats: the least standard deviation with fewer
+_UNCERTAIN = 0.35  # nats of `Mode.uncertainty`
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 _SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
 _BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
-# Past these, it has not converged. The second is in standard deviations, and the others are in nats.
-_MOST_DRIFT, _MOST_LOO_ERROR, _MOST_SHORTFALL, _MOST_STD = 0.15, 3.0, 0.1, 0.25
 
 
 class Assessment(NamedTuple):
     mean: float
-    std: float
+    errors: dict[str, float]
     doubts: tuple[str, ...]
     parts: list[tuple[np.ndarray, np.ndarray]]  # draws in standard coordinates, and their weights, for each mode
+
+    @property
+    def std(self) -> float:
+        return float(np.hypot.reduce(list(self.errors.values())))
 
 
 class _Integral(NamedTuple):
     """Of one mode's model over its cell."""
 
     draws: np.ndarray
-    logs: np.ndarray  # of each draw's part of the evidence
+    weights: np.ndarray
     log_mass: float
-    variance: float  # of that
-    check: tuple[np.ndarray, np.ndarray]  # some of the draws with the prior's log weights, to compare stages on
+    variance: float  # of that, from the sampling
 
 
-def assess(stage: Stage, size: int, seed: int) -> Assessment:
-    """From `size` draws for each replicate of each mode."""
+def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
+    """A quick one reuses the draws of the modes' fits. It leaves out their sampling error, and gives no posterior."""
     if not stage.modes:
-        return Assessment(-np.inf, np.inf, ("every value so far is -inf",), [])
-    rng = np.random.default_rng([seed, stage.count, size])
-    integrals = [_integral(stage, index, size, rng) for index in range(len(stage.modes))]
+        doubt = "every value so far is -inf" if stage.runs.values.max() == -np.inf else "the mass has not been found"
+        return Assessment(-np.inf, {"doubts": np.inf}, (doubt,), [])
+    modes, prior, check = stage.modes, stage.prior, stage.check
+    rng = np.random.default_rng([stage.setting.seed, stage.count])
+    integrals = [_Integral(m.draws, m.weights, m.log_mass, 0.0) if is_quick else _integral(m, rng) for m in modes]
     masses = np.array([each.log_mass for each in integrals])
-    mean, shares = log_sum(masses), special.softmax(masses)
-    shortfall = log_sum(masses - mean + [mode.shortfall for mode in stage.modes])
-    drift = _drift(stage, *map(np.concatenate, zip(*(each.check for each in integrals), strict=True)))
-    variance = shares**2 @ [each.variance for each in integrals] + stage.prior.variance
-    std = float(np.sqrt(variance + (_DRIFT * drift) ** 2 + shortfall**2 + (_UNSAMPLED * stage.prior.dim) ** 2))
-    loo_error = sum(share * min(mode.model.loo_error, 1e6) for share, mode in zip(shares, stage.modes, strict=True))
-    is_rough = stage.modes[shares.argmax()].is_rough
-    is_rival = (masses < masses.max()) & (masses > mean - bulk_depth(stage.prior.dim))
-    is_vague = stage.has_rising_rival or any(mode.is_blurred for mode in itertools.compress(stage.modes, is_rival))
-    parts = [(each.draws, share * special.softmax(each.logs)) for each, share in zip(integrals, shares, strict=True)]
-    at_end = sum(weights @ stage.prior.is_at_end(draws) for draws, weights in parts)
-    is_early = stage.count <= 2 * first_size(stage.prior.dim)
-    checks = {
-        "there are too few runs": not is_early,
-        "the mass has not been found": shortfall < _MOST_SHORTFALL and not is_vague,
-        "the estimate is drifting": is_early or drift < max(_MOST_DRIFT, variance**0.5),
-        "the model fails its leave-one-out check": loo_error < _MOST_LOO_ERROR and not is_rough,
-        "the error bar is wide": std < _MOST_STD,
+    shares, is_positive = special.softmax(masses), check.terms.sum() > -1
+    factor = 1 + is_positive * check.shrinkage * check.terms.sum()
+    errors = {
+        "check": check.variance**0.5 / factor,
+        "edge": shares @ [mode.edge_risks.sum() / 2 for mode in modes],
+        "sampling": (shares**2 @ [each.variance for each in integrals] + prior.variance) ** 0.5,
     }
-    # Nothing bounds what these leave out.
-    blind = {
-        "nearly all the values are the same": not stage.is_level,
-        "the runs do not span the posterior": is_early or _is_spanned(stage, *parts[shares.argmax()]),
-        "the posterior is at the end of the prior's tail": at_end < _MOST_AT_END,
+    at_end = shares @ [each.weights @ prior.is_at_end(each.draws) for each in integrals]
+    is_found = not (stage.is_unfinished or any(mode.is_rising for mode in modes))
+    # Each test, with the least standard deviation if it fails.
+    tests = {
+        "the mass has not been found": (is_found, np.inf),
+        "nearly all the values are the same": (not stage.is_level, np.inf),
+        "the posterior is at the end of the prior's tail": (at_end < _MOST_AT_END, np.inf),
+        "the corrected evidence is not positive": (is_positive, np.inf),
+        "there are too few random checks": (check.effective_count > _LEAST_CHECKS, _UNCHECKED),
+        "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _UNCHECKED),
+        "the error bar is wide": (np.hypot.reduce(list(errors.values())) < stage.tolerance, 0.0),
+        "the search for other modes is not over": (stage.has_searched, 0.0),
     }
-    if doubts := tuple(doubt for doubt, passes in (checks | blind).items() if not passes):
-        std = 2 * max(std, _MOST_STD) if all(blind.values()) else np.inf  # the terms above all trust the model
-    labels = _joined(stage)
+    doubts = {doubt: least for doubt, (passes, least) in tests.items() if not passes}
+    errors["doubts"] = max(doubts.values(), default=0.0)
+    parts = [] if is_quick else _posterior(stage, integrals, shares, check)
+    return Assessment(log_sum(masses) + np.log(factor), errors, tuple(doubts), parts)
+
+
+def _integral(mode: Mode, rng: np.random.Generator) -> _Integral:
+    sets = [mode.draw(mode.proposal, _DRAWS, rng) for _ in range(_REPLICATES)]
+    parts = [logs + mode.heights(mode.predict(draws)) for draws, logs in sets]
+    variance = _STUDENT * _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
+    if not mode.prior.is_exact:
+        variance += 1 / effective_size(special.softmax(parts[0]))
+    logs = np.concatenate(parts) - np.log(_REPLICATES)
+    return _Integral(np.vstack([draws for draws, _ in sets]), special.softmax(logs), mode.top + log_sum(logs), variance)
+
+
+def _posterior(
+    stage: Stage, integrals: list[_Integral], shares: np.ndarray, check: Check
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The models' draws. Each check's term is added to the mass of the draws that are nearer to it than to any other."""
+    owners, parts = stage.owners(check.points), []
+    for index, (mode, (draws, weights, *_), share) in enumerate(zip(stage.modes, integrals, shares, strict=True)):
+        weights, is_own = share * weights, owners == index
+        if check.shrinkage and is_own.any():
+            nearest = cdist(mode.frame(draws), mode.predict(check.points[is_own]).sites).argmin(1)
+            masses = np.bincount(nearest, weights, is_own.sum())
+            corrected = np.maximum(masses + check.shrinkage * check.terms[is_own], masses / _REPLICATES)
+            weights = weights / (masses[nearest] + 1e-300) * corrected[nearest]
+        parts.append((draws, weights))
+    labels, total = _joined(stage), sum(weights.sum() for _, weights in parts)
     groups = [[part for part, own in zip(parts, labels, strict=True) if own == label] for label in np.unique(labels)]
-    parts = [(np.vstack([draws for draws, _ in each]), np.hstack([masses for _, masses in each])) for each in groups]
-    return Assessment(mean, std, doubts, parts)
+    return [(np.vstack([draws for draws, _ in each]), np.hstack([w for _, w in each]) / total) for each in groups]
 
 
 def _joined(stage: Stage) -> np.ndarray:
     """A label for each cell, shared where there is no valley at the border. A long curved ridge can have several."""
     touches = []
-    for mode, cell in zip(stage.modes, stage.cells, strict=True):
-        heights = mode.heights(mode.view) + stage.prior.log_density(mode.draws)
-        high = mode.draws[(heights > mode.best - _SHALLOW) & (mode.log_weights > RULED_OUT / 2)]
-        touches.append([(other.distances(high) < _BORDER * cell.distances(high)).any() for other in stage.cells])
+    for index, mode in enumerate(stage.modes):
+        heights = mode.top + mode.heights(mode.prediction) + stage.prior.log_density(mode.draws)
+        high = mode.draws[(heights > mode.peak - _SHALLOW) & (mode.log_weights > RULED_OUT / 2)]
+        distances = np.array([cell.distances(high, stage.prior) for cell in stage.cells])
+        touches.append((distances < _BORDER * distances[index]).any(1))
     return connected_components(np.array(touches), directed=False)[1]
-
-
-def _integral(stage: Stage, index: int, size: int, rng: np.random.Generator) -> _Integral:
-    mode, prior = stage.modes[index], stage.prior
-    sets = [prior.draw(mode.proposal, size, rng) for _ in range(_REPLICATES)]
-    sets = [(draws, logs + RULED_OUT * (stage.owners(draws) != index)) for draws, logs in sets]
-    views = [mode.look(draws) for draws, _ in sets]
-    parts = [logs + mode.log_likelihoods(view) for (_, logs), view in zip(sets, views, strict=True)]
-    draws, log_weights = map(np.concatenate, zip(*sets, strict=True))
-    view, logs = View(*map(np.concatenate, zip(*views, strict=True))), np.concatenate(parts) - np.log(_REPLICATES)
-    weights, slopes = special.softmax(logs), mode.slopes(view) / mode.beta
-
-    sampling = _STUDENT * _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
-    if not prior.is_exact:
-        sampling += 1 / effective_size(special.softmax(parts[0]))
-    rows, copies = resampled_counts(weights, _COVARIANCE_DRAWS, rng)
-    loads, deviations = copies / _COVARIANCE_DRAWS * slopes[rows], np.minimum(view.deviation * slopes, MOST_DOUBT)
-    integrated = max(loads @ mode.model.process.covariance(view.sites[rows]) @ loads, 0)
-    variance = _INTEGRATED**2 * integrated + (_POINTWISE * weights @ deviations) ** 2 + sampling
-    variance += _lost_tails(mode, view, log_weights) ** 2
-    variance += (mode.edge_doubts(view, log_weights).sum() / 2) ** 2
-    # Two close runs make the edge's margin thin all along it, though it may bend between the others.
-    variance += (mode.uncut_weights(view, log_weights) @ (view.margin < 0) / len(mode.runs.values)) ** 2
-    # The mean of a log-normal is above the exponential of its mean.
-    log_mass = mode.top + log_sum(logs) + min(weights @ deviations**2, 1) / 2
-    return _Integral(draws, logs, log_mass, variance, sets[0])
-
-
-def _lost_tails(mode: Mode, view: View, log_weights: np.ndarray) -> float:
-    """Nats of mass where the model is unsure. Its mean falls there as a quadratic does, and is marked down besides."""
-    marked, plain, hoped = (
-        log_sum(log_weights + heights)
-        for heights in (mode.heights(view), mode.heights(view, trusted=MOST_DOUBT), mode.raised_heights(view))
-    )
-    heaviness = np.interp(mode.model.power, _HEAVY_POWERS, [0, 1]) * min(mode.blur / _ROUGH_BLURS[0], 1)
-    misfit = max(heaviness, np.interp(mode.blur - mode.noise, _ROUGH_BLURS, [0, 1]))
-    return plain - marked + _MISFIT * misfit * max(hoped - plain, 0)
-
-
-def _is_spanned(stage: Stage, draws: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether the runs are spread nearly as widely as the posterior, in every direction. Told ones may not be."""
-    points = stage.runs.points
-    spread = moments(points, np.full(len(points), 1 / len(points)))[1]
-    excess = np.linalg.eigvalsh(moments(draws, weights / weights.sum())[1] - _MOST_REACH**2 * spread).max()
-    return bool(excess < 1e-12) or stage.prior.is_covered_by(points)
-
-
-def _drift(stage: Stage, draws: np.ndarray, log_weights: np.ndarray) -> float:
-    """How far the last fifth of the runs moved the estimate, on the same draws so that their error cancels."""
-    earlier = stage.earlier
-    while earlier and earlier.earlier and earlier.count > (1 - RECENT) * stage.count:
-        earlier = earlier.earlier
-    if not (earlier and earlier.modes):
-        return np.inf
-    masses = []
-    for each in (stage, earlier):
-        owners, logs = each.owners(draws), np.empty(len(draws))
-        for index, mode in enumerate(each.modes):
-            logs[owners == index] = mode.top + mode.log_likelihoods(mode.look(draws[owners == index]))
-        masses.append(log_sum(logs + log_weights))
-    return abs(masses[0] - masses[1])

@@ -1,6 +1,6 @@
 """`evidence`, and the ask/tell engine behind it."""
 
-import hashlib
+import itertools
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Self
@@ -8,13 +8,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from herdjax.inference.assessment import assess
+from herdjax.inference.assessment import Assessment, assess
 from herdjax.inference.design import next_points
-from herdjax.inference.geometry import Runs
+from herdjax.inference.geometry import Purpose, Runs
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
-from herdjax.inference.stage import Stage, first_size
+from herdjax.inference.stage import Setting, Stage, first_size
+from herdjax.inference.start import clusters_of, seed_from
 from herdjax.measures.coordinates import Coordinates
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
@@ -23,35 +24,57 @@ from herdjax.quadrature.bq import as_noise_setting
 from herdjax.quadrature.estimate import Estimate, Step
 from herdjax.runs import Study
 from herdjax.runs.formats import ValueFormat
-from herdjax.runs.ledger import Status
+from herdjax.runs.ledger import Entry, Status, key_of
 from herdjax.runs.storage import FilePath, Format
 from herdjax.runs.study import untraced_measure
 
 _MOST_PARAMETERS = 20  # a quadratic alone then takes 231 runs
-_FINE, _COARSE = 4096, 512  # draws in each replicate: for a result, and for a progress bar or the history
+_MOST_CALLS = 150  # times d + 2, for a run with no n
+_MOST_DRAWS = 1000  # of a start: more would only enlarge the checkpoint
 _MATRICES = 24  # of n by n: the fitter's, and one for each stage so far, which shrink geometrically
+_PREDICTIONS = 2**15  # the floats for each run in integrating the model
 
 
 def evidence(
     log_likelihood: Callable[[Any], Any],
     prior: Any,
-    n: int,
+    n: int | None = None,
     *,
+    start: Any = None,
     key: Key = None,
     noise: NoiseSetting = 0.0,
-    progress: bool = False,
+    progress: bool | None = None,
     checkpoint: FilePath | None = None,
     executor: Executor | None = None,
     workers: int | None = None,
     vectorized: bool = False,
 ) -> Evidence:
-    """log Z = log E exp(log_likelihood(X)) for X ~ prior, and the posterior, from exactly n calls.
+    """log Z = log E exp(log_likelihood(X)) for X ~ prior, and the posterior.
 
-    `log_likelihood` is any Python function of one point, and returns a number or -inf. `prior` is anything that
-    `integrate` takes, with up to about 12 parameters; 25(d + 2) calls are usually enough for d of them. This is
-    `EvidenceIntegrator(prior, key, noise=noise).run(log_likelihood, n, ...)`.
+    A Gaussian process models the log-likelihood, and calls at random points correct its integral and measure the error.
+    This is `EvidenceIntegrator(prior, key, noise=noise, start=start).run(log_likelihood, n, ...)`.
+
+    Args:
+        log_likelihood: Any Python function of one point. It returns a number or -inf, without the log prior.
+        prior: Anything that `integrate` takes, with up to about 12 parameters.
+        n: The number of calls. Without it, they go on until the result has converged, or up to 150(d + 2).
+        start: Posterior draws, as `Evidence.sample` gives them, or one good point. With draws, there is no search for
+            other modes.
+        key: It seeds the design. Without one, every run is the same.
+        noise: The variance of the error in each value, or "fit" to learn it.
+        progress: Whether to show a bar, with the reasons for going on. By default there is one if there is no n.
+        checkpoint, executor, workers, vectorized: As for `integrate`.
+
+    Returns:
+        An `Evidence`, with `log_evidence`, `converged` and `posterior`.
+
+    Example:
+        >>> from scipy import stats
+        >>> result = evidence(lambda x: stats.norm.logpdf(0.5, x[0], 0.1), stats.norm(), progress=False)
+        >>> print(f"{result.log_evidence.mean:.2f}", result.converged)
+        -1.05 True
     """
-    return EvidenceIntegrator(prior, key, noise=noise).run(
+    return EvidenceIntegrator(prior, key, noise=noise, start=start).run(
         log_likelihood,
         n,
         progress=progress,
@@ -78,10 +101,11 @@ class _LogLikelihood(ValueFormat):
         return self, number.astype(float).ravel()
 
 
-class _Stages(dict[bytes, Stage]):
-    """By a digest of their runs, so that copies of an integrator can share them. They are not pickled."""
+class _Fits:
+    """The latest fits, which copies of an integrator share. They are not pickled."""
 
-    extra: tuple[bytes, Stage] | None = None  # the last one that was off the schedule
+    stage: Stage | None = None
+    final: tuple[Stage, Assessment] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -90,14 +114,13 @@ class _Stages(dict[bytes, Stage]):
 class EvidenceIntegrator(Study):
     """The evidence of a log-likelihood that is evaluated elsewhere: `ask` for points, and `tell` their values.
 
-    `key` scrambles the design; without one, every run is the same. `noise` is the variance of the error in each
-    value, or "fit" to learn it. Threads may share one.
+    Its arguments are those of `evidence`. Threads may share one.
     """
 
-    _format = Format("herdjax.EvidenceIntegrator", 2)
+    _format = Format("herdjax.EvidenceIntegrator", 3)
     _value_kind = _LogLikelihood
 
-    def __init__(self, prior: Any, key: Key = None, *, noise: NoiseSetting = 0.0) -> None:
+    def __init__(self, prior: Any, key: Key = None, *, noise: NoiseSetting = 0.0, start: Any = None) -> None:
         prior = untraced_measure(prior, key, "evidence and EvidenceIntegrator", "Call them outside jit, grad and vmap.")
         with jax.enable_x64(True):
             space = Coordinates(prior)
@@ -108,45 +131,53 @@ class EvidenceIntegrator(Study):
                 )
             self._prior: Prior = prior_for(space)
         super().__init__(space, key, as_noise_setting(noise), None)
-        self._stages = _Stages()
+        self._fits = _Fits()
+        if start is not None:
+            self._record.start = self._read_start(start)
 
     def result(self) -> Evidence:
         """The evidence and the posterior, from the results so far."""
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
-            assessment = assess(stage := self._latest(), _FINE, self._record.seed)
-            return Evidence.of(assessment, stage.prior, self, self._record.ledger.points(self._record.ledger.results))
+            stage, assessment = self._final()
+            return Evidence.of(assessment, stage, self, self._record.ledger.points(self._record.ledger.results))
 
     @property
     def history(self) -> list[Step]:
-        """log Z and its 95% interval after each stage in which it was finite."""
+        """log Z and its 95% interval each time that the models were fitted."""
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
-            stage: Stage | None = self._latest() if len(self._runs().values) else None
-            steps: list[Step] = []
-            while stage and stage.modes:
-                mean, std, *_ = assess(stage, _COARSE if steps else _FINE, self._record.seed)
-                steps.append(Step(stage.count, mean, Estimate(mean, std).interval()))
-                stage = stage.earlier
-        return steps[::-1]
+            if not len(self._runs().values):
+                return []
+            stage, assessment = self._final()
+            assessments = {stage.count: assessment} if stage.modes else {}
+            while (stage := stage.earlier) and stage.modes:  # type: ignore[assignment]
+                if stage.is_refitted and stage.count not in assessments:
+                    assessments[stage.count] = assess(stage, is_quick=True)
+        return [Step(n, each.mean, Estimate(each.mean, each.std).interval()) for n, each in reversed(assessments.items())]
 
     def run(
         self,
         log_likelihood: Callable[[Any], Any],
-        n: int,
+        n: int | None = None,
         *,
-        progress: bool = False,
+        progress: bool | None = None,
         checkpoint: FilePath | None = None,
         executor: Executor | None = None,
         workers: int | None = None,
         vectorized: bool = False,
     ) -> Evidence:
-        """Call it, at pending points first, until there are n results in all. The keywords are `Integrator.run`'s."""
+        """Call it, at pending points first, until there are n results in all, or with no n until it has converged.
+
+        The arguments are those of `evidence`. The cap of 150(d + 2) calls does not count results that were told.
+        """
+        with self._record.lock:
+            cap = _MOST_CALLS * (self._prior.dim + 2) + sum(not len(each.note) for each in self._record.ledger.results)
         with user_code_keeps_blas_threads(executor):
             self._run(
                 log_likelihood,
-                n,
-                lambda _: False,
+                cap if n is None else n,
+                lambda study: n is None and study._has_converged(),
                 label="evidence",
-                progress=progress,
+                progress=n is None if progress is None else progress,
                 checkpoint=checkpoint,
                 executor=executor,
                 workers=workers,
@@ -154,11 +185,24 @@ class EvidenceIntegrator(Study):
             )
         return self.result()
 
-    def _require_room(self, n: int) -> None:
-        require_memory(_MATRICES * n**2 + 8 * _FINE * n, f"A model of {n} values", "Use fewer")
+    def _read_start(self, start: Any) -> np.ndarray:
+        """Its distinct rows, in an order that does not follow a chain's."""
+        try:
+            rows = np.unique(self._record.point_format.rows(start)[0], axis=0)
+            rows = np.random.default_rng(0).permutation(rows)[:_MOST_DRAWS]
+            with jax.enable_x64(True):
+                is_inside = self._is_inside(rows) if len(rows) else np.array([True])
+            if not is_inside.all():
+                raise ValueError(f"{self._record.point_format.describe(rows[is_inside.argmin()])} is outside the prior's support.")
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"start must be posterior draws or one good point, as `sample` gives them: {error}") from None
+        return rows
 
-    def _plan(self, count: int) -> np.ndarray:
-        ledger, prior = self._record.ledger, self._prior
+    def _require_room(self, n: int) -> None:
+        require_memory(_MATRICES * n**2 + _PREDICTIONS * n, f"A model of {n} values", "Use fewer")
+
+    def _plan(self, count: int) -> list[Entry]:
+        record, ledger, prior = self._record, self._record.ledger, self._prior
         with jax.enable_x64(True), one_blas_thread():
             stage = self._scheduled(runs := self._runs())
             waiting = ledger.count(Status.PLANNED, Status.PENDING)
@@ -166,64 +210,87 @@ class EvidenceIntegrator(Study):
             self._require_room(self.n + waiting + count)
             unanswered = ledger.points(ledger.where(Status.PLANNED, Status.PENDING, Status.FAILED))
             later = np.vstack([runs.points[stage.count if stage else 0 :], prior.from_user(unanswered)])
+            notes: dict[bytes, np.ndarray] = {}
 
             def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
-                # The prior's own points come first of all, and later make up for any repeats on a discrete support.
-                points, rng = (
-                    prior.sequence(drawn + count, self._record.seed)[drawn:],
-                    np.random.default_rng([self._record.seed, drawn]),
-                )
-                if stage and stage.modes:
-                    points = np.vstack([next_points(stage, later, count, rng), points])
-                return prior.to_user(np.vstack([points, prior.spares(len(taken) + count, rng)]))
+                # The start's points and the prior's come first of all, and later make up for any shortfall or repeats.
+                rng = np.random.default_rng([record.seed, drawn])
+                chosen = next_points(stage, later, count, rng) if stage else []
+                covering = [prior.sequence(drawn + count, record.seed)[drawn:], prior.spares(len(taken) + count, rng)]
+                points = prior.to_user(np.vstack([*(point for point, _ in chosen), *covering]))
+                for point, (_, note) in zip(points, chosen, strict=False):
+                    notes.setdefault(key_of(point), note)
+                return points if stage else np.vstack([self._first_of_start(), points])
 
-            return self._record.placing.new_points(ledger, propose, count)
+            points = record.placing.new_points(ledger, propose, count)
+        return [Entry(point, note=notes.pop(key_of(point), np.array([Purpose.COVER], float))) for point in points]
+
+    def _first_of_start(self) -> np.ndarray:
+        """Its rows, from each cluster in turn."""
+        clusters = self._clusters()
+        rows = [row for each in itertools.zip_longest(*clusters) for row in each if row is not None]
+        return self._record.start[rows] if clusters else self._record.start
+
+    def _clusters(self) -> list[np.ndarray]:
+        """Of the start. A few points are only good points, which say nothing of the posterior's shape."""
+        start = self._record.start
+        return clusters_of(self._prior.from_user(start), self._prior) if len(start) > first_size(self._prior.dim) else []
 
     def _summary(self) -> str:
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
-            if not len(self._runs().values):
+            if not (stage := self._scheduled(self._runs())):
                 return ""
-            mean, std, *_ = assess(self._latest(), _COARSE, self._record.seed)
-        return f"log Z = {mean:.3f} ± {std:.2g}"
+            assessment = assess(stage, is_quick=True)
+            if not assessment.doubts or self.n == self._record.budget:
+                assessment = self._final()[1]
+        figure = [f"log Z = {assessment.mean:.3f} ± {assessment.std:.2g}"] * bool(assessment.mean > -np.inf)
+        return "; ".join([*figure, *(assessment.doubts or ["converged"])])
+
+    def _has_converged(self) -> bool:
+        with self._record.lock, jax.enable_x64(True), one_blas_thread():
+            stage = self._scheduled(self._runs())
+            return bool(stage and not assess(stage, is_quick=True).doubts and not self._final()[1].doubts)
+
+    def _is_inside(self, points: np.ndarray) -> np.ndarray:
+        space, coordinates = self._prior.space, self._record.placing.coordinates(points)
+        is_near = (np.abs(space.project(coordinates) - coordinates) <= 1e-4 * space.spread).all(1)
+        return is_near & (self._prior.log_density(self._prior.from_user(points)) > -np.inf)
 
     def _runs(self) -> Runs:
         """The results inside the prior's support, in order of arrival."""
-        ledger, space = self._record.ledger, self._prior.space
+        ledger, dim = self._record.ledger, self._prior.dim
         self._record.require_one_function()
         entries = self._record.usable()
+        notes = np.zeros((len(entries), 3 + 2 * dim + dim**2))
         if not entries:
-            return Runs(np.empty((0, self._prior.dim)), np.empty(0), np.empty(0))
-        coordinates = self._record.placing.coordinates(points := ledger.points(entries))
-        standard = self._prior.from_user(points)
-        runs = Runs(standard, ledger.values(entries)[:, 0], self._prior.log_density(standard))
-        is_inside = (np.abs(space.project(coordinates) - coordinates) <= 1e-4 * space.spread).all(1)
-        return runs.where(is_inside & (runs.log_prior > -np.inf))
+            return Runs(np.empty((0, dim)), np.empty(0), np.empty(0), notes)
+        for row, entry in zip(notes, entries, strict=True):
+            row[: len(entry.note)] = entry.note
+        standard = self._prior.from_user(points := ledger.points(entries))
+        runs = Runs(standard, ledger.values(entries)[:, 0], self._prior.log_density(standard), notes)
+        return runs.where(self._is_inside(points))
+
+    def _setting(self) -> Setting:
+        record, prior, rng = self._record, self._prior, np.random.default_rng(self._record.seed)
+        seeds = [seed_from(prior.from_user(record.start[rows]), prior, rng) for rows in self._clusters()]
+        return Setting(prior, record.noise, record.seed, seeds)
 
     def _scheduled(self, runs: Runs) -> Stage | None:
         """The last stage that these runs complete. After a load, the same chain of stages is fitted again."""
-        stage, count = None, first_size(self._prior.dim)
-        while count <= len(runs.values):
-            some = runs.where(slice(count))
-            if (digest := _digest(some)) not in self._stages:
-                self._stages[digest] = Stage(stage, self._prior, some, self._record.noise, self._record.seed)
-            stage = self._stages[digest]
-            count = stage.next_count
+        stage = self._fits.stage
+        while stage and not stage.is_of(runs.where(slice(stage.count))):  # a copy of this integrator may have gone on
+            stage = stage.earlier
+        while (count := stage.next_count if stage else first_size(self._prior.dim)) <= len(runs.values):
+            stage = Stage(stage, stage.setting if stage else self._setting(), runs.where(slice(count)))
+            self._fits.stage = stage
         return stage
 
-    def _latest(self) -> Stage:
-        """With all the runs. If it is not on the schedule, no later stage follows from it."""
+    def _final(self) -> tuple[Stage, Assessment]:
+        """With all the runs."""
         if not len((runs := self._runs()).values):
             raise ValueError("There are no results yet in the prior's support: ask for points, and tell their values.")
-        stage, extra = self._scheduled(runs), self._stages.extra
-        if stage and stage.count == len(runs.values):
-            return stage
-        if extra is None or extra[0] != _digest(runs):
-            self._stages.extra = extra = (
-                _digest(runs),
-                Stage(stage, self._prior, runs, self._record.noise, self._record.seed),
-            )
-        return extra[1]
-
-
-def _digest(runs: Runs) -> bytes:
-    return hashlib.sha256(runs.points.tobytes() + runs.values.tobytes()).digest()
+        if not ((final := self._fits.final) and final[0].is_of(runs)):
+            earlier = self._scheduled(runs)
+            stage = Stage(earlier, earlier.setting if earlier else self._setting(), runs, is_final=True)
+            self._fits.final = final = stage, assess(stage)
+        return final

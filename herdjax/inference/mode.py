@@ -1,53 +1,46 @@
-"""One mode of the posterior: its temperature, its model, and weighted draws from what that model says."""
+"""One mode of the posterior: a model of the log-likelihood in its cell, and weighted draws from what that says."""
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from herdjax.inference.geometry import Cell, Frame, Runs
-from herdjax.inference.model import RISE, Edge, Model, NoiseSetting, Start, bulk_depth
+from herdjax.inference.model import RISE, Edge, Hyperparameters, Model, NoiseSetting, bulk_depth, is_above_cliff
 from herdjax.inference.priors import Prior
-from herdjax.inference.sampling import spread_out
 from herdjax.numerics.importance import Proposal, log_sum, softened
 from herdjax.numerics.sampling import effective_size
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
-MOST_DOUBT = 3  # nats: a larger standard deviation says no more than that the model does not know
-_MEMORY = 0.5  # how much of the best run's rise still counts a stage later
-_LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0  # of β: in a stage, and between two sets of draws
-_SLIGHT_GROWTH = 1.1  # of β: less is not worth a new set of draws
-_TOLERATED = 0.5  # nats: β rises until the model's standard deviation, averaged over the posterior, is this
+MOST_DEVIATION = 3  # nats: a larger standard deviation says no more than that the model does not know
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
-_BLURRED = 0.35  # nats of `Mode.blur`
-_SHORTEST, _SLIGHT_BLUR = 0.5, 0.1  # a lengthscale in radii, where smooth problems have over 2; and nats that matter
-_NOISE_BLUR = 1 / 3  # of the noise's standard deviation: about the blur that it leaves at the usual number of runs
-_RUNS_IN_PROPOSAL, _APART = 5, 2.5  # good runs that each get a component, if this many of the mode's radii apart
-_RUNS_IN_CLOUD = 0.2  # their share of it
+_NOISE_SHARE = 1 / 3  # of the noise's standard deviation: about the uncertainty that it leaves in the model
+_SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth problem is about 3.5
+_RUNS_IN_CLOUD = 0.2  # the best runs' share of the next cloud
 _DRAWS, _FEW_PARAMETERS = 1024, 4  # in each set, and twice as many for more parameters than this
 _LEAST_ALIVE = 1e-3  # of the mass, on the side of the edge where the likelihood is
-_MOST_ADAPTATIONS = 10  # sets of draws in a stage
-_EASY_TURNS = 3  # of those: at the start, where a good proposal is asked for, and at the end, where β stays
-_GOOD_SHARE, _FAIR_SHARE = 0.15, 0.04  # of the draws that must be effective: in those first turns, and after them
+_GOOD_SHARES = (0.15,) * 3 + (0.04,) * 7  # of each set of draws in turn: with so many effective, adapting ends
 
 
 class Seed(NamedTuple):
     """What a mode is fitted from: a guess, or the same mode with fewer runs."""
 
     cell: Cell
-    beta: float
-    cloud: tuple[np.ndarray, np.ndarray]  # weighted points that follow the tempered posterior
-    starts: tuple[Start, Start] = Start(), Start()  # for the space's coordinates, and for the user's units
+    cloud: tuple[np.ndarray, np.ndarray]  # weighted points that follow the posterior
+    guesses: tuple[Hyperparameters, ...] = (Hyperparameters(),) * 2  # for the charts' coordinates and the user's units
     in_own_units: bool = False
     age: int = 0
     peak: float = np.inf  # the log posterior of its best run
-    rise: float = 0.0  # of that, lately, in tempered nats
-    is_climbing: bool = False  # whether its model promised far more than any run had shown
+
+    @classmethod
+    def gaussian(cls, centre: np.ndarray, root: np.ndarray, rng: np.random.Generator) -> Self:
+        points = centre + rng.normal(size=(_DRAWS, len(centre))) @ root.T
+        return cls(Cell(centre, root), (points, np.full(_DRAWS, 1 / _DRAWS)))
 
 
-class View(NamedTuple):
+class Prediction(NamedTuple):
     """What a mode's model says of some points."""
 
     sites: np.ndarray
@@ -57,152 +50,131 @@ class View(NamedTuple):
 
 
 class Mode:
-    """Fitted to the runs in its cell, of which `is_inside` is the test. It does not change afterwards."""
+    """Fitted to these rows of the runs. `is_inside` is the test for its cell. It does not change afterwards."""
 
     def __init__(
         self,
         seed: Seed,
         prior: Prior,
         runs: Runs,
+        rows: np.ndarray,
         noise: NoiseSetting,
         is_inside: Callable[[np.ndarray], np.ndarray],
         rng: np.random.Generator,
     ) -> None:
-        self.prior, self.runs, self.dim = prior, runs, prior.dim
-        self.top, self.fitted_beta, is_alive = runs.values.max(), seed.beta, runs.values > -np.inf
-        alive = runs.where(is_alive)
-        starts = self._fit(seed, alive, noise)
-        self.edge = None if is_alive.all() else Edge.fit(self.frame(runs.points), is_alive)
+        self.prior, self.dim, self.rows, self.is_inside = prior, prior.dim, rows, is_inside
+        self.centre = seed.cell.centre
+        self.runs = runs = runs.where(rows)._replace(points=prior.unwrapped(runs.points[rows], self.centre))
+        self.top, self.peak = runs.values.max(), (runs.values + runs.log_prior).max()
+        guesses = self._fit(seed, noise)
         self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
-        peak = (runs.values + runs.log_prior).max()
-        rise = _MEMORY * seed.rise + seed.beta * max(peak - seed.peak - 2 * self.noise, 0)
-        # A higher β would shorten the steps of a climb.
-        self.beta = seed.beta if seed.is_climbing or rise > RISE else min(1.0, _LEAST_GROWTH * seed.beta)
-        self._temper(seed, alive, is_inside, rng)
+        self.is_rising = self.peak > seed.peak + self.headroom + 2 * self.noise
 
-        best = alive.points[alive.depths(self.beta).argsort()[: self.dim + 1]]
-        weights = softened(self.log_weights + self.heights(self.view), self.dim)
+        best = runs.points[runs.depths().argsort()[: min(self.dim + 1, self.model.is_fitted.sum())]]
+        weights = self._adapt(Proposal.fitted(*seed.cloud, rng), best, rng)
+        self.log_mass = self.top + log_sum(self.log_weights + self.heights(self.prediction))
         # The best runs are part of the cloud, so that a model that has strayed from them is drawn back.
         shares = np.append((1 - _RUNS_IN_CLOUD) * weights, np.full(len(best), _RUNS_IN_CLOUD / len(best)))
-        cloud, is_climbing = (np.vstack([self.draws, best]), shares), self.promise > RISE
-        root = Proposal.fitted(self.draws, weights, rng, most=1).roots[0]
-        cell = Cell(best[0], np.linalg.inv(root) / np.sqrt(self.beta))
-        self.seed = Seed(cell, self.beta, cloud, starts, self.frame.in_own_units, seed.age + 1, peak, rise, is_climbing)
-        self.log_mass = self.top + log_sum(self.log_weights + self.log_likelihoods(self.view))
+        cell = Cell(best[0], Proposal.fitted(self.draws, weights, rng, most=1).roots[0])
+        cloud = np.vstack([self.draws, best]), shares
+        self.seed = Seed(cell, cloud, guesses, self.frame.in_own_units, seed.age + 1, self.peak)
 
-    def look(self, points: np.ndarray) -> View:
-        sites = self.frame(points)
+    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and the log weights that make them stand for the prior within its cell and within one turn."""
+        draws, logs = self.prior.draw(proposal, count, rng)
+        is_in_turn = (self.prior.unwrapped(draws, self.centre) == draws).all(1)
+        return draws, logs + RULED_OUT * ~(self.is_inside(draws) & is_in_turn)
+
+    def predict(self, points: np.ndarray) -> Prediction:
+        sites = self.frame(self.prior.unwrapped(points, self.centre))
         margin = np.full(len(points), np.inf) if self.edge is None else self.edge.margin(sites)
-        return View(sites, *self.model.process.predict(sites), margin)
+        return Prediction(sites, *self.model.process.predict(sites), margin)
 
-    def heights(self, view: View, *, trusted: float = 1.0, distrust: float = 2.0) -> np.ndarray:
-        """The tempered log-likelihood above the best run's, where it is not zero.
+    def predict_held_out(self, runs: Runs, rows: np.ndarray) -> Prediction:
+        """At these rows of the study's runs, each as if its own value were not known."""
+        prediction, process = self.predict(runs.points[rows]), self.model.process
+        _, ours, theirs = np.intersect1d(self.rows[self.model.is_fitted], rows, return_indices=True)
+        prediction.mean[theirs], prediction.deviation[theirs] = (each[ours] for each in process.leave_one_out())
+        if self.edge:
+            _, ours, theirs = np.intersect1d(self.rows[self._is_classified], rows, return_indices=True)
+            prediction.margin[theirs] = self.edge.leave_one_out()[ours]
+        return prediction
 
-        It is marked down by `distrust` times what its standard deviation is over `trusted` nats.
+    def heights(self, prediction: Prediction, *, trusted: float = 1.0, distrust: float = 2.0) -> np.ndarray:
+        """The log-likelihood above the best run's.
+
+        It is marked down by `distrust` times what its standard deviation is over `trusted`. It is also capped, and the
+        cap falls where the model does not know, or a peak that the model invents far away could outweigh the mode.
         """
-        ratio, bulk = self.beta / self.fitted_beta, bulk_depth(self.dim)
-        heights = ratio * self.model.height(view.mean - distrust * np.maximum(view.deviation - trusted / ratio, 0))
-        return np.minimum(heights, bulk) + np.log1p(np.maximum(heights - bulk, 0)) + RULED_OUT * (view.margin < 0)
+        heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
+        cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
+        return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 
-    def raised_heights(self, view: View) -> np.ndarray:
-        """The same if the model is a standard deviation too low everywhere, or a nat where that is less."""
-        raised = view.mean + np.minimum(view.deviation, self.fitted_beta / self.beta)
-        return self.heights(view._replace(mean=raised), trusted=MOST_DOUBT)
+    def deviations(self, prediction: Prediction) -> np.ndarray:
+        """Of the log-likelihood, in nats."""
+        return prediction.deviation * self.model.slope(prediction.mean)
 
-    def log_likelihoods(self, view: View) -> np.ndarray:
-        """`heights` untempered, and never further above the best run than a Gaussian's peak is above its draws.
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Those that make its draws stand for its posterior."""
+        return special.softmax(self.log_weights + self.heights(self.prediction))
 
-        That limit falls where the model does not know, or a wild guess far away could outweigh the mode.
-        """
-        return np.minimum(self.heights(view) / self.beta, self.headroom - np.maximum(view.deviation - MOST_DOUBT, 0))
-
-    def slopes(self, view: View) -> np.ndarray:
-        """Nats of the tempered log-likelihood for each unit of the warped one."""
-        return self.beta / self.fitted_beta * self.model.slope(view.mean)
-
-    def uncut_weights(self, view: View, log_weights: np.ndarray) -> np.ndarray:
-        """Each draw's share of the mass, if there were no edge."""
-        return special.softmax(log_weights + self.heights(view._replace(margin=np.abs(view.margin))))
-
-    def edge_doubts(self, view: View, log_weights: np.ndarray) -> np.ndarray:
+    @cached_property
+    def edge_risks(self) -> np.ndarray:
         """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
-        weights = self.uncut_weights(view, log_weights)
-        return weights * np.maximum(1 - np.abs(view.margin), 0) / 2 / max(weights @ (view.margin >= 0), _LEAST_ALIVE)
+        margin = self.prediction.margin
+        uncut = special.softmax(self.log_weights + self.heights(self.prediction._replace(margin=np.abs(margin))))
+        return uncut * np.maximum(1 - np.abs(margin), 0) / 2 / max(uncut @ (margin >= 0), _LEAST_ALIVE)
 
-    @property
-    def best(self) -> float:
-        """The highest run, as `heights` plus the log prior."""
-        return (self.beta * (self.runs.values - self.top) + self.runs.log_prior).max()
+    @cached_property
+    def uncertainty(self) -> float:
+        """The model's standard deviation in nats, averaged over the posterior, less what the noise accounts for."""
+        return float(self.weights @ self.deviations(self.prediction)) - _NOISE_SHARE * self.noise
 
     @property
     def headroom(self) -> float:
+        """How far the peak may be above the best run: about as far as a Gaussian's is above its draws."""
         return 1 + self.dim / 2
 
     @property
-    def promise(self) -> float:
-        """By how many nats the model puts the mass higher than any run has borne out."""
-        heights = self.heights(self.view)
-        return float(special.softmax(self.log_weights + heights) @ np.maximum(heights - self.headroom, 0))
+    def has_spike(self) -> bool:
+        """Whether one of the best runs is far above what the others predict, as on a peak too narrow to be drawn."""
+        process = self.model.process
+        top = self.runs.depths()[self.model.is_fitted] < self.headroom
+        residuals = process.values - process.leave_one_out()[0]
+        return bool((residuals > np.maximum(RISE, _SPIKE * process.conditioned.loo_variances**0.5))[top].any())
 
-    @cached_property
-    def blur(self) -> float:
-        """The model's standard deviation in nats, averaged over this mode."""
-        weights = special.softmax(self.log_weights + self.heights(self.view))
-        return float(weights @ (self.view.deviation * self.slopes(self.view))) / self.beta
-
-    @property
-    def own_blur(self) -> float:
-        """What the noise does not account for."""
-        return self.blur - _NOISE_BLUR * self.noise
-
-    @property
-    def is_blurred(self) -> bool:
-        """Whether its peak may yet turn out to be a slope."""
-        return self.own_blur > _BLURRED
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether its model passes over a spike, or treats exact values as noise by the shortness of its kernel."""
-        is_short = np.median(self.model.process.kernel.precisions) * self.dim * _SHORTEST**2 > 1
-        return self.model.has_spike or bool(is_short and self.blur - self.noise > _SLIGHT_BLUR)
-
-    @property
-    def shortfall(self) -> float:
-        """How many nats `log_mass` may be too low by, while the mass has not been found."""
-        return self.promise / self.beta + (self.beta < 1) * 2 * self.dim / self.beta
-
-    def _fit(self, seed: Seed, alive: Runs, noise: NoiseSetting) -> tuple[Start, Start]:
-        """At every other stage, the two kinds of site compete on marginal likelihood."""
-        kinds = (False, True) if self.prior.has_own_units and seed.age % 2 else (seed.in_own_units,)
-        drops, depths = seed.beta * (self.top - alive.values), alive.depths(seed.beta)
-        fits, starts = [], list(seed.starts)
-        for kind in kinds:
+    def _fit(self, seed: Seed, noise: NoiseSetting) -> tuple[Hyperparameters, ...]:
+        """The model and the edge. At every other fit, the two kinds of site compete on marginal likelihood."""
+        runs, bulk = self.runs, bulk_depth(self.dim)
+        is_alive = is_above_cliff(self.top - runs.values, self.dim)
+        drops, depths = np.where(is_alive, [self.top - runs.values, runs.depths()], np.inf)
+        fits, guesses = [], list(seed.guesses)
+        for kind in (False, True) if self.prior.has_own_units and seed.age % 2 else (seed.in_own_units,):
             frame = Frame.of(self.prior, kind, *seed.cloud)
-            model = Model.fit(frame(alive.points), drops, depths, seed.beta, noise, starts[kind])
-            fits.append((model.loss + _OWN_UNITS_PENALTY * kind, frame, model))
-            starts[kind] = model.start
-        _, self.frame, self.model = min(fits, key=lambda fit: fit[0])
-        return starts[0], starts[1]
+            model = Model.fit(sites := frame(runs.points), drops, depths, noise, guesses[kind])
+            fits.append((model.loss + _OWN_UNITS_PENALTY * kind, frame, model, sites))
+            guesses[kind] = model.hyperparameters
+        _, self.frame, self.model, sites = min(fits, key=lambda fit: fit[0])
 
-    def _temper(
-        self, seed: Seed, alive: Runs, is_inside: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
-    ) -> None:
-        """Raise β as far as the model can be trusted, while the proposal follows the mass."""
-        proposal, depths = Proposal.fitted(*seed.cloud, rng), alive.depths(seed.beta)
+        # A run too deep to fit, where the model would put mass, is fenced off as if its likelihood were zero.
+        self.edge: Edge | None = None
+        believed = self.top + self.heights(self.predict(runs.points), distrust=0) + runs.log_prior
+        is_dead = ~is_alive | (~self.model.is_fitted & (believed > self.peak - bulk))
+        self._is_classified = is_dead | self.model.is_fitted
+        if is_dead.any():
+            self.edge = Edge.fit(sites[self._is_classified], ~is_dead[self._is_classified])
+        return tuple(guesses)
+
+    def _adapt(self, proposal: Proposal, best: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Move the proposal to the model's mass. Returns the draws' weights, flattened until they give a shape."""
         count = _DRAWS if self.dim <= _FEW_PARAMETERS else 2 * _DRAWS
-        good = alive.points[depths.argsort()[: max(2, int((depths < bulk_depth(self.dim)).sum()))]]
-        good = good[spread_out(good @ np.linalg.inv(proposal.local_root).T, _APART * self.dim**0.5, _RUNS_IN_PROPOSAL)]
-        for turn in range(_MOST_ADAPTATIONS):
-            self.draws, logs = self.prior.draw(proposal.guarded(good), count, rng)
-            self.view, self.log_weights = self.look(self.draws), logs + RULED_OUT * ~is_inside(self.draws)
-            weights = special.softmax(self.log_weights + self.heights(self.view))
-            wanted = _GOOD_SHARE if turn < _EASY_TURNS else _FAIR_SHARE
-            is_settled = self.prior.is_listed or effective_size(weights) > count * wanted
-            if is_settled and self.beta < 1 and turn < _MOST_ADAPTATIONS - _EASY_TURNS:
-                bearable = _TOLERATED * self.fitted_beta / (weights @ self.view.deviation)
-                if (higher := min(1.0, _MOST_GROWTH * self.beta, bearable)) >= min(1.0, _SLIGHT_GROWTH * self.beta):
-                    self.beta, is_settled = higher, False
-            proposal = Proposal.fitted(self.draws, softened(self.log_weights + self.heights(self.view), self.dim), rng)
-            if is_settled:
+        for wanted in _GOOD_SHARES:
+            self.draws, self.log_weights = self.draw(proposal.guarded(best), count, rng)
+            self.prediction = self.predict(self.draws)
+            logs = self.log_weights + self.heights(self.prediction)
+            proposal = Proposal.fitted(self.draws, weights := softened(logs, self.dim), rng)
+            if self.prior.is_listed or effective_size(special.softmax(logs)) > count * wanted:
                 break
-        self.proposal, self.local_root = proposal.guarded(good), proposal.local_root
+        self.mixture, self.proposal = proposal, proposal.guarded(best)
+        return weights

@@ -2,6 +2,7 @@
 
 import abc
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -16,12 +17,22 @@ from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 from herdjax.numerics.sampling import effective_size, normal_net
 from herdjax.stein import stein_tilt
 
+_TURN = 12**0.5  # the period of a periodic coordinate, which is uniform with a standard deviation of 1
 _LARGEST_SITE = 1e30  # its square must be summed
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
 _SPARE_WIDTH = 3  # times the prior's: for points that reach its rarer levels
 _NEAR_SHARE = 0.9  # of a listed prior's draws follow the proposal, and the rest follow the prior
 _ADAPTATIONS, _ADAPTING_DRAWS = 12, 2**11  # of the proposal that normalises a `Density`
+
+
+class Sampler(Protocol):
+    """A distribution of standard coordinates."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and their log density."""
+
+    def log_density(self, points: np.ndarray) -> np.ndarray: ...
 
 
 class Prior(abc.ABC):
@@ -37,6 +48,16 @@ class Prior(abc.ABC):
     @property
     def dim(self) -> int:
         return len(self.grain)
+
+    @cached_property
+    def is_periodic(self) -> np.ndarray:
+        return np.array([chart.is_periodic for chart in self.space.owners])
+
+    def unwrapped(self, standard: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """The same points, with each periodic coordinate moved by whole turns to within half a turn of the centre."""
+        if not self.is_periodic.any():
+            return standard
+        return standard - _TURN * self.is_periodic * np.round((standard - centre) / _TURN)
 
     @abc.abstractmethod
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
@@ -54,10 +75,11 @@ class Prior(abc.ABC):
         return np.empty((0, self.dim))
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
-        return -(standard**2).sum(1) / 2 - self.dim / 2 * np.log(2 * np.pi)
+        """Of the standard coordinates. It repeats along a periodic one, so integrate over one turn."""
+        return np.where(self.is_periodic, -np.log(_TURN), -(standard**2 + np.log(2 * np.pi)) / 2).sum(1)
 
     def to_user(self, standard: np.ndarray) -> np.ndarray:
-        return self.space.to_user(self.coordinates(standard))
+        return self.space.to_user(self.coordinates(self.unwrapped(standard, np.zeros(self.dim))))
 
     def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
         """What a model of the likelihood is a function of."""
@@ -75,7 +97,7 @@ class Prior(abc.ABC):
         """Whether these are all the points that it has."""
         return False
 
-    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, proposal: Sampler, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """About `count` points that follow the proposal, and the log weights that make them stand for the prior."""
         standard, logs = proposal.draw(count, rng)
         logs = self.log_density(standard) - logs - np.log(count)
@@ -91,7 +113,8 @@ class ScorePrior(Prior):
         self.is_free = np.full(space.dim, True)
         for index, (places, _) in space.levels.items():
             self.is_free[index], grain[index] = len(places) > 1, _GRAIN * np.diff(places[:, 0]).min(initial=1)
-        self.grain = grain[self.is_free]
+        self.grain, self._on_circle = grain[self.is_free], super().is_periodic
+        self.is_periodic = self._on_circle[self.is_free]
         standard = self.sequence(64, 0)
         terms = np.column_stack([np.ones(len(standard)), self.coordinates(standard)])
         own = self.sites(standard, in_own_units=True)
@@ -101,17 +124,21 @@ class ScorePrior(Prior):
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         deviates = np.zeros((len(standard), self.space.dim))
         deviates[:, self.is_free] = standard.clip(-FARTHEST_DEVIATE, FARTHEST_DEVIATE)
-        return self.space.from_normal(deviates)
+        return np.where(self._on_circle, 0.5 + deviates / _TURN, self.space.from_normal(deviates))
 
     def from_user(self, points: np.ndarray) -> np.ndarray:
-        return self.space.to_normal(points)[:, self.is_free]
+        deviates = self.space.to_normal(points)
+        if self._on_circle.any():
+            deviates = np.where(self._on_circle, _TURN * (self.space.from_user(points) - 0.5), deviates)
+        return deviates[:, self.is_free]
 
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", divide="ignore"):
             return super().to_user(standard)
 
     def sequence(self, count: int, seed: int) -> np.ndarray:
-        return np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])
+        deviates = np.vstack([np.zeros(self.dim), normal_net(count, self.dim, seed)[:-1]])
+        return np.where(self.is_periodic, _TURN * (special.ndtr(deviates) - 0.5), deviates)
 
     def spares(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return _SPARE_WIDTH * rng.normal(size=(count if self.space.is_discrete.all() else 0, self.dim))
@@ -120,7 +147,7 @@ class ScorePrior(Prior):
         coordinates = self.coordinates(standard)
         if in_own_units:
             own = self.to_user(standard).clip(-_LARGEST_SITE, _LARGEST_SITE)
-            coordinates = np.where(self.space.is_discrete, coordinates, own)
+            coordinates = np.where(self.space.is_discrete | self._on_circle, coordinates, own)
         return coordinates[:, self.is_free]
 
     def nearest(self, standard: np.ndarray) -> np.ndarray:
@@ -132,7 +159,7 @@ class ScaledPrior(Prior):
 
     def __init__(self, space: Coordinates, sample: Sample) -> None:
         self.space, self.grain = space, np.zeros(space.dim)
-        self.centre, self.spread = sample.masses @ sample.points, space.spread
+        self.centre, self.spread = np.where(self.is_periodic, 0.5, sample.masses @ sample.points), space.spread
 
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         return self.centre + self.spread * standard
@@ -150,7 +177,8 @@ class DensityPrior(ScaledPrior):
     log_constant = 0.0
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
-        logs = at_each(self.space.standard, "exact_log_density", self.coordinates(standard))
+        coordinates = self.coordinates(self.unwrapped(standard, np.zeros(self.dim)))
+        logs = at_each(self.space.standard, "exact_log_density", coordinates)
         return np.where(np.isnan(logs), -np.inf, logs) + np.log(self.spread).sum() - self.log_constant
 
 
@@ -187,6 +215,7 @@ class ListedPrior(ScaledPrior):
         if (draws := space.standard).has_scores:
             rows, masses = distinct(draws.points, stein_tilt(draws.points, draws.scores, draws.rule().masses).weights)
         super().__init__(space, Sample(rows, masses))
+        self.is_periodic = np.full(self.dim, False)  # a sum over rows has no use for turns
         self.listed, self.masses = rows[masses > 0], masses[masses > 0]
         self.rows = (self.listed - self.centre) / self.spread
         self.grain = _GRAIN * self.spread * len(self.rows) ** (-1 / self.dim)
@@ -203,7 +232,7 @@ class ListedPrior(ScaledPrior):
     def is_covered_by(self, standard: np.ndarray) -> bool:
         return len(np.unique(standard, axis=0)) >= len(np.unique(self.rows, axis=0))
 
-    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, proposal: Sampler, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Horvitz and Thompson's weights, which are exact for the rows that matter most."""
         if len(self.rows) <= count:
             return self.rows, np.log(self.masses)

@@ -46,19 +46,19 @@ class Kernel(NamedTuple):
     A log-likelihood does so wherever a parameter sets the scale of the residuals, and under a log link.
     """
 
-    scores: np.ndarray  # of its parameters, which are standard normal under their prior
-    rates: np.ndarray  # of each parameter, for a unit of each score
+    whitened: np.ndarray  # its parameters, in units that are standard normal under their prior
+    rates: np.ndarray  # of each parameter, for a unit of each whitened one
     precisions: np.ndarray
     tilt: np.ndarray
     variances: np.ndarray  # in the order of `_AMPLITUDES`
 
     @classmethod
-    def of(cls, scores: np.ndarray) -> Self:
-        dim = (len(scores) - len(_AMPLITUDES)) // 2
+    def of(cls, whitened: np.ndarray) -> Self:
+        dim = (len(whitened) - len(_AMPLITUDES)) // 2
         centre, root, bound = _prior(dim)
-        squashed = np.tanh(root @ scores / bound)
+        squashed = np.tanh(root @ whitened / bound)
         logs, tilt, amplitudes = np.split(centre + bound * squashed, [dim, 2 * dim])
-        return cls(scores, (1 - squashed**2)[:, None] * root, np.exp(-2 * logs), tilt, np.exp(2 * amplitudes))
+        return cls(whitened, (1 - squashed**2)[:, None] * root, np.exp(-2 * logs), tilt, np.exp(2 * amplitudes))
 
     def __call__(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
         _, _, linear, quadratic, *_ = self.variances
@@ -89,44 +89,45 @@ class Quadratic(NamedTuple):
     values: np.ndarray
     kernel: Kernel
     conditioned: Conditioned
+    noise_variances: np.ndarray  # of each value
     loss: float  # minus the log posterior, up to a constant that depends on the number of values
 
     @classmethod
-    def at(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, scores: np.ndarray) -> Self:
-        """With the kernel that has these scores."""
-        covariance = (kernel := Kernel.of(scores))(sites, sites)
+    def at(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, whitened: np.ndarray) -> Self:
+        """With the kernel that has these whitened parameters."""
+        covariance = (kernel := Kernel.of(whitened))(sites, sites)
         errors = np.append(1, kernel.variances[-2:]) @ np.square(noise)
         covariance.flat[:: len(sites) + 1] += errors + _JITTER + _RELATIVE_JITTER * covariance.diagonal()
         lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
         conditioned = Conditioned.of_factor(linalg.lapack.dtrtri(lower, lower=True)[0].T, lower.diagonal(), np)
-        whitened = conditioned.whitened(values)
-        loss = (whitened @ whitened + conditioned.log_volume + scores @ scores) / 2
-        return cls(sites, values, kernel, conditioned, float(loss))
+        residuals = conditioned.whitened(values)
+        loss = (residuals @ residuals + conditioned.log_volume + whitened @ whitened) / 2
+        return cls(sites, values, kernel, conditioned, errors, float(loss))
 
     @classmethod
     def fit(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, start: np.ndarray | None) -> "Quadratic":
-        """With the likeliest kernel, sought from the scores `start`, or from the prior's centre if that does better."""
+        """With the likeliest kernel, sought from the parameters `start`, or from the prior's centre if that does better."""
 
         @functools.lru_cache(3)
-        def process(scores: tuple[float, ...]) -> Quadratic:
-            return cls.at(sites, values, noise, np.array(scores))
+        def process(whitened: tuple[float, ...]) -> Quadratic:
+            return cls.at(sites, values, noise, np.array(whitened))
 
         @functools.lru_cache(1)
-        def derivatives(scores: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-            return process(scores).derivatives(noise)
+        def derivatives(whitened: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+            return process(whitened).derivatives(noise)
 
-        def stop_if_near(scores: np.ndarray) -> None:
-            gradient, curvature = derivatives(tuple(scores))
+        def stop_if_near(whitened: np.ndarray) -> None:
+            gradient, curvature = derivatives(tuple(whitened))
             if gradient @ np.linalg.solve(curvature, gradient) / 2 < _TOLERANCE:
                 raise StopIteration
 
         starts = [np.zeros(2 * sites.shape[1] + len(_AMPLITUDES))] + ([] if start is None else [start])
         found = optimize.minimize(
-            lambda scores: process(tuple(scores)).loss,
-            min(starts, key=lambda scores: process(tuple(scores)).loss),
+            lambda whitened: process(tuple(whitened)).loss,
+            min(starts, key=lambda whitened: process(tuple(whitened)).loss),
             method="dogleg",
-            jac=lambda scores: derivatives(tuple(scores))[0],
-            hess=lambda scores: derivatives(tuple(scores))[1],
+            jac=lambda whitened: derivatives(tuple(whitened))[0],
+            hess=lambda whitened: derivatives(tuple(whitened))[1],
             callback=stop_if_near,
             options={"maxiter": _STEPS, "initial_trust_radius": _FIRST_RADIUS},
         )
@@ -143,11 +144,16 @@ class Quadratic(NamedTuple):
         variance = np.maximum(prior - self.conditioned.explained(cross), _RELATIVE_JITTER * prior / 10)
         return self.conditioned.predict(cross, self.values[:, None])[:, 0], np.sqrt(variance)
 
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same at each of its own sites, given only the values at the others."""
+        residuals = self.conditioned.loo_residuals(self.values[:, None])[:, 0]
+        return self.values - residuals, np.sqrt((self.conditioned.loo_variances - self.noise_variances).clip(0))
+
     def covariance(self, sites: np.ndarray) -> np.ndarray:
         return self.conditioned.covariance(self.kernel(self.sites, sites), self.kernel(sites, sites))
 
     def derivatives(self, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
-        """Of `loss`, by the scores: its gradient, and the average information in place of its Hessian."""
+        """Of `loss`, by the whitened parameters: its gradient, and the average information in place of its Hessian."""
         xs, kernel, root = self.sites, self.kernel, self.conditioned.root
         duals, dots = root @ self.conditioned.whitened(self.values), xs @ xs.T
         factors, inverses = kernel.factors(xs), 1 / kernel.spans(xs, xs)
@@ -173,7 +179,7 @@ class Quadratic(NamedTuple):
             2 * errors * duals[:, None],
         ]
         slopes = self.conditioned.whitened(np.column_stack(products) @ kernel.rates)
-        return np.concatenate(sums) @ kernel.rates / 2 + kernel.scores, slopes.T @ slopes / 2 + np.eye(slopes.shape[1])
+        return np.concatenate(sums) @ kernel.rates / 2 + kernel.whitened, slopes.T @ slopes / 2 + np.eye(slopes.shape[1])
 
 
 @functools.cache

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from herdjax.inference.assessment import Assessment
-from herdjax.inference.priors import Prior
+from herdjax.inference.stage import Stage
+from herdjax.inference.table import Table, unwrapped
 from herdjax.measures import Empirical
 from herdjax.numerics.checks import Key, as_count, as_key
 from herdjax.numerics.memory import draw_floats, require_memory
-from herdjax.quadrature.estimate import Estimate, estimate_by
+from herdjax.quadrature.estimate import Estimate
 from herdjax.tables.points import PointFormat
 
 _LEAST_SHARE = 1e-3  # of the posterior, for a mode to be listed
@@ -32,14 +33,18 @@ class Evidence:
     doubts: tuple[str, ...]  # why it has not converged
     modes: tuple[ModeShare, ...]  # the largest first
     runs: np.ndarray  # where the calls were, in the columns of `posterior`
+    searched: bool  # False if it started from posterior draws, and so left out the search for other modes
     integrator: Any  # the `EvidenceIntegrator`, with all the runs
     _rows: np.ndarray
     _weights: np.ndarray
     _format: PointFormat
+    _periods: np.ndarray  # of each of the user's columns, or 0
 
     @classmethod
-    def of(cls, assessment: Assessment, prior: Prior, integrator: Any, runs: np.ndarray) -> Self:
-        layout, modes = prior.space.layout, []
+    def of(cls, assessment: Assessment, stage: Stage, integrator: Any, runs: np.ndarray) -> Self:
+        prior, layout, modes = stage.prior, stage.prior.space.layout, []
+        periods = np.zeros(layout.width)
+        periods[layout.columns] = [chart.colour.item() if chart.is_periodic else 0 for chart in prior.space.owners]
         rows: list[np.ndarray] = [runs[:0]]
         weights: list[np.ndarray] = [np.empty(0)]
         for draws, masses in assessment.parts:
@@ -49,11 +54,21 @@ class Evidence:
                 rows.append(points)
                 weights.append(np.bincount(places.ravel(), masses[is_kept]))
                 if (share := float(weights[-1].sum())) > _LEAST_SHARE:
-                    modes.append(ModeShare(share, layout.filled(weights[-1] @ points / share)))
-        estimate = estimate_by(integrator, np.float64(assessment.mean), np.float64(assessment.std))
-        ordered, masses = tuple(sorted(modes, key=lambda mode: -mode.share)), np.concatenate(weights)
-        table, masses = np.vstack(rows), masses / masses.sum()
-        return cls(estimate, assessment.doubts, ordered, layout.filled(runs), integrator, table, masses, layout)
+                    modes.append(ModeShare(share, weights[-1] @ unwrapped(layout.filled(points), weights[-1], periods) / share))
+        errors = {name: np.float64(error) for name, error in assessment.errors.items()}
+        masses = np.concatenate(weights)
+        return cls(
+            log_evidence=Estimate.from_errors(np.float64(assessment.mean), errors),
+            doubts=assessment.doubts,
+            modes=tuple(sorted(modes, key=lambda mode: -mode.share)),
+            runs=layout.filled(runs),
+            searched=not stage.setting.clusters,
+            integrator=integrator,
+            _rows=np.vstack(rows),
+            _weights=masses / masses.sum(),
+            _format=layout,
+            _periods=periods,
+        )
 
     @property
     def n(self) -> int:
@@ -61,7 +76,7 @@ class Evidence:
 
     @property
     def converged(self) -> bool:
-        """Whether the mass has been found, the estimate has settled, and the model passes its leave-one-out check."""
+        """Whether the random checks bear out a small error, and the search for other modes is over or was left out."""
         return not self.doubts
 
     @property
@@ -82,9 +97,16 @@ class Evidence:
         rng = np.random.default_rng(np.asarray(as_key(key)))
         return self._format.many(rng.choice(self._rows, n, p=self._weights))
 
+    def summary(self, level: float = 0.95) -> "Table":
+        """A table to print: each parameter's posterior mean, standard deviation and central interval."""
+        self._require_mass()
+        draws = unwrapped(self._format.filled(self._rows), self._weights, self._periods)
+        return Table.of(self.names, draws, self._weights, level)
+
     def __repr__(self) -> str:
         estimate, state = self.log_evidence, "not converged: " + "; ".join(self.doubts) if self.doubts else "converged"
         modes = f", {len(self.modes)} modes" if len(self.modes) > 1 else ""
+        state += "" if self.searched else ", with no search for other modes"
         return f"Evidence(log Z = {estimate.mean:.3f} ± {estimate.std:.2g} from {self.n} calls{modes}, {state})"
 
     def _require_mass(self) -> None:

@@ -1,81 +1,90 @@
-"""The runs that look for other modes. Those that merely promise most would all lie on the flanks of the known ones."""
+"""The search for basins: climbs from one start after another, until several in a row find nothing new.
 
-from typing import NamedTuple
+Each start is the run that lies farthest from any better one, for its depth, as in nearest-better clustering (Preuss,
+"Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as a known mode's model,
+which has not seen the climb's runs, predicts its best one and shows no valley on the way to that mode's top.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy.spatial.distance import cdist
 
-from herdjax.inference.geometry import is_among
-from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import greedy
-from herdjax.inference.stage import Stage
-from herdjax.inference.survey import Survey
+from herdjax.inference.climb import Climb
+from herdjax.inference.geometry import Runs
+from herdjax.inference.mode import Mode
+from herdjax.inference.model import NOISE_MARGIN, RISE, NoiseSetting, bulk_depth
+from herdjax.inference.priors import Prior
 
-_CANDIDATES, _SHORTLIST = 512, 128  # the second cost their square
-_STEPS, _PARENTS, _CHILDREN = (0.4, 0.15), 32, 6  # more are drawn round the best, at these many prior deviations
-_PATH = np.array([0.25, 0.5])  # of the way from a candidate to a mode: where a valley is looked for
-_KNOWN = 0.5  # nats: where a mode's own model has a smaller standard deviation, it needs no help
-# A scout aims at this share of the least depth that is expected in any other basin, and this many nats more.
-# So it climbs the best of them, and tries elsewhere once that has no more to give.
-_AIM, _NEAR = 0.8, 2.0
-_PRIOR_POWER = 0.5  # it counts once more, since the model alone would hope for most where there is no mass
+_ENOUGH_CLIMBS = 6  # in a row that find nothing new
+_FEWEST_CLIMBS, _ENOUGH_CALLS = 2, 30  # fewer will do, if they took this many times d + 2 calls
+_AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
+_DEPTH_POWER = 0.25  # by which a start's depth counts against its distance
+_PATH = np.linspace(0, 1, 12)[:, None]
 
 
-class _Candidates(NamedTuple):
-    points: np.ndarray
-    log_prior: np.ndarray
-    mean: np.ndarray  # of the survey, as is the deviation
-    deviation: np.ndarray
+class Search(NamedTuple):
+    climb: Climb | None = None  # the one under way
+    starts: tuple[int, ...] = ()  # the run at which each climb began, but for one that has taken no step
+    fruitless: int = 0  # climbs since the last that found a mode
+    calls: int = 0  # of those
+
+    def is_over(self, dim: int) -> bool:
+        is_long = self.fruitless >= _FEWEST_CLIMBS and self.calls >= _ENOUGH_CALLS * (dim + 2)
+        return is_long or self.fruitless >= _ENOUGH_CLIMBS
+
+    def advanced(self, runs: Runs, prior: Prior, noise: NoiseSetting, modes: list[Mode]) -> Self:
+        """With its climb brought up to date, or a new one begun. A climb that has joined a known mode is over."""
+        climb, starts = self.climb, self.starts
+        if climb and runs.of_climb(climb.number).any():
+            climb = climb.advanced(runs, prior, noise)
+            self = self._replace(climb=climb)
+            if not any(_is_on_slope(mode, runs, climb.best) for mode in modes):
+                return self
+            self, starts = self.ended(runs, is_fruitful=False), starts
+        elif climb:
+            starts = starts[:-1]  # it has no runs yet, and later ones may offer a better start
+        if modes and self.is_over(prior.dim):
+            return self._replace(climb=None, starts=starts)
+        start = _next_start(runs, prior, starts if modes else (), modes)
+        if start is None:
+            return self._replace(climb=None, starts=starts)
+        climb = Climb.starting_at(len(starts), start, prior.dim).advanced(runs, prior, noise)
+        return self._replace(climb=climb, starts=(*starts, start))
+
+    def ended(self, runs: Runs, *, is_fruitful: bool) -> Self:
+        """Without the climb that is under way."""
+        assert self.climb
+        if is_fruitful:
+            return type(self)(None, (*self.starts, self.climb.best))
+        calls = self.calls + int(runs.of_climb(self.climb.number).sum())
+        return type(self)(None, (*self.starts, self.climb.best), self.fruitless + 1, calls)
 
 
-def search_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Up to `count` points: the mirror images that have no run yet, and then scouts."""
-    taken = np.vstack([stage.runs.points, later])
-    points = []
-    if stage.images is not None and len(stage.modes) == 1:
-        points = [image for image in stage.images if not is_among(image, taken)][:count]
-    if not (count := count - len(points)):
-        return points
-    if stage.survey is None:
-        return points + list(stage.prior.sequence(count + 1, int(rng.integers(2**31)))[1:])
-    return points + _scouts(stage, stage.survey, later, count, rng)
+def _next_start(runs: Runs, prior: Prior, tried: tuple[int, ...], modes: list[Mode]) -> int | None:
+    depths = runs.depths()
+    if not modes:
+        return int(depths.argmin())
+    squares = np.zeros((len(depths),) * 2)
+    if prior.is_periodic.any():
+        squares = ((prior.unwrapped(runs.points[:, None], runs.points) - runs.points) ** 2).sum(-1)
+    else:
+        squares = cdist(runs.points, runs.points, "sqeuclidean")
+    gaps = np.sqrt(squares.min(1, where=depths <= depths[:, None] - 1e-9, initial=np.inf))
+    merits = np.where(gaps < np.inf, gaps, 0) / (depths + bulk_depth(prior.dim)) ** _DEPTH_POWER
+    merits[list(tried)] = 0
+    merits[runs.purposes == 3] = 0
+    return int(merits.argmax()) if merits.any() else None
 
 
-def _scouts(stage: Stage, survey: Survey, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The points in other basins that are likeliest to improve on what is expected there."""
-    prior = stage.prior
-    pool = _beyond_valleys(stage, survey, prior.sequence(_CANDIDATES, int(rng.integers(2**31))))
-    if not len(pool.points):
-        return []
-    aim = _AIM * max(survey.depths(pool.mean, pool.log_prior).min(), 0) + _NEAR
-
-    def promise(pool: _Candidates, deviation: np.ndarray) -> np.ndarray:
-        chance = special.log_ndtr((pool.mean - survey.warped(aim, pool.log_prior)) / deviation)
-        return chance + _PRIOR_POWER * np.minimum(pool.log_prior, survey.best.log_prior)
-
-    for step in _STEPS:
-        parents = pool.points[np.argsort(-promise(pool, pool.deviation))[:_PARENTS]].repeat(_CHILDREN, 0)
-        more = _beyond_valleys(stage, survey, prior.nearest(parents + step * rng.normal(size=parents.shape)))
-        pool = _Candidates(*map(np.concatenate, zip(pool, more, strict=True)))
-    rows = np.argsort(-promise(pool, pool.deviation))[: max(_SHORTLIST, count)]
-    pool = _Candidates(*(each[rows] for each in pool))
-    covariance = survey.model.process.covariance(np.vstack([pool.points, later]))
-    chosen = greedy(
-        covariance, 0.0, len(later), count, lambda _, variances: promise(pool, variances[: len(rows)] ** 0.5)
-    )
-    return list(pool.points[chosen])
-
-
-def _beyond_valleys(stage: Stage, survey: Survey, points: np.ndarray) -> _Candidates:
-    """Those that no mode accounts for, and from which the way to each mode may start downhill."""
-    prior, process = stage.prior, survey.model.process
-    log_prior, (mean, deviation) = prior.log_density(points), process.predict(points)
-    hoped, is_kept = survey.depths(mean + deviation, log_prior), log_prior > -np.inf
-    for mode in stage.modes:
-        view = mode.look(points)
-        heights = mode.top + mode.heights(view) / mode.beta + log_prior
-        is_low = heights < survey.best.values + survey.best.log_prior - bulk_depth(prior.dim)
-        path = np.vstack(points + _PATH[:, None, None] * (mode.seed.cell.centre - points))
-        valleys = survey.depths(process.predict(path)[0], prior.log_density(path)).reshape(len(_PATH), -1).max(0)
-        is_kept &= (is_low | (view.deviation > _KNOWN)) & (valleys > hoped)
-    return _Candidates(points[is_kept], log_prior[is_kept], mean[is_kept], deviation[is_kept])
+def _is_on_slope(mode: Mode, runs: Runs, run: int) -> bool:
+    """Whether the mode's model predicts this run, and rises from there to the mode's best run without a valley."""
+    top = mode.seed.cell.centre
+    path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
+    prediction = mode.predict(path)
+    log_prior = mode.prior.log_density(path)
+    heights = mode.model.height(prediction.mean) + log_prior
+    actual = runs.values[run] - mode.top + runs.log_prior[run]
+    tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
+    lows = mode.model.height(prediction.mean - prediction.deviation) + log_prior
+    return bool(abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance)

@@ -23,7 +23,7 @@ class Job(NamedTuple):
     """A record, and what the job's models say of it."""
 
     record: Record
-    plan: Callable[[int], np.ndarray]  # at least so many more points
+    plan: Callable[[int], list[Entry]]  # at least so many more points
     should_stop: Callable[[], bool]  # asked at the end of each stage
     summary: Callable[[], str]  # it fits the models that the answer needs
 

@@ -91,6 +91,10 @@ def _write(record: Record, path: Path, kind: Format) -> bytes:
         "value": None if record.value_format is None else record.value_format.describe(),
     }
     arrays |= storage.ledger_arrays(record.ledger) | {"fingerprint": record.fingerprint}
+    if len(record.start):
+        arrays["start"] = record.point_format.filled(record.start)
+    if optional := sorted(arrays.keys() & {"notes", "note_sizes", "start"}):
+        header["arrays"] = optional  # so that the loss of one is noticed
     return storage.write(path, header, arrays | {"points": record.point_format.filled(arrays["points"])}, kind)
 
 
@@ -101,6 +105,8 @@ def restore(record: Record, path: Path, header: Header, arrays: Arrays) -> None:
     record.seed, record.budget, record.ledger = header["seed"], header["budget"], _ledger(record, arrays)
     record.value_format = None if header["value"] is None else record.value_kind.rebuild(header["value"])
     record.conflict, record.files[path] = header.get("conflict", ""), _owner(header)
+    if "start" in arrays:
+        record.start = arrays["start"][:, record.point_format.columns]
 
 
 def _is_owned(record: Record, path: Path, header: Header, arrays: Arrays) -> bool:

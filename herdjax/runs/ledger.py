@@ -31,6 +31,7 @@ class Entry:
     is_own: bool = False  # given by the user, not designed
     value: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     is_elsewhere: bool = False  # handed out by another process or an earlier run, which may yet report
+    note: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))  # the design's record of how it was chosen
 
 
 class Ledger:
@@ -63,6 +64,11 @@ class Ledger:
         self.entries.append(entry := Entry(point, is_own=is_own))
         return entry
 
+    def add_like(self, other: Entry) -> Entry:
+        """An entry at the same point, chosen in the same way, that has not been handed out."""
+        self.entries.append(entry := Entry(other.point, is_own=other.is_own, note=other.note))
+        return entry
+
     def record(self, entry: Entry, point: np.ndarray, value: np.ndarray) -> None:
         """Settle an entry with the value at `point`, which may be its own point rounded."""
         if not np.array_equal(point, entry.point):
@@ -92,11 +98,11 @@ class Ledger:
             ours = next((entry for entry in twins if entry.status != Status.DONE), None)
             if ours is not None:
                 twins.remove(ours)
-            self.record(ours or self.add(theirs.point, theirs.is_own), theirs.point, theirs.value.copy())
+            self.record(ours or self.add_like(theirs), theirs.point, theirs.value.copy())
         for theirs in sorted(other.where(*_OPEN), key=_progress, reverse=True):
             twins = unpaired[key := key_of(theirs.point)]
             if twins or key not in self._retired:
-                ours = twins.pop(0) if twins else self.add(theirs.point, theirs.is_own)
+                ours = twins.pop(0) if twins else self.add_like(theirs)
                 if _progress(theirs) > _progress(ours):
                     ours.status, ours.is_elsewhere = theirs.status, True
         return repeats

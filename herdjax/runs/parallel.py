@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from herdjax.runs.calls import Job, Request, first_of
-from herdjax.runs.ledger import Entry, Status, key_of
+from herdjax.runs.ledger import Status, key_of
 from herdjax.runs.workers import POLL, Feeder
 
 _FEWEST_TO_PLAN = 8  # at a time: each plan costs a fit, and a few points have none to spare for probes
@@ -114,7 +114,7 @@ class _Planner:
             count = self._shortfall()
         if count <= 0:
             return
-        entries = list(map(Entry, job.plan(count)))
+        entries = job.plan(count)
         self._plan_seconds = self._revision_seconds = time.monotonic() - began
         with record.lock:
             if self._shortfall() <= 0:  # it was quick, so it can be made again from more results
@@ -135,7 +135,7 @@ class _Planner:
         if len(stale) < _FEWEST_TO_PLAN:
             return
         draft.drop_planned(stale)
-        entries = list(map(Entry, job.plan(drawn - draft.drawn)))
+        entries = job.plan(drawn - draft.drawn)
         with self._record.lock, self._checkpoint.synced():
             old = [entry for entry in ledger.entries if key_of(entry.point) in stale]
             if ledger.drawn == drawn and all(entry.status == Status.PLANNED for entry in old):

@@ -34,6 +34,7 @@ class Record:
         self.space, self.seed, self.noise, self.budget, self.value_kind = space, seed, noise, budget, value_kind
         self.point_format, self.placing, self.ledger = space.layout, Placing(space), Ledger(space.dim)
         self.value_format: ValueFormat | None = None  # until the first value
+        self.start = np.empty((0, space.dim))  # rows at which the user asked the design to begin
         self.conflict = ""  # a point at which exact values disagreed, if there is one
         self.files: dict[Path, str] = {}  # those that it was loaded from or wrote, each with the owner that it names
         self.running: set[Entry] = set()  # those that this process is waiting for
@@ -56,10 +57,10 @@ class Record:
         """Those of the first `count` results to arrive that a model can use."""
         return self.placing.placed(self.ledger.results[:count])
 
-    def planned(self, count: int, plan: Callable[[int], np.ndarray]) -> list[Entry]:
-        """The next `count` planned entries. `plan(k)` gives at least k more points."""
+    def planned(self, count: int, plan: Callable[[int], list[Entry]]) -> list[Entry]:
+        """The next `count` planned entries. `plan(k)` gives at least k more."""
         if (missing := count - self.ledger.count(Status.PLANNED)) > 0:
-            self.ledger.entries += map(Entry, plan(missing))
+            self.ledger.entries += plan(missing)
         return self.ledger.where(Status.PLANNED)[:count]
 
     def next_entries(self, n: int) -> list[Entry]:

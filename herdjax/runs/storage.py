@@ -117,20 +117,23 @@ def read(path: Path, kind: Format) -> tuple[dict[str, Any], Arrays]:
             f"{path} has format version {version}, and this herdjax reads up to {kind.version}: upgrade it."
         )
     # No checksum covers the archive's list of its members.
-    if missing := {*_REQUIRED, *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
+    if missing := {*_REQUIRED, *header.get("arrays", ()), *re.findall(r'"array": "(measure_\d+)"', text)} - set(arrays):
         raise ValueError(f"{damaged}: it lacks {sorted(missing)}.")
     return header, arrays
 
 
 def ledger_arrays(ledger: Ledger) -> Arrays:
     arrivals = {entry: arrival for arrival, entry in enumerate(ledger.results)}
-    return {
+    arrays = {
         "points": ledger.points(ledger.entries),
         "status": np.array([entry.status for entry in ledger.entries], np.int8),
         "is_own": np.array([entry.is_own for entry in ledger.entries], bool),
         "arrival": np.array([arrivals.get(entry, -1) for entry in ledger.entries], np.int64),
         "values": ledger.values(ledger.results),
     }
+    if any(sizes := [len(entry.note) for entry in ledger.entries]):
+        arrays |= {"notes": np.concatenate([entry.note for entry in ledger.entries]), "note_sizes": np.array(sizes)}
+    return arrays
 
 
 def ledger_from(arrays: Arrays) -> Ledger:
@@ -140,4 +143,7 @@ def ledger_from(arrays: Arrays) -> Ledger:
     ledger.results = [ledger.entries[index] for index in arrays["arrival"].argsort() if arrays["arrival"][index] >= 0]
     for entry, value in zip(ledger.results, arrays["values"], strict=True):
         entry.value = value
+    if "notes" in arrays:
+        for entry, note in zip(ledger.entries, np.split(arrays["notes"], arrays["note_sizes"].cumsum()[:-1]), strict=True):
+            entry.note = note
     return ledger

@@ -17,7 +17,7 @@ from herdjax.runs import storage
 from herdjax.runs.calls import Job, Request
 from herdjax.runs.checkpoint import Checkpoint, restore, save
 from herdjax.runs.formats import ValueFormat
-from herdjax.runs.ledger import Status
+from herdjax.runs.ledger import Entry, Status
 from herdjax.runs.parallel import run_on_executor
 from herdjax.runs.record import Record
 from herdjax.runs.serial import run_in_turn
@@ -42,8 +42,8 @@ class Study(abc.ABC):
         self._require_room(budget or 1)
 
     @abc.abstractmethod
-    def _plan(self, count: int) -> np.ndarray:
-        """At least `count` more points."""
+    def _plan(self, count: int) -> np.ndarray | list[Entry]:
+        """At least `count` more points: as rows, or as entries if they have notes."""
 
     @abc.abstractmethod
     def _require_room(self, n: int) -> None:
@@ -90,7 +90,7 @@ class Study(abc.ABC):
         q = as_count(q, "q")
         with (record := self._record).lock:
             self._require_room(max(record.budget or 0, record.ledger.count(Status.PENDING, Status.DONE) + q))
-            entries = record.planned(q, self._plan)
+            entries = record.planned(q, self._new_entries)
             for entry in entries:
                 entry.status = Status.PENDING
             return record.points_of(entries)
@@ -139,6 +139,9 @@ class Study(abc.ABC):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_record": copy.copy(self._record)}  # so that even a shallow copy is independent
 
+    def _new_entries(self, count: int) -> list[Entry]:
+        return [each if isinstance(each, Entry) else Entry(each) for each in self._plan(count)]
+
     def _points_that_are(self, status: Status) -> Any:
         with self._record.lock:
             return self._record.points_of(self._record.ledger.where(status))
@@ -171,7 +174,7 @@ class Study(abc.ABC):
                             bar.set_postfix_str(study._summary())
                         return is_enough(study)
 
-                    return Job(study._record, study._plan, should_stop, study._summary)
+                    return Job(study._record, study._new_entries, should_stop, study._summary)
 
                 def show() -> None:
                     bar.update(self.n - bar.n)
