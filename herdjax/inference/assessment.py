@@ -4,23 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.check import Check
-from herdjax.inference.mode import RULED_OUT, Mode
+from herdjax.inference.mode import Mode
 from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import log_sum
 from herdjax.numerics.sampling import effective_size
 
 _REPLICATES, _DRAWS = 8, 4096  # sets of draws for each mode, whose spread gives the sampling error; and their size
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
-_LEAST_CHECKS = 8  # effective ones
 _UNCHECKED = 0.5  # nats: the least standard deviation with fewer
-_UNCERTAIN = 0.35  # nats of `Mode.uncertainty`
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
-_SHALLOW = 1.5  # nats: a dip no deeper than this between two cells leaves them one mode
-_BORDER = 1.3  # a draw is on a border if its squared distances from the two cells are within this ratio
 
 
 class Assessment(NamedTuple):
@@ -64,12 +59,12 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
     # Each test, with the least standard deviation if it fails.
     tests = {
         "the mass has not been found": (is_found, np.inf),
-        "nearly all the values are the same": (not stage.is_level, np.inf),
+        "nearly all the values are the same": (not stage.runs.is_level(prior), np.inf),
         "the posterior is at the end of the prior's tail": (at_end < _MOST_AT_END, np.inf),
         "the corrected evidence is not positive": (is_positive, np.inf),
-        "there are too few random checks": (check.effective_count > _LEAST_CHECKS, _UNCHECKED),
+        "there are too few random checks": (not check.is_thin, _UNCHECKED),
         "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _UNCHECKED),
-        "the error bar is wide": (np.hypot.reduce(list(errors.values())) < stage.tolerance, 0.0),
+        "the error bar is wide": (np.hypot.reduce(list(errors.values())) < check.tolerance, 0.0),
         "the search for other modes is not over": (stage.has_searched, 0.0),
     }
     doubts = {doubt: least for doubt, (passes, least) in tests.items() if not passes}
@@ -92,7 +87,7 @@ def _posterior(
     stage: Stage, integrals: list[_Integral], shares: np.ndarray, check: Check
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The models' draws. Each check's term is added to the mass of the draws that are nearer to it than to any other."""
-    owners, parts = stage.owners(check.points), []
+    owners, parts = stage.partition.owners(check.points), []
     for index, (mode, (draws, weights, *_), share) in enumerate(zip(stage.modes, integrals, shares, strict=True)):
         weights, is_own = share * weights, owners == index
         if check.shrinkage and is_own.any():
@@ -101,17 +96,5 @@ def _posterior(
             corrected = np.maximum(masses + check.shrinkage * check.terms[is_own], masses / _REPLICATES)
             weights = weights / (masses[nearest] + 1e-300) * corrected[nearest]
         parts.append((draws, weights))
-    labels, total = _joined(stage), sum(weights.sum() for _, weights in parts)
-    groups = [[part for part, own in zip(parts, labels, strict=True) if own == label] for label in np.unique(labels)]
-    return [(np.vstack([draws for draws, _ in each]), np.hstack([w for _, w in each]) / total) for each in groups]
-
-
-def _joined(stage: Stage) -> np.ndarray:
-    """A label for each cell, shared where there is no valley at the border. A long curved ridge can have several."""
-    touches = []
-    for index, mode in enumerate(stage.modes):
-        heights = mode.top + mode.heights(mode.prediction) + stage.prior.log_density(mode.draws)
-        high = mode.draws[(heights > mode.peak - _SHALLOW) & (mode.log_weights > RULED_OUT / 2)]
-        distances = np.array([cell.distances(high, stage.prior) for cell in stage.cells])
-        touches.append((distances < _BORDER * distances[index]).any(1))
-    return connected_components(np.array(touches), directed=False)[1]
+    total = sum(weights.sum() for _, weights in parts)
+    return [(draws, weights / total) for draws, weights in parts]

@@ -15,16 +15,21 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from herdjax.inference.geometry import Noted, Purpose, Runs, are_among, whitening
+from herdjax.inference.geometry import are_among, whitening
 from herdjax.inference.mode import MOST_DEVIATION, Mode
 from herdjax.inference.priors import Prior
+from herdjax.inference.runs import Noted, Purpose, Runs
 from herdjax.numerics.importance import log_sum, moments, resampled_counts
 
 # Half of the draws follow the whole mode, with tails for a Cauchy likelihood. The others follow its bends.
-_HEAVY_FREEDOM, _LIGHT_FREEDOM = 2, 8
-_WIDENING = 1.5  # a heavy draw's scale, in median absolute deviations of the posterior
+import os
+K=lambda n,d:float(os.environ.get(n,d))
+_HEAVY_FREEDOM, _LIGHT_FREEDOM = K("HF",1), 8
+_WIDENING = K("WI",1.2)  # a heavy draw's scale, in median absolute deviations of the posterior
 _LIGHT_SCALE = 1.1
-_HEAVY_SHARE = 0.5
+_HEAVY_SHARES = K("H0",0.3), K("H1",0.9)  # the least and the most
+_LEAST_CHECKS = 8  # effective ones
+_TOLERANCE, _NOISE_TOLERANCE = 0.05, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 _TRIES = 128  # for each draw, which measure how much of its distribution can be run
 _PROBES = 256  # of a mode's draws, at which the reach of the checks is measured
 _MOST_LOG_TERM = 100.0  # so that squares do not overflow
@@ -47,7 +52,7 @@ class Student(NamedTuple):
         return logs.sum(1) - np.linalg.slogdet(self.root)[1]
 
 
-def draw_checks(mode: Mode, taken: np.ndarray, count: int, rng: np.random.Generator) -> list[Noted]:
+def draw_checks(mode: Mode, taken: np.ndarray, count: int, heavy_share: float, rng: np.random.Generator) -> list[Noted]:
     """Up to `count` random points near a mode that the prior allows, and that are not `taken`.
 
     After its purpose, a note holds the freedom, the log of the share of the `Student` that could have been drawn, the
@@ -63,7 +68,7 @@ def draw_checks(mode: Mode, taken: np.ndarray, count: int, rng: np.random.Genera
     for _ in range(count):
         part = rng.choice(len(mixture.shares), p=mixture.shares)
         light = Student(_LIGHT_FREEDOM, mixture.means[part], _LIGHT_SCALE * mixture.roots[part].T)
-        source = heavy if rng.random() < _HEAVY_SHARE else light
+        source = heavy if rng.random() < heavy_share else light
         tries, logs = prior.draw(source, _TRIES, rng)
         points = prior.nearest(tries)
         is_allowed = (prior.unwrapped(tries, source.centre) == tries).all(1) & ~are_among(points, taken)
@@ -83,6 +88,8 @@ class Check(NamedTuple):
     terms: np.ndarray  # each draw's part of the correction
     expected_variance: float  # of their sum, if the models' own standard deviations are right
     effective_count: float  # as many draws from the posterior itself would check it as well
+    heavy_share: float  # of the next draws: about what the heavy ones have of the terms
+    tolerance: float  # the largest standard deviation of log Z that counts as converged
 
     @classmethod
     def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
@@ -107,7 +114,17 @@ class Check(NamedTuple):
             deviations = np.minimum(mode.deviations(mode.prediction)[probes], MOST_DEVIATION)
             variance += loads @ (deviations**2 + mode.noise**2)
             sparseness += loads.sum()
-        return cls(runs.points[rows], terms, variance, 1 / max(sparseness, 1e-9))
+        heavy_share = np.clip(np.abs(terms) @ (notes[:, 1] == _HEAVY_FREEDOM) / (np.abs(terms).sum() + _TOLERANCE), *_HEAVY_SHARES)
+        tolerance = np.hypot(_TOLERANCE, _NOISE_TOLERANCE * max(modes, key=lambda mode: mode.log_mass).noise)
+        return cls(runs.points[rows], terms, variance, 1 / max(sparseness, 1e-9), heavy_share, tolerance)
+
+    @property
+    def is_thin(self) -> bool:
+        return self.effective_count < _LEAST_CHECKS
+
+    @property
+    def is_passed(self) -> bool:
+        return not self.is_thin and self.variance < self.tolerance**2
 
     @property
     def variance(self) -> float:
@@ -120,7 +137,7 @@ class Check(NamedTuple):
 
         It is James and Stein's. Without it, the check would add its own noise to a model that is right.
         """
-        return max(1 - self.variance / (self.terms.sum() ** 2 + 1e-300), 0)
+        return max(1 - min(4 * self.variance, (self.tolerance * K("SH",0.6))**2) / (self.terms.sum() ** 2 + 1e-300), 0)
 
 
 def _log_weights(notes: np.ndarray, points: np.ndarray, prior: Prior) -> np.ndarray:

@@ -11,13 +11,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from herdjax.inference.geometry import Noted, Purpose, Runs
-from herdjax.inference.model import RISE, Hyperparameters, Model, NoiseSetting, bulk_depth, is_above_cliff
+from herdjax.inference.check import K
+from herdjax.inference.geometry import Cell
+from herdjax.inference.mode import Seed
+from herdjax.inference.model import RISE, Hyperparameters, Model, bulk_depth, is_above_cliff
 from herdjax.inference.priors import Prior
+from herdjax.inference.runs import Noted, Purpose, Runs, noted
+from herdjax.inference.setting import Setting
 from herdjax.numerics.sampling import normal_net
 from herdjax.numerics.whitening import PrincipalAxes
 
-_FIRST_RADIUS = 0.6  # of the prior's
+_WIDEST = 0.6  # the first radius, as a share of the prior's
 _SHRINK, _GROW = 0.7, 1.5  # the bounds on a step's factor on the radius
 _RESHAPE = 0.15  # the power of the curvature that one step takes out of the region's shape; 1/2 would take all
 _FLATTEST = 0.05  # of the mean curvature: a flatter direction does not stretch the region further
@@ -26,40 +30,48 @@ _MOVES = 4  # of half a radius each, on the model
 _DAMPINGS = np.geomspace(1e-4, 1.5, 80)  # of a Newton step, in units of the gradient over the step's length
 
 
+def step_size(dim: int) -> int:
+    """The runs in one step."""
+    return dim // 2 + 2
+
+
 class Climb(NamedTuple):
     """It does not change: `advanced` gives the next state."""
 
-    number: int
+    start: int  # the index of the run at which it began, which is also its name
     best: int  # the index of its highest run, which is the centre of its region
     root: np.ndarray  # the region is the centre plus this times the unit ball
+    reshaping: np.ndarray  # the next step's factor on `root`
     step: int = 0  # how many of its steps have results
+    calls: int = -1  # how many runs of its own it has seen
     guess: Hyperparameters = Hyperparameters()
     targets: np.ndarray = np.empty(0)  # the model's best points, in units of the region
-    reshaping: np.ndarray = np.empty(0)  # the next step's factor on `root`
     width: float = 1.0  # about the posterior's standard deviation near the centre, in radii
     has_arrived: bool = False
 
     @classmethod
-    def starting_at(cls, number: int, run: int, dim: int) -> Self:
-        return cls(number, run, _FIRST_RADIUS * dim**0.5 * np.eye(dim))
+    def starting_at(cls, run: int, radius: float, dim: int) -> Self:
+        return cls(run, run, min(radius, _WIDEST * dim**0.5) * np.eye(dim), np.eye(dim))
 
-    def advanced(self, runs: Runs, prior: Prior, noise: NoiseSetting) -> Self:
+    def advanced(self, runs: Runs, setting: Setting) -> Self:
         """Given the runs so far. It looks only at its own, and at lower ones that no climb or mode has chosen."""
-        dim, is_own = prior.dim, runs.of_climb(self.number)
+        prior, noise, dim, is_own = setting.prior, setting.noise, setting.prior.dim, runs.climbs == self.start
+        if (calls := int(is_own.sum())) == self.calls:
+            return self
         has_stepped = bool((runs.notes[is_own, 2] >= self.step).any())
         is_own[self.best] = True
         heights = runs.values - runs.values[is_own].max() + runs.log_prior
         best = int(np.where(is_own, heights, -np.inf).argmax())
         gain, root = heights[best] - heights[self.best], self.root
         offsets = prior.unwrapped(runs.points, runs.points[best]) - runs.points[best]
-        if has_stepped and len(self.reshaping):
+        if has_stepped:
             length = np.linalg.norm(np.linalg.solve(root, offsets[self.best]))
             root = root @ self.reshaping * np.clip(length, _SHRINK, _GROW)
 
         sites, drops = offsets @ np.linalg.inv(root).T, heights[best] - heights
         radii = np.linalg.norm(sites, axis=1)
         rows = np.flatnonzero((is_own | (runs.purposes <= Purpose.COVER)) & (drops >= 0))
-        rows = rows[radii[rows].argsort()[: (dim + 1) * (dim + 3)* 3 // 4 + 1]]
+        rows = rows[radii[rows].argsort()[: (dim + 1) * (dim + 3) * 3 // 4 + 1]]
         sites, drops, radii = sites[rows], drops[rows], radii[rows]
         # A point of zero likelihood counts as the lowest of the others, so that the model turns away from it.
         is_alive = is_above_cliff(drops, dim)
@@ -76,12 +88,18 @@ class Climb(NamedTuple):
             best=best,
             root=root,
             step=self.step + has_stepped,
+            calls=calls,
             guess=model.hyperparameters,
             targets=path[[_MOVES // 2, _MOVES]],
             reshaping=_reshaping(curvature),
             width=max(float(np.median(radii / np.sqrt(2 * drops + 1))), _FLATTEST),
             has_arrived=bool(is_flat and gain < RISE and (there < here + RISE or (has_stepped and not gain))),
         )
+
+    def has_met(self, followed: Runs, runs: Runs, prior: Prior) -> bool:
+        """Whether one of these runs, from which the way up has been followed, is higher and within a step."""
+        higher = followed.points[followed.log_posterior > runs.log_posterior[self.best]]
+        return bool((Cell(runs.points[self.best], self.root).distances(higher, prior) < K("MET",0.5)**2).any())
 
     def next_points(self, runs: Runs, prior: Prior, count: int, rng: np.random.Generator) -> list[Noted]:
         """Its next step, less any points outside the prior's support."""
@@ -90,11 +108,13 @@ class Climb(NamedTuple):
         directions = np.vstack([np.linalg.qr(rng.normal(size=self.root.shape))[0] for _ in range(count)])
         around = near + _SCATTER * max(float(np.linalg.norm(near)), 0.5) * directions
         points = prior.nearest(runs.points[self.best] + np.vstack([leads, around]) @ self.root.T)
-        return [(point, self.note) for point in points[prior.log_density(points) > -np.inf][:count]]
+        return noted(points[prior.log_density(points) > -np.inf][:count], Purpose.CLIMB, self.start, self.step)
 
-    @property
-    def note(self) -> np.ndarray:
-        return np.array([Purpose.CLIMB, self.number, self.step], float)
+    def seed(self, runs: Runs, rng: np.random.Generator) -> Seed:
+        """For a mode at its best run, in the shape of its region, and no wider than the prior."""
+        axes, widths, _ = np.linalg.svd(self.width * self.root)
+        seed = Seed.gaussian(runs.points[self.best], axes * np.minimum(widths, 1), rng)
+        return seed._replace(peak=runs.log_posterior[self.best])
 
 
 def _ascent(model: Model, zoom: float) -> tuple[np.ndarray, np.ndarray]:

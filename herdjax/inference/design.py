@@ -5,13 +5,16 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.check import draw_checks
-from herdjax.inference.geometry import Noted, Purpose, are_among
+from herdjax.inference.climb import step_size
+from herdjax.inference.geometry import are_among
 from herdjax.inference.mode import MOST_DEVIATION, Mode, Prediction
 from herdjax.inference.model import RISE, bulk_depth
-from herdjax.inference.stage import USUAL_CALLS, Stage, step_size
+from herdjax.inference.runs import Noted, Purpose, Runs, noted
+from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import resampled_counts
 
-_FEW_CHECKS, _MANY_CHECKS = 0.25, 0.75  # shares of the modes' runs
+_FEW_CHECKS, _MANY_CHECKS = 0.2, 0.75  # shares of a mode's runs
+_MOST_CLIMBS = 4  # at once, in a large batch
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 # The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.
 _EDGE_SHARE = 1 / 3
@@ -28,39 +31,62 @@ _INTEGRAL_WEIGHT, _FEW_PARAMETERS = 5, 4
 _JITTER, _RELATIVE_JITTER = 1e-6, 1e-4  # on a variance, so that nothing is learnt from what rounding leaves
 
 
-def next_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> list[Noted]:
+def next_points(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
     """Up to `count` points. `later` are those handed out whose values the stage lacks.
 
     The caller makes up any shortfall from the prior, which is where the search gets its starts.
     """
-    prior, climb, points = stage.prior, stage.search.climb, []
-    if stage.is_level:
+    if stage.runs.values.max() == -np.inf:
+        return []
+    if stage.runs.is_level(stage.prior):
         return _round_the_best(stage, count, rng) if np.ptp(stage.runs.values) else []
-    if stage.is_searching:
-        share = step_size(prior.dim) if stage.modes else count
-        points = climb.next_points(stage.runs, prior, min(share, count), rng) if climb else []
-        count -= share + 1
-    if count > 0:
-        is_late = stage.count > USUAL_CALLS * (prior.dim + 2) * _LATE
-        share = _MANY_CHECKS if is_late and not stage.is_precise else _FEW_CHECKS
-        log_mass, owners = max(mode.log_mass for mode in stage.modes), stage.owners(later)
-        needs = np.array([_need(mode, log_mass) for mode in stage.modes])
-        for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
-            mode = stage.modes[index]
-            own = prior.unwrapped(later[owners == index], mode.centre)
-            checks = draw_checks(mode, np.vstack([stage.runs.points, later]), int(share * size + rng.random()), rng)
-            refined = _refine(mode, np.vstack([own, *(point for point, _ in checks)]), size - len(checks), rng)
-            points += checks + [(point, np.array([Purpose.REFINE], float)) for point in refined]
+    if not stage.modes:
+        return _search(stage, later, count, rng)
+    # A batch that is larger than a stage holds the turns of both.
+    turn = min(count, stage.next_count - stage.count)
+    searches = stage.is_searching * turn + (not stage.has_searched) * round(stage.search_share * (count - turn))
+    return _search(stage, later, searches - 1, rng) + _improve_modes(stage, later, count - searches, rng)
+
+
+def _search(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
+    """Any mirror images that have no run, or else a step of as many climbs as there is room for."""
+    runs, prior, search = stage.runs, stage.prior, stage.search
+    if count <= 0:
+        return []
+    if stage.images is not None and not search.has_lead(runs):
+        if len(images := stage.images[~are_among(stage.images, np.vstack([runs.points, later.points]))]):
+            return noted(images[:count], Purpose.COVER)
+    wanted = int(np.clip(count // step_size(prior.dim), 1, _MOST_CLIMBS)) if stage.modes else 1
+    climbs = sorted(search.climbs, key=lambda climb: (climb.start in later.climbs, runs.depths()[climb.best]))
+    climbs += search.fresh(runs, stage.setting, stage.modes, wanted - len(climbs))
+    sizes = map(len, np.array_split(range(count), wanted))
+    return [each for climb, size in zip(climbs, sizes, strict=False) for each in climb.next_points(runs, prior, size, rng)]
+
+
+def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
+    """Refining is the better use of a run until the model is sharp, or has had its chance to become so."""
+    if count <= 0:
+        return []
+    check, points, taken = stage.check, [], np.vstack([stage.runs.points, later.points])
+    log_mass, owners = max(mode.log_mass for mode in stage.modes), stage.partition.owners(later.points)
+    needs = np.array([_need(mode, log_mass) for mode in stage.modes])
+    for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
+        mode = stage.modes[index]
+        is_ripe = mode.uncertainty < _SHARP or (mode.runs.purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
+        share = _MANY_CHECKS if is_ripe and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
+        checks = draw_checks(mode, taken, int(share * size + rng.random()), check.heavy_share, rng)
+        own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
+        points += checks + noted(_refine(mode, own, size - len(checks), rng), Purpose.REFINE)
     return points
 
-_LATE = 0.8
+_REFINING = 8
 
 def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[Noted]:
     """Random steps, as long as the gaps between the runs there. A bump too slight for a model may be a peak's foot."""
     points, dim = stage.runs.points, stage.prior.dim
     gaps = np.sort(cdist(best := points[None, stage.runs.values.argmax()], points)[0])
     steps = stage.prior.nearest(best + gaps[min(2 * dim, len(gaps) - 1)] * rng.normal(size=(count, dim)) / dim**0.5)
-    return [(step, np.array([Purpose.COVER], float)) for step in steps[stage.prior.log_density(steps) > -np.inf]]
+    return noted(steps[stage.prior.log_density(steps) > -np.inf], Purpose.COVER)
 
 
 def _need(mode: Mode, log_mass: float) -> float:
@@ -122,5 +148,7 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
             gains = ((covariance**2 @ masses + (covariance @ loads) ** 2) / variances)[: len(rows)]
             gains[chosen] = -np.inf
             chosen.append(row := int(gains.argmax()))
-        covariance -= np.outer(covariance[row], covariance[row] / variances[row])
+        # Rounding can leave a covariance past what the variances allow, which the update would amplify.
+        column = np.clip(covariance[row] / np.sqrt(variances[row]), -np.sqrt(variances), np.sqrt(variances))
+        covariance -= np.outer(column, column)
     return points + list(draws[rows[chosen]])

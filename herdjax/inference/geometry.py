@@ -1,6 +1,5 @@
-"""The runs, the cell of them that a mode owns, and the coordinates in which its model sees them."""
+"""Where a mode lies, and the coordinates in which its model sees the runs."""
 
-import enum
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,43 +12,8 @@ from herdjax.numerics.whitening import SINGULAR, PrincipalAxes, correlations
 _FARTHEST = 1e6  # posterior deviations: the kernel takes the fourth power of a site
 
 
-class Purpose(enum.IntEnum):
-    """Why a point was run. It is the first number of the point's note, so files hold these values."""
-
-    UNKNOWN = 0  # the user's own, or from a file that has no notes
-    COVER = 1  # from the prior, or from the user's start
-    REFINE = 2  # to improve a mode's model
-    CLIMB = 3  # the note goes on with the numbers of the climb and of its step
-    CHECK = 4  # the note goes on with the distribution that it was drawn from: see `check.draw_checks`
-
-
-Noted = tuple[np.ndarray, np.ndarray]  # a point in standard coordinates, and its note
-
-
-class Runs(NamedTuple):
-    points: np.ndarray  # in standard coordinates
-    values: np.ndarray  # of the log-likelihood
-    log_prior: np.ndarray
-    notes: np.ndarray  # padded with zeros
-
-    def where(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(each[rows] for each in self))
-
-    @property
-    def purposes(self) -> np.ndarray:
-        return self.notes[:, 0]
-
-    def of_climb(self, number: int) -> np.ndarray:
-        return (self.purposes == Purpose.CLIMB) & (self.notes[:, 1] == number)
-
-    def depths(self) -> np.ndarray:
-        """How far the log posterior is below the best run's."""
-        heights = self.values - self.values.max() + self.log_prior
-        return heights.max() - heights
-
-
 class Cell(NamedTuple):
-    """A point belongs to the mode that it is the fewest standard deviations from."""
+    """An ellipsoid round a mode's best run."""
 
     centre: np.ndarray
     root: np.ndarray  # of the mode's covariance
@@ -57,6 +21,10 @@ class Cell(NamedTuple):
     def distances(self, points: np.ndarray, prior: Prior) -> np.ndarray:
         """Their squares."""
         return (((prior.unwrapped(points, self.centre) - self.centre) @ np.linalg.inv(self.root).T) ** 2).sum(-1)
+
+    def holds(self, points: np.ndarray, prior: Prior) -> np.ndarray:
+        """Whether each is as near as nearly all of a Gaussian's mass is."""
+        return self.distances(points, prior) < 2 * prior.dim + 8
 
 
 class Frame(NamedTuple):

@@ -10,11 +10,12 @@ import numpy as np
 
 from herdjax.inference.assessment import Assessment, assess
 from herdjax.inference.design import next_points
-from herdjax.inference.geometry import Purpose, Runs
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
-from herdjax.inference.stage import Setting, Stage, first_size
+from herdjax.inference.runs import Purpose, Runs, first_size
+from herdjax.inference.setting import Setting
+from herdjax.inference.stage import Stage
 from herdjax.inference.start import clusters_of, seed_from
 from herdjax.measures.coordinates import Coordinates
 from herdjax.numerics.checks import Key
@@ -208,8 +209,8 @@ class EvidenceIntegrator(Study):
             waiting = ledger.count(Status.PLANNED, Status.PENDING)
             count = max(count, (stage.next_count if stage else first_size(prior.dim)) - len(runs.values) - waiting)
             self._require_room(self.n + waiting + count)
-            unanswered = ledger.points(ledger.where(Status.PLANNED, Status.PENDING, Status.FAILED))
-            later = np.vstack([runs.points[stage.count if stage else 0 :], prior.from_user(unanswered)])
+            unanswered = self._as_runs(ledger.where(Status.PLANNED, Status.PENDING, Status.FAILED))
+            later = Runs(*map(np.concatenate, zip(runs.where(slice(stage and stage.count, None)), unanswered, strict=True)))
             notes: dict[bytes, np.ndarray] = {}
 
             def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
@@ -258,17 +259,19 @@ class EvidenceIntegrator(Study):
 
     def _runs(self) -> Runs:
         """The results inside the prior's support, in order of arrival."""
-        ledger, dim = self._record.ledger, self._prior.dim
         self._record.require_one_function()
-        entries = self._record.usable()
-        notes = np.zeros((len(entries), 3 + 2 * dim + dim**2))
+        return self._as_runs(self._record.usable())
+
+    def _as_runs(self, entries: list[Entry]) -> Runs:
+        """Those inside the prior's support. The value is NaN where there is none yet."""
+        prior, points = self._prior, self._record.ledger.points(entries)
+        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), 3 + 2 * prior.dim + prior.dim**2))
         if not entries:
-            return Runs(np.empty((0, dim)), np.empty(0), np.empty(0), notes)
-        for row, entry in zip(notes, entries, strict=True):
-            row[: len(entry.note)] = entry.note
-        standard = self._prior.from_user(points := ledger.points(entries))
-        runs = Runs(standard, ledger.values(entries)[:, 0], self._prior.log_density(standard), notes)
-        return runs.where(self._is_inside(points))
+            return Runs(np.empty((0, prior.dim)), values, values, notes)
+        for row, entry in enumerate(entries):
+            values[row : row + len(entry.value)], notes[row, : len(entry.note)] = entry.value, entry.note
+        standard = prior.from_user(points)
+        return Runs(standard, values, prior.log_density(standard), notes).where(self._is_inside(points))
 
     def _setting(self) -> Setting:
         record, prior, rng = self._record, self._prior, np.random.default_rng(self._record.seed)

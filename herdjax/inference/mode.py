@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from herdjax.inference.geometry import Cell, Frame, Runs
+from herdjax.inference.geometry import Cell, Frame
 from herdjax.inference.model import RISE, Edge, Hyperparameters, Model, NoiseSetting, bulk_depth, is_above_cliff
 from herdjax.inference.priors import Prior
+from herdjax.inference.runs import Runs
 from herdjax.numerics.importance import Proposal, log_sum, softened
 from herdjax.numerics.sampling import effective_size
 
@@ -65,7 +66,7 @@ class Mode:
         self.prior, self.dim, self.rows, self.is_inside = prior, prior.dim, rows, is_inside
         self.centre = seed.cell.centre
         self.runs = runs = runs.where(rows)._replace(points=prior.unwrapped(runs.points[rows], self.centre))
-        self.top, self.peak = runs.values.max(), (runs.values + runs.log_prior).max()
+        self.top, self.peak = runs.values.max(), runs.log_posterior.max()
         guesses = self._fit(seed, noise)
         self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
         self.is_rising = self.peak > seed.peak + self.headroom + 2 * self.noise

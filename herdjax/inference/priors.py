@@ -59,6 +59,11 @@ class Prior(abc.ABC):
             return standard
         return standard - _TURN * self.is_periodic * np.round((standard - centre) / _TURN)
 
+    def on_circles(self, standard: np.ndarray) -> np.ndarray:
+        """Points whose distances know no seam: each periodic coordinate becomes two, on a circle of the same length."""
+        angles = 2 * np.pi / _TURN * standard[:, self.is_periodic]
+        return np.hstack([standard[:, ~self.is_periodic], *(_TURN / (2 * np.pi) * f(angles) for f in (np.cos, np.sin))])
+
     @abc.abstractmethod
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         """The space's."""

@@ -1,90 +1,126 @@
-"""The search for basins: climbs from one start after another, until several in a row find nothing new.
+"""The search for basins: climbs from independent starts, until several in a row find nothing new.
 
 Each start is the run that lies farthest from any better one, for its depth, as in nearest-better clustering (Preuss,
-"Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as a known mode's model,
-which has not seen the climb's runs, predicts its best one and shows no valley on the way to that mode's top.
+"Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
+when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
+
+Labels that swap and signs that flip give many models a second mode, so the first peak's mirror images are run too.
 """
 
+import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.climb import Climb
-from herdjax.inference.geometry import Runs
 from herdjax.inference.mode import Mode
-from herdjax.inference.model import NOISE_MARGIN, RISE, NoiseSetting, bulk_depth
-from herdjax.inference.priors import Prior
+from herdjax.inference.model import NOISE_MARGIN, RISE, bulk_depth
+from herdjax.inference.runs import Runs
+from herdjax.inference.setting import Setting
 
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
-_FEWEST_CLIMBS, _ENOUGH_CALLS = 2, 30  # fewer will do, if they took this many times d + 2 calls
+_FEWEST_CLIMBS, _ENOUGH_CALLS = 2, 25  # fewer will do, if they took this many times d + 2 calls
 _AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
 _DEPTH_POWER = 0.25  # by which a start's depth counts against its distance
 _PATH = np.linspace(0, 1, 12)[:, None]
+_LEADS = 3  # how many high runs are examined in a stage
+_MOST_IMAGES = 10  # each costs a run
+_RAREST_IMAGE = 5.0  # nats of the prior below the original: such a mode would have under 1% of the mass
 
 
 class Search(NamedTuple):
-    climb: Climb | None = None  # the one under way
-    starts: tuple[int, ...] = ()  # the run at which each climb began, but for one that has taken no step
-    fruitless: int = 0  # climbs since the last that found a mode
+    """It does not change: each method gives the next state."""
+
+    climbs: tuple[Climb, ...] = ()  # those under way
+    tried: frozenset[int] = frozenset()  # the runs at which the others began
+    fruitless: int = 0  # how many have ended since the last that found a mode
     calls: int = 0  # of those
 
     def is_over(self, dim: int) -> bool:
         is_long = self.fruitless >= _FEWEST_CLIMBS and self.calls >= _ENOUGH_CALLS * (dim + 2)
-        return is_long or self.fruitless >= _ENOUGH_CLIMBS
+        return not self.climbs and (is_long or self.fruitless >= _ENOUGH_CLIMBS)
 
-    def advanced(self, runs: Runs, prior: Prior, noise: NoiseSetting, modes: list[Mode]) -> Self:
-        """With its climb brought up to date, or a new one begun. A climb that has joined a known mode is over."""
-        climb, starts = self.climb, self.starts
-        if climb and runs.of_climb(climb.number).any():
-            climb = climb.advanced(runs, prior, noise)
-            self = self._replace(climb=climb)
-            if not any(_is_on_slope(mode, runs, climb.best) for mode in modes):
-                return self
-            self, starts = self.ended(runs, is_fruitful=False), starts
-        elif climb:
-            starts = starts[:-1]  # it has no runs yet, and later ones may offer a better start
-        if modes and self.is_over(prior.dim):
-            return self._replace(climb=None, starts=starts)
-        start = _next_start(runs, prior, starts if modes else (), modes)
-        if start is None:
-            return self._replace(climb=None, starts=starts)
-        climb = Climb.starting_at(len(starts), start, prior.dim).advanced(runs, prior, noise)
-        return self._replace(climb=climb, starts=(*starts, start))
+    def advanced(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """With each climb that has runs brought up to date, or ended if it has joined a mode or an earlier climb."""
+        known = {climb.start: climb for climb in self.climbs}
+        starts = sorted({*runs.climbs.tolist()} & {*range(len(runs.values))} - self.tried)
+        climbs = [known.get(start) or _begin(start, runs, setting, modes) for start in starts]
+        search = self._replace(climbs=tuple(climb.advanced(runs, setting) for climb in climbs))
+        followed = runs.where(np.isin(runs.climbs, list(self.tried)))
+        for climb in search.climbs:
+            has_met = climb.has_met(followed, runs, setting.prior) and not is_high(runs)[climb.best]
+            if has_met or _is_on_a_slope(modes, runs, climb.best):
+                search = search.ended(climb, runs, is_fruitful=False)
+        # A high run that no mode accounts for gets a climb at once, even if the search had ended.
+        if not search.has_lead(runs):
+            is_lead = is_high(runs) & ~np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
+            leads = [row for row in search._starts(runs, setting, is_lead)[:_LEADS] if not _is_on_a_slope(modes, runs, row)]
+            if leads and (modes or not search.climbs):
+                search = search._replace(climbs=(*search.climbs, _begin(leads[0], runs, setting, modes)))
+        return search
 
-    def ended(self, runs: Runs, *, is_fruitful: bool) -> Self:
-        """Without the climb that is under way."""
-        assert self.climb
+    def has_lead(self, runs: Runs) -> bool:
+        return bool(is_high(runs)[[climb.best for climb in self.climbs]].any())
+
+    def ended(self, climb: Climb, runs: Runs, *, is_fruitful: bool) -> Self:
+        climbs = tuple(each for each in self.climbs if each is not climb)
+        tried, calls = self.tried | {climb.start, climb.best}, int((runs.climbs == climb.start).sum())
         if is_fruitful:
-            return type(self)(None, (*self.starts, self.climb.best))
-        calls = self.calls + int(runs.of_climb(self.climb.number).sum())
-        return type(self)(None, (*self.starts, self.climb.best), self.fruitless + 1, calls)
+            return type(self)(climbs, tried)
+        return type(self)(climbs, tried, self.fruitless + (calls > 0), self.calls + calls)
+
+    def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
+        """Up to `count` new climbs. They join the search once they have runs."""
+        starts = self._starts(runs, setting, (runs.values > -np.inf) & (runs.depths() > 0))[: max(count, 0)]
+        return [_begin(start, runs, setting, modes) for start in starts]
+
+    def _starts(self, runs: Runs, setting: Setting, among: np.ndarray) -> list[int]:
+        """Of the runs that `among` marks, those that are no part of a climb, the most promising first."""
+        taken = [*self.tried, *(climb.start for climb in self.climbs)]
+        rows = np.setdiff1d(np.flatnonzero(among & (runs.climbs < 0)), taken)
+        depths, places = runs.depths(), setting.prior.on_circles(runs.points)
+        gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
+        return rows[np.argsort(-gaps / (depths[rows] + bulk_depth(setting.prior.dim)) ** _DEPTH_POWER)].tolist()
 
 
-def _next_start(runs: Runs, prior: Prior, tried: tuple[int, ...], modes: list[Mode]) -> int | None:
-    depths = runs.depths()
-    if not modes:
-        return int(depths.argmin())
-    squares = np.zeros((len(depths),) * 2)
-    if prior.is_periodic.any():
-        squares = ((prior.unwrapped(runs.points[:, None], runs.points) - runs.points) ** 2).sum(-1)
-    else:
-        squares = cdist(runs.points, runs.points, "sqeuclidean")
-    gaps = np.sqrt(squares.min(1, where=depths <= depths[:, None] - 1e-9, initial=np.inf))
-    merits = np.where(gaps < np.inf, gaps, 0) / (depths + bulk_depth(prior.dim)) ** _DEPTH_POWER
-    merits[list(tried)] = 0
-    merits[runs.purposes == 3] = 0
-    return int(merits.argmax()) if merits.any() else None
+def is_high(runs: Runs) -> np.ndarray:
+    """Whether each is as high as a run in a mode that matters would be."""
+    return runs.depths() < bulk_depth(runs.points.shape[1]) / 2
 
 
-def _is_on_slope(mode: Mode, runs: Runs, run: int) -> bool:
-    """Whether the mode's model predicts this run, and rises from there to the mode's best run without a valley."""
-    top = mode.seed.cell.centre
-    path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
-    prediction = mode.predict(path)
-    log_prior = mode.prior.log_density(path)
-    heights = mode.model.height(prediction.mean) + log_prior
-    actual = runs.values[run] - mode.top + runs.log_prior[run]
-    tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
-    lows = mode.model.height(prediction.mean - prediction.deviation) + log_prior
-    return bool(abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance)
+def _begin(start: int, runs: Runs, setting: Setting, modes: list[Mode]) -> Climb:
+    """Its first region reaches as far as the peak would be, if that were as high and as wide as the known ones."""
+    dim = setting.prior.dim
+    width = max((np.exp(np.linalg.slogdet(mode.seed.cell.root)[1] / dim) for mode in modes), default=np.inf)
+    return Climb.starting_at(start, width * np.sqrt(2 * runs.depths()[start] + 2 * dim), dim).advanced(runs, setting)
+
+
+def mirror_images(mode: Mode) -> np.ndarray:
+    """Its best run with one or two pairs of parameters swapped, or one, two or all signs flipped, likeliest first."""
+    prior, cell = mode.prior, mode.seed.cell
+    point, places = prior.to_user(cell.centre[None])[0], np.arange(prior.space.dim)
+    pairs = list(itertools.combinations(places, 2))
+    images = [np.where(np.isin(places, flipped), -point, point) for flipped in (*places, *pairs, places)]
+    for swap in pairs + [one + other for one, other in itertools.combinations(pairs, 2) if not {*one} & {*other}]:
+        images.append(point.copy())
+        images[-1][list(swap)] = point[np.reshape(swap, (-1, 2))[:, ::-1].ravel()]
+    points = prior.from_user(wanted := np.unique(images, axis=0))
+    losses = prior.log_density(cell.centre[None]) - prior.log_density(points)
+    is_allowed = np.isclose(prior.to_user(points), wanted, atol=0).all(1) & (losses < _RAREST_IMAGE)
+    rows = np.flatnonzero(is_allowed & ~cell.holds(points, prior))
+    return points[rows[losses[rows].argsort()[:_MOST_IMAGES]]]
+
+
+def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int) -> bool:
+    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley."""
+    for mode in modes:
+        top = mode.seed.cell.centre
+        path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
+        prediction, log_prior = mode.predict(path), mode.prior.log_density(path)
+        heights, lows = mode.model.height(prediction.mean - np.outer([0, 1], prediction.deviation)) + log_prior
+        actual = runs.log_posterior[run] - mode.top
+        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
+        if abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance:
+            return True
+    return False

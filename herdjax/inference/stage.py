@@ -5,104 +5,56 @@ the same chain again.
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from herdjax.inference.check import Check
-from herdjax.inference.climb import Climb
-from herdjax.inference.geometry import Cell, Purpose, Runs
-from herdjax.inference.mode import Mode, Seed
-from herdjax.inference.model import RISE, NoiseSetting, bulk_depth
-from herdjax.inference.priors import Prior
-from herdjax.inference.search import Search
+from herdjax.inference.check import Check, K
+from herdjax.inference.climb import step_size
+from herdjax.inference.mode import Mode
+from herdjax.inference.model import bulk_depth
+from herdjax.inference.partition import Partition, fit_modes
+from herdjax.inference.runs import Purpose, Runs
+from herdjax.inference.search import Search, is_high, mirror_images
+from herdjax.inference.setting import Setting
 
 _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
-_LEVEL = 0.01  # nats above the lowest value
-_LEAST_FLOOR = 0.3  # prior deviations: runs in a tighter cluster are level only because they are close
-_FLOOR_DEPTH, _ABYSS = 100.0, 1e25  # nats below the best value
-_TOLERANCE, _NOISE_TOLERANCE = 0.05, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
-USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
-# The search's share of the calls while the modes need them, and once they do not. The first falls past this many
-# parameters, where a mode needs more runs and a climb finds less.
-_EARLY_SEARCH, _LATE_SEARCH, _SEARCHABLE = 0.5, 0.85, 4
-_NEEDY_SEARCH = 0.15
-
-
-class Setting(NamedTuple):
-    """What a study is given."""
-
-    prior: Prior
-    noise: NoiseSetting
-    seed: int
-    clusters: list[Seed]  # of the user's posterior draws. With any, there is no search.
-
-
-def first_size(dim: int) -> int:
-    return 3 * dim + 4
-
-
-def step_size(dim: int) -> int:
-    return dim // 2 + 2
+_USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
+_SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
+_SETTLED = K('SET',0.3)
+_SHARP = K("SHARP",0.03)  # nats of `Mode.uncertainty`, at which log Z is good to about 0.003
+# The calls that the search gets as soon as there is a mode, so that a second one has time to converge. They fall as a
+# cube past this many parameters, where so few find little.
+_FIRST_SEARCH, _SEARCHABLE = K("FS",30), 4
 
 
 class Stage:
-    """A *final* stage fits every run, even those of a climb that has not ended. No other stage follows from it."""
+    """A *final* stage gives a result, so it also takes in a climb that is near the top. No stage follows from it."""
 
     def __init__(self, earlier: "Stage | None", setting: Setting, runs: Runs, *, is_final: bool = False) -> None:
         self.earlier, self.setting, self.prior, self.given = earlier, setting, setting.prior, runs
-        self.runs, self.count = runs._replace(values=_without_floor(runs.values)), len(runs.values)
+        self.runs, self.count = runs.without_floor(), len(runs.values)
         self.modes: list[Mode] = earlier.modes if earlier else []
+        self.partition: Partition = earlier.partition if earlier else Partition(self.prior, [])
         self.search: Search = earlier.search if earlier else Search()
-        self.search_credit: float = earlier.next_credit if earlier and earlier.modes else 0.0
-        self.is_unfinished = False  # whether a mode was fitted where a climb had got to
-        if self.runs.values.max() == -np.inf:
-            return
-        rng = np.random.default_rng([setting.seed, self.count])
-        seeds = [mode.seed for mode in self.modes] or setting.clusters
-        if not setting.clusters and (not self.modes or (earlier and earlier.is_searching) or not self.search.climb):
-            self.search = self.search.advanced(self.runs, self.prior, setting.noise, self.modes)
-        climb, known = self.search.climb, len(seeds)
-        if climb and (climb.has_arrived or (is_final and self._is_contender(climb))):
-            self.is_unfinished = not climb.has_arrived
-            seeds = [*seeds, self._seed_at(climb, rng)]
-            self._fit(seeds, np.arange(self.count), rng, is_final=is_final)
-            self.search = self.search.ended(self.runs, is_fruitful=self._has_found(climb, known))
-            if not is_final:
-                self.search = self.search.advanced(self.runs, self.prior, setting.noise, self.modes)
-        elif seeds:
-            is_apart = self.runs.of_climb(climb.number if climb else -1)
-            self._fit(seeds, np.flatnonzero(~is_apart), rng, is_final=is_final)
-
-    def _has_found(self, climb: Climb, known: int) -> bool:
-        before = [mode.peak for mode in self.earlier.modes] if self.earlier else []
-        return len(self.modes) > known or max(mode.peak for mode in self.modes) > max(before) + bulk_depth(self.prior.dim) / 2
-
-    def _is_contender(self, climb: Climb) -> bool:
-        return not self.modes or self.runs.values[climb.best] + self.runs.log_prior[climb.best] > max(m.peak for m in self.modes) + RISE
+        self.images: np.ndarray | None = earlier.images if earlier else None  # of the first mode, once it has settled
+        self.search_credit: float = earlier.next_credit if earlier else 0.0
+        self.is_unfinished = False  # whether a mode was fitted where a climb had only got to so far
+        if self.runs.values.max() > -np.inf:
+            self._fit(np.random.default_rng([setting.seed, self.count]), is_final=is_final)
 
     def is_of(self, runs: Runs) -> bool:
         return np.array_equal(self.given.points, runs.points) and np.array_equal(self.given.values, runs.values)
 
     @property
     def is_refitted(self) -> bool:
-        return not self.earlier or self.earlier.modes != self.modes
+        return not self.earlier or self.earlier.modes is not self.modes
 
     @cached_property
     def check(self) -> Check:
         if self.earlier and not self.is_refitted:
             return self.earlier.check
         rng = np.random.default_rng([self.setting.seed, self.count])
-        return Check.of(self.modes, self.runs, self.owners(self.runs.points), rng)
-
-    @property
-    def tolerance(self) -> float:
-        """The largest standard deviation of log Z that counts as converged."""
-        return float(np.hypot(_TOLERANCE, _NOISE_TOLERANCE * max(self.modes, key=lambda mode: mode.log_mass).noise))
-
-    @property
-    def is_precise(self) -> bool:
-        return self.check.variance**0.5 < self.tolerance
+        return Check.of(self.modes, self.runs, self.partition.owners(self.runs.points), rng)
 
     @property
     def has_searched(self) -> bool:
@@ -113,85 +65,57 @@ class Stage:
     @property
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
-        return not self.modes or (not self.has_searched and self.search_credit > 0)
+        is_due = self.search_credit >= 0 and (self.is_settled or self.spent > 1) and not self.has_searched
+        return is_due or not self.modes or self.search.has_lead(self.runs)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether each mode's model has found its peak, and can judge whether a climb has joined it."""
+        return not any(mode.is_rising or mode.uncertainty > _SETTLED for mode in self.modes)
+
+    @property
+    def spent(self) -> float:
+        """The calls so far, as a multiple of what one smooth mode needs."""
+        return self.count / (_USUAL_CALLS * (self.prior.dim + 2))
+
+    @property
+    def search_share(self) -> float:
+        """The modes keep most calls until they are sharp or, later, until they pass the check or have had plenty."""
+        spent, is_sharp = self.spent, all(mode.uncertainty < _SHARP for mode in self.modes)
+        return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
 
     @property
     def next_count(self) -> int:
-        """The number of runs at which the next stage is fitted."""
+        """The number of runs at which the next stage is fitted. A step of the search has one more, from the prior."""
         size = step_size(self.prior.dim)
         return self.count + (size + bool(self.modes) if self.is_searching else max(size, int(_GROWTH * self.count)))
 
     @property
     def next_credit(self) -> float:
         """How many calls the search is owed at the next stage."""
-        dim = self.prior.dim
-        if self.count < USUAL_CALLS * (dim + 2):
-            share = _EARLY_SEARCH * min(1, _SEARCHABLE / dim) ** 2
-        else:
-            share = _LATE_SEARCH if self.is_precise else _NEEDY_SEARCH
-        return self.search_credit + (share - self.is_searching) * (self.next_count - self.count)
+        if not self.modes:
+            return _FIRST_SEARCH * min(1, _SEARCHABLE / self.prior.dim) ** 3
+        owed = (self.search_share - self.is_searching) * (self.next_count - self.count)
+        return 0.0 if self.has_searched else self.search_credit + owed
 
-    @property
-    def is_level(self) -> bool:
-        """Whether most values lie on one floor, as a background or outliers give, and too few above to show a peak."""
-        rises, dim = self.runs.values - self.runs.values.min(initial=np.inf, where=self.runs.values > -np.inf), self.prior.dim
-        floor = self.runs.points[np.abs(rises) < _LEVEL]
-        is_floor = len(floor) > self.count / 2 and floor.std(0).max() > _LEAST_FLOOR
-        is_vague = (rises > RISE).sum() < first_size(dim) and rises.min() == 0
-        return bool(is_floor and is_vague) and not self.prior.is_covered_by(self.runs.points)
-
-    def owners(self, points: np.ndarray) -> np.ndarray:
-        """The index of each point's mode."""
-        return np.argmin([cell.distances(points, self.prior) for cell in self.cells], axis=0)
-
-    def _seed_at(self, climb: Climb, rng: np.random.Generator) -> Seed:
-        axes, widths, _ = np.linalg.svd(climb.width * climb.root)
-        centre, peak = self.runs.points[climb.best], self.runs.values[climb.best] + self.runs.log_prior[climb.best]
-        return Seed.gaussian(centre, axes * np.minimum(widths, 1), rng)._replace(peak=peak)
-
-    def _fit(self, seeds: list[Seed], rows: np.ndarray, rng: np.random.Generator, *, is_final: bool) -> None:
-        """Fit a mode from each seed that matters, to those of these rows of the runs that are in its cell."""
-        runs, dim = self.runs, self.prior.dim
-        seeds = _distinct(seeds, self.prior)
-        # A cell with no runs to fit would only take mass from its neighbours.
-        self.cells = _cells(seeds)
-        seeds = [seeds[index] for index in np.unique(self.owners(runs.points[rows][runs.values[rows] > -np.inf]))]
-        self.cells = _cells(seeds)
-        owners, before = self.owners(runs.points[rows]), {id(mode.seed): mode for mode in self.modes}
-        is_same = [id(seed) for seed in seeds] == list(before)
-        self.modes = []
-        for index, seed in enumerate(seeds):
-            own, mode = rows[owners == index], before.get(id(seed))
-            new = np.setdiff1d(own, mode.rows) if mode else own
-            is_stale = len(new) if is_final else (runs.purposes[new] != Purpose.CLIMB).sum() > 1
-            if mode is None or is_stale or not is_same or (is_final and len(seeds) > 1):
-                mode = Mode(seed, self.prior, runs, own, self.setting.noise, lambda x, index=index, cells=self.cells: np.argmin([cell.distances(x, self.prior) for cell in cells], axis=0) == index, rng)  # type: ignore[misc]
-            self.modes.append(mode)
-        depths = np.array([(mode.log_mass, mode.peak) for mode in self.modes])
-        matters = (depths.max(0) - depths).min(1) < bulk_depth(dim)
-        if not matters.all():
-            self._fit([mode.seed for mode, kept in zip(self.modes, matters, strict=True) if kept], rows, rng, is_final=is_final)
-
-
-def _without_floor(values: np.ndarray) -> np.ndarray:
-    """With -inf for a number that stands for it, such as -1e10: a floor that recurs, or one absurdly low."""
-    lowest, top = values.min(where=values > -np.inf, initial=np.inf), values.max()
-    is_floor = (values == lowest) & ((values == lowest).sum() > 1) & (lowest < top - _FLOOR_DEPTH)
-    return np.where(is_floor | (values < top - _ABYSS), -np.inf, values)
-
-
-def _distinct(seeds: list[Seed], prior: Prior) -> list[Seed]:
-    """Less any whose best run lies within an earlier one."""
-    kept: list[Seed] = []
-    for seed in seeds:
-        # Nearly all of a Gaussian's mass is within this squared distance of its centre.
-        if all(other.cell.distances(seed.cell.centre, prior) > 2 * prior.dim + 8 for other in kept):
-            kept.append(seed)
-    return kept
-
-
-def _cells(seeds: list[Seed]) -> list[Cell]:
-    """Each widened by the average of all. Otherwise a mode that its border cuts short would shrink without end."""
-    covariances = np.array([seed.cell.root @ seed.cell.root.T for seed in seeds])
-    roots = np.linalg.cholesky(covariances + covariances.mean(0))
-    return [Cell(seed.cell.centre, root) for seed, root in zip(seeds, roots, strict=True)]
+    def _fit(self, rng: np.random.Generator, *, is_final: bool) -> None:
+        runs, (prior, noise, _, clusters), known = self.runs, self.setting, self.modes
+        if not clusters:
+            self.search = self.search.advanced(runs, self.setting, known)
+        peaks = [climb for climb in self.search.climbs if climb.has_arrived or (is_final and is_high(runs)[climb.best])]
+        seeds = ([mode.seed for mode in known] or clusters) + [climb.seed(runs, rng) for climb in peaks]
+        # The modes must not see a climb that is under way, since they judge whether it has joined them.
+        apart = list({climb.start for climb in self.search.climbs} - {climb.start for climb in peaks})
+        rows = np.setdiff1d(np.flatnonzero(~np.isin(runs.climbs, apart)), apart)
+        new = runs.purposes[np.setdiff1d(rows, [row for mode in known for row in mode.rows])]
+        is_stale = not known or np.isin(new, [Purpose.CLIMB, Purpose.COVER], invert=True).any()
+        if not (seeds and (is_stale or peaks or is_final)):
+            return
+        self.partition, self.modes = fit_modes(seeds, prior, runs, rows, noise, rng)
+        rise = max(mode.peak for mode in self.modes) - max((mode.peak for mode in known), default=-np.inf)
+        is_fruitful = len(self.modes) > len(known) or rise > bulk_depth(prior.dim) / 2
+        self.is_unfinished = is_fruitful and not all(climb.has_arrived for climb in peaks)
+        for climb in peaks:
+            self.search = self.search.ended(climb, runs, is_fruitful=is_fruitful)
+        if self.images is None and self.is_settled and not clusters:
+            self.images = mirror_images(max(self.modes, key=lambda mode: mode.peak))
