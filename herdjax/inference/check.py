@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from herdjax.inference.geometry import are_among, whitening
-from herdjax.inference.mode import MOST_DEVIATION, Mode
+from herdjax.inference.mode import RULED_OUT, Mode
 from herdjax.inference.priors import Prior
 from herdjax.inference.runs import Noted, Purpose, Runs
 from herdjax.numerics.importance import log_sum, moments, resampled_counts
@@ -27,7 +27,7 @@ K=lambda n,d:float(os.environ.get(n,d))
 _HEAVY_FREEDOM, _LIGHT_FREEDOM = K("HF",1), 8
 _WIDENING = K("WI",1.2)  # a heavy draw's scale, in median absolute deviations of the posterior
 _LIGHT_SCALE = 1.1
-_HEAVY_SHARES = K("H0",0.3), K("H1",0.9)  # the least and the most
+_HEAVY_SHARES = K("H0",0.25), K("H1",0.8)  # the least and the most
 _LEAST_CHECKS = 8  # effective ones
 _TOLERANCE, _NOISE_TOLERANCE = 0.05, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 _TRIES = 128  # for each draw, which measure how much of its distribution can be run
@@ -89,7 +89,7 @@ class Check(NamedTuple):
     expected_variance: float  # of their sum, if the models' own standard deviations are right
     effective_count: float  # as many draws from the posterior itself would check it as well
     heavy_share: float  # of the next draws: about what the heavy ones have of the terms
-    tolerance: float  # the largest standard deviation of log Z that counts as converged
+    noise: float  # the standard deviation of a value
 
     @classmethod
     def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
@@ -97,8 +97,9 @@ class Check(NamedTuple):
         prior, log_mass = modes[0].prior, log_sum(np.array([mode.log_mass for mode in modes]))
         rows = np.flatnonzero(runs.purposes == Purpose.CHECK)
         notes, terms = runs.notes[rows], np.zeros(len(rows))
-        log_weights = _log_weights(notes, notes[:, 3 : 3 + prior.dim], prior) - log_mass
-        variance = sparseness = 0.0
+        draws = notes[:, 3 : 3 + prior.dim]
+        log_weights = prior.log_density(draws) - _log_density(notes, draws, prior) - log_mass
+        variance = sparseness = heavy = 0.0
         for index, mode in enumerate(modes):
             is_own = owners[rows] == index
             # The exponential of a noisy value is too high by a factor of exp(variance / 2), on average.
@@ -106,17 +107,17 @@ class Check(NamedTuple):
             modelled = mode.top + mode.heights(mode.predict_held_out(runs, rows[is_own]))
             terms[is_own] = [1, -1] @ np.exp(np.minimum(log_weights[is_own] + [real, modelled], _MOST_LOG_TERM))
 
-            # The share of the mass that a check at each probe would stand for. A probe that has been run needs none.
-            probes, copies = resampled_counts(mode.weights, _PROBES, rng)
-            logs = mode.top + mode.heights(mode.prediction)[probes] + _log_weights(notes, mode.draws[probes], prior)
-            loads = np.exp(np.minimum(logs - log_mass, 0) + mode.log_mass - log_mass) * copies / _PROBES
-            loads *= ~are_among(prior.nearest(mode.draws[probes]), mode.runs.points)
-            deviations = np.minimum(mode.deviations(mode.prediction)[probes], MOST_DEVIATION)
-            variance += loads @ (deviations**2 + mode.noise**2)
-            sparseness += loads.sum()
-        heavy_share = np.clip(np.abs(terms) @ (notes[:, 1] == _HEAVY_FREEDOM) / (np.abs(terms).sum() + _TOLERANCE), *_HEAVY_SHARES)
-        tolerance = np.hypot(_TOLERANCE, _NOISE_TOLERANCE * max(modes, key=lambda mode: mode.log_mass).noise)
-        return cls(runs.points[rows], terms, variance, 1 / max(sparseness, 1e-9), heavy_share, tolerance)
+            variances, loads, heavy_shares = _reach(mode, notes, log_mass, rng)
+            variance, sparseness = variance + variances.sum(), sparseness + loads.sum()
+            heavy += variances @ heavy_shares
+        heavy_share = np.clip(heavy / (variance + 1e-300), *_HEAVY_SHARES)
+        noise = max(modes, key=lambda mode: mode.log_mass).noise
+        return cls(runs.points[rows], terms, variance, 1 / max(sparseness, 1e-9), heavy_share, noise)
+
+    @property
+    def tolerance(self) -> float:
+        """The largest standard deviation of log Z that counts as converged."""
+        return float(np.hypot(_TOLERANCE, _NOISE_TOLERANCE * self.noise))
 
     @property
     def is_thin(self) -> bool:
@@ -137,13 +138,31 @@ class Check(NamedTuple):
 
         It is James and Stein's. Without it, the check would add its own noise to a model that is right.
         """
-        return max(1 - min(4 * self.variance, (self.tolerance * K("SH",0.6))**2) / (self.terms.sum() ** 2 + 1e-300), 0)
+        return max(1 - min(4 * self.variance, (K("SH",2) / self.effective_count + self.noise) ** 2) / (self.terms.sum() ** 2 + 1e-300), 0)
 
 
-def _log_weights(notes: np.ndarray, points: np.ndarray, prior: Prior) -> np.ndarray:
-    """log π / Q, for the checks with these notes."""
-    total, dim = np.full(len(points), -np.inf), prior.dim
+def _reach(mode: Mode, notes: np.ndarray, log_mass: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """For some probes of a mode: their parts of the expected variance and of 1 / `effective_count`, and of Q's share
+    that is heavy.
+
+    They follow a raised version of the model, since a model that is too low far out loses mass unseen.
+    """
+    prior, raised = mode.prior, mode.top + mode.raised_heights - log_mass
+    masses = np.exp(np.minimum(raised + mode.log_weights, 0)) + 1e-300
+    probes, copies = resampled_counts(masses, _PROBES, rng)
+    points, ratios = mode.draws[probes], np.exp(mode.heights(mode.prediction) - mode.raised_heights)[probes]
+    is_heavy = notes[:, 1] == _HEAVY_FREEDOM
+    heavy, light = (_log_density(notes[rows], points, prior) for rows in (is_heavy, ~is_heavy))
+    # The share of the mass that a check at each probe would stand for. A probe that has been run needs none.
+    loads = np.exp(np.minimum(raised[probes] + prior.log_density(points) - np.logaddexp(heavy, light), 0))
+    loads *= masses.sum() * copies / _PROBES * ~are_among(prior.nearest(points), mode.runs.points)
+    return loads * ((1 - ratios) ** 2 + mode.noise**2), loads * ratios**2, special.expit(heavy - light)
+
+
+def _log_density(notes: np.ndarray, points: np.ndarray, prior: Prior) -> np.ndarray:
+    """log Q, for the checks with these notes."""
+    total, dim = np.full(len(points), RULED_OUT), prior.dim
     for note in notes:
         source = Student(note[1], note[3 + dim : 3 + 2 * dim], note[3 + 2 * dim :].reshape(dim, dim))
         total = np.logaddexp(total, source.log_density(prior.unwrapped(points, source.centre)) - note[2])
-    return prior.log_density(points) - total
+    return total

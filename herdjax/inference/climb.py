@@ -83,7 +83,9 @@ class Climb(NamedTuple):
         model = Model.fit(zoom * sites, shrink * drops, shrink * drops, variance, self.guess)
         path, curvature = _ascent(model, zoom)
         here, there = model.height(model.process.predict(zoom * path[[0, -1]])[0]) / shrink
-        is_flat = (drops < dim + 2).sum() > dim + 1
+        # The best climb so far can stop short, since a mode's own design climbs the last few nats faster.
+        slack = RISE + K("AR",0.7) * dim * (heights[best] > heights.max() - dim)
+        is_flat = (drops < dim + 1 + slack).sum() > dim + 1
         return self._replace(
             best=best,
             root=root,
@@ -93,7 +95,7 @@ class Climb(NamedTuple):
             targets=path[[_MOVES // 2, _MOVES]],
             reshaping=_reshaping(curvature),
             width=max(float(np.median(radii / np.sqrt(2 * drops + 1))), _FLATTEST),
-            has_arrived=bool(is_flat and gain < RISE and (there < here + RISE or (has_stepped and not gain))),
+            has_arrived=bool(is_flat and gain < slack and (there < here + slack or (has_stepped and not gain))),
         )
 
     def has_met(self, followed: Runs, runs: Runs, prior: Prior) -> bool:

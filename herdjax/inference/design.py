@@ -45,7 +45,7 @@ def next_points(stage: Stage, later: Runs, count: int, rng: np.random.Generator)
     # A batch that is larger than a stage holds the turns of both.
     turn = min(count, stage.next_count - stage.count)
     searches = stage.is_searching * turn + (not stage.has_searched) * round(stage.search_share * (count - turn))
-    return _search(stage, later, searches - 1, rng) + _improve_modes(stage, later, count - searches, rng)
+    return _search(stage, later, searches - stage.new_starts, rng) + _improve_modes(stage, later, count - searches, rng)
 
 
 def _search(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
@@ -74,7 +74,7 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
         mode = stage.modes[index]
         is_ripe = mode.uncertainty < _SHARP or (mode.runs.purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
         share = _MANY_CHECKS if is_ripe and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
-        checks = draw_checks(mode, taken, int(share * size + rng.random()), check.heavy_share, rng)
+        checks = draw_checks(mode, taken, int(share * size + rng.random()), check.heavy_share if is_ripe else 0.25, rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
         points += checks + noted(_refine(mode, own, size - len(checks), rng), Purpose.REFINE)
     return points

@@ -14,6 +14,8 @@ from herdjax.inference.runs import Runs
 from herdjax.numerics.importance import Proposal, log_sum, softened
 from herdjax.numerics.sampling import effective_size
 
+import os
+K=lambda n,d:float(os.environ.get(n,d))
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DEVIATION = 3  # nats: a larger standard deviation says no more than that the model does not know
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
@@ -110,6 +112,12 @@ class Mode:
         heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
+
+    @cached_property
+    def raised_heights(self) -> np.ndarray:
+        """At its draws, if the model is too low by a standard deviation, or by a nat where that is less."""
+        raised = self.prediction.mean + np.minimum(self.prediction.deviation, 1)
+        return self.heights(self.prediction._replace(mean=raised), trusted=K("TR",3))
 
     def deviations(self, prediction: Prediction) -> np.ndarray:
         """Of the log-likelihood, in nats."""

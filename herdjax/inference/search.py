@@ -50,12 +50,12 @@ class Search(NamedTuple):
         followed = runs.where(np.isin(runs.climbs, list(self.tried)))
         for climb in search.climbs:
             has_met = climb.has_met(followed, runs, setting.prior) and not is_high(runs)[climb.best]
-            if has_met or _is_on_a_slope(modes, runs, climb.best):
+            if has_met or _is_on_a_slope(modes, runs, climb.best, caution=1):
                 search = search.ended(climb, runs, is_fruitful=False)
         # A high run that no mode accounts for gets a climb at once, even if the search had ended.
         if not search.has_lead(runs):
             is_lead = is_high(runs) & ~np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
-            leads = [row for row in search._starts(runs, setting, is_lead)[:_LEADS] if not _is_on_a_slope(modes, runs, row)]
+            leads = [row for row in search._starts(runs, setting, is_lead)[:_LEADS] if not _is_on_a_slope(modes, runs, row, caution=0)]
             if leads and (modes or not search.climbs):
                 search = search._replace(climbs=(*search.climbs, _begin(leads[0], runs, setting, modes)))
         return search
@@ -112,13 +112,16 @@ def mirror_images(mode: Mode) -> np.ndarray:
     return points[rows[losses[rows].argsort()[:_MOST_IMAGES]]]
 
 
-def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int) -> bool:
-    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley."""
+def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int, caution: float) -> bool:
+    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley.
+
+    A valley is where the model less `caution` standard deviations dips below the run.
+    """
     for mode in modes:
         top = mode.seed.cell.centre
         path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
         prediction, log_prior = mode.predict(path), mode.prior.log_density(path)
-        heights, lows = mode.model.height(prediction.mean - np.outer([0, 1], prediction.deviation)) + log_prior
+        heights, lows = mode.model.height(prediction.mean - np.outer([0, caution], prediction.deviation)) + log_prior
         actual = runs.log_posterior[run] - mode.top
         tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
         if abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance:

@@ -85,10 +85,15 @@ class Stage:
         return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
 
     @property
+    def new_starts(self) -> int:
+        """How many runs from the prior go with the next step of the search: a few between one climb and the next."""
+        return (self.prior.dim + 1) * bool(self.modes and not self.search.climbs)
+
+    @property
     def next_count(self) -> int:
-        """The number of runs at which the next stage is fitted. A step of the search has one more, from the prior."""
+        """The number of runs at which the next stage is fitted."""
         size = step_size(self.prior.dim)
-        return self.count + (size + bool(self.modes) if self.is_searching else max(size, int(_GROWTH * self.count)))
+        return self.count + (size + self.new_starts if self.is_searching else max(size, int(_GROWTH * self.count)))
 
     @property
     def next_credit(self) -> float:
