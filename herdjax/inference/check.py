@@ -29,7 +29,7 @@ _WIDENING = K("WI",1.2)  # a heavy draw's scale, in median absolute deviations o
 _LIGHT_SCALE = 1.1
 _HEAVY_SHARES = K("H0",0.25), K("H1",0.8)  # the least and the most
 _LEAST_CHECKS = 8  # effective ones
-_TOLERANCE, _NOISE_TOLERANCE = 0.05, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
+_TOLERANCE, _NOISE_TOLERANCE = K("TOL",0.06), 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 _TRIES = 128  # for each draw, which measure how much of its distribution can be run
 _PROBES = 256  # of a mode's draws, at which the reach of the checks is measured
 _MOST_LOG_TERM = 100.0  # so that squares do not overflow
@@ -155,8 +155,10 @@ def _reach(mode: Mode, notes: np.ndarray, log_mass: float, rng: np.random.Genera
     heavy, light = (_log_density(notes[rows], points, prior) for rows in (is_heavy, ~is_heavy))
     # The share of the mass that a check at each probe would stand for. A probe that has been run needs none.
     loads = np.exp(np.minimum(raised[probes] + prior.log_density(points) - np.logaddexp(heavy, light), 0))
-    loads *= masses.sum() * copies / _PROBES * ~are_among(prior.nearest(points), mode.runs.points)
-    return loads * ((1 - ratios) ** 2 + mode.noise**2), loads * ratios**2, special.expit(heavy - light)
+    shares = masses.sum() * copies / _PROBES * ~are_among(prior.nearest(points), mode.runs.points)
+    sparseness = shares * loads * ratios**2
+    capped = np.minimum(loads, K("CAP",2) * sparseness.sum() / (shares @ ratios + 1e-300))
+    return shares * capped * ((1 - ratios) ** 2 + mode.noise**2), sparseness, special.expit(heavy - light)
 
 
 def _log_density(notes: np.ndarray, points: np.ndarray, prior: Prior) -> np.ndarray:

@@ -48,6 +48,7 @@ class Climb(NamedTuple):
     targets: np.ndarray = np.empty(0)  # the model's best points, in units of the region
     width: float = 1.0  # about the posterior's standard deviation near the centre, in radii
     has_arrived: bool = False
+    is_lead: bool = False  # whether it began because its start was high and unexplained
 
     @classmethod
     def starting_at(cls, run: int, radius: float, dim: int) -> Self:

@@ -72,7 +72,7 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
         mode = stage.modes[index]
-        is_ripe = mode.uncertainty < _SHARP or (mode.runs.purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
+        is_ripe = mode.uncertainty < _SHARP or (mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)] == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
         share = _MANY_CHECKS if is_ripe and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
         checks = draw_checks(mode, taken, int(share * size + rng.random()), check.heavy_share if is_ripe else 0.25, rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])

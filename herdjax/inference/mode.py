@@ -110,6 +110,7 @@ class Mode:
         cap falls where the model does not know, or a peak that the model invents far away could outweigh the mode.
         """
         heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
+        heights += K("LN",1) * np.minimum(prediction.deviation, 1) ** 2 / 2  # the mean of a log-normal is above its median
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 

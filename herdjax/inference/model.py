@@ -70,6 +70,9 @@ class Model(NamedTuple):
         dim, bulk = sites.shape[1], bulk_depth(sites.shape[1])
         enough = min(len(drops) - 1, (dim + 1) * (dim + 2) // 2 + 2 * dim)  # for a quadratic, and some to spare
         is_fitted = (depths <= max(_DEEPEST * bulk, np.sort(depths)[enough])) & (drops < _MOST_DROP)
+        # Of the runs below the bulk, only the nearest: a crowd of them in another basin would set the kernel.
+        deep = np.flatnonzero(is_fitted & (depths > bulk))
+        is_fitted[deep[(sites[deep] ** 2).sum(1).argsort()[2 * enough + 1 :]]] = False
         sites, drops, depths = sites[is_fitted], drops[is_fitted], depths[is_fitted]
         looseness, smoothed = (1 - bulk / np.maximum(depths, bulk)) ** 2, drops
 

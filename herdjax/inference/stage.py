@@ -38,6 +38,10 @@ class Stage:
         self.search: Search = earlier.search if earlier else Search()
         self.images: np.ndarray | None = earlier.images if earlier else None  # of the first mode, once it has settled
         self.search_credit: float = earlier.next_credit if earlier else 0.0
+        # A posterior that is hard to integrate gets as long a search. `enough_calls` stops growing once the check passes.
+        spent = int(np.isin(runs.purposes, [Purpose.REFINE, Purpose.CHECK]).sum())
+        is_frozen = earlier and earlier.modes and earlier.check.is_passed
+        self.enough_calls: int = earlier.enough_calls if is_frozen else max(spent, _USUAL_CALLS * (self.prior.dim + 2))
         self.is_unfinished = False  # whether a mode was fitted where a climb had only got to so far
         if self.runs.values.max() > -np.inf:
             self._fit(np.random.default_rng([setting.seed, self.count]), is_final=is_final)
@@ -60,7 +64,7 @@ class Stage:
     def has_searched(self) -> bool:
         """Whether the search is over, or is not needed."""
         is_covered = self.prior.is_covered_by(self.runs.points)
-        return bool(self.setting.clusters) or self.search.is_over(self.prior.dim) or is_covered
+        return bool(self.setting.clusters) or self.search.is_over(self.enough_calls) or is_covered
 
     @property
     def is_searching(self) -> bool:
@@ -92,8 +96,10 @@ class Stage:
     @property
     def next_count(self) -> int:
         """The number of runs at which the next stage is fitted."""
-        size = step_size(self.prior.dim)
-        return self.count + (size + self.new_starts if self.is_searching else max(size, int(_GROWTH * self.count)))
+        size, near = step_size(self.prior.dim), 0
+        if self.modes:
+            near = self.count - (self.runs.depths() > 2 * bulk_depth(self.prior.dim)).sum() * (not self.is_settled)
+        return self.count + (size + self.new_starts if self.is_searching else max(size, int(_GROWTH * near)))
 
     @property
     def next_credit(self) -> float:
