@@ -14,7 +14,7 @@ from herdjax.numerics.sampling import effective_size
 
 _REPLICATES, _DRAWS = 8, 4096  # sets of draws for each mode, whose spread gives the sampling error; and their size
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
-_UNCHECKED = 0.5  # nats: the least standard deviation with fewer
+_SPIKE_STD = 0.5  # nats: the least standard deviation while a spike is not resolved
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 
 
@@ -51,7 +51,7 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
     factor = 1 + is_positive * check.shrinkage * check.terms.sum()
     errors = {
         "check": check.variance**0.5 / factor,
-        "edge": shares @ [mode.edge_risks.sum() / 2 for mode in modes],
+        "edge": check.edge_error,
         "sampling": (shares**2 @ [each.variance for each in integrals] + prior.variance) ** 0.5,
     }
     at_end = shares @ [each.weights @ prior.is_at_end(each.draws) for each in integrals]
@@ -62,8 +62,8 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
         "nearly all the values are the same": (not stage.runs.is_level(prior), np.inf),
         "the posterior is at the end of the prior's tail": (at_end < _MOST_AT_END, np.inf),
         "the corrected evidence is not positive": (is_positive, np.inf),
-        "there are too few random checks": (not check.is_thin, _UNCHECKED),
-        "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _UNCHECKED),
+        "there are too few random checks": (not check.is_thin, 0.0),
+        "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _SPIKE_STD),
         "the error bar is wide": (np.hypot.reduce(list(errors.values())) < check.tolerance, 0.0),
         "the search for other modes is not over": (stage.has_searched, 0.0),
     }

@@ -6,8 +6,9 @@ For a model M of the likelihood L, a prior π, and one draw xᵢ from each of th
 
 whatever M is. This is importance sampling with M as a control variate (Owen and Zhou, "Safe and effective importance
 sampling", 2000), under the balance heuristic (Veach and Guibas, 1995), by which early draws from a poor qᵢ do no harm.
-Each qᵢ is a heavy-tailed fit to the posterior at the time, and is kept in the note of its draw. The draws also train the
-model, so M(xᵢ) is the prediction with xᵢ left out.
+Each qᵢ is a fit to the posterior at the time, and is kept in the note of its draw. A *heavy* one has Cauchy's tails and
+spans a whole mode, and a *light* one follows one of its bends. The draws also train the model, so M(xᵢ) is the
+prediction with xᵢ left out.
 """
 
 from typing import NamedTuple, Self
@@ -21,18 +22,18 @@ from herdjax.inference.priors import Prior
 from herdjax.inference.runs import Noted, Purpose, Runs
 from herdjax.numerics.importance import log_sum, moments, resampled_counts
 
-# Half of the draws follow the whole mode, with tails for a Cauchy likelihood. The others follow its bends.
-import os
-K=lambda n,d:float(os.environ.get(n,d))
-_HEAVY_FREEDOM, _LIGHT_FREEDOM = K("HF",1), 8
-_WIDENING = K("WI",1.2)  # a heavy draw's scale, in median absolute deviations of the posterior
-_LIGHT_SCALE = 1.1
-_HEAVY_SHARES = K("H0",0.25), K("H1",0.8)  # the least and the most
-_LEAST_CHECKS = 8  # effective ones
-_TOLERANCE, _NOISE_TOLERANCE = K("TOL",0.06), 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
+_HEAVY_FREEDOM, _LIGHT_FREEDOM = 1, 8
+_HEAVY_SCALE = 1.2  # in median absolute deviations of the posterior
+_LIGHT_SCALE = 1.1  # in the standard deviations of one component of a mode's mixture
+_NARROWEST = 0.1  # of the standard deviation: the median deviation of a discrete parameter can be nothing
+HEAVY_SHARES = 0.25, 0.8  # of the draws: the least and the most
+_RAREST = 30.0  # nats of the prior below a mode's centre: a likelihood need not be defined at such wild values
 _TRIES = 128  # for each draw, which measure how much of its distribution can be run
 _PROBES = 256  # of a mode's draws, at which the reach of the checks is measured
 _MOST_LOG_TERM = 100.0  # so that squares do not overflow
+_LEAST_CHECKS = 8  # effective ones
+_UNSEEN = 2  # a term is taken to be no larger than the mass that so many checks stand for, until one is seen
+_TOLERANCE, _NOISE_TOLERANCE = 0.06, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 
 
 class Student(NamedTuple):
@@ -52,6 +53,11 @@ class Student(NamedTuple):
         return logs.sum(1) - np.linalg.slogdet(self.root)[1]
 
 
+def note_size(dim: int) -> int:
+    """Of a check's note, which is the longest kind."""
+    return 3 + 2 * dim + dim**2
+
+
 def draw_checks(mode: Mode, taken: np.ndarray, count: int, heavy_share: float, rng: np.random.Generator) -> list[Noted]:
     """Up to `count` random points near a mode that the prior allows, and that are not `taken`.
 
@@ -61,18 +67,17 @@ def draw_checks(mode: Mode, taken: np.ndarray, count: int, heavy_share: float, r
     prior, mixture, checks = mode.prior, mode.mixture, []
     centre, covariance = moments(*mode.seed.cloud)
     whiten = whitening(covariance)
-    spreads = np.quantile(
-        np.abs((mode.draws - centre) @ whiten), 0.5, axis=0, weights=mode.weights, method="inverted_cdf"
-    )
-    heavy = Student(_HEAVY_FREEDOM, centre, _WIDENING * spreads.clip(0.1)[:, None] * np.linalg.inv(whiten))
+    spreads = np.quantile(np.abs((mode.draws - centre) @ whiten), 0.5, 0, weights=mode.weights, method="inverted_cdf")
+    heavy = Student(_HEAVY_FREEDOM, centre, _HEAVY_SCALE * spreads.clip(_NARROWEST)[:, None] * np.linalg.inv(whiten))
     for _ in range(count):
         part = rng.choice(len(mixture.shares), p=mixture.shares)
         light = Student(_LIGHT_FREEDOM, mixture.means[part], _LIGHT_SCALE * mixture.roots[part].T)
         source = heavy if rng.random() < heavy_share else light
         tries, logs = prior.draw(source, _TRIES, rng)
-        points = prior.nearest(tries)
-        is_allowed = (prior.unwrapped(tries, source.centre) == tries).all(1) & ~are_among(points, taken)
-        odds = is_allowed * np.exp(logs + source.log_density(tries) - prior.log_density(tries))
+        points, log_prior = prior.nearest(tries), prior.log_density(tries)
+        is_allowed = prior.is_in_turn(tries, source.centre) & ~are_among(points, taken)
+        is_allowed &= log_prior > prior.log_density(mode.centre[None]) - _RAREST
+        odds = is_allowed * np.exp(logs + source.log_density(tries) - log_prior)
         if odds.any():
             row = rng.choice(len(odds), p=odds / odds.sum())
             head = [Purpose.CHECK, source.freedom, np.log(odds.sum())]
@@ -88,31 +93,47 @@ class Check(NamedTuple):
     terms: np.ndarray  # each draw's part of the correction
     expected_variance: float  # of their sum, if the models' own standard deviations are right
     effective_count: float  # as many draws from the posterior itself would check it as well
-    heavy_share: float  # of the next draws: about what the heavy ones have of the terms
+    heavy_share: float  # of the next draws: what the heavy ones have of Q where that variance lies
+    edge_error: float  # the mass that may be on the wrong side of an edge of zero likelihood
     noise: float  # the standard deviation of a value
 
     @classmethod
     def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
         """`owners` has the index of each run's mode."""
-        prior, log_mass = modes[0].prior, log_sum(np.array([mode.log_mass for mode in modes]))
-        rows = np.flatnonzero(runs.purposes == Purpose.CHECK)
+        prior, masses = modes[0].prior, np.array([mode.log_mass for mode in modes])
+        rows, log_mass, shares = (
+            np.flatnonzero(runs.purposes == Purpose.CHECK),
+            log_sum(masses),
+            special.softmax(masses),
+        )
         notes, terms = runs.notes[rows], np.zeros(len(rows))
         draws = notes[:, 3 : 3 + prior.dim]
         log_weights = prior.log_density(draws) - _log_density(notes, draws, prior) - log_mass
-        variance = sparseness = heavy = 0.0
         for index, mode in enumerate(modes):
             is_own = owners[rows] == index
             # The exponential of a noisy value is too high by a factor of exp(variance / 2), on average.
             real = runs.values[rows[is_own]] - mode.noise**2 / 2
             modelled = mode.top + mode.heights(mode.predict_held_out(runs, rows[is_own]))
             terms[is_own] = [1, -1] @ np.exp(np.minimum(log_weights[is_own] + [real, modelled], _MOST_LOG_TERM))
+        variance, heavy, sparseness = sum(_reach(mode, notes, log_mass, rng) for mode in modes) + 1e-300
+        # Two close runs make an edge's margin thin all along it, though it may bend between the others.
+        edges = [np.hypot(mode.edge_risks.sum(), sparseness * mode.cut_share**0.5) / 2 for mode in modes]
+        heavy_share, noise = np.clip(heavy / variance, *HEAVY_SHARES), modes[shares.argmax()].noise
+        return cls(runs.points[rows], terms, variance, 1 / sparseness, heavy_share, shares @ edges, noise)
 
-            variances, loads, heavy_shares = _reach(mode, notes, log_mass, rng)
-            variance, sparseness = variance + variances.sum(), sparseness + loads.sum()
-            heavy += variances @ heavy_shares
-        heavy_share = np.clip(heavy / (variance + 1e-300), *_HEAVY_SHARES)
-        noise = max(modes, key=lambda mode: mode.log_mass).noise
-        return cls(runs.points[rows], terms, variance, 1 / max(sparseness, 1e-9), heavy_share, noise)
+    @property
+    def variance(self) -> float:
+        """Of the sum of the terms. A few draws can miss the largest errors, so the models' own view is a floor."""
+        return max(float(self.terms @ self.terms), self.expected_variance)
+
+    @property
+    def shrinkage(self) -> float:
+        """The factor on the terms: 0 if their sum is small and chance explains it, and near 1 otherwise.
+
+        It is the garrote of Breiman (1995). Without it, the check would add its own noise to a model that is right.
+        """
+        threshold = min(2 * self.variance**0.5, _UNSEEN / self.effective_count + self.noise)
+        return max(1 - threshold**2 / (self.terms.sum() ** 2 + 1e-300), 0)
 
     @property
     def tolerance(self) -> float:
@@ -125,46 +146,36 @@ class Check(NamedTuple):
 
     @property
     def is_passed(self) -> bool:
-        return not self.is_thin and self.variance < self.tolerance**2
-
-    @property
-    def variance(self) -> float:
-        """Of the sum of the terms. A few draws can miss the largest errors, so the model's own view is a floor."""
-        return max(float(self.terms @ self.terms), self.expected_variance)
-
-    @property
-    def shrinkage(self) -> float:
-        """The factor on the terms: near 1 if they show an error, and 0 if chance explains their sum.
-
-        It is James and Stein's. Without it, the check would add its own noise to a model that is right.
-        """
-        return max(1 - min(4 * self.variance, (K("SH",2) / self.effective_count + self.noise) ** 2) / (self.terms.sum() ** 2 + 1e-300), 0)
+        return not self.is_thin and self.variance + self.edge_error**2 < self.tolerance**2
 
 
-def _reach(mode: Mode, notes: np.ndarray, log_mass: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """For some probes of a mode: their parts of the expected variance and of 1 / `effective_count`, and of Q's share
-    that is heavy.
+def _reach(mode: Mode, notes: np.ndarray, log_mass: float, rng: np.random.Generator) -> np.ndarray:
+    """A mode's part of the expected variance, of that times the heavy draws' share, and of 1 / `effective_count`.
 
-    They follow a raised version of the model, since a model that is too low far out loses mass unseen.
+    The probes follow a raised version of the model, since a model that is too low far out loses mass unseen.
     """
-    prior, raised = mode.prior, mode.top + mode.raised_heights - log_mass
-    masses = np.exp(np.minimum(raised + mode.log_weights, 0)) + 1e-300
+    prior, heights, raised = mode.prior, mode.heights(mode.prediction), mode.raised_heights()
+    masses = np.exp(np.minimum(mode.top - log_mass + raised + mode.log_weights, 0)) + 1e-300
     probes, copies = resampled_counts(masses, _PROBES, rng)
-    points, ratios = mode.draws[probes], np.exp(mode.heights(mode.prediction) - mode.raised_heights)[probes]
-    is_heavy = notes[:, 1] == _HEAVY_FREEDOM
-    heavy, light = (_log_density(notes[rows], points, prior) for rows in (is_heavy, ~is_heavy))
-    # The share of the mass that a check at each probe would stand for. A probe that has been run needs none.
-    loads = np.exp(np.minimum(raised[probes] + prior.log_density(points) - np.logaddexp(heavy, light), 0))
+    points, ratios, is_heavy = mode.draws[probes], np.exp(heights - raised)[probes], notes[:, 1] == _HEAVY_FREEDOM
+    # A probe that has been run, as in a discrete prior, needs no check.
     shares = masses.sum() * copies / _PROBES * ~are_among(prior.nearest(points), mode.runs.points)
-    sparseness = shares * loads * ratios**2
-    capped = np.minimum(loads, K("CAP",2) * sparseness.sum() / (shares @ ratios + 1e-300))
-    return shares * capped * ((1 - ratios) ** 2 + mode.noise**2), sparseness, special.expit(heavy - light)
+    heavy, light = (_log_density(notes[rows], points, prior) for rows in (is_heavy, ~is_heavy))
+    # The mass that a check at each probe would stand for.
+    logs = mode.top - log_mass + raised[probes] + prior.log_density(points) - np.logaddexp(heavy, light)
+    loads = np.exp(np.minimum(logs, 0))
+    sparseness = shares @ (loads * ratios**2)
+    loads = np.minimum(loads, _UNSEEN * sparseness / (shares @ ratios + 1e-300))
+    variances = shares * loads * ((1 - ratios) ** 2 + mode.noise**2)
+    return np.array([variances.sum(), variances @ special.expit(heavy - light), sparseness])
 
 
 def _log_density(notes: np.ndarray, points: np.ndarray, prior: Prior) -> np.ndarray:
     """log Q, for the checks with these notes."""
     total, dim = np.full(len(points), RULED_OUT), prior.dim
-    for note in notes:
-        source = Student(note[1], note[3 + dim : 3 + 2 * dim], note[3 + 2 * dim :].reshape(dim, dim))
-        total = np.logaddexp(total, source.log_density(prior.unwrapped(points, source.centre)) - note[2])
+    # The draws of one stage share a few distributions.
+    sources, places = np.unique(np.delete(notes, np.r_[0, 2 : 3 + dim], axis=1), axis=0, return_inverse=True)
+    for row, weight in zip(sources, np.bincount(places.ravel(), np.exp(-notes[:, 2])), strict=True):
+        source = Student(row[0], row[1 : 1 + dim], row[1 + dim :].reshape(dim, dim))
+        total = np.logaddexp(total, source.log_density(prior.unwrapped(points, source.centre)) + np.log(weight))
     return total

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from herdjax.inference.check import K
 from herdjax.inference.geometry import Cell
 from herdjax.inference.mode import Seed
 from herdjax.inference.model import RISE, Hyperparameters, Model, bulk_depth, is_above_cliff
@@ -26,6 +25,7 @@ _SHRINK, _GROW = 0.7, 1.5  # the bounds on a step's factor on the radius
 _RESHAPE = 0.15  # the power of the curvature that one step takes out of the region's shape; 1/2 would take all
 _FLATTEST = 0.05  # of the mean curvature: a flatter direction does not stretch the region further
 _SCATTER = 0.4  # radii: of the points round a step, and of those that measure the model's curvature
+_SHORTFALL = 0.7  # nats for each parameter by which the highest climb may stop short of its peak
 _MOVES = 4  # of half a radius each, on the model
 _DAMPINGS = np.geomspace(1e-4, 1.5, 80)  # of a Newton step, in units of the gradient over the step's length
 
@@ -84,8 +84,8 @@ class Climb(NamedTuple):
         model = Model.fit(zoom * sites, shrink * drops, shrink * drops, variance, self.guess)
         path, curvature = _ascent(model, zoom)
         here, there = model.height(model.process.predict(zoom * path[[0, -1]])[0]) / shrink
-        # The best climb so far can stop short, since a mode's own design climbs the last few nats faster.
-        slack = RISE + K("AR",0.7) * dim * (heights[best] > heights.max() - dim)
+        # A mode's own design climbs the last few nats faster. A lower climb must finish, or it could be taken for negligible.
+        slack = RISE + _SHORTFALL * dim * (heights[best] > heights.max() - dim)
         is_flat = (drops < dim + 1 + slack).sum() > dim + 1
         return self._replace(
             best=best,
@@ -102,7 +102,7 @@ class Climb(NamedTuple):
     def has_met(self, followed: Runs, runs: Runs, prior: Prior) -> bool:
         """Whether one of these runs, from which the way up has been followed, is higher and within a step."""
         higher = followed.points[followed.log_posterior > runs.log_posterior[self.best]]
-        return bool((Cell(runs.points[self.best], self.root).distances(higher, prior) < K("MET",0.5)**2).any())
+        return bool((Cell(runs.points[self.best], self.root).distances(higher, prior) < _SCATTER**2).any())
 
     def next_points(self, runs: Runs, prior: Prior, count: int, rng: np.random.Generator) -> list[Noted]:
         """Its next step, less any points outside the prior's support."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from herdjax.inference.check import draw_checks
+from herdjax.inference.check import HEAVY_SHARES, draw_checks
 from herdjax.inference.climb import step_size
 from herdjax.inference.geometry import are_among
 from herdjax.inference.mode import MOST_DEVIATION, Mode, Prediction
@@ -14,6 +14,7 @@ from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import resampled_counts
 
 _FEW_CHECKS, _MANY_CHECKS = 0.2, 0.75  # shares of a mode's runs
+_REFINING = 8  # times d + 2: the runs that refine a mode before the check takes over, unless it is sharp sooner
 _MOST_CLIMBS = 4  # at once, in a large batch
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 # The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.
@@ -60,7 +61,9 @@ def _search(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> 
     climbs = sorted(search.climbs, key=lambda climb: (climb.start in later.climbs, runs.depths()[climb.best]))
     climbs += search.fresh(runs, stage.setting, stage.modes, wanted - len(climbs))
     sizes = map(len, np.array_split(range(count), wanted))
-    return [each for climb, size in zip(climbs, sizes, strict=False) for each in climb.next_points(runs, prior, size, rng)]
+    return [
+        each for climb, size in zip(climbs, sizes, strict=False) for each in climb.next_points(runs, prior, size, rng)
+    ]
 
 
 def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
@@ -72,14 +75,17 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
         mode = stage.modes[index]
-        is_ripe = mode.uncertainty < _SHARP or (mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)] == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
+        is_ripe = mode.uncertainty < _SHARP or (
+            mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)] == Purpose.REFINE
+        ).sum() > _REFINING * (mode.dim + 2)
         share = _MANY_CHECKS if is_ripe and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
-        checks = draw_checks(mode, taken, int(share * size + rng.random()), check.heavy_share if is_ripe else 0.25, rng)
+        checks = draw_checks(
+            mode, taken, int(share * size + rng.random()), check.heavy_share if is_ripe else HEAVY_SHARES[0], rng
+        )
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
         points += checks + noted(_refine(mode, own, size - len(checks), rng), Purpose.REFINE)
     return points
 
-_REFINING = 8
 
 def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[Noted]:
     """Random steps, as long as the gaps between the runs there. A bump too slight for a model may be a peak's foot."""
@@ -102,7 +108,9 @@ def _summit(mode: Mode, later: np.ndarray) -> list[np.ndarray]:
     log_prior = mode.prior.log_density(mode.draws)
     joint = mode.heights(mode.prediction) + log_prior
     steepened = special.softmax(mode.log_weights - log_prior + 2 * joint)
-    points = mode.prior.nearest(np.array([steepened @ mode.draws, mode.draws[np.where(mode.weights > 0, joint, -np.inf).argmax()]]))
+    points = mode.prior.nearest(
+        np.array([steepened @ mode.draws, mode.draws[np.where(mode.weights > 0, joint, -np.inf).argmax()]])
+    )
     prediction = mode.predict(points)
     rises = mode.top + mode.heights(prediction) + mode.prior.log_density(points) - mode.peak
     gaps = cdist(prediction.sites, mode.frame(np.vstack([mode.runs.points, later]))).min(1)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from herdjax.inference.assessment import Assessment, assess
+from herdjax.inference.check import note_size
 from herdjax.inference.design import next_points
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
@@ -153,7 +154,9 @@ class EvidenceIntegrator(Study):
             while (stage := stage.earlier) and stage.modes:  # type: ignore[assignment]
                 if stage.is_refitted and stage.count not in assessments:
                     assessments[stage.count] = assess(stage, is_quick=True)
-        return [Step(n, each.mean, Estimate(each.mean, each.std).interval()) for n, each in reversed(assessments.items())]
+        return [
+            Step(n, each.mean, Estimate(each.mean, each.std).interval()) for n, each in reversed(assessments.items())
+        ]
 
     def run(
         self,
@@ -194,9 +197,13 @@ class EvidenceIntegrator(Study):
             with jax.enable_x64(True):
                 is_inside = self._is_inside(rows) if len(rows) else np.array([True])
             if not is_inside.all():
-                raise ValueError(f"{self._record.point_format.describe(rows[is_inside.argmin()])} is outside the prior's support.")
+                raise ValueError(
+                    f"{self._record.point_format.describe(rows[is_inside.argmin()])} is outside the prior's support."
+                )
         except (TypeError, ValueError) as error:
-            raise type(error)(f"start must be posterior draws or one good point, as `sample` gives them: {error}") from None
+            raise type(error)(
+                f"start must be posterior draws or one good point, as `sample` gives them: {error}"
+            ) from None
         return rows
 
     def _require_room(self, n: int) -> None:
@@ -210,7 +217,9 @@ class EvidenceIntegrator(Study):
             count = max(count, (stage.next_count if stage else first_size(prior.dim)) - len(runs.values) - waiting)
             self._require_room(self.n + waiting + count)
             unanswered = self._as_runs(ledger.where(Status.PLANNED, Status.PENDING, Status.FAILED))
-            later = Runs(*map(np.concatenate, zip(runs.where(slice(stage and stage.count, None)), unanswered, strict=True)))
+            later = Runs(
+                *map(np.concatenate, zip(runs.where(slice(stage and stage.count, None)), unanswered, strict=True))
+            )
             notes: dict[bytes, np.ndarray] = {}
 
             def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
@@ -235,7 +244,9 @@ class EvidenceIntegrator(Study):
     def _clusters(self) -> list[np.ndarray]:
         """Of the start. A few points are only good points, which say nothing of the posterior's shape."""
         start = self._record.start
-        return clusters_of(self._prior.from_user(start), self._prior) if len(start) > first_size(self._prior.dim) else []
+        return (
+            clusters_of(self._prior.from_user(start), self._prior) if len(start) > first_size(self._prior.dim) else []
+        )
 
     def _summary(self) -> str:
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
@@ -265,7 +276,7 @@ class EvidenceIntegrator(Study):
     def _as_runs(self, entries: list[Entry]) -> Runs:
         """Those inside the prior's support. The value is NaN where there is none yet."""
         prior, points = self._prior, self._record.ledger.points(entries)
-        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), 3 + 2 * prior.dim + prior.dim**2))
+        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), note_size(prior.dim)))
         if not entries:
             return Runs(np.empty((0, prior.dim)), values, values, notes)
         for row, entry in enumerate(entries):

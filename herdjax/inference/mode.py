@@ -14,8 +14,6 @@ from herdjax.inference.runs import Runs
 from herdjax.numerics.importance import Proposal, log_sum, softened
 from herdjax.numerics.sampling import effective_size
 
-import os
-K=lambda n,d:float(os.environ.get(n,d))
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DEVIATION = 3  # nats: a larger standard deviation says no more than that the model does not know
 _OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
@@ -85,8 +83,7 @@ class Mode:
     def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the log weights that make them stand for the prior within its cell and within one turn."""
         draws, logs = self.prior.draw(proposal, count, rng)
-        is_in_turn = (self.prior.unwrapped(draws, self.centre) == draws).all(1)
-        return draws, logs + RULED_OUT * ~(self.is_inside(draws) & is_in_turn)
+        return draws, logs + RULED_OUT * ~(self.is_inside(draws) & self.prior.is_in_turn(draws, self.centre))
 
     def predict(self, points: np.ndarray) -> Prediction:
         sites = self.frame(self.prior.unwrapped(points, self.centre))
@@ -96,8 +93,9 @@ class Mode:
     def predict_held_out(self, runs: Runs, rows: np.ndarray) -> Prediction:
         """At these rows of the study's runs, each as if its own value were not known."""
         prediction, process = self.predict(runs.points[rows]), self.model.process
-        _, ours, theirs = np.intersect1d(self.rows[self.model.is_fitted], rows, return_indices=True)
-        prediction.mean[theirs], prediction.deviation[theirs] = (each[ours] for each in process.leave_one_out())
+        if len(process.values) > 1:
+            _, ours, theirs = np.intersect1d(self.rows[self.model.is_fitted], rows, return_indices=True)
+            prediction.mean[theirs], prediction.deviation[theirs] = (each[ours] for each in process.leave_one_out())
         if self.edge:
             _, ours, theirs = np.intersect1d(self.rows[self._is_classified], rows, return_indices=True)
             prediction.margin[theirs] = self.edge.leave_one_out()[ours]
@@ -110,15 +108,14 @@ class Mode:
         cap falls where the model does not know, or a peak that the model invents far away could outweigh the mode.
         """
         heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
-        heights += K("LN",1) * np.minimum(prediction.deviation, 1) ** 2 / 2  # the mean of a log-normal is above its median
+        heights += np.minimum(prediction.deviation, 1) ** 2 / 2  # the mean of a log-normal is above its median
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 
-    @cached_property
     def raised_heights(self) -> np.ndarray:
         """At its draws, if the model is too low by a standard deviation, or by a nat where that is less."""
         raised = self.prediction.mean + np.minimum(self.prediction.deviation, 1)
-        return self.heights(self.prediction._replace(mean=raised), trusted=K("TR",3))
+        return self.heights(self.prediction._replace(mean=raised), trusted=MOST_DEVIATION)
 
     def deviations(self, prediction: Prediction) -> np.ndarray:
         """Of the log-likelihood, in nats."""
@@ -132,9 +129,13 @@ class Mode:
     @cached_property
     def edge_risks(self) -> np.ndarray:
         """Each draw's share of the mass, times the chance that it is on the wrong side of the edge."""
-        margin = self.prediction.margin
-        uncut = special.softmax(self.log_weights + self.heights(self.prediction._replace(margin=np.abs(margin))))
-        return uncut * np.maximum(1 - np.abs(margin), 0) / 2 / max(uncut @ (margin >= 0), _LEAST_ALIVE)
+        chances = np.maximum(1 - np.abs(self.prediction.margin), 0) / 2
+        return self._uncut_weights * chances / max(1 - self.cut_share, _LEAST_ALIVE)
+
+    @property
+    def cut_share(self) -> float:
+        """How much of the mass the edge takes away."""
+        return float(self._uncut_weights @ (self.prediction.margin < 0))
 
     @cached_property
     def uncertainty(self) -> float:
@@ -149,10 +150,16 @@ class Mode:
     @property
     def has_spike(self) -> bool:
         """Whether one of the best runs is far above what the others predict, as on a peak too narrow to be drawn."""
-        process = self.model.process
+        if len((process := self.model.process).values) < 2:
+            return False
         top = self.runs.depths()[self.model.is_fitted] < self.headroom
         residuals = process.values - process.leave_one_out()[0]
         return bool((residuals > np.maximum(RISE, _SPIKE * process.conditioned.loo_variances**0.5))[top].any())
+
+    @cached_property
+    def _uncut_weights(self) -> np.ndarray:
+        uncut = self.prediction._replace(margin=np.abs(self.prediction.margin))
+        return special.softmax(self.log_weights + self.heights(uncut))
 
     def _fit(self, seed: Seed, noise: NoiseSetting) -> tuple[Hyperparameters, ...]:
         """The model and the edge. At every other fit, the two kinds of site compete on marginal likelihood."""

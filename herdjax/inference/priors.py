@@ -59,6 +59,9 @@ class Prior(abc.ABC):
             return standard
         return standard - _TURN * self.is_periodic * np.round((standard - centre) / _TURN)
 
+    def is_in_turn(self, standard: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        return (self.unwrapped(standard, centre) == standard).all(1)
+
     def on_circles(self, standard: np.ndarray) -> np.ndarray:
         """Points whose distances know no seam: each periodic coordinate becomes two, on a circle of the same length."""
         angles = 2 * np.pi / _TURN * standard[:, self.is_periodic]
@@ -182,6 +185,8 @@ class DensityPrior(ScaledPrior):
     log_constant = 0.0
 
     def log_density(self, standard: np.ndarray) -> np.ndarray:
+        if not len(standard):
+            return np.empty(0)
         coordinates = self.coordinates(self.unwrapped(standard, np.zeros(self.dim)))
         logs = at_each(self.space.standard, "exact_log_density", coordinates)
         return np.where(np.isnan(logs), -np.inf, logs) + np.log(self.spread).sum() - self.log_constant

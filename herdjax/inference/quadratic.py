@@ -179,7 +179,9 @@ class Quadratic(NamedTuple):
             2 * errors * duals[:, None],
         ]
         slopes = self.conditioned.whitened(np.column_stack(products) @ kernel.rates)
-        return np.concatenate(sums) @ kernel.rates / 2 + kernel.whitened, slopes.T @ slopes / 2 + np.eye(slopes.shape[1])
+        return np.concatenate(sums) @ kernel.rates / 2 + kernel.whitened, slopes.T @ slopes / 2 + np.eye(
+            slopes.shape[1]
+        )
 
 
 @functools.cache

@@ -54,7 +54,9 @@ class Evidence:
                 rows.append(points)
                 weights.append(np.bincount(places.ravel(), masses[is_kept]))
                 if (share := float(weights[-1].sum())) > _LEAST_SHARE:
-                    modes.append(ModeShare(share, weights[-1] @ unwrapped(layout.filled(points), weights[-1], periods) / share))
+                    modes.append(
+                        ModeShare(share, weights[-1] @ unwrapped(layout.filled(points), weights[-1], periods) / share)
+                    )
         errors = {name: np.float64(error) for name, error in assessment.errors.items()}
         masses = np.concatenate(weights)
         return cls(

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.climb import Climb
-from herdjax.inference.mode import Mode, K
+from herdjax.inference.mode import Mode
 from herdjax.inference.model import NOISE_MARGIN, RISE, bulk_depth
 from herdjax.inference.runs import Purpose, Runs
 from herdjax.inference.setting import Setting
@@ -22,7 +22,7 @@ from herdjax.inference.setting import Setting
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
 _FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
 _AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
-_DEPTH_POWER = K("DP",0.5)  # by which a start's depth counts against its distance
+_DEPTH_POWER = 0.5  # by which a start's depth counts against its distance
 _PATH = np.linspace(0, 1, 12)[:, None]
 _LEADS = 3  # how many high runs are examined in a stage
 _MOST_IMAGES = 10  # each costs a run
@@ -55,9 +55,15 @@ class Search(NamedTuple):
         # A high run that no mode accounts for gets a climb at once, even if the search had ended.
         if not search.has_lead(runs):
             is_lead = is_high(runs) & ~np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
-            leads = [row for row in search._starts(runs, setting, is_lead)[:_LEADS] if not _is_on_a_slope(modes, runs, row, caution=0)]
+            leads = [
+                row
+                for row in search._starts(runs, setting, is_lead)[:_LEADS]
+                if not _is_on_a_slope(modes, runs, row, caution=0)
+            ]
             if leads and (modes or not search.climbs):
-                search = search._replace(climbs=(*search.climbs, _begin(leads[0], runs, setting, modes)._replace(is_lead=True)))
+                search = search._replace(
+                    climbs=(*search.climbs, _begin(leads[0], runs, setting, modes)._replace(is_lead=True))
+                )
         return search
 
     def has_lead(self, runs: Runs) -> bool:
@@ -74,7 +80,9 @@ class Search(NamedTuple):
 
     def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
         """Up to `count` new climbs. They join the search once they have runs."""
-        starts = self._starts(runs, setting, (runs.values > -np.inf) & (runs.depths() > 0) & (runs.purposes <= Purpose.COVER))[: max(count, 0)]
+        starts = self._starts(
+            runs, setting, (runs.values > -np.inf) & (runs.depths() > 0) & (runs.purposes <= Purpose.COVER)
+        )[: max(count, 0)]
         return [_begin(start, runs, setting, modes) for start in starts]
 
     def _starts(self, runs: Runs, setting: Setting, among: np.ndarray) -> list[int]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from herdjax.inference.check import Check, K
+from herdjax.inference.check import Check
 from herdjax.inference.climb import step_size
 from herdjax.inference.mode import Mode
 from herdjax.inference.model import bulk_depth
@@ -20,11 +20,10 @@ from herdjax.inference.setting import Setting
 _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
 _USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
 _SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
-_SETTLED = K('SET',0.3)
-_SHARP = K("SHARP",0.03)  # nats of `Mode.uncertainty`, at which log Z is good to about 0.003
+_SETTLED, _SHARP = 0.3, 0.03  # nats of `Mode.uncertainty`. At the second, log Z is good to about 0.003.
 # The calls that the search gets as soon as there is a mode, so that a second one has time to converge. They fall as a
 # cube past this many parameters, where so few find little.
-_FIRST_SEARCH, _SEARCHABLE = K("FS",30), 4
+_FIRST_SEARCH, _SEARCHABLE = 30, 4
 
 
 class Stage:

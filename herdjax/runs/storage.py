@@ -144,6 +144,8 @@ def ledger_from(arrays: Arrays) -> Ledger:
     for entry, value in zip(ledger.results, arrays["values"], strict=True):
         entry.value = value
     if "notes" in arrays:
-        for entry, note in zip(ledger.entries, np.split(arrays["notes"], arrays["note_sizes"].cumsum()[:-1]), strict=True):
+        for entry, note in zip(
+            ledger.entries, np.split(arrays["notes"], arrays["note_sizes"].cumsum()[:-1]), strict=True
+        ):
             entry.note = note
     return ledger

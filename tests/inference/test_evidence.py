@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 import herdjax as hj
 from benchmarks.evidence.exact import CENTRE, NORMAL, PRIORS, WIDTH, conjugate, peak, separable
 from benchmarks.evidence.problems import FIRST
-from herdjax.inference.model import Model, Start
+from herdjax.inference.model import Hyperparameters, Model
 
 
 def run(log_likelihood, prior=NORMAL, n=60, **keywords):
@@ -187,7 +187,7 @@ def test_noise_does_not_lower_a_warped_model():
     for noise in rng.normal(size=(3, 150)):
         for values in truth + noise, truth - noise:  # so that only a bias is left
             drops = values.max() - values
-            model = Model.fit(sites, drops, drops, 1.0, 1.0, Start(power=0.1))
+            model = Model.fit(sites, drops, drops, 1.0, Hyperparameters(power=0.1))
             errors.append((values.max() + model.height(model.process.predict(sites)[0]) - truth)[truth > -3].mean())
     assert -0.01 < np.mean(errors) < 0.08  # the bend of the warp alone adds 0.04
 
