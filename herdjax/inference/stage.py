@@ -95,10 +95,12 @@ class Stage:
     @property
     def next_count(self) -> int:
         """The number of runs at which the next stage is fitted."""
-        size, near = step_size(self.prior.dim), 0
-        if self.modes:
-            near = self.count - (self.runs.depths() > 2 * bulk_depth(self.prior.dim)).sum() * (not self.is_settled)
-        return self.count + (size + self.new_starts if self.is_searching else max(size, int(_GROWTH * near)))
+        size = step_size(self.prior.dim)
+        if self.is_searching and self.runs.purposes[-1] != Purpose.UNKNOWN:  # told results need no small steps
+            return self.count + size + self.new_starts
+        # A mode that was found late needs small stages, however many runs lie elsewhere.
+        runs = self.count if self.is_settled else (self.runs.depths() < 2 * bulk_depth(self.prior.dim)).sum()
+        return self.count + max(size, int(_GROWTH * runs))
 
     @property
     def next_credit(self) -> float:
