@@ -21,6 +21,7 @@ _NOISE_SHARE = 1 / 3  # of the noise's standard deviation: about the uncertainty
 _SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth problem is about 3.5
 _RUNS_IN_CLOUD = 0.2  # the best runs' share of the next cloud
 _DRAWS, _FEW_PARAMETERS = 1024, 4  # in each set, and twice as many for more parameters than this
+_MOST_CAPPED = 0.2  # of the mass
 _LEAST_ALIVE = 1e-3  # of the mass, on the side of the edge where the likelihood is
 _GOOD_SHARES = (0.15,) * 3 + (0.04,) * 7  # of each set of draws in turn: with so many effective, adapting ends
 
@@ -69,11 +70,13 @@ class Mode:
         self.top, self.peak = runs.values.max(), runs.log_posterior.max()
         guesses = self._fit(seed, noise)
         self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
-        self.is_rising = self.peak > seed.peak + self.headroom + 2 * self.noise
 
         best = runs.points[runs.depths().argsort()[: min(self.dim + 1, self.model.is_fitted.sum())]]
         weights = self._adapt(Proposal.fitted(*seed.cloud, rng), best, rng)
         self.log_mass = self.top + log_sum(self.log_weights + self.heights(self.prediction))
+        # Its peak is still to be found if the best run has just risen, or if the model puts mass well above that.
+        is_capped = self.weights @ (self.heights(self.prediction) >= self.headroom) > _MOST_CAPPED
+        self.is_rising = is_capped or self.peak > seed.peak + self.headroom + 2 * self.noise
         # The best runs are part of the cloud, so that a model that has strayed from them is drawn back.
         shares = np.append((1 - _RUNS_IN_CLOUD) * weights, np.full(len(best), _RUNS_IN_CLOUD / len(best)))
         cell = Cell(best[0], Proposal.fitted(self.draws, weights, rng, most=1).roots[0])
@@ -108,7 +111,8 @@ class Mode:
         cap falls where the model does not know, or a peak that the model invents far away could outweigh the mode.
         """
         heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
-        heights += np.minimum(prediction.deviation, 1) ** 2 / 2  # the mean of a log-normal is above its median
+        # The mean of a log-normal is above its median by half the variance. The model overstates that about twice.
+        heights += np.minimum(prediction.deviation, 1) ** 2 / 4
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 
