@@ -86,7 +86,7 @@ def _integral(mode: Mode, rng: np.random.Generator) -> _Integral:
 def _posterior(
     stage: Stage, integrals: list[_Integral], shares: np.ndarray, check: Check
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The models' draws. Each check's term is added to the mass of the draws that are nearer to it than to any other."""
+    """The models' draws. Each check's term is added to the mass of the draws that are nearest to it."""
     owners, parts = stage.partition.owners(check.points), []
     for index, (mode, (draws, weights, *_), share) in enumerate(zip(stage.modes, integrals, shares, strict=True)):
         weights, is_own = share * weights, owners == index

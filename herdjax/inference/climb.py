@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from herdjax.inference.geometry import Cell
+from herdjax.inference.geometry import Cell, are_among
 from herdjax.inference.mode import Seed
 from herdjax.inference.model import RISE, Hyperparameters, Model, bulk_depth, is_above_cliff
 from herdjax.inference.priors import Prior
@@ -84,9 +84,13 @@ class Climb(NamedTuple):
         model = Model.fit(zoom * sites, shrink * drops, shrink * drops, variance, self.guess)
         path, curvature = _ascent(model, zoom)
         here, there = model.height(model.process.predict(zoom * path[[0, -1]])[0]) / shrink
-        # A mode's own design climbs the last few nats faster. A lower climb must finish, or it could be taken for negligible.
+        # A mode's design climbs the last few nats faster. But a low climb must finish, or it could seem negligible.
         slack = RISE + _SHORTFALL * dim * (heights[best] > heights.max() - dim)
+        slack += 0 if noise == "fit" else noise**0.5
         is_flat = (drops < dim + 1 + slack).sum() > dim + 1
+        is_done = gain < slack and (there < here + slack or (has_stepped and not gain))
+        # In a discrete prior, the region can shrink until it holds no point that has not been run.
+        neighbours = prior.nearest(runs.points[best] + _SCATTER / 2 * np.vstack([root.T, -root.T]))
         return self._replace(
             best=best,
             root=root,
@@ -96,12 +100,12 @@ class Climb(NamedTuple):
             targets=path[[_MOVES // 2, _MOVES]],
             reshaping=_reshaping(curvature),
             width=max(float(np.median(radii / np.sqrt(2 * drops + 1))), _FLATTEST),
-            has_arrived=bool(is_flat and gain < slack and (there < here + slack or (has_stepped and not gain))),
+            has_arrived=bool(is_flat and is_done or are_among(neighbours, runs.points).all()),
         )
 
-    def has_met(self, followed: Runs, runs: Runs, prior: Prior) -> bool:
-        """Whether one of these runs, from which the way up has been followed, is higher and within a step."""
-        higher = followed.points[followed.log_posterior > runs.log_posterior[self.best]]
+    def has_met(self, runs: Runs, followed: np.ndarray, prior: Prior) -> bool:
+        """Whether a run from which the way up has been `followed` is higher, and within a step."""
+        higher = runs.points[followed & (runs.log_posterior > runs.log_posterior[self.best])]
         return bool((Cell(runs.points[self.best], self.root).distances(higher, prior) < _SCATTER**2).any())
 
     def next_points(self, runs: Runs, prior: Prior, count: int, rng: np.random.Generator) -> list[Noted]:

@@ -20,15 +20,11 @@ _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 # The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.
 _EDGE_SHARE = 1 / 3
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
-_SHARP = 0.15  # nats of `Mode.uncertainty`
+_GOOD = 0.15  # nats of `Mode.uncertainty`
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _SUMMIT_GAP = 0.25  # of a mode's radius: a run this near to its top has tried that
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
-# With noise of 1 nat, the weight of the integral's variance beside the pointwise one, for each parameter past these.
-# With many, the second alone sends the runs so far out that they hardly fix the peak's height. With few, the first
-# draws them in so far that the end of a curved ridge is lost.
-_INTEGRAL_WEIGHT, _FEW_PARAMETERS = 5, 4
 _JITTER, _RELATIVE_JITTER = 1e-6, 1e-4  # on a variance, so that nothing is learnt from what rounding leaves
 
 
@@ -54,37 +50,38 @@ def _search(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> 
     runs, prior, search = stage.runs, stage.prior, stage.search
     if count <= 0:
         return []
-    if stage.images is not None and not search.has_lead(runs):
-        if len(images := stage.images[~are_among(stage.images, np.vstack([runs.points, later.points]))]):
-            return noted(images[:count], Purpose.COVER)
+    images = runs.points[:0] if stage.images is None or search.has_lead(runs) else stage.images
+    if len(images := images[~are_among(images, np.vstack([runs.points, later.points]))]):
+        return noted(images[:count], Purpose.COVER)
     wanted = int(np.clip(count // step_size(prior.dim), 1, _MOST_CLIMBS)) if stage.modes else 1
+    # Those that wait for results go last, and otherwise the highest go first.
     climbs = sorted(search.climbs, key=lambda climb: (climb.start in later.climbs, runs.depths()[climb.best]))
     climbs += search.fresh(runs, stage.setting, stage.modes, wanted - len(climbs))
-    sizes = map(len, np.array_split(range(count), wanted))
-    return [
-        each for climb, size in zip(climbs, sizes, strict=False) for each in climb.next_points(runs, prior, size, rng)
-    ]
+    steps = zip(climbs, np.array_split(range(count), wanted), strict=False)
+    return [each for climb, places in steps for each in climb.next_points(runs, prior, len(places), rng)]
 
 
 def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> list[Noted]:
-    """Refining is the better use of a run until the model is sharp, or has had its chance to become so."""
+    """Checks and refining points, shared among the modes by their need."""
     if count <= 0:
         return []
     check, points, taken = stage.check, [], np.vstack([stage.runs.points, later.points])
     log_mass, owners = max(mode.log_mass for mode in stage.modes), stage.partition.owners(later.points)
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
-        mode = stage.modes[index]
-        is_ripe = mode.uncertainty < _SHARP or (
-            mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)] == Purpose.REFINE
-        ).sum() > _REFINING * (mode.dim + 2)
-        share = _MANY_CHECKS if is_ripe and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
-        checks = draw_checks(
-            mode, taken, int(share * size + rng.random()), check.heavy_share if is_ripe else HEAVY_SHARES[0], rng
-        )
+        is_refined = _is_refined(mode := stage.modes[index])
+        share = _MANY_CHECKS if is_refined and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
+        heavy_share = check.heavy_share if is_refined else HEAVY_SHARES[0]
+        checks = draw_checks(mode, taken, int(share * size + rng.random()), heavy_share, rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
         points += checks + noted(_refine(mode, own, size - len(checks), rng), Purpose.REFINE)
     return points
+
+
+def _is_refined(mode: Mode) -> bool:
+    """Whether its model is good, or has had its chance to become so. Until then, refining beats checking."""
+    purposes = mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)]
+    return mode.uncertainty < _GOOD or (purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
 
 
 def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[Noted]:
@@ -98,7 +95,7 @@ def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[
 def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
-    benefit = bulk_depth(mode.dim) if mode.uncertainty > _SHARP else 0
+    benefit = bulk_depth(mode.dim) if mode.uncertainty > _GOOD else 0
     error = np.clip(mode.uncertainty + mode.noise + mode.edge_risks.sum(), _LEAST_NEED, _MOST_NEED)
     return float(np.sqrt(np.exp(min(mode.log_mass + benefit - log_mass, 0)) * error)) + 1e-9
 
@@ -142,10 +139,8 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
     )
     damping, slopes = 1 / np.maximum(1, pool.deviation / MOST_DEVIATION), mode.model.slope(pool.mean)
     covariance = mode.model.process.covariance(pool.sites) * np.outer(damping, damping)
-    both = weights + special.softmax(mode.log_weights + hoped)
-    masses, loads = (np.pad(each[rows] * copies / chances[rows], (0, len(taken))) for each in (both, weights))
-    masses *= slopes**2
-    loads *= slopes * np.sqrt(2 * _INTEGRAL_WEIGHT * max(mode.dim - _FEW_PARAMETERS, 0) * min(mode.noise, 1))
+    masses = (weights + special.softmax(mode.log_weights + hoped))[rows] * copies / chances[rows]
+    masses = np.pad(masses, (0, len(taken))) * slopes**2
     noise = (mode.noise / slopes) ** 2 + _JITTER + _RELATIVE_JITTER * np.median(np.abs(covariance.diagonal()))
 
     # Condition on the points that are taken, which end the pool, and then on the best of the rest in turn.
@@ -153,7 +148,7 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
     for turn in range(len(taken) + min(count - len(points), len(rows))):
         variances, row = covariance.diagonal().clip(0) + noise, len(rows) + turn
         if turn >= len(taken):
-            gains = ((covariance**2 @ masses + (covariance @ loads) ** 2) / variances)[: len(rows)]
+            gains = (covariance**2 @ masses / variances)[: len(rows)]
             gains[chosen] = -np.inf
             chosen.append(row := int(gains.argmax()))
         # Rounding can leave a covariance past what the variances allow, which the update would amplify.

@@ -106,7 +106,7 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def fit(cls, sites: np.ndarray, values: np.ndarray, noise: Noise, start: np.ndarray | None) -> "Quadratic":
-        """With the likeliest kernel, sought from the parameters `start`, or from the prior's centre if that does better."""
+        """With the likeliest kernel, sought from `start`, or from the prior's centre if that is better."""
 
         @functools.lru_cache(3)
         def process(whitened: tuple[float, ...]) -> Quadratic:

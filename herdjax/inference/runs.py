@@ -51,6 +51,10 @@ class Runs(NamedTuple):
         return self.notes[:, 0]
 
     @property
+    def are_for_modes(self) -> np.ndarray:
+        return np.isin(self.purposes, [Purpose.REFINE, Purpose.CHECK])
+
+    @property
     def climbs(self) -> np.ndarray:
         """The start of the climb that chose each run, or -1."""
         return np.where(self.purposes == Purpose.CLIMB, self.notes[:, 1], -1).astype(int)

@@ -4,7 +4,8 @@ Each start is the run that lies farthest from any better one, for its depth, as 
 "Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
 when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
 
-Labels that swap and signs that flip give many models a second mode, so the first peak's mirror images are run too.
+Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode is
+found. Labels that swap and signs that flip give many models a second, so the first peak's mirror images are run too.
 """
 
 import itertools
@@ -22,7 +23,6 @@ from herdjax.inference.setting import Setting
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
 _FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
 _AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
-_DEPTH_POWER = 0.5  # by which a start's depth counts against its distance
 _PATH = np.linspace(0, 1, 12)[:, None]
 _LEADS = 3  # how many high runs are examined in a stage
 _MOST_IMAGES = 10  # each costs a run
@@ -47,43 +47,37 @@ class Search(NamedTuple):
         starts = sorted({*runs.climbs.tolist()} & {*range(len(runs.values))} - self.tried)
         climbs = [known.get(start) or _begin(start, runs, setting, modes) for start in starts]
         search = self._replace(climbs=tuple(climb.advanced(runs, setting) for climb in climbs))
-        followed = runs.where(np.isin(runs.climbs, list(self.tried)))
+        followed = np.isin(runs.climbs, list(self.tried)) & ~is_high(runs)
         for climb in search.climbs:
-            has_met = climb.has_met(followed, runs, setting.prior) and not is_high(runs)[climb.best]
-            if has_met or _is_on_a_slope(modes, runs, climb.best, caution=1):
-                search = search.ended(climb, runs, is_fruitful=False)
-        # A high run that no mode accounts for gets a climb at once, even if the search had ended.
-        if not search.has_lead(runs):
-            is_lead = is_high(runs) & ~np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
-            leads = [
-                row
-                for row in search._starts(runs, setting, is_lead)[:_LEADS]
-                if not _is_on_a_slope(modes, runs, row, caution=0)
-            ]
-            if leads and (modes or not search.climbs):
-                search = search._replace(
-                    climbs=(*search.climbs, _begin(leads[0], runs, setting, modes)._replace(is_lead=True))
-                )
-        return search
+            if climb.has_met(runs, followed, setting.prior) or _is_on_a_slope(modes, runs, climb.best, caution=1):
+                search = search.ended(climb, is_fruitful=False)
+        return search if search.has_lead(runs) else search._with_lead(runs, setting, modes)
 
     def has_lead(self, runs: Runs) -> bool:
+        """Whether a climb under way is high, and so has first call on the runs."""
         return bool(is_high(runs)[[climb.best for climb in self.climbs]].any())
 
-    def ended(self, climb: Climb, runs: Runs, *, is_fruitful: bool) -> Self:
+    def ended(self, climb: Climb, *, is_fruitful: bool) -> Self:
         climbs = tuple(each for each in self.climbs if each is not climb)
-        tried, calls = self.tried | {climb.start, climb.best}, int((runs.climbs == climb.start).sum())
+        tried = self.tried | {climb.start, climb.best}
         if is_fruitful:
             return type(self)(climbs, tried)
-        # A lead is no independent start, so it says nothing of what else there is.
-        counts = not climb.is_lead
-        return type(self)(climbs, tried, self.fruitless + counts, self.calls + counts * calls)
+        if climb.is_lead:  # no independent start, so it says nothing of what else there is
+            return self._replace(climbs=climbs, tried=tried)
+        return type(self)(climbs, tried, self.fruitless + 1, self.calls + climb.calls)
 
     def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
-        """Up to `count` new climbs. They join the search once they have runs."""
-        starts = self._starts(
-            runs, setting, (runs.values > -np.inf) & (runs.depths() > 0) & (runs.purposes <= Purpose.COVER)
-        )[: max(count, 0)]
-        return [_begin(start, runs, setting, modes) for start in starts]
+        """Up to `count` new climbs, from runs that no model chose. They join the search once they have runs."""
+        is_free = (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
+        return [_begin(start, runs, setting, modes) for start in self._starts(runs, setting, is_free)[: max(count, 0)]]
+
+    def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
+        is_held = np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
+        for start in self._starts(runs, setting, is_high(runs) & ~is_held)[:_LEADS]:
+            if not _is_on_a_slope(modes, runs, start, caution=0):
+                return self._replace(climbs=(*self.climbs, _begin(start, runs, setting, modes)._replace(is_lead=True)))
+        return self
 
     def _starts(self, runs: Runs, setting: Setting, among: np.ndarray) -> list[int]:
         """Of the runs that `among` marks, those that are no part of a climb, the most promising first."""
@@ -91,7 +85,7 @@ class Search(NamedTuple):
         rows = np.setdiff1d(np.flatnonzero(among & (runs.climbs < 0)), taken)
         depths, places = runs.depths(), setting.prior.on_circles(runs.points)
         gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
-        return rows[np.argsort(-gaps / (depths[rows] + bulk_depth(setting.prior.dim)) ** _DEPTH_POWER)].tolist()
+        return rows[np.argsort(-gaps / np.sqrt(depths[rows] + bulk_depth(setting.prior.dim)))].tolist()
 
 
 def is_high(runs: Runs) -> np.ndarray:

@@ -37,10 +37,10 @@ class Stage:
         self.search: Search = earlier.search if earlier else Search()
         self.images: np.ndarray | None = earlier.images if earlier else None  # of the first mode, once it has settled
         self.search_credit: float = earlier.next_credit if earlier else 0.0
-        # A posterior that is hard to integrate gets as long a search. `enough_calls` stops growing once the check passes.
-        spent = int(np.isin(runs.purposes, [Purpose.REFINE, Purpose.CHECK]).sum())
-        is_frozen = earlier and earlier.modes and earlier.check.is_passed
-        self.enough_calls: int = earlier.enough_calls if is_frozen else max(spent, _USUAL_CALLS * (self.prior.dim + 2))
+        # For the search. A posterior that is hard to integrate gets as many as it took to pass the check.
+        self.enough_calls: int = max(int(runs.are_for_modes.sum()), _USUAL_CALLS * (self.prior.dim + 2))
+        if earlier and self.modes and earlier.check.is_passed:
+            self.enough_calls = earlier.enough_calls
         self.is_unfinished = False  # whether a mode was fitted where a climb had only got to so far
         if self.runs.values.max() > -np.inf:
             self._fit(np.random.default_rng([setting.seed, self.count]), is_final=is_final)
@@ -78,13 +78,14 @@ class Stage:
 
     @property
     def spent(self) -> float:
-        """The calls so far, as a multiple of what one smooth mode needs."""
-        return self.count / (_USUAL_CALLS * (self.prior.dim + 2))
+        """The calls so far, as a multiple of what one smooth mode needs. Noise of a nat doubles that."""
+        noise = max((mode.noise for mode in self.modes), default=0)
+        return self.count / (_USUAL_CALLS * (self.prior.dim + 2) * (1 + min(noise, 1)))
 
     @property
     def search_share(self) -> float:
         """The modes keep most calls until they are sharp or, later, until they pass the check or have had plenty."""
-        spent, is_sharp = self.spent, all(mode.uncertainty < _SHARP for mode in self.modes)
+        spent, is_sharp = self.spent, all(max(mode.uncertainty, mode.noise) < _SHARP for mode in self.modes)
         return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
 
     @property
@@ -128,6 +129,6 @@ class Stage:
         is_fruitful = len(self.modes) > len(known) or rise > bulk_depth(prior.dim) / 2
         self.is_unfinished = is_fruitful and not all(climb.has_arrived for climb in peaks)
         for climb in peaks:
-            self.search = self.search.ended(climb, runs, is_fruitful=is_fruitful)
+            self.search = self.search.ended(climb, is_fruitful=is_fruitful)
         if self.images is None and self.is_settled and not clusters:
             self.images = mirror_images(max(self.modes, key=lambda mode: mode.peak))
