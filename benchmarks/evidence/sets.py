@@ -3,6 +3,7 @@
 from benchmarks.evidence.further import FURTHER
 from benchmarks.evidence.held_out import HELD_OUT
 from benchmarks.evidence.problems import FIRST
+from benchmarks.evidence.realistic import REALISTIC
 
-SETS = {"first": FIRST, "further": FURTHER, "held-out": HELD_OUT}
-PROBLEMS = FIRST | FURTHER | HELD_OUT
+SETS = {"first": FIRST, "further": FURTHER, "held-out": HELD_OUT, "realistic": REALISTIC}
+PROBLEMS = FIRST | FURTHER | HELD_OUT | REALISTIC

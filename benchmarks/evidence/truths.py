@@ -10,7 +10,7 @@ from benchmarks.harness import output_path
 _PARTICLES, _MOVES, _COMPONENTS, _DRAWS = 2000, 15, 24, 2**14
 
 
-def _annealed(problem, rng):
+def annealed(problem, rng):
     """Normal scores that follow the posterior, by sequential Monte Carlo with differential-evolution moves."""
     scores, power = rng.normal(size=(_PARTICLES, problem.dim)), 0.0
     values = problem.log_likelihood(problem.at_scores(scores))
@@ -33,7 +33,7 @@ def _annealed(problem, rng):
 def _importance_sampled(problem):
     """From Student distributions fitted to neighbourhoods of the particles, with Sobol' points."""
     rng, dim = np.random.default_rng(0), problem.dim
-    particles, components, scores = _annealed(problem, rng), [], []
+    particles, components, scores = annealed(problem, rng), [], []
     whitened = particles @ np.linalg.cholesky(np.linalg.inv(np.atleast_2d(np.cov(particles.T))))
     for index in range(_COMPONENTS):
         near = particles[((whitened - whitened[index]) ** 2).sum(1).argsort()[: _PARTICLES >> index % 4]]

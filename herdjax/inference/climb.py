@@ -25,7 +25,7 @@ _SHRINK, _GROW = 0.7, 1.5  # the bounds on a step's factor on the radius
 _RESHAPE = 0.15  # the power of the curvature that one step takes out of the region's shape; 1/2 would take all
 _FLATTEST = 0.05  # of the mean curvature: a flatter direction does not stretch the region further
 _SCATTER = 0.4  # radii: of the points round a step, and of those that measure the model's curvature
-_SHORTFALL = 0.7  # nats for each parameter by which the highest climb may stop short of its peak
+_SHORTFALL = 0.5  # nats for each parameter by which the highest climb may stop short of its peak
 _MOVES = 4  # of half a radius each, on the model
 _DAMPINGS = np.geomspace(1e-4, 1.5, 80)  # of a Newton step, in units of the gradient over the step's length
 

@@ -20,7 +20,6 @@ _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 # The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.
 _EDGE_SHARE = 1 / 3
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
-_GOOD = 0.15  # nats of `Mode.uncertainty`
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
 _SUMMIT_GAP = 0.25  # of a mode's radius: a run this near to its top has tried that
@@ -50,8 +49,7 @@ def _search(stage: Stage, later: Runs, count: int, rng: np.random.Generator) -> 
     runs, prior, search = stage.runs, stage.prior, stage.search
     if count <= 0:
         return []
-    images = runs.points[:0] if stage.images is None or search.has_lead(runs) else stage.images
-    if len(images := images[~are_among(images, np.vstack([runs.points, later.points]))]):
+    if len(images := stage.new_images[~are_among(stage.new_images, later.points)]) and not search.has_lead(runs):
         return noted(images[:count], Purpose.COVER)
     wanted = int(np.clip(count // step_size(prior.dim), 1, _MOST_CLIMBS)) if stage.modes else 1
     # Those that wait for results go last, and otherwise the highest go first.
@@ -70,7 +68,8 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
         is_refined = _is_refined(mode := stage.modes[index])
-        share = _MANY_CHECKS if is_refined and not (check.is_passed or mode.is_rising) else _FEW_CHECKS
+        is_wanted = is_refined and not (check.is_passed or mode.is_rising)
+        share = _MANY_CHECKS if is_wanted else _FEW_CHECKS * (is_refined or mode.is_settled)
         heavy_share = check.heavy_share if is_refined else HEAVY_SHARES[0]
         checks = draw_checks(mode, taken, int(share * size + rng.random()), heavy_share, rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
@@ -79,9 +78,9 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
 
 
 def _is_refined(mode: Mode) -> bool:
-    """Whether its model is good, or has had its chance to become so. Until then, refining beats checking."""
+    """Whether its model is sharp, or has had its chance to become so. Until then, refining beats checking."""
     purposes = mode.runs.purposes[mode.runs.depths() < bulk_depth(mode.dim)]
-    return mode.uncertainty < _GOOD or (purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
+    return mode.is_sharp or (purposes == Purpose.REFINE).sum() > _REFINING * (mode.dim + 2)
 
 
 def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[Noted]:
@@ -95,7 +94,7 @@ def _round_the_best(stage: Stage, count: int, rng: np.random.Generator) -> list[
 def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
-    benefit = bulk_depth(mode.dim) if mode.uncertainty > _GOOD else 0
+    benefit = 0 if mode.is_settled else bulk_depth(mode.dim)
     error = np.clip(mode.uncertainty + mode.noise + mode.edge_risks.sum(), _LEAST_NEED, _MOST_NEED)
     return float(np.sqrt(np.exp(min(mode.log_mass + benefit - log_mass, 0)) * error)) + 1e-9
 

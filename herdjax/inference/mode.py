@@ -21,6 +21,7 @@ _NOISE_SHARE = 1 / 3  # of the noise's standard deviation: about the uncertainty
 _SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth problem is about 3.5
 _RUNS_IN_CLOUD = 0.2  # the best runs' share of the next cloud
 _DRAWS, _FEW_PARAMETERS = 1024, 4  # in each set, and twice as many for more parameters than this
+_SETTLED, _SHARP = 0.3, 0.04  # nats of `Mode.uncertainty`. At the second, log Z is good to about 0.005.
 _MOST_CAPPED = 0.2  # of the mass
 _LEAST_ALIVE = 1e-3  # of the mass, on the side of the edge where the likelihood is
 _GOOD_SHARES = (0.15,) * 3 + (0.04,) * 7  # of each set of draws in turn: with so many effective, adapting ends
@@ -145,6 +146,15 @@ class Mode:
     def uncertainty(self) -> float:
         """The model's standard deviation in nats, averaged over the posterior, less what the noise accounts for."""
         return float(self.weights @ self.deviations(self.prediction)) - _NOISE_SHARE * self.noise
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its model has found the peak and its rough shape."""
+        return self.uncertainty < _SETTLED and not self.is_rising
+
+    @property
+    def is_sharp(self) -> bool:
+        return self.uncertainty < _SHARP
 
     @property
     def headroom(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from herdjax.inference.check import Check
 from herdjax.inference.climb import step_size
+from herdjax.inference.geometry import are_among
 from herdjax.inference.mode import Mode
 from herdjax.inference.model import bulk_depth
 from herdjax.inference.partition import Partition, fit_modes
@@ -19,8 +20,8 @@ from herdjax.inference.setting import Setting
 
 _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
 _USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
+_PATIENCE = 0.75  # of those: how long the search waits for the modes to become sharp
 _SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
-_SETTLED, _SHARP = 0.3, 0.03  # nats of `Mode.uncertainty`. At the second, log Z is good to about 0.003.
 # The calls that the search gets as soon as there is a mode, so that a second one has time to converge. They fall as a
 # cube past this many parameters, where so few find little.
 _FIRST_SEARCH, _SEARCHABLE = 30, 4
@@ -68,13 +69,18 @@ class Stage:
     @property
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
-        is_due = self.search_credit >= 0 and (self.is_settled or self.spent > 1) and not self.has_searched
-        return is_due or not self.modes or self.search.has_lead(self.runs)
+        is_ready = len(self.new_images) or all(mode.is_sharp for mode in self.modes) or self.spent > _PATIENCE
+        is_due = is_ready and self.search_credit >= 0 and not self.has_searched
+        return bool(is_due or not self.modes or self.search.has_lead(self.runs))
+
+    @property
+    def new_images(self) -> np.ndarray:
+        """The mirror images that have no run yet."""
+        return self.runs.points[:0] if self.images is None else self.images[~are_among(self.images, self.runs.points)]
 
     @property
     def is_settled(self) -> bool:
-        """Whether each mode's model has found its peak, and can judge whether a climb has joined it."""
-        return not any(mode.is_rising or mode.uncertainty > _SETTLED for mode in self.modes)
+        return all(mode.is_settled for mode in self.modes)
 
     @property
     def spent(self) -> float:
@@ -85,7 +91,7 @@ class Stage:
     @property
     def search_share(self) -> float:
         """The modes keep most calls until they are sharp or, later, until they pass the check or have had plenty."""
-        spent, is_sharp = self.spent, all(max(mode.uncertainty, mode.noise) < _SHARP for mode in self.modes)
+        spent, is_sharp = self.spent, all(mode.is_sharp for mode in self.modes) and not self.setting.noise
         return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
 
     @property
