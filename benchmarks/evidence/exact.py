@@ -30,6 +30,27 @@ def by_quadrature(marginal, centre, width):
     return np.log(integrate.quad(lambda x: marginal.pdf(x) * stats.norm.pdf(x, centre, width), *ends)[0])
 
 
+def plateau(x):
+    """A Gaussian core, with a tenth of the mass in outliers."""
+    return np.logaddexp(np.log(0.9) + stats.norm.logpdf(x, 0.3, 0.1), np.log(0.1) + stats.norm.logpdf(x, 0.3, 1.5))
+
+
+def penalised(dim):
+    """A Gaussian in the unit cube, less a huge penalty where the first two parameters sum to over 1."""
+    smooth, truth = peak(0.45, 0.1), stats.norm.logcdf(1, 0.9, 0.1 * 2**0.5)  # the cube cuts off under 1e-4
+    return lambda x: smooth(x) - 1e6 * (x[:, :2].sum(1) > 1), [stats.uniform()] * dim, truth
+
+
+_FACTORS = {
+    "cauchy": stats.cauchy(0.3, 0.1).logpdf,
+    "student": stats.t(3, 0.3, 0.1).logpdf,
+    "laplace": stats.laplace(0.3, 0.1).logpdf,
+    "plateau": plateau,
+}
+# Likelihoods that no smooth model follows, each with its prior and log Z.
+AWKWARD = {f"{name}{dim}": separable(*[factor] * dim) for name, factor in _FACTORS.items() for dim in (2, 4, 6)}
+AWKWARD |= {f"penalty{dim}": penalised(dim) for dim in (2, 4, 6)}
+
 ROWS = np.random.default_rng(0).normal(1, 1, size=(3000, 2))
 KDE, COUNTS = stats.gaussian_kde(ROWS[:50, 0]), np.arange(40)
 CENTRE, WIDTH = np.array([1.0, 1.5]), 0.2
