@@ -191,19 +191,16 @@ class EvidenceIntegrator(Study):
 
     def _read_start(self, start: Any) -> np.ndarray:
         """Its distinct rows, in an order that does not follow a chain's."""
+        layout = self._record.point_format
         try:
-            rows = np.unique(self._record.point_format.rows(start)[0], axis=0)
-            rows = np.random.default_rng(0).permutation(rows)[:_MOST_DRAWS]
-            with jax.enable_x64(True):
-                is_inside = self._is_inside(rows) if len(rows) else np.array([True])
-            if not is_inside.all():
-                raise ValueError(
-                    f"{self._record.point_format.describe(rows[is_inside.argmin()])} is outside the prior's support."
-                )
+            rows = np.random.default_rng(0).permutation(np.unique(layout.rows(start)[0], axis=0))[:_MOST_DRAWS]
+            if not len(rows):
+                raise ValueError("it is empty.")
+            if (is_outside := self._record.placing.nearest_inside(rows)[1]).any():
+                raise ValueError(f"{layout.describe(rows[is_outside.argmax()])} is outside the prior's support.")
         except (TypeError, ValueError) as error:
-            raise type(error)(
-                f"start must be posterior draws or one good point, as `sample` gives them: {error}"
-            ) from None
+            advice = "start must be posterior draws, as `sample` gives them, or one good point"
+            raise type(error)(f"{advice}: {error}") from None
         return rows
 
     def _require_room(self, n: int) -> None:

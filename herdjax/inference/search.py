@@ -4,8 +4,8 @@ Each start is the run that lies farthest from any better one, for its depth, as 
 "Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
 when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
 
-Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode is
-found. Labels that swap and signs that flip give many models a second, so the first peak's mirror images are run too.
+Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode
+is found. Labels that swap and signs that flip give many models a second, so its mirror images are run too.
 """
 
 import itertools

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 _DIGITS = 2  # of a standard deviation. The rest of its row is rounded to the same place.
+_MOST_PLACES = 8  # before or after the point: with more, an exponent is easier to read
 
 
 class Table(NamedTuple):
@@ -28,11 +29,17 @@ class Table(NamedTuple):
     def __repr__(self) -> str:
         lines = [["", "mean", "std", f"{(1 - self.level) / 2 * 100:g}%", f"{(1 + self.level) / 2 * 100:g}%"]]
         for name, *row in zip(*self[:-1], strict=True):
-            places = _DIGITS - 1 - int(np.floor(np.log10(row[1]))) if 0 < row[1] < np.inf else None
-            cells = [f"{each:g}" if places is None else f"{each:z.{max(places, 0)}f}" for each in row]
+            cells = [_rounded(each, row[1]) for each in row]
             lines.append([f"x[{name}]" if isinstance(name, int) else str(name), *cells])
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
         return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
+
+
+def _rounded(number: float, std: float) -> str:
+    if not 0 < std < np.inf:
+        return f"{number:g}"
+    places = _DIGITS - 1 - int(np.floor(np.log10(std)))
+    return f"{number:z.{max(places, 0)}f}" if abs(places) < _MOST_PLACES else f"{round(float(number), places):z.12g}"
 
 
 def unwrapped(draws: np.ndarray, weights: np.ndarray, periods: np.ndarray) -> np.ndarray:

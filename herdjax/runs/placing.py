@@ -40,15 +40,19 @@ class Placing:
         entries = sorted(ledger.entries, key=lambda entry: entry.status != Status.PENDING)
         return [[entries[index] for index in found] for found in self._originals(rows, ledger.points(entries))]
 
-    def require_inside(self, row: np.ndarray) -> None:
-        space = self._space
+    def nearest_inside(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest points of the support, and whether each row is further from its own than rounding explains."""
         with jax.enable_x64(True):
-            nearest = space.to_user(space.project(self.coordinates(row[None])))[0]
-            if (np.abs(nearest - row) > space.slack).any():
-                raise ValueError(
-                    f"It is outside the measure's support, which has {space.layout.describe(nearest)}. To keep it "
-                    "as evidence about f, use tell(points, values, allow_outside=True)."
-                )
+            nearest = self._space.to_user(self._space.project(self.coordinates(rows)))
+            return nearest, (np.abs(nearest - rows) > self._space.slack).any(1)
+
+    def require_inside(self, row: np.ndarray) -> None:
+        (nearest,), is_outside = self.nearest_inside(row[None])
+        if is_outside.any():
+            raise ValueError(
+                f"It is outside the measure's support, which has {self._space.layout.describe(nearest)}. To keep it "
+                "as evidence about f, use tell(points, values, allow_outside=True)."
+            )
 
     def placed(self, entries: list[Entry]) -> list[Entry]:
         """Less any from outside the support that no coordinates can stand for, or that lie far from it."""

@@ -66,8 +66,9 @@ def test_ask_and_tell_in_large_batches_with_failures():
 
 def test_an_executor():
     with ThreadPoolExecutor(4) as executor:
-        result = hj.evidence(log_likelihood, PRIOR, 60, executor=executor)
-    assert result.n == 60
+        assert hj.evidence(log_likelihood, PRIOR, 30, executor=executor).n == 30
+        result = hj.evidence(log_likelihood, PRIOR, executor=executor, progress=False)
+    assert result.converged
     assert result.log_evidence.mean == pytest.approx(TRUTH, abs=0.05)
 
 
@@ -145,12 +146,37 @@ def test_a_worker_that_is_forked_during_a_fit_has_its_blas_threads():
         assert (pool.submit(blas_threads).result(60), blas_threads()) == (2, 1)
 
 
-def test_a_stored_file_opens_whole():
-    integrator = hj.EvidenceIntegrator.load(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_file_opens_whole_and_is_checked_as_it_runs_on(version):
+    integrator = hj.EvidenceIntegrator.load(VERSION_1.with_name(f"evidence_version_{version}.npz"))
     assert (integrator.n, len(integrator.pending["b"]), len(integrator.failed["b"])) == (40, 2, 1)
     np.testing.assert_allclose(integrator.values, log_likelihood(integrator.points))
     assert np.isneginf(integrator.values).any()
-    assert integrator.run(log_likelihood, 50).log_evidence.mean == pytest.approx(TRUTH, abs=0.01)
+    stored, before, after = integrator.values, integrator.result(), integrator.run(log_likelihood, progress=False)
+    assert (before.converged, after.converged) == (False, True)
+    assert [before.log_evidence.mean, after.log_evidence.mean] == pytest.approx([TRUTH] * 2, abs=0.01)
+    np.testing.assert_array_equal(integrator.values[:40], stored)
+
+
+def test_a_file_that_has_lost_its_notes_is_refused(tmp_path):
+    with np.load(VERSION_1.with_name("evidence_version_3.npz")) as arrays:
+        np.savez(tmp_path / "a.npz", **{name: arrays[name] for name in arrays if name != "notes"})
+    with pytest.raises(ValueError, match="lacks .*notes"):
+        hj.EvidenceIntegrator.load(tmp_path / "a.npz")
+
+
+def test_with_no_n_it_stops_once_converged_and_says_why_it_goes_on(capsys):
+    result = hj.evidence(log_likelihood, PRIOR)
+    shown = capsys.readouterr().err
+    assert result.converged
+    assert result.n < 150
+    assert shown.index("the search for other modes is not over") < shown.rindex("; converged")
+    assert result.integrator.run(log_likelihood, progress=False).n == result.n
+
+
+def test_with_no_n_it_stops_at_the_cap():
+    result = hj.evidence(lambda x: np.full(len(x), -np.inf), stats.norm(), vectorized=True, progress=False)
+    assert (result.n, result.converged) == (150 * 3, False)
 
 
 def test_the_two_kinds_of_file_are_told_apart(tmp_path):

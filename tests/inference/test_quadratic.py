@@ -38,5 +38,7 @@ def test_a_fit_nears_the_optimum_and_learns_the_direction_of_a_funnel():
         Noise(*np.full((3, 60), 0.01)),
     )
     process = Quadratic.fit(*data, None)
-    assert process.loss < optimize.minimize(lambda each: Quadratic.at(*data, each).loss, process.kernel.whitened).fun + 5
+    assert (
+        process.loss < optimize.minimize(lambda each: Quadratic.at(*data, each).loss, process.kernel.whitened).fun + 5
+    )
     np.testing.assert_allclose(process.kernel.tilt, [0, 0, -0.6], atol=0.2)

@@ -1,0 +1,103 @@
+"""The random check, where no smooth model can be right."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import herdjax as hj
+from benchmarks.evidence.exact import AWKWARD, CENTRE, NORMAL, conjugate, peak
+from herdjax.inference.check import Student, _log_density, draw_checks
+from herdjax.inference.mode import Mode
+from herdjax.measures import as_measure
+
+
+def run(log_likelihood, prior, n=None, **keywords):
+    return hj.evidence(log_likelihood, prior, n, vectorized=True, progress=False, **keywords)
+
+
+def test_the_density_of_the_draws_matches_scipy():
+    root, centre = np.array([[1.0, 0.5], [-0.2, 2.0]]), np.array([3.0, -1.0])
+    z = np.random.default_rng(0).standard_cauchy((5, 2))
+    expected = stats.t.logpdf(z, 3).sum(1) - np.log(2.1)
+    np.testing.assert_allclose(Student(3, centre, root).log_density(centre + z @ root), expected)
+
+
+@pytest.mark.parametrize(
+    "prior", [NORMAL, hj.Mixture([1, 1], [hj.Uniform([-1, -1], [1, 3]), hj.Uniform([0, 1], [1.1, 1.6])])]
+)
+def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
+    integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.3)
+    with jax.enable_x64(True):
+        (mode,) = integrator._final()[0].modes
+        checks = draw_checks(mode, mode.runs.points, 600, 0.5, np.random.default_rng(0))
+        points, notes = map(np.array, zip(*checks, strict=True))
+        logs = (
+            other(mode.prior.to_user(points)) + mode.prior.log_density(points) - _log_density(notes, points, mode.prior)
+        )
+    truth = np.exp(other(np.asarray(as_measure(prior).sample(jax.random.key(0), 200_000)))).mean()
+    assert np.exp(logs).sum() == pytest.approx(truth, rel=0.12)
+
+
+def test_a_model_that_is_wrong_by_half_a_nat_is_corrected(monkeypatch):
+    heights = Mode.heights
+    monkeypatch.setattr(Mode, "heights", lambda *args, **keywords: heights(*args, **keywords) - 0.5)
+    estimate = run(peak(CENTRE, 0.2), NORMAL, 150).log_evidence
+    assert abs(estimate.mean - conjugate(CENTRE, 0.2)) < min(0.15, 3 * estimate.std)
+    assert estimate.errors["check"] > 0.9 * estimate.std
+
+
+@pytest.mark.parametrize("name", ["cauchy4", "plateau2", "laplace2", pytest.param("plateau6", marks=pytest.mark.slow)])
+def test_heavy_tails_and_cusps(name):
+    log_likelihood, prior, truth = AWKWARD[name]
+    estimate = run(log_likelihood, prior, 50 * (len(prior) + 2)).log_evidence
+    assert abs(estimate.mean - truth) < min(0.2, 3 * estimate.std)
+    assert estimate.std < 0.25
+
+
+def test_the_posterior_has_its_heavy_tails():
+    draws = run(*AWKWARD["cauchy2"][:2], 300).sample(20_000)
+    grid = np.linspace(-15, 15, 60001)
+    density = stats.cauchy.pdf(grid, 0.3, 0.1) * stats.norm.pdf(grid, 0, 2)
+    assert (np.abs(draws - 0.3) > 0.6).mean() == pytest.approx(
+        density[np.abs(grid - 0.3) > 0.6].sum() / density.sum(), rel=0.25
+    )
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        lambda excess: 1e6 * (excess > 0),
+        lambda excess: 1e8 * excess.clip(0) ** 2,
+        lambda excess: 1e10 * (excess > 0) * (1 + excess),
+    ],
+    ids=["a step", "a wall", "a slope"],
+)
+def test_a_penalty_counts_as_zero_likelihood(penalty):
+    result = run(lambda x: peak(0.45, 0.1)(x) - penalty(x.sum(1) - 1), [stats.uniform()] * 2, 100)
+    assert result.log_evidence.mean == pytest.approx(AWKWARD["penalty2"][2], abs=0.03)
+    assert (result.sample(10_000).sum(1) > 1).mean() < 0.02
+
+
+@pytest.mark.parametrize("floor", [-1e10, -1e300])
+def test_runs_that_all_lie_on_a_huge_floor_do_not_converge(floor):
+    result = run(lambda x: np.full(len(x), floor), NORMAL, 40)
+    assert "nearly all the values are the same" in result.doubts
+
+
+@pytest.mark.parametrize("key", [3, *(pytest.param(key, marks=pytest.mark.slow) for key in range(3))])
+def test_a_spike_at_the_top_of_a_mode_is_integrated_or_doubted(key):
+    centre = np.full(5, 0.3)
+    result = run(lambda x: np.logaddexp(peak(centre, 0.05)(x), peak(centre, 0.5)(x)), [stats.norm()] * 5, 250, key=key)
+    error = abs(result.log_evidence.mean - np.logaddexp(conjugate(centre, 0.05), conjugate(centre, 0.5)))
+    assert result.integrator.values.max() > peak(centre, 0.5)(centre) + 3
+    assert error < 2.5 * result.log_evidence.std < 5
+    assert error < 0.15 or not result.converged
+
+
+def test_noise_does_not_raise_the_checks():
+    rng = np.random.default_rng(0)
+    result = run(lambda x: peak(CENTRE, 0.2)(x) + rng.normal(size=len(x)), NORMAL, 300, noise=1.0)
+    with jax.enable_x64(True):
+        check = result.integrator._final()[0].check
+    assert abs(check.terms.sum()) < 0.3  # it would be exp(1/2) - 1 = 0.65

@@ -1,0 +1,123 @@
+"""Starting from posterior draws, from one good point, or from results of one's own."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import herdjax as hj
+from benchmarks.evidence.exact import NORMAL, conjugate, peak
+
+DESIGN = np.random.default_rng(0).normal(size=(60, 4))
+DATA = DESIGN @ [1.0, -0.5, 0.2, 2.0] + 0.1 * np.random.default_rng(1).normal(size=60)
+VAGUE = [*[stats.norm(0, 10)] * 4, stats.halfcauchy()]
+BEST = np.append(np.linalg.lstsq(DESIGN, DATA)[0], 0.09)
+
+
+def regression(x):
+    return stats.norm.logpdf(DATA, x[..., :4] @ DESIGN.T, x[..., 4:]).sum(-1)
+
+
+def regression_truth():
+    def joint(deviation):
+        covariance = 100 * DESIGN @ DESIGN.T + deviation**2 * np.eye(60)
+        return stats.halfcauchy.pdf(deviation) * stats.multivariate_normal.pdf(DATA, cov=covariance)
+
+    return np.log(integrate.quad(joint, 0.04, 0.25, epsabs=0)[0])
+
+
+def run(log_likelihood, prior, n=None, **keywords):
+    return hj.evidence(log_likelihood, prior, n, vectorized=True, progress=False, **keywords)
+
+
+def test_draws_save_the_search_and_the_result_says_so():
+    draws = np.random.default_rng(0).normal([2.0, -1.0], 0.01, (100, 2))
+    result = run(peak([2.0, -1.0], 0.01), NORMAL, start=draws)
+    assert (result.converged, result.searched) == (True, False)
+    assert "no search for other modes" in repr(result)
+    assert result.n < 45
+    assert result.log_evidence.mean == pytest.approx(conjugate([2.0, -1.0], 0.01), abs=0.005)
+
+
+def test_draws_from_two_modes_need_not_be_in_proportion():
+    left, right = peak([-1.0, 1.0], 0.05, np.log(0.3)), peak([1.0, -0.5], 0.05, np.log(0.7))
+    draws = np.random.default_rng(0).normal(np.repeat([[-1.0, 1.0], [1.0, -0.5]], [85, 15], axis=0), 0.05)
+    result = run(lambda x: np.logaddexp(left(x), right(x)), NORMAL, start=draws)
+    masses = np.log([0.7, 0.3]) + [conjugate([1.0, -0.5], 0.05), conjugate([-1.0, 1.0], 0.05)]
+    assert result.log_evidence.mean == pytest.approx(special.logsumexp(masses), abs=0.01)
+    np.testing.assert_allclose([mode.share for mode in result.modes], special.softmax(masses), atol=0.01)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(0.5, 0.1), (0.0, 0.005), (0.0, 1.0)], ids=["off", "narrow", "wide"])
+def test_poor_draws_only_cost_calls(shift, scale):
+    result = run(peak(0.5, 0.1), NORMAL, start=np.random.default_rng(0).normal(0.5 + shift, scale, (100, 2)))
+    assert result.converged
+    assert result.log_evidence.mean == pytest.approx(conjugate([0.5, 0.5], 0.1), abs=0.01)
+
+
+@pytest.mark.parametrize("is_told", [True, False])
+def test_one_good_point_helps(is_told):
+    integrator = hj.EvidenceIntegrator(VAGUE, start=None if is_told else BEST)
+    if is_told:
+        integrator.tell(BEST, regression(BEST))
+    result = integrator.run(regression, 150, vectorized=True)
+    assert result.searched
+    assert result.log_evidence.mean == pytest.approx(regression_truth(), abs=0.05)
+
+
+def test_a_told_point_in_an_unknown_mode_reopens_the_search():
+    def log_likelihood(x):
+        return np.logaddexp(peak([0.5, 0.2], 0.3)(x), peak([-1.7, 1.1], 0.003)(x))
+
+    integrator = run(log_likelihood, NORMAL).integrator
+    integrator.tell([-1.7, 1.1], log_likelihood(np.array([-1.7, 1.1])))
+    assert not integrator.result().converged
+    result = integrator.run(log_likelihood, vectorized=True, progress=False)
+    truth = np.logaddexp(conjugate([0.5, 0.2], 0.3), conjugate([-1.7, 1.1], 0.003))
+    assert result.log_evidence.mean == pytest.approx(truth, abs=0.02)
+
+
+def test_a_start_is_saved_with_the_study(tmp_path):
+    prior = {"a": stats.norm(), "g": 9.81, "b": stats.norm()}
+    draws = dict(zip("ba", np.random.default_rng(0).normal(0.5, 0.1, (2, 50)), strict=True))
+
+    def log_likelihood(x):
+        return peak(0.5, 0.1)(np.column_stack([x["a"], x["b"]]))
+
+    whole = run(log_likelihood, prior, start=draws)
+    hj.EvidenceIntegrator(prior, start=draws).save(tmp_path / "a")
+    resumed = hj.EvidenceIntegrator.load(tmp_path / "a").run(log_likelihood, vectorized=True, progress=False)
+    np.testing.assert_array_equal(resumed.runs, whole.runs)
+    assert (resumed.log_evidence.mean, resumed.searched) == (whole.log_evidence.mean, False)
+
+
+@pytest.mark.slow
+def test_the_recipe_for_numpyro_on_a_hierarchy():
+    import numpyro
+    from numpyro import distributions, handlers
+    from numpyro.infer import MCMC, NUTS
+    from numpyro.infer.util import log_density
+
+    data = np.array([2.1, -1.3, 0.4])
+
+    def model():
+        spread = numpyro.sample("spread", distributions.LogNormal(0, 0.5))
+        effects = numpyro.sample("effects", distributions.Normal(0, spread).expand([3]))
+        numpyro.sample("data", distributions.Normal(effects, 0.3), obs=data)
+
+    mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=200, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    draws = mcmc.get_samples()
+    sites = handlers.trace(handlers.substitute(model, {name: x.mean(0) for name, x in draws.items()})).get_trace()
+    prior = {name: site["fn"] for name, site in sites.items() if site["type"] == "sample" and not site["is_observed"]}
+
+    @jax.jit
+    def log_likelihood(x):
+        return log_density(model, (), {}, x)[0] - sum(each.log_prob(x[name]).sum() for name, each in prior.items())
+
+    result = hj.evidence(log_likelihood, prior, start=draws, progress=False)
+    joint = integrate.quad(
+        lambda s: stats.lognorm.pdf(s, 0.5) * stats.norm.pdf(data, 0, np.hypot(s, 0.3)).prod(), 0, 30
+    )
+    assert result.converged
+    assert result.log_evidence.mean == pytest.approx(np.log(joint[0]), abs=0.03)
