@@ -106,8 +106,10 @@ class _LogLikelihood(ValueFormat):
 class _Fits:
     """The latest fits, which copies of an integrator share. They are not pickled."""
 
-    stage: Stage | None = None
-    final: tuple[Stage, Assessment] | None = None
+    def __init__(self) -> None:
+        self.stage: Stage | None = None
+        self.final: tuple[Stage, Assessment] | None = None
+        self.places: dict[bytes, np.ndarray] = {}  # each point's standard coordinates, and then its log prior
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -260,10 +262,15 @@ class EvidenceIntegrator(Study):
             stage = self._scheduled(self._runs())
             return bool(stage and not assess(stage, is_quick=True).doubts and not self._final()[1].doubts)
 
-    def _is_inside(self, points: np.ndarray) -> np.ndarray:
-        space, coordinates = self._prior.space, self._record.placing.coordinates(points)
-        is_near = (np.abs(space.project(coordinates) - coordinates) <= 1e-4 * space.spread).all(1)
-        return is_near & (self._prior.log_density(self._prior.from_user(points)) > -np.inf)
+    def _places(self, points: np.ndarray) -> np.ndarray:
+        """Rows of `_Fits.places`, with -inf outside the support. Every stage needs them all, and SciPy is slow."""
+        prior, known, keys = self._prior, self._fits.places, list(map(key_of, points))
+        if len(new := points[[key not in known for key in keys]]):
+            standard, coordinates = prior.from_user(new), self._record.placing.coordinates(new)
+            is_inside = (np.abs(prior.space.project(coordinates) - coordinates) <= 1e-4 * prior.space.spread).all(1)
+            places = np.column_stack([standard, np.where(is_inside, prior.log_density(standard), -np.inf)])
+            known.update(zip(map(key_of, new), places, strict=True))
+        return np.reshape([known[key] for key in keys], (-1, prior.dim + 1))
 
     def _runs(self) -> Runs:
         """The results inside the prior's support, in order of arrival."""
@@ -272,14 +279,11 @@ class EvidenceIntegrator(Study):
 
     def _as_runs(self, entries: list[Entry]) -> Runs:
         """Those inside the prior's support. The value is NaN where there is none yet."""
-        prior, points = self._prior, self._record.ledger.points(entries)
-        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), note_size(prior.dim)))
-        if not entries:
-            return Runs(np.empty((0, prior.dim)), values, values, notes)
+        places = self._places(self._record.ledger.points(entries))
+        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), note_size(self._prior.dim)))
         for row, entry in enumerate(entries):
             values[row : row + len(entry.value)], notes[row, : len(entry.note)] = entry.value, entry.note
-        standard = prior.from_user(points)
-        return Runs(standard, values, prior.log_density(standard), notes).where(self._is_inside(points))
+        return Runs(places[:, :-1], values, places[:, -1], notes).where(places[:, -1] > -np.inf)
 
     def _setting(self) -> Setting:
         record, prior, rng = self._record, self._prior, np.random.default_rng(self._record.seed)

@@ -22,16 +22,16 @@ def originals(
 
     is_level = (exact == exact.round()) & (np.abs(exact) < _LARGEST_LEVEL)
     neighbours = KDTree(coordinates).query_ball_point(told_coordinates, _PRECISE_RADIUS, np.inf, return_sorted=True)
-    found = []
-    for point, place, indices in zip(told, told_coordinates, neighbours, strict=True):
-        indices = np.array(indices, int)
+    found = [np.array(indices, int) for indices in neighbours]
+    for row in np.flatnonzero(list(map(len, found))):
+        point, place, indices = told[row], told_coordinates[row], found[row]
         errors = np.abs(exact[indices] - point)
         distances = np.abs(coordinates[indices] - place).max(1)
         allowed = least_error + [_rounding_error(x) for x in point.tolist()] if errors.any() else 0
         is_rounded = (errors <= np.where(is_level[indices], 0, allowed)).all(1)
         is_near = (distances <= _COARSE_RADIUS) | (errors <= _FOUR_DIGITS * np.abs(point)).all(1)
         order = np.lexsort((distances, errors.any(1)))
-        found.append(indices[order][(is_rounded & is_near)[order]])
+        found[row] = indices[order][(is_rounded & is_near)[order]]
     return found
 
 
