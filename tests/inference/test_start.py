@@ -1,6 +1,10 @@
 """Starting from posterior draws, from one good point, or from results of one's own."""
 
-import jax
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -91,33 +95,15 @@ def test_a_start_is_saved_with_the_study(tmp_path):
     assert (resumed.log_evidence.mean, resumed.searched) == (whole.log_evidence.mean, False)
 
 
-@pytest.mark.slow
-def test_the_recipe_for_numpyro_on_a_hierarchy():
-    import numpyro
-    from numpyro import distributions, handlers
-    from numpyro.infer import MCMC, NUTS
-    from numpyro.infer.util import log_density
+@pytest.mark.examples
+def test_the_recipe_for_numpyro_matches_quadrature():
+    page = (Path(__file__).parents[2] / "docs/evidence.md").read_text(encoding="utf-8")
+    recipe = re.search(r"### From NumPyro.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    program = f"import numpy as np, herdjax as hj\n{recipe}print(from_nuts.converged, from_nuts.log_evidence.mean)"
+    converged, mean = subprocess.check_output([sys.executable, "-c", program]).split()[-2:]  # it turns x64 on
 
-    data = np.array([2.1, -1.3, 0.4])
+    def joint(spread):
+        return stats.lognorm.pdf(spread, 0.5) * stats.norm.pdf([2.1, -1.3, 0.4], 0, np.hypot(spread, 0.3)).prod()
 
-    def model():
-        spread = numpyro.sample("spread", distributions.LogNormal(0, 0.5))
-        effects = numpyro.sample("effects", distributions.Normal(0, spread).expand([3]))
-        numpyro.sample("data", distributions.Normal(effects, 0.3), obs=data)
-
-    mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=200, progress_bar=False)
-    mcmc.run(jax.random.key(0))
-    draws = mcmc.get_samples()
-    sites = handlers.trace(handlers.substitute(model, {name: x.mean(0) for name, x in draws.items()})).get_trace()
-    prior = {name: site["fn"] for name, site in sites.items() if site["type"] == "sample" and not site["is_observed"]}
-
-    @jax.jit
-    def log_likelihood(x):
-        return log_density(model, (), {}, x)[0] - sum(each.log_prob(x[name]).sum() for name, each in prior.items())
-
-    result = hj.evidence(log_likelihood, prior, start=draws, progress=False)
-    joint = integrate.quad(
-        lambda s: stats.lognorm.pdf(s, 0.5) * stats.norm.pdf(data, 0, np.hypot(s, 0.3)).prod(), 0, 30
-    )
-    assert result.converged
-    assert result.log_evidence.mean == pytest.approx(np.log(joint[0]), abs=0.03)
+    assert converged == b"True"
+    assert float(mean) == pytest.approx(np.log(integrate.quad(joint, 0, 30)[0]), abs=0.03)
