@@ -1,7 +1,7 @@
 """log Z from `evidence`, in nats.
 
-A run that has not converged gets a wide error bar whatever else is known. So the terms of the error bar matter most
-in runs that only just converge, which the families of few calls, noise, edges and heavy tails supply.
+Runs with a fixed n measure the error for so many calls, and seldom have enough to end the search. So it is the runs
+with no n, which stop as soon as they converge, that can be misleading.
 """
 
 from functools import cache, partial
@@ -68,7 +68,7 @@ def run(name, calls, is_noisy, seed):
 
 def case(family, name, calls, runs=10, quick_runs=0):
     is_noisy = family == "noise"
-    label = f"{name}, n = {calls}" + ", noisy" * is_noisy
+    label = f"{name}, n = {calls or 'none'}" + ", noisy" * is_noisy
     # One process has all the cases of a problem whose truth is written to a file.
     batch = family if name in EXACT else f"{PROBLEMS[name].dim} parameters"
     return Case(family, label, partial(run, name, calls, is_noisy), runs, quick_runs, batch)
@@ -95,5 +95,9 @@ CASES = [
     case("edges", "half plane2", 100, quick_runs=6),
     case("edges", "disc2", 100),
     case("edges", "cut4", 150),
+    case("no n", "decay4", None),
+    case("no n", "mirror3", None),
+    case("no n", "cauchy2", None, quick_runs=6),
+    case("no n", "half plane2", None, quick_runs=6),
     *(case("priors", kind, 50) for kind in ("Gaussian", "skewed", "copula", "count", "mixture", "rows", "Scored")),
 ]

@@ -35,6 +35,7 @@ def evidence_of(problem, calls, seed, is_noisy):
         key=jax.random.key(seed),
         noise="fit" if is_noisy and seed % 2 else float(is_noisy),
         vectorized=True,
+        progress=False,
     )
 
 

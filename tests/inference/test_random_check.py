@@ -35,7 +35,7 @@ def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
         logs = (
             other(mode.prior.to_user(points)) + mode.prior.log_density(points) - _log_density(notes, points, mode.prior)
         )
-    truth = np.exp(other(np.asarray(as_measure(prior).sample(jax.random.key(0), 200_000)))).mean()
+    truth = np.exp(other(np.asarray(as_measure(prior).sample(200_000, jax.random.key(0))))).mean()
     assert np.exp(logs).sum() == pytest.approx(truth, rel=0.12)
 
 
