@@ -105,7 +105,9 @@ def mirror_images(mode: Mode) -> np.ndarray:
     prior, cell = mode.prior, mode.seed.cell
     point, places = prior.to_user(cell.centre[None])[0], np.arange(prior.space.dim)
     pairs = list(itertools.combinations(places, 2))
-    images = [np.where(np.isin(places, flipped), -point, point) for flipped in (*places, *pairs, places)]
+    # A scale has no sign to flip, and must not keep the others from flipping together.
+    signed = places[np.isclose(prior.to_user(prior.from_user(-point[None]))[0], -point, atol=0)]
+    images = [np.where(np.isin(places, flipped), -point, point) for flipped in (*places, *pairs, signed)]
     for swap in pairs + [one + other for one, other in itertools.combinations(pairs, 2) if not {*one} & {*other}]:
         images.append(point.copy())
         images[-1][list(swap)] = point[np.reshape(swap, (-1, 2))[:, ::-1].ravel()]

@@ -97,7 +97,7 @@ class Stage:
     @property
     def new_starts(self) -> int:
         """How many runs from the prior go with the next step of the search: a few between one climb and the next."""
-        return (self.prior.dim + 1) * bool(self.modes and not self.search.climbs)
+        return (self.prior.dim + 1) * bool(self.modes and not self.search.climbs and not len(self.new_images))
 
     @property
     def next_count(self) -> int:

@@ -54,6 +54,14 @@ def test_a_second_narrow_mode_is_found(other):
     )
 
 
+def test_signs_flip_together_beside_a_scale():
+    centres = np.array([[0.8, -1.2, 0.4, 0.5], [-0.8, 1.2, -0.4, 0.5]])
+    result = run(
+        lambda x: np.logaddexp(*(peak(each, 0.03)(x) for each in centres)), [*NORMAL, NORMAL[0], stats.halfnorm()], 110
+    )
+    assert [mode.share for mode in result.modes] == pytest.approx([0.5, 0.5], abs=0.1)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_second_mode_that_is_no_image_of_the_first(seed):
     first, other = [0.9, -1.2, 0.3], [-0.5, 0.1, 1.45]
