@@ -1,19 +1,37 @@
 """How `hj.evidence` stops by itself, from the prior or from 100 posterior draws; and how it does with heavy tails.
 
 python -m benchmarks.evidence.convergence [--set realistic] [--start | --tails] [--seeds 10] [names]
+
+The set "published" is read from HERDJAX_REFERENCE_DATA.
 """
 
 import argparse
+import os
+import runpy
+from pathlib import Path
 
 import numpy as np
 
 import herdjax as hj
 from benchmarks.evidence.exact import AWKWARD
+from benchmarks.evidence.problems import Problem
 from benchmarks.evidence.sets import SETS
 from benchmarks.evidence.truths import annealed, truth_of
 from benchmarks.harness import report
 
 CALLS_FROM_PRIOR, CALLS_FROM_DRAWS, CALLS_FOR_TAILS = 80, 25, 50  # times d + 2
+
+
+def published():
+    """Each problem with its truth."""
+    models = runpy.run_path(Path(os.environ["HERDJAX_REFERENCE_DATA"]) / "models/problems.py")["PROBLEMS"]
+    return {
+        name: (
+            Problem(each.log_likelihood, each.prior),
+            {"log_evidence": each.log_z, "error": each.se, "mean": each.mean, "covariance": np.diag(each.sd) ** 2},
+        )
+        for name, each in models.items()
+    }
 
 
 def measured(result, truth):
@@ -42,8 +60,8 @@ def summary(name, runs, allowed):
     return row
 
 
-def until_converged(name, problem, seeds, has_start):
-    truth, runs = truth_of(name, problem), []
+def until_converged(problem, truth, seeds, has_start):
+    runs = []
     draws = problem.at_scores(annealed(problem, np.random.default_rng(1))) if has_start else None
     for seed in range(seeds):
         start = np.random.default_rng(seed).permutation(draws)[:100] if has_start else None
@@ -62,21 +80,19 @@ def with_fixed_calls(log_likelihood, prior, log_evidence, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--set", choices=SETS, default="realistic")
+    parser.add_argument("--set", choices=[*SETS, "published"], default="realistic")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--start", action="store_true")
     parser.add_argument("--tails", action="store_true")
     options = parser.parse_args()
-    problems, allowed = (
-        AWKWARD if options.tails else SETS[options.set],
-        CALLS_FROM_DRAWS if options.start else CALLS_FROM_PRIOR,
-    )
-    rows, pooled = [], []
+    problems = AWKWARD if options.tails else SETS.get(options.set) or published()
+    allowed, rows, pooled = CALLS_FROM_DRAWS if options.start else CALLS_FROM_PRIOR, [], []
     for name in options.names or problems:
         if options.tails:
             runs = with_fixed_calls(*problems[name], options.seeds)
         else:
-            runs = until_converged(name, problems[name], options.seeds, options.start)
+            known = (problems[name], truth_of(name, problems[name])) if options.set in SETS else problems[name]
+            runs = until_converged(*known, options.seeds, options.start)
         rows.append(summary(name, runs, allowed))
         pooled += runs
     label = "tails" if options.tails else options.set + "-start" * options.start
