@@ -37,7 +37,7 @@ def published():
 def measured(result, truth):
     """Whether it converged, its error and `std`, its calls over d + 2, and the worst error of a posterior mean."""
     estimate, shift = result.log_evidence, 0.0
-    if "mean" in truth:
+    if "mean" in truth:  # the problems with heavy tails are judged on log Z alone
         shift = np.max(np.abs(result.summary().mean - truth["mean"]) / np.sqrt(np.diag(truth["covariance"])))
     std = np.hypot(estimate.std, truth["error"])
     return result.converged, abs(estimate.mean - truth["log_evidence"]), std, result.n / (len(result.names) + 2), shift

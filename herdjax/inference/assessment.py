@@ -14,7 +14,10 @@ from herdjax.numerics.sampling import effective_size
 
 _REPLICATES, _DRAWS = 8, 4096  # sets of draws for each mode, whose spread gives the sampling error; and their size
 _STUDENT = 1.45  # on their variance: the square of Student's 95% quantile for so few, over the normal one
-_SPIKE_STD = 0.5  # nats: the least standard deviation while a spike is not resolved
+_UNKNOWN_STD = 0.5  # nats: the least standard deviation where nothing has measured it
+_NEIGHBOURS = 4  # a place is out of reach if so many of the nearest calls all failed, which chance seldom does
+_MOST_UNREACHED = 0.03  # of the mass
+_LEAST_KEPT = 1 / 8  # of a draw's weight, after a check has lowered it
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 
 
@@ -38,8 +41,11 @@ class _Integral(NamedTuple):
     variance: float  # of that, from the sampling
 
 
-def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
-    """A quick one reuses the draws of the modes' fits. It leaves out their sampling error, and gives no posterior."""
+def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Assessment:
+    """`failed` has the points that were given up.
+
+    A quick one reuses the draws of the modes' fits. It leaves out their sampling error, and gives no posterior.
+    """
     if not stage.modes:
         doubt = "every value so far is -inf" if stage.runs.values.max() == -np.inf else "the mass has not been found"
         return Assessment(-np.inf, {"doubts": np.inf}, (doubt,), [])
@@ -54,6 +60,7 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
         "edge": check.edge_error,
         "sampling": (shares**2 @ [each.variance for each in integrals] + prior.variance) ** 0.5,
     }
+    unreached = shares @ [_unreached(mode, failed) for mode in modes]
     at_end = shares @ [each.weights @ prior.is_at_end(each.draws) for each in integrals]
     is_found = not (stage.is_unfinished or any(mode.is_rising for mode in modes))
     # Each test, with the least standard deviation if it fails.
@@ -62,8 +69,9 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
         "nearly all the values are the same": (not stage.runs.is_level(prior), np.inf),
         "the posterior is at the end of the prior's tail": (at_end < _MOST_AT_END, np.inf),
         "the corrected evidence is not positive": (is_positive, np.inf),
-        "there are too few random checks": (not check.is_thin, 0.0),
-        "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _SPIKE_STD),
+        "there are too few random checks": (not check.is_thin, 0.0 if len(check.terms) else _UNKNOWN_STD),
+        "the calls fail in part of the posterior": (unreached < _MOST_UNREACHED, _UNKNOWN_STD),
+        "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _UNKNOWN_STD),
         "the error bar is wide": (np.hypot.reduce(list(errors.values())) < check.tolerance, 0.0),
         "the search for other modes is not over": (stage.has_searched, 0.0),
     }
@@ -71,6 +79,14 @@ def assess(stage: Stage, *, is_quick: bool = False) -> Assessment:
     errors["doubts"] = max(doubts.values(), default=0.0)
     parts = [] if is_quick else _posterior(stage, integrals, shares, check)
     return Assessment(log_sum(masses) + np.log(factor), errors, tuple(doubts), parts)
+
+
+def _unreached(mode: Mode, failed: np.ndarray) -> float:
+    """The share of its mass that lies among failed calls, where the model is only an extrapolation."""
+    if len(failed) < _NEIGHBOURS:
+        return 0.0
+    to_failed, to_runs = (cdist(mode.prediction.sites, mode.predict(each).sites) for each in (failed, mode.runs.points))
+    return float(mode.weights @ (np.sort(to_failed)[:, _NEIGHBOURS - 1] < to_runs.min(1)))
 
 
 def _integral(mode: Mode, rng: np.random.Generator) -> _Integral:
@@ -93,7 +109,7 @@ def _posterior(
         if check.shrinkage and is_own.any():
             nearest = cdist(mode.frame(draws), mode.predict(check.points[is_own]).sites).argmin(1)
             masses = np.bincount(nearest, weights, is_own.sum())
-            corrected = np.maximum(masses + check.shrinkage * check.terms[is_own], masses / _REPLICATES)
+            corrected = np.maximum(masses + check.shrinkage * check.terms[is_own], _LEAST_KEPT * masses)
             weights = weights / (masses[nearest] + 1e-300) * corrected[nearest]
         parts.append((draws, weights))
     total = sum(weights.sum() for _, weights in parts)

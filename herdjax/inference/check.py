@@ -32,7 +32,8 @@ _TRIES = 128  # for each draw, which measure how much of its distribution can be
 _PROBES = 256  # of a mode's draws, at which the reach of the checks is measured
 _MOST_LOG_TERM = 100.0  # so that squares do not overflow
 _LEAST_CHECKS = 8  # effective ones
-_UNSEEN = 2  # a term is taken to be no larger than the mass that so many checks stand for, until one is seen
+# Until a larger one is seen, no term is expected to exceed the mass that this many average checks stand for.
+_UNSEEN = 2
 _TOLERANCE, _NOISE_TOLERANCE = 0.06, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 
 
@@ -75,7 +76,7 @@ def draw_checks(mode: Mode, taken: np.ndarray, count: int, heavy_share: float, r
         source = heavy if rng.random() < heavy_share else light
         tries, logs = prior.draw(source, _TRIES, rng)
         points, log_prior = prior.nearest(tries), prior.log_density(tries)
-        is_allowed = prior.is_in_turn(tries, source.centre) & ~are_among(points, taken)
+        is_allowed = (prior.unwrapped(tries, source.centre) == tries).all(1) & ~are_among(points, taken)
         is_allowed &= log_prior > prior.log_density(mode.centre[None]) - _RAREST
         odds = is_allowed * np.exp(logs + source.log_density(tries) - log_prior)
         if odds.any():
@@ -101,11 +102,8 @@ class Check(NamedTuple):
     def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
         """`owners` has the index of each run's mode."""
         prior, masses = modes[0].prior, np.array([mode.log_mass for mode in modes])
-        rows, log_mass, shares = (
-            np.flatnonzero(runs.purposes == Purpose.CHECK),
-            log_sum(masses),
-            special.softmax(masses),
-        )
+        log_mass, shares = log_sum(masses), special.softmax(masses)
+        rows = np.flatnonzero(runs.purposes == Purpose.CHECK)
         notes, terms = runs.notes[rows], np.zeros(len(rows))
         draws = notes[:, 3 : 3 + prior.dim]
         log_weights = prior.log_density(draws) - _log_density(notes, draws, prior) - log_mass
@@ -116,7 +114,7 @@ class Check(NamedTuple):
             modelled = mode.top + mode.heights(mode.predict_held_out(runs, rows[is_own]))
             terms[is_own] = [1, -1] @ np.exp(np.minimum(log_weights[is_own] + [real, modelled], _MOST_LOG_TERM))
         variance, heavy, sparseness = sum(_reach(mode, notes, log_mass, rng) for mode in modes) + 1e-300
-        # Two close runs make an edge's margin thin all along it, though it may bend between the others.
+        # An edge may be wrong within its margin. It may also bend between runs, by about the mass of one check.
         edges = [np.hypot(mode.edge_risks.sum(), sparseness * mode.cut_share**0.5) / 2 for mode in modes]
         heavy_share, noise = np.clip(heavy / variance, *HEAVY_SHARES), modes[shares.argmax()].noise
         return cls(runs.points[rows], terms, variance, 1 / sparseness, heavy_share, shares @ edges, noise)
@@ -137,8 +135,8 @@ class Check(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """The largest standard deviation of log Z that counts as converged."""
-        return float(np.hypot(_TOLERANCE, _NOISE_TOLERANCE * self.noise))
+        """The largest standard deviation of log Z that counts as converged. Past a nat, noise earns it no more."""
+        return float(np.hypot(_TOLERANCE, _NOISE_TOLERANCE * min(self.noise, 1)))
 
     @property
     def is_thin(self) -> bool:
@@ -165,6 +163,7 @@ def _reach(mode: Mode, notes: np.ndarray, log_mass: float, rng: np.random.Genera
     logs = mode.top - log_mass + raised[probes] + prior.log_density(points) - np.logaddexp(heavy, light)
     loads = np.exp(np.minimum(logs, 0))
     sparseness = shares @ (loads * ratios**2)
+    # Uncapped, one far probe that no check has come near would set the variance.
     loads = np.minimum(loads, _UNSEEN * sparseness / (shares @ ratios + 1e-300))
     variances = shares * loads * ((1 - ratios) ** 2 + mode.noise**2)
     return np.array([variances.sum(), variances @ special.expit(heavy - light), sparseness])

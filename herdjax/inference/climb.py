@@ -25,6 +25,7 @@ _SHRINK, _GROW = 0.7, 1.5  # the bounds on a step's factor on the radius
 _RESHAPE = 0.15  # the power of the curvature that one step takes out of the region's shape; 1/2 would take all
 _FLATTEST = 0.05  # of the mean curvature: a flatter direction does not stretch the region further
 _SCATTER = 0.4  # radii: of the points round a step, and of those that measure the model's curvature
+_WIDENINGS = 2.0 ** np.arange(6)[:, None, None]  # of that scatter, in turn
 _SHORTFALL = 0.5  # nats for each parameter by which the highest climb may stop short of its peak
 _MOVES = 4  # of half a radius each, on the model
 _DAMPINGS = np.geomspace(1e-4, 1.5, 80)  # of a Newton step, in units of the gradient over the step's length
@@ -109,13 +110,14 @@ class Climb(NamedTuple):
         return bool((Cell(runs.points[self.best], self.root).distances(higher, prior) < _SCATTER**2).any())
 
     def next_points(self, runs: Runs, prior: Prior, count: int, rng: np.random.Generator) -> list[Noted]:
-        """Its next step, less any points outside the prior's support."""
+        """Its next step. In a discrete prior the near points may all have been run, so farther ones stand by."""
         near, far = self.targets
         leads = [near, far] if np.linalg.norm(far - near) > _SCATTER / 4 else [near]
         directions = np.vstack([np.linalg.qr(rng.normal(size=self.root.shape))[0] for _ in range(count)])
-        around = near + _SCATTER * max(float(np.linalg.norm(near)), 0.5) * directions
-        points = prior.nearest(runs.points[self.best] + np.vstack([leads, around]) @ self.root.T)
-        return noted(points[prior.log_density(points) > -np.inf][:count], Purpose.CLIMB, self.start, self.step)
+        around = near + _SCATTER * max(float(np.linalg.norm(near)), 0.5) * _WIDENINGS * directions
+        points = prior.nearest(runs.points[self.best] + np.vstack([leads, *around]) @ self.root.T)
+        is_open = (prior.log_density(points) > -np.inf) & ~are_among(points, runs.points)
+        return noted(points[is_open][:count], Purpose.CLIMB, self.start, self.step)
 
     def seed(self, runs: Runs, rng: np.random.Generator) -> Seed:
         """For a mode at its best run, in the shape of its region, and no wider than the prior."""

@@ -22,7 +22,7 @@ _EDGE_SHARE = 1 / 3
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
-_SUMMIT_GAP = 0.25  # of a mode's radius: a run this near to its top has tried that
+_SUMMIT_GAP, _SHARP_GAP = 0.25, 0.05  # of a mode's radius: a run this near to its top has tried that
 _FAINT = 0.1  # of the mean weight: a draw with less does not show how high the mode is
 _JITTER, _RELATIVE_JITTER = 1e-6, 1e-4  # on a variance, so that nothing is learnt from what rounding leaves
 
@@ -111,7 +111,8 @@ def _summit(mode: Mode, later: np.ndarray) -> list[np.ndarray]:
     rises = mode.top + mode.heights(prediction) + mode.prior.log_density(points) - mode.peak
     gaps = cdist(prediction.sites, mode.frame(np.vstack([mode.runs.points, later]))).min(1)
     # The mean is the better guess at the top, but a ridge may bend round it.
-    return list(points[(rises > [-RISE, RISE]) & (gaps > _SUMMIT_GAP * mode.dim**0.5)][:1])
+    is_untried = gaps / mode.dim**0.5 > [_SHARP_GAP if mode.is_sharp else _SUMMIT_GAP, _SUMMIT_GAP]
+    return list(points[(rises > [-RISE, RISE]) & is_untried][:1])
 
 
 def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:

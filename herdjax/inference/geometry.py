@@ -18,13 +18,23 @@ class Cell(NamedTuple):
     centre: np.ndarray
     root: np.ndarray  # of the mode's covariance
 
+    def unwrapped(self, points: np.ndarray, prior: Prior) -> np.ndarray:
+        """Each moved by whole turns to the side nearer the ellipsoid, so that a slanting ridge stays in one piece."""
+        if not prior.is_periodic.any():
+            return points
+        sides = (near := prior.unwrapped(points, self.centre)), prior.across_seam(near, self.centre)
+        return np.where(np.less_equal(*map(self._squares, sides))[..., None], *sides)
+
     def distances(self, points: np.ndarray, prior: Prior) -> np.ndarray:
         """Their squares."""
-        return (((prior.unwrapped(points, self.centre) - self.centre) @ np.linalg.inv(self.root).T) ** 2).sum(-1)
+        return self._squares(self.unwrapped(points, prior))
 
     def holds(self, points: np.ndarray, prior: Prior) -> np.ndarray:
         """Whether each is as near as nearly all of a Gaussian's mass is."""
         return self.distances(points, prior) < 2 * prior.dim + 8
+
+    def _squares(self, points: np.ndarray) -> np.ndarray:
+        return (((points - self.centre) @ np.linalg.inv(self.root).T) ** 2).sum(-1)
 
 
 class Frame(NamedTuple):

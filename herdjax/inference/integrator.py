@@ -17,7 +17,7 @@ from herdjax.inference.result import Evidence
 from herdjax.inference.runs import Purpose, Runs, first_size
 from herdjax.inference.setting import Setting
 from herdjax.inference.stage import Stage
-from herdjax.inference.start import clusters_of, seed_from
+from herdjax.inference.start import clusters_of, seed_from, stray
 from herdjax.measures.coordinates import Coordinates
 from herdjax.numerics.checks import Key
 from herdjax.numerics.memory import require_memory
@@ -108,7 +108,7 @@ class _Fits:
 
     def __init__(self) -> None:
         self.stage: Stage | None = None
-        self.final: tuple[Stage, Assessment] | None = None
+        self.final: tuple[Stage, Assessment, np.ndarray] | None = None  # with the failed points
         self.places: dict[bytes, np.ndarray] = {}  # each point's standard coordinates, and then its log prior
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -155,7 +155,7 @@ class EvidenceIntegrator(Study):
             assessments = {stage.count: assessment} if stage.modes else {}
             while (stage := stage.earlier) and stage.modes:  # type: ignore[assignment]
                 if stage.is_refitted and stage.count not in assessments:
-                    assessments[stage.count] = assess(stage, is_quick=True)
+                    assessments[stage.count] = assess(stage, self._failed(), is_quick=True)
         return [
             Step(n, each.mean, Estimate(each.mean, each.std).interval()) for n, each in reversed(assessments.items())
         ]
@@ -220,25 +220,33 @@ class EvidenceIntegrator(Study):
                 *map(np.concatenate, zip(runs.where(slice(stage and stage.count, None)), unanswered, strict=True))
             )
             notes: dict[bytes, np.ndarray] = {}
+            starts = self._due_starts(stage)
 
             def propose(taken: np.ndarray, drawn: int, count: int) -> np.ndarray:
-                # The start's points and the prior's come first of all, and later make up for any shortfall or repeats.
+                # The start's points come first, and the prior's make up for any shortfall or repeats.
                 rng = np.random.default_rng([record.seed, drawn])
-                chosen = next_points(stage, later, count, rng) if stage else []
+                chosen = next_points(stage, later, count - len(starts), rng) if stage and len(starts) < count else []
                 covering = [prior.sequence(drawn + count, record.seed)[drawn:], prior.spares(len(taken) + count, rng)]
                 points = prior.to_user(np.vstack([*(point for point, _ in chosen), *covering]))
                 for point, (_, note) in zip(points, chosen, strict=False):
                     notes.setdefault(key_of(point), note)
-                return points if stage else np.vstack([self._first_of_start(), points])
+                return np.vstack([*starts, points])
 
             points = record.placing.new_points(ledger, propose, count)
         return [Entry(point, note=notes.pop(key_of(point), np.array([Purpose.COVER], float))) for point in points]
 
-    def _first_of_start(self) -> np.ndarray:
-        """Its rows, from each cluster in turn."""
-        clusters = self._clusters()
-        rows = [row for each in itertools.zip_longest(*clusters) for row in each if row is not None]
-        return self._record.start[rows] if clusters else self._record.start
+    def _due_starts(self, stage: Stage | None) -> np.ndarray:
+        """The rows of the start to run next: the first few, from each cluster in turn, and later any stray."""
+        start, taken = self._record.start, {key_of(entry.point) for entry in self._record.ledger.entries}
+        turns = itertools.zip_longest(*self._clusters() or [range(len(start))])
+        rows = [row for turn in turns for row in turn if row is not None]
+        first, rest = (
+            start[[row for row in part if key_of(start[row]) not in taken]]
+            for part in np.split(rows, [first_size(self._prior.dim)])
+        )
+        if not (stage and stage.modes):
+            return np.vstack([first, rest])
+        return first if len(first) or not len(rest) else rest[stray(self._places(rest)[:, :-1], stage.modes)]
 
     def _clusters(self) -> list[np.ndarray]:
         """Of the start. A few points are only good points, which say nothing of the posterior's shape."""
@@ -251,7 +259,7 @@ class EvidenceIntegrator(Study):
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
             if not (stage := self._scheduled(self._runs())):
                 return ""
-            assessment = assess(stage, is_quick=True)
+            assessment = assess(stage, self._failed(), is_quick=True)
             if not assessment.doubts or self.n == self._record.budget:
                 assessment = self._final()[1]
         figure = [f"log Z = {assessment.mean:.3f} ± {assessment.std:.2g}"] * bool(assessment.mean > -np.inf)
@@ -259,8 +267,8 @@ class EvidenceIntegrator(Study):
 
     def _has_converged(self) -> bool:
         with self._record.lock, jax.enable_x64(True), one_blas_thread():
-            stage = self._scheduled(self._runs())
-            return bool(stage and not assess(stage, is_quick=True).doubts and not self._final()[1].doubts)
+            stage, failed = self._scheduled(self._runs()), self._failed()
+            return bool(stage and not assess(stage, failed, is_quick=True).doubts and not self._final()[1].doubts)
 
     def _places(self, points: np.ndarray) -> np.ndarray:
         """Rows of `_Fits.places`, with -inf outside the support. Every stage needs them all, and SciPy is slow."""
@@ -276,6 +284,9 @@ class EvidenceIntegrator(Study):
         """The results inside the prior's support, in order of arrival."""
         self._record.require_one_function()
         return self._as_runs(self._record.usable())
+
+    def _failed(self) -> np.ndarray:
+        return self._as_runs(self._record.ledger.where(Status.FAILED)).points
 
     def _as_runs(self, entries: list[Entry]) -> Runs:
         """Those inside the prior's support. The value is NaN where there is none yet."""
@@ -304,8 +315,9 @@ class EvidenceIntegrator(Study):
         """With all the runs."""
         if not len((runs := self._runs()).values):
             raise ValueError("There are no results yet in the prior's support: ask for points, and tell their values.")
-        if not ((final := self._fits.final) and final[0].is_of(runs)):
+        final, failed = self._fits.final, self._failed()
+        if not (final and final[0].is_of(runs) and np.array_equal(final[2], failed)):
             earlier = self._scheduled(runs)
             stage = Stage(earlier, earlier.setting if earlier else self._setting(), runs, is_final=True)
-            self._fits.final = final = stage, assess(stage)
-        return final
+            self._fits.final = final = stage, assess(stage, failed), failed
+        return final[:2]

@@ -66,8 +66,8 @@ class Mode:
         rng: np.random.Generator,
     ) -> None:
         self.prior, self.dim, self.rows, self.is_inside = prior, prior.dim, rows, is_inside
-        self.centre = seed.cell.centre
-        self.runs = runs = runs.where(rows)._replace(points=prior.unwrapped(runs.points[rows], self.centre))
+        self._cell, self.centre = seed.cell, seed.cell.centre
+        self.runs = runs = runs.where(rows)._replace(points=seed.cell.unwrapped(runs.points[rows], prior))
         self.top, self.peak = runs.values.max(), runs.log_posterior.max()
         guesses = self._fit(seed, noise)
         self.noise = self.model.process.noise_factor if noise == "fit" else noise**0.5  # a standard deviation
@@ -87,10 +87,11 @@ class Mode:
     def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the log weights that make them stand for the prior within its cell and within one turn."""
         draws, logs = self.prior.draw(proposal, count, rng)
-        return draws, logs + RULED_OUT * ~(self.is_inside(draws) & self.prior.is_in_turn(draws, self.centre))
+        is_in_turn = (np.abs(self._cell.unwrapped(draws, self.prior) - draws) < 1).all(1)
+        return draws, logs + RULED_OUT * ~(self.is_inside(draws) & is_in_turn)
 
     def predict(self, points: np.ndarray) -> Prediction:
-        sites = self.frame(self.prior.unwrapped(points, self.centre))
+        sites = self.frame(self._cell.unwrapped(points, self.prior))
         margin = np.full(len(points), np.inf) if self.edge is None else self.edge.margin(sites)
         return Prediction(sites, *self.model.process.predict(sites), margin)
 
@@ -154,7 +155,7 @@ class Mode:
 
     @property
     def is_sharp(self) -> bool:
-        return self.uncertainty < _SHARP
+        return bool(self.uncertainty < _SHARP)
 
     @property
     def headroom(self) -> float:

@@ -59,8 +59,10 @@ class Prior(abc.ABC):
             return standard
         return standard - _TURN * self.is_periodic * np.round((standard - centre) / _TURN)
 
-    def is_in_turn(self, standard: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        return (self.unwrapped(standard, centre) == standard).all(1)
+    def across_seam(self, standard: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Unwrapped points, each moved a whole turn in the periodic coordinate that is furthest from the centre."""
+        offsets = self.is_periodic * (standard - centre)
+        return standard - _TURN * np.sign(offsets) * np.eye(self.dim)[np.abs(offsets).argmax(-1)]
 
     def on_circles(self, standard: np.ndarray) -> np.ndarray:
         """Points whose distances know no seam: each periodic coordinate becomes two, on a circle of the same length."""

@@ -1,6 +1,7 @@
 """What `evidence` returns."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -104,6 +105,14 @@ class Evidence:
         self._require_mass()
         draws = unwrapped(self._format.filled(self._rows), self._weights, self._periods)
         return Table.of(self.names, draws, self._weights, level)
+
+    def __sub__(self, other: "Evidence") -> Estimate:
+        """The log of the Bayes factor for this model over the other. It warns if either has not converged."""
+        if not isinstance(other, Evidence):
+            return NotImplemented
+        if doubts := "; ".join(dict.fromkeys(self.doubts + other.doubts)):
+            warnings.warn(f"This Bayes factor may be far outside its error bar, since {doubts}.", stacklevel=2)
+        return self.log_evidence - other.log_evidence
 
     def __repr__(self) -> str:
         estimate, state = self.log_evidence, "not converged: " + "; ".join(self.doubts) if self.doubts else "converged"

@@ -19,6 +19,7 @@ from herdjax.inference.mode import Mode
 from herdjax.inference.model import NOISE_MARGIN, RISE, bulk_depth
 from herdjax.inference.runs import Purpose, Runs
 from herdjax.inference.setting import Setting
+from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
 _FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
@@ -74,7 +75,9 @@ class Search(NamedTuple):
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
         """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
         is_held = np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
-        for start in self._starts(runs, setting, is_high(runs) & ~is_held)[:_LEADS]:
+        # After a start from draws, only the user's own points can lead elsewhere.
+        can_lead = ~runs.are_for_modes if setting.clusters else True
+        for start in self._starts(runs, setting, is_high(runs) & ~is_held & can_lead)[:_LEADS]:
             if not _is_on_a_slope(modes, runs, start, caution=0):
                 return self._replace(climbs=(*self.climbs, _begin(start, runs, setting, modes)._replace(is_lead=True)))
         return self
@@ -82,7 +85,9 @@ class Search(NamedTuple):
     def _starts(self, runs: Runs, setting: Setting, among: np.ndarray) -> list[int]:
         """Of the runs that `among` marks, those that are no part of a climb, the most promising first."""
         taken = [*self.tried, *(climb.start for climb in self.climbs)]
-        rows = np.setdiff1d(np.flatnonzero(among & (runs.climbs < 0)), taken)
+        # A told run on a bound of the prior is infinitely far out in standard coordinates, and no step leaves it.
+        is_inner = np.abs(runs.points).max(1) < FARTHEST_DEVIATE
+        rows = np.setdiff1d(np.flatnonzero(among & is_inner & (runs.climbs < 0)), taken)
         depths, places = runs.depths(), setting.prior.on_circles(runs.points)
         gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
         return rows[np.argsort(-gaps / np.sqrt(depths[rows] + bulk_depth(setting.prior.dim)))].tolist()

@@ -11,4 +11,4 @@ class Setting(NamedTuple):
     prior: Prior
     noise: NoiseSetting
     seed: int
-    clusters: list[Seed]  # of the user's posterior draws. With any, there is no search.
+    clusters: list[Seed]  # of the user's posterior draws. With any, the search makes no starts of its own.

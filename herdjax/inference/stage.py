@@ -22,8 +22,8 @@ _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
 _USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
 _PATIENCE = 0.75  # of those: how long the search waits for the modes to become sharp
 _SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
-# The calls that the search gets as soon as there is a mode, so that a second one has time to converge. They fall as a
-# cube past this many parameters, where so few find little.
+# The search gets 30 calls as soon as there is a mode, so that a second one has time to converge within a small n. Past
+# four parameters so few calls find little, so their number falls as the cube of the dimension.
 _FIRST_SEARCH, _SEARCHABLE = 30, 4
 
 
@@ -38,7 +38,7 @@ class Stage:
         self.search: Search = earlier.search if earlier else Search()
         self.images: np.ndarray | None = earlier.images if earlier else None  # of the first mode, once it has settled
         self.search_credit: float = earlier.next_credit if earlier else 0.0
-        # For the search. A posterior that is hard to integrate gets as many as it took to pass the check.
+        # The search may end after this many fruitless calls: as many as the modes had taken when they passed the check.
         self.enough_calls: int = max(int(runs.are_for_modes.sum()), _USUAL_CALLS * (self.prior.dim + 2))
         if earlier and self.modes and earlier.check.is_passed:
             self.enough_calls = earlier.enough_calls
@@ -62,9 +62,10 @@ class Stage:
 
     @property
     def has_searched(self) -> bool:
-        """Whether the search is over, or is not needed."""
-        is_covered = self.prior.is_covered_by(self.runs.points)
-        return bool(self.setting.clusters) or self.search.is_over(self.enough_calls) or is_covered
+        """Whether the search is over. After a start from draws, it only follows leads."""
+        if self.setting.clusters:
+            return not self.search.climbs
+        return self.search.is_over(self.enough_calls) or self.prior.is_covered_by(self.runs.points)
 
     @property
     def is_searching(self) -> bool:
@@ -119,7 +120,7 @@ class Stage:
 
     def _fit(self, rng: np.random.Generator, *, is_final: bool) -> None:
         runs, (prior, noise, _, clusters), known = self.runs, self.setting, self.modes
-        if not clusters:
+        if known or not clusters:
             self.search = self.search.advanced(runs, self.setting, known)
         peaks = [climb for climb in self.search.climbs if climb.has_arrived or (is_final and is_high(runs)[climb.best])]
         seeds = ([mode.seed for mode in known] or clusters) + [climb.seed(runs, rng) for climb in peaks]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from herdjax.inference.mode import Seed
+from herdjax.inference.mode import Mode, Seed
+from herdjax.inference.model import bulk_depth
 from herdjax.inference.priors import Prior
 from herdjax.numerics.importance import moments
 
@@ -20,6 +21,13 @@ def clusters_of(draws: np.ndarray, prior: Prior) -> list[np.ndarray]:
             sides = np.flatnonzero(column < ordered[place]), np.flatnonzero(column >= ordered[place])
             return [side[rows] for side in sides for rows in clusters_of(draws[side], prior)]
     return [np.arange(len(draws))]
+
+
+def stray(draws: np.ndarray, modes: list[Mode]) -> np.ndarray:
+    """The row that the models put lowest, if they give it no mass, or none. It may be all there is of another mode."""
+    heights = np.max([mode.top + mode.heights(mode.predict(draws)) for mode in modes], axis=0)
+    depths = max(mode.peak for mode in modes) - heights - modes[0].prior.log_density(draws)
+    return np.flatnonzero((depths == depths.max()) & (depths > bulk_depth(draws.shape[1])))[:1]
 
 
 def seed_from(draws: np.ndarray, prior: Prior, rng: np.random.Generator) -> Seed:

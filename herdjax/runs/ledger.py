@@ -31,7 +31,7 @@ class Entry:
     is_own: bool = False  # given by the user, not designed
     value: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     is_elsewhere: bool = False  # handed out by another process or an earlier run, which may yet report
-    note: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))  # how the design chose it
+    note: np.ndarray | tuple[()] = ()  # how the design chose it. A plain default also serves pickles that have none.
 
 
 class Ledger:

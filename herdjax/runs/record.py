@@ -23,6 +23,8 @@ _SAME_FUNCTION = 1e-6  # of an output's size: two machines round differently, an
 class Record:
     """Whoever reads or changes it holds `lock`. A copy is independent of it."""
 
+    start = np.empty((0, 0))  # rows at which the user asked the design to begin
+
     def __init__(
         self,
         space: Coordinates,
@@ -34,7 +36,6 @@ class Record:
         self.space, self.seed, self.noise, self.budget, self.value_kind = space, seed, noise, budget, value_kind
         self.point_format, self.placing, self.ledger = space.layout, Placing(space), Ledger(space.dim)
         self.value_format: ValueFormat | None = None  # until the first value
-        self.start = np.empty((0, space.dim))  # rows at which the user asked the design to begin
         self.conflict = ""  # a point at which exact values disagreed, if there is one
         self.files: dict[Path, str] = {}  # those that it was loaded from or wrote, each with the owner that it names
         self.running: set[Entry] = set()  # those that this process is waiting for

@@ -163,6 +163,11 @@ def test_an_angle_has_no_seam():
     assert (angles > np.pi).mean() == pytest.approx(stats.norm.cdf(-0.2), abs=0.03)
 
 
+def test_a_ridge_that_winds_round_two_angles():
+    result = run(lambda x: 30 * (np.cos(x[:, 0] - x[:, 1]) - 1), [hj.Periodic(0, 2 * np.pi)] * 2, key=1)
+    assert_near(result, np.log(special.i0e(30)))
+
+
 def test_the_table_and_the_bayes_factor():
     wide, narrow = (run(lambda x: peak(0.5, 0.2)(x["a"][:, None]), {"a": stats.norm(0, s), "g": 9.81}) for s in (5, 1))
     posterior, table = stats.norm(0.5 / 1.04, 0.2 / 1.04**0.5), narrow.summary(0.9)
@@ -173,9 +178,11 @@ def test_the_table_and_the_bayes_factor():
         ["a", "0.48", "0.20", "0.16", "0.80"],
         ["g", "9.81", "0", "9.81", "9.81"],
     ]
-    factor = narrow.log_evidence - wide.log_evidence
+    factor = narrow - wide
     assert factor.mean == pytest.approx(np.subtract(*stats.norm.logpdf(0.5, 0, np.hypot([1, 5], 0.2))), abs=0.005)
     assert factor.std == pytest.approx(np.hypot(narrow.log_evidence.std, wide.log_evidence.std))
+    with pytest.warns(UserWarning, match="the search for other modes is not over"):
+        _ = narrow - run(peak(0.5, 0.2), n=20)
     with pytest.raises(ValueError, match="between 0 and 1"):
         narrow.summary(95)
 

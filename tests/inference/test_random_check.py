@@ -7,6 +7,7 @@ from scipy import stats
 
 import herdjax as hj
 from benchmarks.evidence.exact import AWKWARD, CENTRE, NORMAL, conjugate, peak
+from herdjax.inference.assessment import assess
 from herdjax.inference.check import Student, _log_density, draw_checks
 from herdjax.inference.mode import Mode
 from herdjax.measures import as_measure
@@ -93,6 +94,32 @@ def test_a_spike_at_the_top_of_a_mode_is_integrated_or_doubted(key):
     assert result.integrator.values.max() > peak(centre, 0.5)(centre) + 3
     assert error < 2.5 * result.log_evidence.std < 5
     assert error < 0.15 or not result.converged
+
+
+def test_a_narrow_core_at_the_top_of_a_smooth_peak_is_run():
+    result = run(lambda x: np.logaddexp(peak(1.0, 0.02)(x), peak(1.0, 0.7)(x)), [stats.uniform(-5, 10)] * 2, 100, key=2)
+    assert result.integrator.values.max() > 2  # the broad peak's top is -1.1
+
+
+@pytest.mark.parametrize("is_by_place", [True, False])
+def test_failed_calls_are_a_doubt_if_they_fill_a_region(is_by_place):
+    integrator, rng = hj.EvidenceIntegrator(NORMAL), np.random.default_rng(0)
+    while integrator.n < 80:
+        for point in integrator.ask(5):
+            if point[0] > 0.55 if is_by_place else rng.random() < 0.2:
+                integrator.fail(point)
+            else:
+                integrator.tell(point, peak(0.5, 0.2)(point))
+    assert ("the calls fail in part of the posterior" in integrator.result().doubts) == is_by_place
+
+
+def test_checks_that_take_away_more_than_the_whole_are_a_doubt():
+    with jax.enable_x64(True):
+        stage = run(peak(CENTRE, 0.2), NORMAL, 40).integrator._final()[0]
+        stage.check = stage.check._replace(terms=np.array([-0.7, -0.6]))
+        assessment = assess(stage, np.empty((0, 2)), is_quick=True)
+    assert ("the corrected evidence is not positive" in assessment.doubts, assessment.std) == (True, np.inf)
+    assert assessment.mean == pytest.approx(conjugate(CENTRE, 0.2), abs=0.02)
 
 
 def test_noise_does_not_raise_the_checks():

@@ -52,6 +52,39 @@ def test_draws_from_two_modes_need_not_be_in_proportion():
     np.testing.assert_allclose([mode.share for mode in result.modes], special.softmax(masses), atol=0.01)
 
 
+def test_a_mode_with_one_draw_is_not_lost():
+    centres = [-1.0, 1.0], [1.0, -0.5]
+    draws = np.random.default_rng(0).normal(np.repeat(centres, [99, 1], axis=0), 0.05)
+    result = run(lambda x: np.logaddexp(*(peak(each, 0.05)(x) for each in centres)), NORMAL, start=draws)
+    assert result.log_evidence.mean == pytest.approx(
+        np.logaddexp(*(conjugate(each, 0.05) for each in centres)), abs=0.02
+    )
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_told_runs_do_not_displace_a_start(count):
+    def log_likelihood(x):
+        return np.where(np.abs(x - 2).max(1) < 0.1, peak(2.0, 0.01)(x), -np.inf)
+
+    rng = np.random.default_rng(0)
+    integrator, told = hj.EvidenceIntegrator(NORMAL, start=rng.normal(2, 0.01, (count, 2))), rng.normal(size=(12, 2))
+    integrator.tell(told, log_likelihood(told))
+    result = integrator.run(log_likelihood, 100, vectorized=True)
+    assert result.log_evidence.mean == pytest.approx(conjugate([2.0, 2.0], 0.01), abs=0.05)
+
+
+def test_a_told_grid_may_reach_the_bounds_of_the_prior():
+    integrator, grid = (
+        hj.EvidenceIntegrator([stats.uniform(-5, 10)] * 2),
+        np.indices((9, 9)).reshape(2, -1).T * 1.25 - 5,
+    )
+    integrator.tell(grid, peak([1.0, -0.5], 0.2)(grid))
+    assert integrator.result().log_evidence.std >= 0.5  # nothing has checked it
+    result = integrator.run(peak([1.0, -0.5], 0.2), vectorized=True, progress=False)
+    assert result.n < 200
+    assert result.log_evidence.mean == pytest.approx(np.log(0.01), abs=0.01)
+
+
 @pytest.mark.parametrize(("shift", "scale"), [(0.5, 0.1), (0.0, 0.005), (0.0, 1.0)], ids=["off", "narrow", "wide"])
 def test_poor_draws_only_cost_calls(shift, scale):
     result = run(peak(0.5, 0.1), NORMAL, start=np.random.default_rng(0).normal(0.5 + shift, scale, (100, 2)))
@@ -64,9 +97,10 @@ def test_one_good_point_helps(is_told):
     integrator = hj.EvidenceIntegrator(VAGUE, start=None if is_told else BEST)
     if is_told:
         integrator.tell(BEST, regression(BEST))
-    result = integrator.run(regression, 150, vectorized=True)
+    result = integrator.run(regression, 100, vectorized=True)  # too few to climb from the prior alone
     assert result.searched
-    assert result.log_evidence.mean == pytest.approx(regression_truth(), abs=0.05)
+    assert result.log_evidence.mean == pytest.approx(regression_truth(), abs=0.1)
+    assert abs(run(regression, VAGUE, 100).log_evidence.mean - regression_truth()) > 1
 
 
 def test_a_told_point_in_an_unknown_mode_reopens_the_search():
