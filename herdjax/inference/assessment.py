@@ -7,7 +7,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from herdjax.inference.check import Check
-from herdjax.inference.mode import Mode
+from herdjax.inference.mode import MOST_DEVIATION, Mode
 from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import log_sum
 from herdjax.numerics.sampling import effective_size
@@ -91,12 +91,16 @@ def _unreached(mode: Mode, failed: np.ndarray) -> float:
 
 def _integral(mode: Mode, rng: np.random.Generator) -> _Integral:
     sets = [mode.draw(mode.proposal, _DRAWS, rng) for _ in range(_REPLICATES)]
-    parts = [logs + mode.heights(mode.predict(draws)) for draws, logs in sets]
+    predictions = [mode.predict(draws) for draws, _ in sets]
+    parts = [logs + mode.heights(each) for (_, logs), each in zip(sets, predictions, strict=True)]
     variance = _STUDENT * _REPLICATES * special.softmax(list(map(log_sum, parts))).var(ddof=1)
     if not mode.prior.is_exact:
         variance += 1 / effective_size(special.softmax(parts[0]))
     logs = np.concatenate(parts) - np.log(_REPLICATES)
-    return _Integral(np.vstack([draws for draws, _ in sets]), special.softmax(logs), mode.top + log_sum(logs), variance)
+    # One far draw on a peak that the model invents hardly moves log Z, but it can set a quantile of the posterior.
+    ignorance = np.maximum(np.concatenate([each.deviation for each in predictions]) - MOST_DEVIATION, 0)
+    weights = special.softmax(logs - 2 * ignorance)
+    return _Integral(np.vstack([draws for draws, _ in sets]), weights, mode.top + log_sum(logs), variance)
 
 
 def _posterior(

@@ -113,7 +113,7 @@ class Check(NamedTuple):
             real = runs.values[rows[is_own]] - mode.noise**2 / 2
             modelled = mode.top + mode.heights(mode.predict_held_out(runs, rows[is_own]))
             terms[is_own] = [1, -1] @ np.exp(np.minimum(log_weights[is_own] + [real, modelled], _MOST_LOG_TERM))
-        variance, heavy, sparseness = sum(_reach(mode, notes, log_mass, rng) for mode in modes) + 1e-300
+        variance, heavy, sparseness = np.sum([_reach(mode, notes, log_mass, rng) for mode in modes], 0) + 1e-300
         # An edge may be wrong within its margin. It may also bend between runs, by about the mass of one check.
         edges = [np.hypot(mode.edge_risks.sum(), sparseness * mode.cut_share**0.5) / 2 for mode in modes]
         heavy_share, noise = np.clip(heavy / variance, *HEAVY_SHARES), modes[shares.argmax()].noise

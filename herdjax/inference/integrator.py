@@ -238,7 +238,7 @@ class EvidenceIntegrator(Study):
     def _due_starts(self, stage: Stage | None) -> np.ndarray:
         """The rows of the start to run next: the first few, from each cluster in turn, and later any stray."""
         start, taken = self._record.start, {key_of(entry.point) for entry in self._record.ledger.entries}
-        turns = itertools.zip_longest(*self._clusters() or [range(len(start))])
+        turns = itertools.zip_longest(*self._clusters() or [np.arange(len(start))])
         rows = [row for turn in turns for row in turn if row is not None]
         first, rest = (
             start[[row for row in part if key_of(start[row]) not in taken]]

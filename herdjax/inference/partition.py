@@ -63,7 +63,7 @@ def fit_modes(
     ]
     sizes = np.array([(mode.log_mass, mode.peak) for mode in modes])
     matters = (sizes.max(0) - sizes).min(1) < bulk_depth(prior.dim)
-    kept = [modes[index].seed for index in np.flatnonzero(matters) if not partition.is_shoulder(index, modes)]
+    kept = [modes[index].seed for index in np.flatnonzero(matters).tolist() if not partition.is_shoulder(index, modes)]
     if len(kept) < len(modes):
         return fit_modes(kept, prior, runs, rows, noise, rng)
     return partition, modes

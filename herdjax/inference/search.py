@@ -74,7 +74,8 @@ class Search(NamedTuple):
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
         """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
-        is_held = np.any([mode.seed.cell.holds(runs.points, mode.prior) for mode in modes], axis=0)
+        seeds = [mode.seed for mode in modes] + setting.clusters
+        is_held = np.any([seed.cell.holds(runs.points, setting.prior) for seed in seeds], axis=0)
         # After a start from draws, only the user's own points can lead elsewhere.
         can_lead = ~runs.are_for_modes if setting.clusters else True
         for start in self._starts(runs, setting, is_high(runs) & ~is_held & can_lead)[:_LEADS]:

@@ -99,10 +99,8 @@ def test_a_region_of_no_likelihood_through_the_posterior(nothing):
 
 
 def test_a_likelihood_that_is_zero_over_most_of_the_prior():
-    result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf), n=128)
-    truth = np.log(stats.ncx2.cdf(0.25, 2, 2))
-    assert abs(result.log_evidence.mean - truth) < min(0.2, 3 * result.log_evidence.std)
-    assert result.log_evidence.std < 0.15
+    result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf))
+    assert_near(result, np.log(stats.ncx2.cdf(0.25, 2, 2)), 0.1)
 
 
 def test_no_likelihood_anywhere():
