@@ -130,6 +130,7 @@ def test_a_constant_likelihood_may_be_a_floor_unless_every_point_has_been_run():
     assert_near(run(lambda x: np.full(len(x), 3.0), [stats.randint(0, 2)] * 2, 30), 3.0)
 
 
+@pytest.mark.slow
 def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
     def background(x):
         return np.logaddexp(peak(1.0, 0.1)(x), -8)
@@ -225,6 +226,7 @@ def test_noise_does_not_lower_a_warped_model():
     assert -0.01 < np.mean(errors) < 0.08  # the bend of the warp alone adds 0.04
 
 
+@pytest.mark.slow
 def test_noise_does_not_hide_the_far_end_of_a_ridge():
     rng, problem = np.random.default_rng(1), FIRST["rosen4"]
     result = run(lambda x: problem.log_likelihood(x) + rng.normal(size=len(x)), problem.prior, 300, key=1, noise="fit")

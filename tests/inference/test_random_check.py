@@ -48,7 +48,9 @@ def test_a_model_that_is_wrong_by_half_a_nat_is_corrected(monkeypatch):
     assert estimate.errors["check"] > 0.9 * estimate.std
 
 
-@pytest.mark.parametrize("name", ["cauchy4", "plateau2", "laplace2", pytest.param("plateau6", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["laplace2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("cauchy4", "plateau2", "plateau6"))]
+)
 def test_heavy_tails_and_cusps(name):
     log_likelihood, prior, truth = AWKWARD[name]
     estimate = run(log_likelihood, prior, 50 * (len(prior) + 2)).log_evidence
@@ -56,6 +58,7 @@ def test_heavy_tails_and_cusps(name):
     assert estimate.std < 0.25
 
 
+@pytest.mark.slow
 def test_the_posterior_has_its_heavy_tails():
     draws = run(*AWKWARD["cauchy2"][:2], 300).sample(20_000)
     grid = np.linspace(-15, 15, 60001)
@@ -122,6 +125,7 @@ def test_checks_that_take_away_more_than_the_whole_are_a_doubt():
     assert assessment.mean == pytest.approx(conjugate(CENTRE, 0.2), abs=0.02)
 
 
+@pytest.mark.slow
 def test_noise_does_not_raise_the_checks():
     rng = np.random.default_rng(0)
     result = run(lambda x: peak(CENTRE, 0.2)(x) + rng.normal(size=len(x)), NORMAL, 300, noise=1.0)

@@ -93,6 +93,7 @@ def test_poor_draws_only_cost_calls(shift, scale):
 
 
 @pytest.mark.parametrize("is_told", [True, False])
+@pytest.mark.slow
 def test_one_good_point_helps(is_told):
     integrator = hj.EvidenceIntegrator(VAGUE, start=None if is_told else BEST)
     if is_told:
@@ -103,6 +104,7 @@ def test_one_good_point_helps(is_told):
     assert abs(run(regression, VAGUE, 100).log_evidence.mean - regression_truth()) > 1
 
 
+@pytest.mark.slow
 def test_a_told_point_in_an_unknown_mode_reopens_the_search():
     def log_likelihood(x):
         return np.logaddexp(peak([0.5, 0.2], 0.3)(x), peak([-1.7, 1.1], 0.003)(x))
