@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from herdjax.inference.check import Check
 from herdjax.inference.mode import MOST_DEVIATION, Mode
+from herdjax.inference.runs import Purpose
 from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import log_sum
 from herdjax.numerics.sampling import effective_size
@@ -63,13 +64,15 @@ def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Asses
     unreached = shares @ [_unreached(mode, failed) for mode in modes]
     at_end = shares @ [each.weights @ prior.is_at_end(each.draws) for each in integrals]
     is_found = not (stage.is_unfinished or any(mode.is_rising for mode in modes))
+    # Told runs may all lie in one corner, where the model's own variance cannot know what it misses.
+    is_only_told = not len(check.terms) and Purpose.UNKNOWN in stage.runs.purposes
     # Each test, with the least standard deviation if it fails.
     tests = {
         "the mass has not been found": (is_found, np.inf),
         "nearly all the values are the same": (not stage.runs.is_level(prior), np.inf),
         "the posterior is at the end of the prior's tail": (at_end < _MOST_AT_END, np.inf),
         "the corrected evidence is not positive": (is_positive, np.inf),
-        "there are too few random checks": (not check.is_thin, 0.0 if len(check.terms) else _UNKNOWN_STD),
+        "there are too few random checks": (not check.is_thin, _UNKNOWN_STD * is_only_told),
         "the calls fail in part of the posterior": (unreached < _MOST_UNREACHED, _UNKNOWN_STD),
         "a narrow peak is not resolved": (not any(mode.has_spike for mode in modes), _UNKNOWN_STD),
         "the error bar is wide": (np.hypot.reduce(list(errors.values())) < check.tolerance, 0.0),
