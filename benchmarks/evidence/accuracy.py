@@ -1,6 +1,6 @@
 """Errors, intervals and modes of `hj.evidence` at 25(d + 2) calls, and with noise at twice as many.
 
-python -m benchmarks.evidence.accuracy [--set first|further|held-out] [--seeds 10] [--noise] [names]
+python -m benchmarks.evidence.accuracy [--set first|further|held-out|realistic] [--seeds 10] [--noise] [names]
 """
 
 import argparse
@@ -35,6 +35,7 @@ def evidence_of(problem, calls, seed, is_noisy):
         key=jax.random.key(seed),
         noise="fit" if is_noisy and seed % 2 else float(is_noisy),
         vectorized=True,
+        progress=False,
     )
 
 

@@ -1,81 +1,141 @@
-"""The runs that look for other modes. Those that merely promise most would all lie on the flanks of the known ones."""
+"""The search for basins: climbs from independent starts, until several in a row find nothing new.
 
-from typing import NamedTuple
+Each start is the run that lies farthest from any better one, for its depth, as in nearest-better clustering (Preuss,
+"Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
+when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
+
+Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode
+is found. Labels that swap and signs that flip give many models a second, so its mirror images are run too.
+"""
+
+import itertools
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy.spatial.distance import cdist
 
-from herdjax.inference.geometry import is_among
-from herdjax.inference.model import bulk_depth
-from herdjax.inference.sampling import greedy
-from herdjax.inference.stage import Stage
-from herdjax.inference.survey import Survey
+from herdjax.inference.climb import Climb
+from herdjax.inference.mode import Mode
+from herdjax.inference.model import NOISE_MARGIN, RISE, bulk_depth
+from herdjax.inference.runs import Purpose, Runs
+from herdjax.inference.setting import Setting
+from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 
-_CANDIDATES, _SHORTLIST = 512, 128  # the second cost their square
-_STEPS, _PARENTS, _CHILDREN = (0.4, 0.15), 32, 6  # more are drawn round the best, at these many prior deviations
-_PATH = np.array([0.25, 0.5])  # of the way from a candidate to a mode: where a valley is looked for
-_KNOWN = 0.5  # nats: where a mode's own model has a smaller standard deviation, it needs no help
-# A scout aims at this share of the least depth that is expected in any other basin, and this many nats more.
-# So it climbs the best of them, and tries elsewhere once that has no more to give.
-_AIM, _NEAR = 0.8, 2.0
-_PRIOR_POWER = 0.5  # it counts once more, since the model alone would hope for most where there is no mass
-
-
-class _Candidates(NamedTuple):
-    points: np.ndarray
-    log_prior: np.ndarray
-    mean: np.ndarray  # of the survey, as is the deviation
-    deviation: np.ndarray
+_ENOUGH_CLIMBS = 6  # in a row that find nothing new
+_FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
+_AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
+_PATH = np.linspace(0, 1, 12)[:, None]
+_LEADS = 3  # how many high runs are examined in a stage
+_MOST_IMAGES = 10  # each costs a run
+_RAREST_IMAGE = 5.0  # nats of the prior below the original: such a mode would have under 1% of the mass
 
 
-def search_points(stage: Stage, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Up to `count` points: the mirror images that have no run yet, and then scouts."""
-    taken = np.vstack([stage.runs.points, later])
-    points = []
-    if stage.images is not None and len(stage.modes) == 1:
-        points = [image for image in stage.images if not is_among(image, taken)][:count]
-    if not (count := count - len(points)):
-        return points
-    if stage.survey is None:
-        return points + list(stage.prior.sequence(count + 1, int(rng.integers(2**31)))[1:])
-    return points + _scouts(stage, stage.survey, later, count, rng)
+class Search(NamedTuple):
+    """It does not change: each method gives the next state."""
+
+    climbs: tuple[Climb, ...] = ()  # those under way
+    tried: frozenset[int] = frozenset()  # the runs at which the others began
+    fruitless: int = 0  # how many have ended since the last that found a mode
+    calls: int = 0  # of those
+
+    def is_over(self, enough_calls: int) -> bool:
+        is_long = self.fruitless >= _FEWEST_CLIMBS and self.calls >= enough_calls
+        return not self.climbs and (is_long or self.fruitless >= _ENOUGH_CLIMBS)
+
+    def advanced(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """With each climb that has runs brought up to date, or ended if it has joined a mode or an earlier climb."""
+        known = {climb.start: climb for climb in self.climbs}
+        starts = sorted({*runs.climbs.tolist()} & {*range(len(runs.values))} - self.tried)
+        climbs = [known.get(start) or _begin(start, runs, setting, modes) for start in starts]
+        search = self._replace(climbs=tuple(climb.advanced(runs, setting) for climb in climbs))
+        followed = np.isin(runs.climbs, list(self.tried)) & ~is_high(runs)
+        for climb in search.climbs:
+            if climb.has_met(runs, followed, setting.prior) or _is_on_a_slope(modes, runs, climb.best, caution=1):
+                search = search.ended(climb, is_fruitful=False)
+        return search if search.has_lead(runs) else search._with_lead(runs, setting, modes)
+
+    def has_lead(self, runs: Runs) -> bool:
+        """Whether a climb under way is high, and so has first call on the runs."""
+        return bool(is_high(runs)[[climb.best for climb in self.climbs]].any())
+
+    def ended(self, climb: Climb, *, is_fruitful: bool) -> Self:
+        climbs = tuple(each for each in self.climbs if each is not climb)
+        tried = self.tried | {climb.start, climb.best}
+        if is_fruitful:
+            return type(self)(climbs, tried)
+        if climb.is_lead:  # no independent start, so it says nothing of what else there is
+            return self._replace(climbs=climbs, tried=tried)
+        return type(self)(climbs, tried, self.fruitless + 1, self.calls + climb.calls)
+
+    def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
+        """Up to `count` new climbs, from runs that no model chose. They join the search once they have runs."""
+        is_free = (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
+        return [_begin(start, runs, setting, modes) for start in self._starts(runs, setting, is_free)[: max(count, 0)]]
+
+    def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
+        seeds = [mode.seed for mode in modes] + setting.clusters
+        is_held = np.any([seed.cell.holds(runs.points, setting.prior) for seed in seeds], axis=0)
+        # After a start from draws, only the user's own points can lead elsewhere.
+        can_lead = ~runs.are_for_modes if setting.clusters else True
+        for start in self._starts(runs, setting, is_high(runs) & ~is_held & can_lead)[:_LEADS]:
+            if not _is_on_a_slope(modes, runs, start, caution=0):
+                return self._replace(climbs=(*self.climbs, _begin(start, runs, setting, modes)._replace(is_lead=True)))
+        return self
+
+    def _starts(self, runs: Runs, setting: Setting, among: np.ndarray) -> list[int]:
+        """Of the runs that `among` marks, those that are no part of a climb, the most promising first."""
+        taken = [*self.tried, *(climb.start for climb in self.climbs)]
+        # A told run on a bound of the prior is infinitely far out in standard coordinates, and no step leaves it.
+        is_inner = np.abs(runs.points).max(1) < FARTHEST_DEVIATE
+        rows = np.setdiff1d(np.flatnonzero(among & is_inner & (runs.climbs < 0)), taken)
+        depths, places = runs.depths(), setting.prior.on_circles(runs.points)
+        gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
+        return rows[np.argsort(-gaps / np.sqrt(depths[rows] + bulk_depth(setting.prior.dim)))].tolist()
 
 
-def _scouts(stage: Stage, survey: Survey, later: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The points in other basins that are likeliest to improve on what is expected there."""
-    prior = stage.prior
-    pool = _beyond_valleys(stage, survey, prior.sequence(_CANDIDATES, int(rng.integers(2**31))))
-    if not len(pool.points):
-        return []
-    aim = _AIM * max(survey.depths(pool.mean, pool.log_prior).min(), 0) + _NEAR
-
-    def promise(pool: _Candidates, deviation: np.ndarray) -> np.ndarray:
-        chance = special.log_ndtr((pool.mean - survey.warped(aim, pool.log_prior)) / deviation)
-        return chance + _PRIOR_POWER * np.minimum(pool.log_prior, survey.best.log_prior)
-
-    for step in _STEPS:
-        parents = pool.points[np.argsort(-promise(pool, pool.deviation))[:_PARENTS]].repeat(_CHILDREN, 0)
-        more = _beyond_valleys(stage, survey, prior.nearest(parents + step * rng.normal(size=parents.shape)))
-        pool = _Candidates(*map(np.concatenate, zip(pool, more, strict=True)))
-    rows = np.argsort(-promise(pool, pool.deviation))[: max(_SHORTLIST, count)]
-    pool = _Candidates(*(each[rows] for each in pool))
-    covariance = survey.model.process.covariance(np.vstack([pool.points, later]))
-    chosen = greedy(
-        covariance, 0.0, len(later), count, lambda _, variances: promise(pool, variances[: len(rows)] ** 0.5)
-    )
-    return list(pool.points[chosen])
+def is_high(runs: Runs) -> np.ndarray:
+    """Whether each is as high as a run in a mode that matters would be."""
+    return runs.depths() < bulk_depth(runs.points.shape[1]) / 2
 
 
-def _beyond_valleys(stage: Stage, survey: Survey, points: np.ndarray) -> _Candidates:
-    """Those that no mode accounts for, and from which the way to each mode may start downhill."""
-    prior, process = stage.prior, survey.model.process
-    log_prior, (mean, deviation) = prior.log_density(points), process.predict(points)
-    hoped, is_kept = survey.depths(mean + deviation, log_prior), log_prior > -np.inf
-    for mode in stage.modes:
-        view = mode.look(points)
-        heights = mode.top + mode.heights(view) / mode.beta + log_prior
-        is_low = heights < survey.best.values + survey.best.log_prior - bulk_depth(prior.dim)
-        path = np.vstack(points + _PATH[:, None, None] * (mode.seed.cell.centre - points))
-        valleys = survey.depths(process.predict(path)[0], prior.log_density(path)).reshape(len(_PATH), -1).max(0)
-        is_kept &= (is_low | (view.deviation > _KNOWN)) & (valleys > hoped)
-    return _Candidates(points[is_kept], log_prior[is_kept], mean[is_kept], deviation[is_kept])
+def _begin(start: int, runs: Runs, setting: Setting, modes: list[Mode]) -> Climb:
+    """Its first region reaches as far as the peak would be, if that were as high and as wide as the known ones."""
+    dim = setting.prior.dim
+    width = max((np.exp(np.linalg.slogdet(mode.seed.cell.root)[1] / dim) for mode in modes), default=np.inf)
+    return Climb.starting_at(start, width * np.sqrt(2 * runs.depths()[start] + 2 * dim), dim).advanced(runs, setting)
+
+
+def mirror_images(mode: Mode) -> np.ndarray:
+    """Its best run with one or two pairs of parameters swapped, or one, two or all signs flipped, likeliest first."""
+    prior, cell = mode.prior, mode.seed.cell
+    point, places = prior.to_user(cell.centre[None])[0], np.arange(prior.space.dim)
+    pairs = list(itertools.combinations(places, 2))
+    # A scale has no sign to flip, and must not keep the others from flipping together.
+    signed = places[np.isclose(prior.to_user(prior.from_user(-point[None]))[0], -point, atol=0)]
+    images = [np.where(np.isin(places, flipped), -point, point) for flipped in (*places, *pairs, signed)]
+    for swap in pairs + [one + other for one, other in itertools.combinations(pairs, 2) if not {*one} & {*other}]:
+        images.append(point.copy())
+        images[-1][list(swap)] = point[np.reshape(swap, (-1, 2))[:, ::-1].ravel()]
+    points = prior.from_user(wanted := np.unique(images, axis=0))
+    losses = prior.log_density(cell.centre[None]) - prior.log_density(points)
+    is_allowed = np.isclose(prior.to_user(points), wanted, atol=0).all(1) & (losses < _RAREST_IMAGE)
+    rows = np.flatnonzero(is_allowed & ~cell.holds(points, prior))
+    return points[rows[losses[rows].argsort()[:_MOST_IMAGES]]]
+
+
+def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int, caution: float) -> bool:
+    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley.
+
+    A valley is where the model less `caution` standard deviations dips below the run.
+    """
+    for mode in modes:
+        top = mode.seed.cell.centre
+        path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
+        prediction, log_prior = mode.predict(path), mode.prior.log_density(path)
+        heights, lows = mode.model.height(prediction.mean - np.outer([0, caution], prediction.deviation)) + log_prior
+        actual = runs.log_posterior[run] - mode.top
+        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
+        if abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance:
+            return True
+    return False
