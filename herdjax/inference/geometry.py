@@ -1,4 +1,4 @@
-"""The runs, the cell of them that a mode owns, and the coordinates in which its model sees them."""
+"""Where a mode lies, and the coordinates in which its model sees the runs."""
 
 from typing import NamedTuple, Self
 
@@ -12,35 +12,36 @@ from herdjax.numerics.whitening import SINGULAR, PrincipalAxes, correlations
 _FARTHEST = 1e6  # posterior deviations: the kernel takes the fourth power of a site
 
 
-class Runs(NamedTuple):
-    points: np.ndarray  # in standard coordinates
-    values: np.ndarray
-    log_prior: np.ndarray
-
-    def where(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(each[rows] for each in self))
-
-    def depths(self, beta: float = 1.0) -> np.ndarray:
-        """How far the tempered log posterior is below the best run's."""
-        heights = beta * (self.values - self.values.max()) + self.log_prior
-        return heights.max() - heights
-
-
 class Cell(NamedTuple):
-    """A point belongs to the mode that it is the fewest standard deviations from."""
+    """An ellipsoid round a mode's best run."""
 
     centre: np.ndarray
-    whiten: np.ndarray
+    root: np.ndarray  # of the mode's covariance
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
-        return (((points - self.centre) @ self.whiten.T) ** 2).sum(-1)
+    def unwrapped(self, points: np.ndarray, prior: Prior) -> np.ndarray:
+        """Each moved by whole turns to the side nearer the ellipsoid, so that a slanting ridge stays in one piece."""
+        if not prior.is_periodic.any():
+            return points
+        sides = (near := prior.unwrapped(points, self.centre)), prior.across_seam(near, self.centre)
+        return np.where(np.less_equal(*map(self._squares, sides))[..., None], *sides)
+
+    def distances(self, points: np.ndarray, prior: Prior) -> np.ndarray:
+        """Their squares."""
+        return self._squares(self.unwrapped(points, prior))
+
+    def holds(self, points: np.ndarray, prior: Prior) -> np.ndarray:
+        """Whether each is as near as nearly all of a Gaussian's mass is."""
+        return self.distances(points, prior) < 2 * prior.dim + 8
+
+    def _squares(self, points: np.ndarray) -> np.ndarray:
+        return (((points - self.centre) @ np.linalg.inv(self.root).T) ** 2).sum(-1)
 
 
 class Frame(NamedTuple):
-    """Sites that are whitened by the posterior."""
+    """The map from standard coordinates to a model's sites, which are whitened by the posterior."""
 
     prior: Prior
-    in_own_units: bool
+    in_own_units: bool  # whether it whitens the user's units, or the coordinates of the prior's charts
     centre: np.ndarray
     whiten: np.ndarray
 
@@ -48,15 +49,19 @@ class Frame(NamedTuple):
     def of(cls, prior: Prior, in_own_units: bool, points: np.ndarray, weights: np.ndarray) -> Self:
         centre, covariance = moments(prior.sites(points, in_own_units), weights)
         covariance += np.diag(prior.grain**2 + (1e-15 * centre) ** 2 + 1e-300)
-        matrix, units = correlations(covariance)
-        axes = PrincipalAxes.of(matrix)
-        # The symmetric root keeps each site nearest to its parameter, so that lengthscales carry over between stages.
-        return cls(prior, in_own_units, centre, axes.stretch(axes.variances.clip(SINGULAR) ** -0.5) / units[:, None])
+        return cls(prior, in_own_units, centre, whitening(covariance))
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-_FARTHEST, _FARTHEST)
 
 
-def is_among(point: np.ndarray, points: np.ndarray) -> bool:
-    """But for the rounding of a trip through the user's units."""
-    return bool((cdist(point[None], points) < 1e-6).any())
+def whitening(covariance: np.ndarray) -> np.ndarray:
+    """The matrix that whitens rows from the right, and keeps each new axis nearest to its own parameter."""
+    matrix, units = correlations(covariance)
+    axes = PrincipalAxes.of(matrix)
+    return axes.stretch(axes.variances.clip(SINGULAR) ** -0.5) / units[:, None]
+
+
+def are_among(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each point is one of the others, but for the rounding of a trip through the user's units."""
+    return (cdist(points, others) < 1e-9).any(1)

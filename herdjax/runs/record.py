@@ -23,6 +23,8 @@ _SAME_FUNCTION = 1e-6  # of an output's size: two machines round differently, an
 class Record:
     """Whoever reads or changes it holds `lock`. A copy is independent of it."""
 
+    start = np.empty((0, 0))  # rows at which the user asked the design to begin
+
     def __init__(
         self,
         space: Coordinates,
@@ -56,10 +58,10 @@ class Record:
         """Those of the first `count` results to arrive that a model can use."""
         return self.placing.placed(self.ledger.results[:count])
 
-    def planned(self, count: int, plan: Callable[[int], np.ndarray]) -> list[Entry]:
-        """The next `count` planned entries. `plan(k)` gives at least k more points."""
+    def planned(self, count: int, plan: Callable[[int], list[Entry]]) -> list[Entry]:
+        """The next `count` planned entries. `plan(k)` gives at least k more."""
         if (missing := count - self.ledger.count(Status.PLANNED)) > 0:
-            self.ledger.entries += map(Entry, plan(missing))
+            self.ledger.entries += plan(missing)
         return self.ledger.where(Status.PLANNED)[:count]
 
     def next_entries(self, n: int) -> list[Entry]:

@@ -78,7 +78,9 @@ def _decomposed(expansion: Expansion, nodes: np.ndarray, masses: np.ndarray) -> 
     model, sites = expansion.model, expansion.sites
     if isinstance(model.family, PolynomialFamily):  # its sites are orthonormal already
         kernel = jax.device_get(_kernel(model.family, model.log_params))
-        singles, factors = kernel.single_terms(sites), sites.reshape(len(sites), *kernel.alone.shape) * kernel.variances
+        polynomials = sites.reshape(len(sites), *kernel.alone.shape)
+        # An input with k levels has only k − 1 polynomials. The rest are zero, though they share a coefficient.
+        singles, factors = kernel.single_terms(sites) * polynomials.any(0), polynomials * kernel.variances
         return _Decomposition(singles.transpose(1, 2, 0), factors.transpose(1, 2, 0), 1 / kernel.unit, kernel.higher)
     factors = np.asarray(_factors(model.family, model.log_params, sites, model.candidate.sites(nodes)))
     masses = model.candidate.sites(masses).T[:, :, None]
@@ -99,10 +101,10 @@ def _compressed(factor: np.ndarray) -> np.ndarray:
 
 @compiled
 def _kernel(family: Family, log_params: Array) -> Any:
-    return family.kernel(log_params[:-1])
+    return family.kernel(log_params)
 
 
 @compiled
 def _factors(family: Family, log_params: Array, sites: Array, nodes: Array) -> Array:
-    kernel: Any = family.kernel(log_params[:-1])
+    kernel: Any = family.kernel(log_params)
     return 1 - kernel.strength + kernel.strength * kernel.factors(nodes, sites)
