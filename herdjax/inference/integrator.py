@@ -58,21 +58,26 @@ def evidence(
 
     Args:
         log_likelihood: Any Python function of one point. It returns a number or -inf, without the log prior.
-        prior: Anything that `integrate` takes, with up to about 12 parameters.
+        prior: Anything that `integrate` takes, with up to about 12 parameters. More than 20 are refused.
         n: The number of calls. Without it, they go on until the result has converged, or up to 150(d + 2).
         start: Posterior draws, as `Evidence.sample` gives them, or one good point. With draws, there is no search for
             other modes.
-        key: It seeds the design. Without one, every run is the same.
+        key: A JAX key or an integer that seeds the design. Without one, every run is the same.
         noise: The variance of the error in each value, or "fit" to learn it.
         progress: Whether to show a bar, with the reasons for going on. By default there is one if there is no n.
-        checkpoint, executor, workers, vectorized: As for `integrate`.
+        checkpoint: A path where the state is saved after every call.
+        executor: As for `integrate`.
+        workers: As for `integrate`.
+        vectorized: As for `integrate`.
 
     Returns:
         An `Evidence`, with `log_evidence`, `converged` and `posterior`.
 
-    Example:
-        >>> from scipy import stats
-        >>> result = evidence(lambda x: stats.norm.logpdf(0.5, x[0], 0.1), stats.norm(), progress=False)
+    Raises:
+        EvaluationError: If the function raises, or returns NaN or +inf. It holds the results so far.
+
+    Examples:
+        >>> result = hj.evidence(lambda x: stats.norm.logpdf(0.5, x[0], 0.1), stats.norm(), progress=False)
         >>> print(f"{result.log_evidence.mean:.2f}", result.converged)
         -1.05 True
     """
@@ -118,7 +123,22 @@ class _Fits:
 class EvidenceIntegrator(Study):
     """The evidence of a log-likelihood that is evaluated elsewhere: `ask` for points, and `tell` their values.
 
-    Its arguments are those of `evidence`. Threads may share one.
+    `ask`, `tell`, `fail`, `save`, `load` and the lists of points are as an `Integrator`'s. A point given up with `fail`
+    is unknown, which is not the same as -inf. Threads may share one.
+
+    Args:
+        prior: As for `evidence`.
+        key: A JAX key or an integer that seeds the design.
+        noise: The variance of the error in each value, or "fit" to learn it.
+        start: Posterior draws, or one good point.
+
+    Examples:
+        >>> integrator = hj.EvidenceIntegrator(stats.norm())
+        >>> for _ in range(6):
+        ...     points = integrator.ask(10)
+        ...     integrator.tell(points, stats.norm.logpdf(0.5, points[:, 0], 0.1))
+        >>> print(f"{integrator.result().log_evidence.mean:.2f}")
+        -1.05
     """
 
     _format = Format("herdjax.EvidenceIntegrator", 3)

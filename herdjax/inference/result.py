@@ -28,7 +28,24 @@ class ModeShare(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
-    """What the runs of a log-likelihood say. Everything is NumPy float64."""
+    """What the calls of a log-likelihood say, as `evidence` returns it. Everything is NumPy float64.
+
+    `a - b` is the log of the Bayes factor, as an `Estimate`. It warns if either result has not converged.
+
+    Attributes:
+        log_evidence: An `Estimate` of log Z.
+        doubts: Why it has not converged, in words.
+        modes: Each mode's `share` of the posterior and its `mean`, the largest first.
+        runs: Where the `n` calls were, in the columns of `posterior`.
+        searched: False if it started from posterior draws, and so left out the search for other modes.
+        integrator: The `EvidenceIntegrator`, which holds the runs and can go on.
+
+    Examples:
+        >>> result = hj.evidence(lambda x: stats.norm.logpdf(0.5, x["a"], 0.1), {"a": stats.norm()}, 60)
+        >>> draws = result.sample(10_000)["a"]
+        >>> print(f"{draws.mean():.1f} ± {draws.std():.1f}")
+        0.5 ± 0.1
+    """
 
     log_evidence: Estimate
     doubts: tuple[str, ...]  # why it has not converged

@@ -46,11 +46,48 @@ def integrate(
     workers: int | None = None,
     vectorized: bool = False,
 ) -> Estimate:
-    """E f(X) for X ~ measure, from exactly n calls of f, with a standard deviation for each output.
+    """E f(X) for X ~ measure, from exactly n calls of f, with an error bar for each output.
 
-    f is any Python function of one point, and returns a number, an array or a pytree of them. `measure` is a herdjax
-    measure, a `Copula` or a SciPy distribution, or a list or dict of those and of constants; with a dict, f gets a
-    dict. This is `Integrator(measure, key, noise=noise).run(f, n, ...)`, which explains the keywords.
+    This is `Integrator(measure, key, noise=noise).run(f, n, ...)`. It cannot be traced. Points, values and results are
+    NumPy float64, whatever JAX's x64 setting.
+
+    Args:
+        f: Any Python function of one point, which is a dict if the measure has names and otherwise an array of shape
+            (d,). It returns a number, an array or a pytree of them, real or complex.
+        measure: The distribution of the inputs: any measure, or a list or dict of independent ones and constants.
+        n: The number of calls.
+        key: A JAX key or an integer that scrambles the design. Without one, every call gives the same result.
+        noise: The variance of the error in each value, or "fit" to learn it for each output. Answers are then about f
+            without its noise.
+        progress: Show a progress bar with the latest estimate.
+        checkpoint: A path where the state is saved after every call of f. One that exists is refused: resume with
+            `Integrator.load(path, measure).run(f, n, checkpoint=path)`.
+        executor: A `concurrent.futures.Executor` that makes the calls. It is yours to start and to shut down.
+        workers: How many calls the executor makes at once. It is needed only if its futures never say that they are
+            running, as Dask's do not.
+        vectorized: Call f once for each stage, on points as `Integrator.ask` gives them. It returns a row for each.
+            This cannot be combined with an executor.
+
+    Returns:
+        An `Estimate`, shaped like one value of f. Its `integrator` holds the runs.
+
+    Raises:
+        EvaluationError: If f raises, or returns NaN, infinity or another shape. It holds the results so far.
+
+    Examples:
+        >>> estimate = hj.integrate(lambda x: np.exp(x["a"]), {"a": stats.uniform(0, 1)}, 16)
+        >>> print(f"{estimate.mean:.3f}")  # e − 1
+        1.718
+
+    Notes:
+        - The points suit the output that is hardest to predict, so one rough output costs the smooth ones some
+          accuracy.
+        - A value that is a table, an xarray Dataset or a Series with a text index becomes a dict by those names. Other
+          labels give an array, and must be the same and in the same order in every value.
+        - The real and imaginary parts of a complex value are two outputs, and a known `noise` is the variance of each.
+
+    References:
+        O'Hagan, "Bayes–Hermite quadrature" (1991).
     """
     return Integrator(measure, key, noise=noise).run(
         f, n, progress=progress, checkpoint=checkpoint, executor=executor, workers=workers, vectorized=vectorized
@@ -60,9 +97,22 @@ def integrate(
 class Integrator(Study):
     """Bayesian quadrature of a function that is evaluated elsewhere: `ask` for points, and `tell` their values.
 
-    `key` scrambles the design; without one, every run is the same. `noise` is the variance of the error in each
-    value, or "fit" to learn it for each output. `budget` is the number of results expected in all, if it is known:
-    the last stage of the design then ends there. Everything is NumPy float64. Threads may share one.
+    Threads may share one. Several can be in `run` at once, and call f at different points, n times in all. `pickle` and
+    `copy` give an independent copy, but a pickle is for one version of herdjax: to keep a study, `save` it.
+
+    Args:
+        measure: The distribution of the inputs, as for `integrate`.
+        key: A JAX key or an integer that scrambles the design. Without one, every study is the same.
+        noise: The variance of the error in each value, or "fit" to learn it for each output.
+        budget: The number of results expected in all. Points are planned in stages, and the last one then ends there;
+            otherwise they end at powers of two. Estimates are best at the end of a stage.
+
+    Examples:
+        >>> integrator = hj.Integrator({"a": stats.uniform(0, 1)}, budget=16)
+        >>> points = integrator.ask(16)
+        >>> integrator.tell(points, np.exp(points["a"]))
+        >>> print(f"{integrator.estimate().mean:.3f}")
+        1.718
     """
 
     def __init__(self, measure: Any, key: Key = None, *, noise: Noise = 0.0, budget: int | None = None) -> None:
@@ -134,12 +184,21 @@ class Integrator(Study):
     ) -> Estimate:
         """Call f, at pending points first, until there are n results in all, or a stage ends within the tolerance.
 
-        With `checkpoint`, the state is saved to that path after every call. Any exception, an interrupt included,
-        carries this integrator as `integrator`. If f caused it, it is an `EvaluationError` with the `point`.
+        Any exception, an interrupt included, carries this integrator as `integrator`.
 
-        An `executor` runs the calls, and `workers`, how many it runs at once, is needed only if its futures
-        never say that they are running, as Dask's do not.
-        With `vectorized`, f gets a batch of points as `ask` gives them, and returns their values as `tell` takes them.
+        Args:
+            f: The function, as for `integrate`.
+            n: The number of results to reach, counting those so far.
+            atol: An absolute tolerance, as for `converged`.
+            rtol: A relative one. With neither, it goes on to n.
+            progress: Show a progress bar.
+            checkpoint: A path where the state is saved after every call.
+            executor: As for `integrate`.
+            workers: As for `integrate`.
+            vectorized: As for `integrate`.
+
+        Returns:
+            The `Estimate` from all the results.
         """
         has_tolerance = _as_tolerance(atol, "atol") + _as_tolerance(rtol, "rtol") > 0
         self._run(

@@ -21,7 +21,17 @@ _CONTOURS = 0.95, 0.5  # the shares of the mass that they enclose
 def corner(result: Evidence, *, columns: Sequence[Any] | None = None, runs: bool = True) -> Figure:
     """Each parameter's posterior density, and for each pair the regions that hold 50% and 95% of the mass.
 
-    `columns` picks some of `result.names`; otherwise all that vary are shown. With `runs`, each call is a dot.
+    Args:
+        result: An `Evidence`.
+        columns: Some of `result.names`. By default, all that vary.
+        runs: Whether each call is a dot.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> result = hj.evidence(lambda x: stats.norm.logpdf(0.5, x[0], 0.1), stats.norm(), 40)
+        >>> plot.corner(result).savefig("corner.png")
     """
     if not isinstance(result, Evidence):
         raise TypeError(f"corner takes the result of hj.evidence, not {type(result)}.")
@@ -62,7 +72,20 @@ def log_evidence(
     truth: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """log Z and its 95% interval against the number of calls, for one model or a dict of them by name."""
+    """log Z and its 95% interval against the number of calls.
+
+    Args:
+        results: An `Evidence` or an `EvidenceIntegrator`, or a dict of them by the models' names.
+        truth: A value to mark with a line.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> result = hj.evidence(lambda x: stats.norm.logpdf(0.5, x[0], 0.1), stats.norm(), 40)
+        >>> plot.log_evidence(result).figure.savefig("log_evidence.png")
+    """
     tables = {}
     for name, result in (results if isinstance(results, Mapping) else {"estimate": results}).items():
         integrator = result.integrator if isinstance(result, Evidence) else result

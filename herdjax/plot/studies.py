@@ -27,7 +27,18 @@ def estimates(
 ) -> Axes:
     """The estimate and its 95% interval against the number of results.
 
-    If the integrand has several outputs, `output` picks one from a value, as in `lambda value: value["flow"]`.
+    Args:
+        integrator: An `Integrator`, such as `estimate.integrator`.
+        output: Picks one number from a value of f that has several, as in `lambda value: value["flow"]`.
+        truth: A value to mark with a line.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> estimate = hj.integrate(lambda x: np.exp(x["a"]), {"a": stats.uniform(0, 1)}, 16)
+        >>> plot.estimates(estimate.integrator, truth=np.e - 1).figure.savefig("estimates.png")
     """
     history = integrator.history
     if not history:
@@ -61,7 +72,17 @@ def distribution(
 ) -> Axes:
     """An output's distribution function, with its 95% band and a tick for each run.
 
-    `output` picks one of several, as in `estimates`.
+    Args:
+        surrogate: A `Surrogate`.
+        output: Picks one number from a value of f that has several.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> estimate = hj.integrate(lambda x: np.exp(x["a"]), {"a": stats.uniform(0, 1)}, 16)
+        >>> plot.distribution(estimate.integrator.surrogate()).figure.savefig("distribution.png")
     """
     picked = _Output.of(surrogate, output)
     runs, (mean, low, high) = picked(surrogate.values), picked.with_interval(surrogate.quantile(_LEVELS))
@@ -84,7 +105,20 @@ def distribution(
 def indices(
     surrogate: Surrogate, output: Callable[[Any], Any] = lambda value: value, *, ax: Axes | None = None
 ) -> Axes:
-    """An output's first-order and total Sobol' indices with their 95% intervals, for the 30 largest totals."""
+    """An output's first-order and total Sobol' indices with their 95% intervals, for the 30 largest totals.
+
+    Args:
+        surrogate: A `Surrogate`.
+        output: Picks one number from a value of f that has several.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> estimate = hj.integrate(lambda x: np.exp(x[0]) + x[1], hj.Uniform([0, 0], 1), 16)
+        >>> plot.indices(estimate.integrator.surrogate()).figure.savefig("indices.png")
+    """
     picked, groups, found = _Output.of(surrogate, output, may_be_complex=True), surrogate.groups, surrogate.sobol()
 
     def by_group(estimate: Estimate) -> np.ndarray:
@@ -107,7 +141,20 @@ def indices(
 def leave_one_out(
     surrogate: Surrogate, output: Callable[[Any], Any] = lambda value: value, *, ax: Axes | None = None
 ) -> Axes:
-    """Each run's prediction from the other runs, with its 95% interval, against its value."""
+    """Each run's prediction from the other runs, with its 95% interval, against its value.
+
+    Args:
+        surrogate: A `Surrogate`.
+        output: Picks one number from a value of f that has several.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> estimate = hj.integrate(lambda x: np.exp(x["a"]), {"a": stats.uniform(0, 1)}, 16)
+        >>> plot.leave_one_out(estimate.integrator.surrogate()).figure.savefig("leave_one_out.png")
+    """
     picked = _Output.of(surrogate, output)
     runs, (mean, low, high) = picked(surrogate.values), picked.with_interval(surrogate.leave_one_out())
     ax = axes(ax)

@@ -17,13 +17,23 @@ from herdjax.numerics.display import brief
 
 
 class Estimate(eqx.Module):
-    """A mean and its standard deviation. Both have the structure and shape of one value of the integrand.
+    """A mean and its standard deviation, as `expect`, `bq`, `integrate` and others return them. It is a pytree.
 
     `errors` breaks `std` down into named parts, and printing names the largest. An interval may be asymmetric, as a
     quantile's is. `std` then covers its longer side.
 
     `a - b` is the difference of two independent estimates, such as the log of a Bayes factor: their errors add in
     quadrature, name by name. A number or an array on either side is taken as exact.
+
+    Attributes:
+        mean: The estimate, with the structure and shape of one value of the function.
+        std: Its standard deviation, in the same form. For a complex mean it is real: the root mean square of the
+            error's modulus.
+
+    Examples:
+        >>> difference = hj.Estimate(5.0, 0.3) - hj.Estimate(2.0, 0.4)
+        >>> print(f"{difference.mean:.1f} ± {difference.std:.1f}, from {difference.interval()[0]:.2f}")
+        3.0 ± 0.5, from 2.02
     """
 
     __slots__ = ("_integrator",)  # in the instance's dict, it would change the pytree's structure
@@ -65,7 +75,14 @@ class Estimate(eqx.Module):
         return getattr(self, "_integrator", None)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ends of the central interval that holds this share of the posterior: corners, for a complex mean."""
+        """The central interval that holds the truth with this probability.
+
+        Args:
+            level: Between 0 and 1.
+
+        Returns:
+            The lower end and the upper one, each shaped like `mean`. For a complex mean they are corners.
+        """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
         width = NormalDist().inv_cdf((1 + level) / 2)

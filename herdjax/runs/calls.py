@@ -11,7 +11,23 @@ from herdjax.runs.record import Record
 
 
 class EvaluationError(RuntimeError):
-    """The function raised, or returned something that cannot be used, at `point`."""
+    """The function raised, or returned something that cannot be used.
+
+    At a prompt, the last exception is `sys.last_value`.
+
+    Attributes:
+        integrator: The study, with all the results so far. Its `run` continues, and its `fail` gives a point up.
+        point: Where it failed: all of a batch, if a vectorized function failed as a whole.
+        value: What the function returned, if it did.
+        others: Further runs that failed in the same batch, or on other workers.
+
+    Examples:
+        >>> try:
+        ...     hj.integrate(lambda x: np.nan, stats.norm(), 8)
+        ... except hj.EvaluationError as error:
+        ...     print(error.value, error.integrator.n)
+        nan 0
+    """
 
     integrator: Any  # holds all the results so far
     point: Any  # all of a batch, if a vectorized function failed as a whole

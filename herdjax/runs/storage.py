@@ -1,4 +1,4 @@
-"""The saved form of a study: a NumPy .npz archive with a JSON header. docs/running.md specifies it."""
+"""The saved form of a study: a NumPy .npz archive with a JSON header. docs/reference/files.md specifies it."""
 
 import contextlib
 import json

@@ -96,11 +96,15 @@ class Study(abc.ABC):
             return record.points_of(entries)
 
     def tell(self, points: Any, values: Any, *, allow_outside: bool = False) -> None:
-        """Record results, in any order, for points that were asked for or are the user's own.
+        """Record results, in any order. If anything is wrong, the error names the row and nothing is recorded.
 
-        `values` is a list with one value per point, or a pytree of arrays with one row per point. Rows that have an
-        index are matched to the points by it. One point may come on its own, with its value. If anything is wrong,
-        nothing is recorded. With `allow_outside`, points outside the support are kept, as evidence about the function.
+        Args:
+            points: Points that were asked for, or your own. Named ones come as a dict of arrays, a list of dicts or a
+                table, in which an array's columns are `wind[0]`, `wind[1]` and a copula's `soil.angle`. A constant may
+                be left out. One point may come on its own, with its value.
+            values: A list with one value per point, a pytree of arrays with one row per point, or a table. Rows that
+                have an index are matched to the points by it.
+            allow_outside: Keep points outside the support, as evidence about the function. Otherwise they are refused.
         """
         with self._record.lock:
             self._record.tell(points, values, self._require_usable, allow_outside=allow_outside)

@@ -37,12 +37,18 @@ class Indices(NamedTuple):
 
 
 class Surrogate:
-    """What some runs say about f and its distribution, from `Integrator.surrogate()`. Later runs do not change it.
+    """What some runs say about f and its distribution, from `Integrator.surrogate()`.
 
-    Each answer is an `Estimate` shaped like f's value, whose `errors` say where its `std` comes from.
+    Each answer is an `Estimate` shaped like f's value, whose `errors` say where its `std` comes from. With `noise`, all
+    are about f without its noise. Later runs do not change a surrogate, and it can be pickled for one version of
+    herdjax: to keep a study, `save` its `Integrator`.
 
-        surrogate = hj.integrate(lambda x: x[0] * x[1], [stats.uniform(), stats.norm()], 32).integrator.surrogate()
-        surrogate.variance(), surrogate.quantile(0.95).interval(), surrogate.probability(lambda y: y > 1)
+    Examples:
+        >>> surrogate = hj.integrate(lambda x: np.exp(x["a"]), {"a": stats.uniform(0, 1)}, 16).integrator.surrogate()
+        >>> print(f"{surrogate.probability(lambda y: y > 2).mean:.2f}")  # 1 − log 2
+        0.31
+        >>> print(f"{surrogate.quantile(0.5).mean:.2f}")
+        1.65
     """
 
     def __init__(self, posterior: Posterior, layout: ValueFormat, parts: Parts) -> None:
