@@ -17,8 +17,8 @@ from herdjax.integration.models.fits import POOR_ERROR, Fits, standardised
 from herdjax.integration.models.members import Member, Members, warped_members
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.spaces import Space
-from herdjax.integration.unseen import nearest_masses
 from herdjax.integration.warped import PRECISION, is_peak, warped_integral
+from herdjax.integration.weighting import nearest_masses
 from herdjax.measures.charts import EDGE
 
 Noise = float | Literal["fit"]

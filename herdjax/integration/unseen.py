@@ -2,21 +2,17 @@
 
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from herdjax.gp.conditioning import TINY
 from herdjax.integration.budget import ROUNDING
+from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.models.model import FEWEST_VALUES
 from herdjax.integration.models.warps import has_underflowed
 from herdjax.integration.spaces import Space
-from herdjax.numerics.chunks import in_chunks
-from herdjax.numerics.moments import Sample
-
-if TYPE_CHECKING:
-    from herdjax.integration.ensemble import Ensemble
+from herdjax.integration.weighting import nearest_masses
 
 _REGION_DEVIATIONS = 0.4  # where f was not seen, its mean may be off by its standard deviation, one time in a hundred
 _EVENT_VALUES = 3  # an output with no more distinct values than this counts events
@@ -52,7 +48,7 @@ class Unseen:
         """An event's edge lies somewhere between the runs, so its probability is unsure by half a run's share."""
         return (is_event(runs.T) & (np.ptp(runs, axis=1) > 0)) / (2 * len(self.coordinates))
 
-    def error(self, ensemble: "Ensemble", runs: np.ndarray, is_exact: np.ndarray) -> np.ndarray:
+    def error(self, ensemble: Ensemble, runs: np.ndarray, is_exact: np.ndarray) -> np.ndarray:
         """In each output's mean: from levels never tried, regions without a result, and the edges of events."""
         count, spreads = len(self.coordinates), ensemble.spreads
         sizes, is_peak = np.abs(runs).max(1), has_underflowed(runs.T)
@@ -106,12 +102,6 @@ class Unseen:
         has_failed = np.arange(len(points)) >= len(self.coordinates)
         is_region = _depends_on_place(points / self.space.spread, has_failed)
         return is_region * (nearest_masses(self.space, points, self.space.sample) @ has_failed)
-
-
-def nearest_masses(space: Space, points: np.ndarray, sample: Sample) -> np.ndarray:
-    """The mass that is nearer to each point than to any other."""
-    nearest = in_chunks(lambda some: cdist(some, points / space.spread).argmin(1), sample.points / space.spread)
-    return np.bincount(nearest, sample.masses, len(points))
 
 
 def is_event(values: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Weights that make any runs a sample of the measure, wherever a design or a user has put them."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from herdjax.integration.spaces import Space
-from herdjax.integration.unseen import nearest_masses
 from herdjax.measures.charts import EDGE
+from herdjax.numerics.chunks import in_chunks
 from herdjax.numerics.moments import Sample
 
 _RAKES = 8
@@ -29,3 +30,9 @@ def sample_weights(space: Space, coordinates: np.ndarray, nodes: np.ndarray) -> 
     for bins, masses in margins * _RAKES:
         weights *= masses[bins] / np.bincount(bins, weights)[bins]
     return weights / weights.sum()
+
+
+def nearest_masses(space: Space, points: np.ndarray, sample: Sample) -> np.ndarray:
+    """The mass that is nearer to each point than to any other."""
+    nearest = in_chunks(lambda some: cdist(some, points / space.spread).argmin(1), sample.points / space.spread)
+    return np.bincount(nearest, sample.masses, len(points))
