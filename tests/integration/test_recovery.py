@@ -278,10 +278,10 @@ def documented(start):
 
 
 def test_the_documented_loop_stops_if_f_always_fails():
-    names = {"hj": hj, "inputs": SQUARE, "fragile": lambda x: 1 / 0}
+    names = {"hj": hj, "inputs": {"load": hj.Uniform(0.0, 1.0)}, "fragile": lambda x: 1 / 0}
     with pytest.raises(hj.EvaluationError):
         exec(documented("integrator = hj.Integrator(inputs)\nwhile"), names)
-    assert len(names["integrator"].failed) == 8
+    assert len(names["integrator"].failed["load"]) == 16
 
 
 def test_the_documented_way_to_resume_notices_edited_inputs(tmp_path):
