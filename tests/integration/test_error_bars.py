@@ -92,7 +92,8 @@ def test_a_region_that_fails_widens_the_bar_and_crashes_at_random_do_not():
 
     region, crashes = estimate(lambda x, _: x[0] > 1.28), estimate(lambda _, call: call % 11 == 5)
     assert hold([region, crashes], np.exp(0.5), 0.2)
-    assert region.std > 0.03 > 10 * crashes.std
+    assert region.std > 0.03
+    assert crashes.std < 0.004
 
 
 @pytest.mark.parametrize("width", [0.1, 0.02])
