@@ -20,7 +20,9 @@ UNROLL_LIMIT = 16
 # In few dimensions the limit is tighter: Gram matrices there are often singular enough to magnify the loss.
 MAX_SQUARED_RADIUS = 1e4
 _MAX_SQUARED_RADIUS_TO_3D = 400
-_FAR_CENTRE, _WILD_OFFSET = 1e4, 1e11  # lengthscales: offsets this long cost a gradient 4 and 11 of its 16 digits
+# A gradient is taken from offsets about a centre, and one of 10ᵏ lengthscales costs it k of its 16 digits. These are
+# the furthest that the centre may lie from a typical row, and the longest offset, in lengthscales.
+_FAR_CENTRE, _WILD_OFFSET = 1e4, 1e11
 _SMALL_TILE = 2**17  # coordinates of pairs: for fewer, a product saves less than its extra branch costs
 _FEWEST_FOR_PRODUCT = 8  # rows: for fewer, preparing the other side costs as much as subtracting
 _SUBTRACTION_COPIES = 16  # a Stein kernel's gradient takes several differences at once, inside a tile of its own

@@ -118,7 +118,8 @@ def _of_tile(
         def total(kernel: Tileable, xs: Side, ys: Side) -> Array:
             values = formula(kernel, xs.rows, ys.rows)
             left, right = _counted(xs, x_mask, values.dtype), _counted(ys, y_mask, values.dtype)
-            if any(wanted) and values.dtype == jnp.float64:  # a product has a faster gradient, but loses digits
+            # A matrix product has the faster gradient. A sum has the faster value, and in float32 loses fewer digits.
+            if any(wanted) and values.dtype == jnp.float64:
                 return left @ (values @ right)
             return ((values * right[None]).sum(1) * left).sum()
 
