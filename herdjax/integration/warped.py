@@ -81,10 +81,12 @@ def warped_integral(space: Space, member: Member, plain: Member, seed: int) -> t
     # Where the model is unsure by a large factor, values may lie further above the median than first order allows.
     upper = np.minimum(believed + np.sqrt(variances), believed.clip(member.range.high))
     upside = masses @ (scale.in_units(upper)[0] - heights) - slopes @ (spread * (upper - believed)[0])
+    # A step lies somewhere between two runs, so the mass on either side is unsure by half a run's share.
+    edge = 0.0 if scale.step is None else scale.step.item() / member.levels.size
     answer = Answer.of(
         [origin + unit * mean],
         model=unit * total * spread * variance**0.5,
-        unseen=unit * np.hypot(unconfirmed, upside),
+        unseen=unit * np.hypot.reduce([unconfirmed, upside, edge]),
         sampling=unit * np.hypot(sampling, PRECISION * total * min(spread, 1)),
     )
     return answer, unit * total * spread * weights[None]

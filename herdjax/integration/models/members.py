@@ -84,12 +84,12 @@ class Members:
     def __init__(self, runs: np.ndarray, outputs: Any, fit: Callable[..., Fits], warps: Sequence[Warped] = ()) -> None:
         self.outputs, self.usable = np.array(outputs), warps[0].usable if warps else np.ones(runs.shape[1], bool)
         levels, centre, spread = standardised(np.transpose([each.values for each in warps] or runs[outputs]))
-        self.scale, self.fits, self._jacobian = Scale(centre[:, None], spread[:, None]), fit(levels, spread), 0.0
+        columns = centre, spread, *zip(*(each[2:] for each in warps), strict=True)
+        self.scale = Scale(*(None if each[0] is None else np.array(each)[:, None] for each in columns))
+        self.fits, self._jacobian = fit(levels, spread), 0.0
         if warps:
-            unit, origin = np.transpose([[(each.unit, each.origin or 0.0) for each in warps]])
-            self.scale = self.scale._replace(unit=unit, origin=None if warps[0].origin is None else origin)
             # From standardised values to these levels. One value is spent on the mean.
-            log_slopes = np.log(np.abs(unit[:, 0])) + np.log(spread) + self.scale.log_slopes(levels.T).mean(1)
+            log_slopes = np.log(np.abs(self.scale.unit[:, 0] * spread)) + self.scale.log_slopes(levels.T).mean(1)
             self._jacobian = (len(levels) - 1) * (np.log(standardised(runs[outputs].T).scale) - log_slopes)
 
     def each(self, models: list[Model]) -> Iterator[Member]:
@@ -100,11 +100,11 @@ class Members:
 
 def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterator[Members]:
     """Outputs that take the same kind of warp, at the same runs, share their models."""
-    kinds: dict[tuple[bool, tuple[bool, ...]], dict[int, Warped]] = {}
+    kinds: dict[tuple[int, tuple[bool, ...]], dict[int, Warped]] = {}
     for output in outputs:
         for warp in warps_for(runs[output]):
             if len(warp.values) >= FEWEST_VALUES and np.ptp(warp.values):
-                kinds.setdefault((warp.origin is None, tuple(warp.usable)), {})[output] = warp
+                kinds.setdefault((warp[2:].count(None), tuple(warp.usable)), {})[output] = warp
 
     def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
         return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)

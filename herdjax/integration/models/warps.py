@@ -1,9 +1,10 @@
-"""The scales on which values are modelled: their own, or for products, heavy tails and peaks, a logarithmic one.
+"""The scales on which values are modelled: their own, or one that suits products, heavy tails, peaks or a jump.
 
 A warped Gaussian process (Snelson, Rasmussen and Ghahramani, "Warped Gaussian processes", 2003) models g, where the
 values are y = h(g) for a fixed monotone h. Values of one sign take h(g) = unit · exp(g), and any with far
-outliers take origin + unit · sinh(g). The evidence is that of g less Σ log |h′(gᵢ)|, and so can be compared with a
-plain model's.
+outliers take origin + unit · sinh(g). Values that fall into two groups take a straight h with a step between them, so
+that g has no jump where a smooth quantity passes a threshold. The evidence is that of g less Σ log |h′(gᵢ)|, and so can
+be compared with a plain model's.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from herdjax.gp.conditioning import TINY
 
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
+_GAP, _NEIGHBOURS = 12.0, 3  # a gap between sorted values is a jump if it is so much wider than those on either side
 _BLIND_ERROR = 0.2  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
@@ -42,7 +44,8 @@ class Scale(NamedTuple):
     centre: Any
     spread: Any
     unit: Any = None  # of a warp
-    origin: Any = None  # of a sinh
+    origin: Any = None  # of a sinh or a step
+    step: Any = None  # half its height, in units
 
     @property
     def is_warped(self) -> bool:
@@ -56,11 +59,15 @@ class Scale(NamedTuple):
     def in_units(self, levels: Any) -> Any:
         """A warp's values, from its origin."""
         xp, warped = levels.__array_namespace__(), (self.centre + self.spread * levels).clip(max=_LARGEST_EXPONENT)
+        if self.step is not None:
+            return warped + self.step * xp.sign(warped)
         return xp.exp(warped) if self.origin is None else xp.sinh(warped.clip(-_LARGEST_EXPONENT))
 
     def log_slopes(self, levels: np.ndarray) -> np.ndarray:
-        """log h′ of a warp, in multiples of its unit."""
+        """log h′ of a warp, in multiples of its unit. A step counts for nothing, since no value lies on it."""
         warped = self.centre + self.spread * levels
+        if self.step is not None:
+            return np.zeros_like(warped)
         return (warped if self.origin is None else np.logaddexp(warped, -warped) - np.log(2)).clip(
             max=_LARGEST_EXPONENT
         )
@@ -92,6 +99,7 @@ class Warped(NamedTuple):
     values: np.ndarray
     unit: float
     origin: float | None = None
+    step: float | None = None
 
 
 def warps_for(runs: np.ndarray) -> Iterator[Warped]:
@@ -104,3 +112,23 @@ def warps_for(runs: np.ndarray) -> Iterator[Warped]:
     typical = np.median(np.abs(offsets[offsets != 0]))
     if np.abs(offsets).max() > _OUTLIER * typical and not is_peak:
         yield Warped(np.ones_like(usable), np.arcsinh(offsets / typical), typical, np.median(runs))
+    if not is_peak:
+        yield from _without_jump(runs)
+
+
+def _without_jump(runs: np.ndarray) -> Iterator[Warped]:
+    """If the sorted values have a gap with two or more on each side, it is narrowed to twice the width of its neighbours.
+
+    Twice, since the gap that happens to hold a given threshold is on average that much wider than the others.
+    """
+    places, counts = np.unique(runs, return_counts=True)
+    if len(gaps := np.diff(places)) < 2 * _NEIGHBOURS + 1:
+        return
+    beside = np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1) != 0
+    usual = np.convolve(gaps, beside, "same") / np.convolve(np.ones_like(gaps), beside, "same")
+    is_jump = (gaps > _GAP * usual) & (np.minimum(below := counts.cumsum()[:-1], len(runs) - below) > 1)
+    if is_jump.any():
+        at = np.argmax(gaps * is_jump)
+        origin, step = places[at] + gaps[at] / 2, gaps[at] / 2 - usual[at]
+        unit = np.ptp(closed := runs - origin - step * np.sign(runs - origin)) / 4
+        yield Warped(np.ones(len(runs), bool), closed / unit, unit, origin, step / unit)

@@ -48,6 +48,8 @@ class Distribution:
         self.paths = Paths(self.functions, self.nodes)
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
         self.edge_masses = self.unseen.edge_masses(self.runs)
+        for member, shares in ensemble.members:
+            self.edge_masses[member.outputs] += (member.scale.step is not None) * shares[:, 0] / (2 * self.runs.shape[1])
         errors = self.paths.relative_errors.clip(ROUNDING**0.5, _VISIBLE_ERROR)
         self.magnifications = np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
 
@@ -103,7 +105,8 @@ class Distribution:
         # Only the outputs that g reads count. One that has had one value matters only if g has had one too.
         signs = np.random.default_rng(0).choice([-1, 1], self.runs.shape)
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
-        unexplained = g.largest_read(self.runs, far, plain.unexplained * ensemble.varies)
+        unexplained = plain.unexplained_ranks if is_binary.all() else plain.unexplained
+        unexplained = g.largest_read(self.runs, far, unexplained * ensemble.varies)
         unexplained = np.maximum(unexplained, (extent == 0) * g.largest_read(self.runs, far, 1.0 * ~ensemble.varies))
         residuals = at_runs[:, : len(ensemble.coordinates)] - g(plain.snapped(ensemble.left_out.mean))
         sampled = Answer.of(sections.mean(0), misfit=~is_binary * self._lone_run_error(residuals))

@@ -33,13 +33,18 @@ class PlainSample:
         self.noise_shares = noise.clip(max=1)  # of the variance of each output's values
         self.has_atoms = ensemble.varies & (np.diff(np.sort(runs)) == 0).any(1) & (noise < _NOISY)
         self._atoms = {output: Atoms.of(runs[output], foreseen[output]) for output in np.flatnonzero(self.has_atoms)}
-        squares = ((runs - foreseen) / ensemble.sizes[:, None]) ** 2
-        misses = np.average(squares, axis=1, weights=self.weights[: runs.shape[1]] + EDGE)
-        misses = (misses / (self.deviation(ensemble.standard(posterior.runs)) ** 2 + TINY)).clip(max=1)
-        # The share of each output's variance that leave-one-out predictions miss, for another reason than noise.
-        self.unexplained = np.where(
-            ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1
-        )
+
+        def unexplained(values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+            """The share of each row's variance that the predictions miss, for another reason than noise."""
+            count = predictions.shape[1]
+            misses = np.average((values[:, :count] - predictions) ** 2, axis=1, weights=weights[:count] + EDGE)
+            misses = (misses / (self.deviation(values) ** 2 + TINY)).clip(max=1)
+            return np.where(ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1)
+
+        self.unexplained = unexplained(ensemble.standard(posterior.runs), ensemble.standard(foreseen))
+        # Events and quantiles depend only on the order of the values, so for them the ensemble is judged on ranks.
+        ranks = [_ranks(*each, weights) for each in zip(posterior.runs, self.snapped(foreseen), strict=True)]
+        self.unexplained_ranks = unexplained(*map(np.array, zip(*ranks, strict=True)))
         self.range = Range.of(posterior.runs, self.unexplained)
 
     def mean(self, terms: np.ndarray) -> np.ndarray:
@@ -59,3 +64,11 @@ class PlainSample:
     def believed(self, values: np.ndarray) -> np.ndarray:
         """Snapped, and beyond the runs only as far as the ensemble has earned."""
         return self.snapped(self.range.drawn_back(values))
+
+
+def _ranks(values: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight below each value, with half of its own, and the same interpolated at each prediction."""
+    places, labels = np.unique(values, return_inverse=True)
+    masses = np.bincount(labels, weights)
+    below = masses.cumsum() - masses / 2
+    return below[labels], np.interp(predictions, places, below)
