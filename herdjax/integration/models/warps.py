@@ -17,7 +17,7 @@ from herdjax.gp.conditioning import TINY
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
 _GAP, _NEIGHBOURS = 12.0, 3  # a gap between sorted values is a jump if it is so much wider than those on either side
-_BLIND_ERROR = 0.2  # of the values' spread: a model that misses so much among them says nothing beyond them
+_BLIND_ERROR = 0.1  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
 

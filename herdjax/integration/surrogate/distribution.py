@@ -5,7 +5,7 @@ far as the ensemble fails to predict the runs, the answer then moves to that of 
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Question(NamedTuple):
     spread: Any  # the standard deviation of g, or None for an event, whose probability gives it
     size: Any  # by how much g may differ on mass that no run has seen
     unexplained: Any  # the share of the variance of f that the ensemble misses
+    unexplained_ranks: Any = None  # the same for its ranks, which are all that an event depends on
     magnification: Any = 1.0
 
 
@@ -105,23 +106,23 @@ class Distribution:
         # Only the outputs that g reads count. One that has had one value matters only if g has had one too.
         signs = np.random.default_rng(0).choice([-1, 1], self.runs.shape)
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
-        unexplained = plain.unexplained_ranks if is_binary.all() else plain.unexplained
-        unexplained = g.largest_read(self.runs, far, unexplained * ensemble.varies)
-        unexplained = np.maximum(unexplained, (extent == 0) * g.largest_read(self.runs, far, 1.0 * ~ensemble.varies))
+        read = partial(g.largest_read, self.runs, far)
+        least = (extent == 0) * read(1.0 * ~ensemble.varies)
+        unexplained = (read(each * ensemble.varies).clip(least) for each in (plain.unexplained, plain.unexplained_ranks))
         residuals = at_runs[:, : len(ensemble.coordinates)] - g(plain.snapped(ensemble.left_out.mean))
         sampled = Answer.of(sections.mean(0), misfit=~is_binary * self._lone_run_error(residuals))
         return self.answer(
             Question(
                 lambda path: g(path).mean(1),
                 sampled.widened(
-                    unseen=(EDGE + g.largest_read(self.runs, far, self.edge_masses)) * size,
+                    unseen=(EDGE + read(self.edge_masses)) * size,
                     sampling=sampling_error(sections),
                 ),
                 plain.mean(at_runs),
                 self._jackknife(residuals),
                 spread,
                 size,
-                unexplained,
+                *unexplained,
                 self.magnifications.min(),
             )
         )
@@ -187,9 +188,9 @@ class Distribution:
         withheld = statistic(plain.snapped(self.paths.mean)) - statistic(plain.believed(self.paths.mean))
         sampled = sampled.widened(model=2**0.5 * model, misfit=misfit_error(model, jackknife), unseen=withheld)
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
-        share = (question.unexplained / POOR_ERROR).clip(max=1)
-        if spread is not None:  # a probe of a heavy tail can spoil it, so it adds no more than the ensemble's error
-            share = np.where(share < 1, np.fmin(share, sampled.std * plain.count**0.5 / (spread + TINY)), 1)
+        share = ((question.unexplained_ranks if spread is None else question.unexplained) / POOR_ERROR).clip(max=1)
+        if spread is not None:  # a probe of a heavy tail can spoil it, so it gets no more than its precision earns
+            share = np.where(share < 1, np.fmin(share, plain.count * (sampled.std / (spread + TINY)).clip(max=1) ** 2), 1)
         mean = np.where(share < 1, sampled.mean + share * (plain_mean - sampled.mean), plain_mean)
         spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())

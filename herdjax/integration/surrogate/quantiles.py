@@ -87,6 +87,7 @@ def _distribution_function(distribution: Distribution, sections: np.ndarray, thr
             jackknife,
             None,
             1.0,
+            plain.unexplained,
             plain.unexplained_ranks,
             distribution.magnifications,
         )
