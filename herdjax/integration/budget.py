@@ -1,6 +1,6 @@
 """The error budget that every answer of a study has. Its parts are standard deviations that add in quadrature.
 
-| model    | The posterior's own spread, within each model and between them. The first counts twice. |
+| model    | The posterior's own spread, counted twice |
 | misfit   | What the leave-one-out residuals add: `misfit_error` and `lone_run_error` |
 | unseen   | From mass that has no result: levels never tried, gaps, and regions where runs fail |
 | sampling | From taking the answer over a finite sample, and from rounding |

@@ -1,7 +1,7 @@
 """The one fitted ensemble, from which the mean and every other answer come. Needs x64 on.
 
-This is Bayesian model averaging (Hoeting and others, 1999): for each output, a model counts in proportion to its
-evidence p(values | model). Arrays here have a row for each output and a column for each point.
+Each output has one *member*: the model of greatest evidence p(values | model), as in MacKay, "Bayesian interpolation"
+(1992). Arrays here have a row for each output and a column for each point.
 """
 
 import zlib
@@ -10,9 +10,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from scipy import special
 
-from herdjax.integration.budget import PARTS, Answer, lone_run_error, misfit_error
+from herdjax.integration.budget import Answer, lone_run_error, misfit_error
 from herdjax.integration.models.fits import POOR_ERROR, Fits, standardised
 from herdjax.integration.models.members import Member, Members, warped_members
 from herdjax.integration.models.model import FEWEST_VALUES
@@ -23,7 +22,6 @@ from herdjax.measures.charts import EDGE
 
 Noise = float | Literal["fit"]
 
-_NEGLIGIBLE, _MOST_MEMBERS = 3.0, 3  # an output keeps so many models, within so much of the best log evidence
 _MOST_WARPED = 64  # outputs, since each needs a sample of its own
 _SPIKY = 0.4  # the squared mean deviation over the variance: 0.64 for a Gaussian, and 4p for a spike of mass p
 _HARMLESS = 0.05  # of Monte Carlo's standard error: sure enough for any use
@@ -46,7 +44,6 @@ class Ensemble:
         self.centres, self.has_size = runs[:, 0].copy(), peers > 0
         self.sizes = np.where(runs[:, 0] == 0, np.where(self.has_size, peers, 1), np.abs(runs[:, 0]))
         _, self.centres[self.varies], self.sizes[self.varies] = standardised(runs[self.varies].T)
-        self.base = np.where(self.varies & self.has_models, 0, self.centres)[:, None]  # what the members add to
 
     def standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.centres[:, None]) / self.sizes[:, None]
@@ -90,30 +87,27 @@ class Ensemble:
         return list(warped_members(self.runs, outputs[chosen], fits))
 
     @property
-    def members(self) -> list[tuple[Member, np.ndarray]]:
-        """Each with a column of its shares in its outputs."""
-        return self._weighed[0] if self.has_models else []
+    def members(self) -> list[Member]:
+        """Each for the outputs that it models best."""
+        return self._chosen[0] if self.has_models else []
 
     @property
     def integral(self) -> Answer:
-        return self._weighed[1] if self.has_models else Answer.of(self.centres)
+        return self._chosen[1] if self.has_models else Answer.of(self.centres)
 
-    def averaged(self, parts: Iterable[np.ndarray], count: int) -> np.ndarray:
-        """From each member's values at `count` points."""
-        values = np.repeat(self.base, count, axis=1)
-        for (member, shares), part in zip(self.members, parts, strict=True):
-            values[member.outputs if len(part) < len(values) else ...] += shares * part
+    def joined(self, parts: Iterable[Any], count: int = 1, others: Any = None) -> np.ndarray:
+        """Each member's rows of `count` columns, as one table. Other outputs get their one value, or `others`."""
+        values = np.full((len(self.runs), count), self.centres[:, None] if others is None else others, float)
+        for member, part in zip(self.members, parts, strict=True):
+            values[member.outputs] = part
         return values
 
     @cached_property
     def left_out(self) -> Answer:
         """The prediction of each run from all the others."""
-        tables = [member.left_out(self.runs) for member, _ in self.members]
-        mean, std = self.averaged((own for own, _ in tables), len(self.coordinates)), np.zeros_like(self.runs)
-        for (member, shares), (own, error) in zip(self.members, tables, strict=True):
-            outputs = member.outputs
-            std[outputs] = np.hypot(std[outputs], np.sqrt(shares) * np.hypot(error, own - mean[outputs]))
-        return Answer.of(mean, model=std)
+        tables, count = [member.left_out(self.runs) for member in self.members], len(self.coordinates)
+        mean = self.joined((own for own, _ in tables), count)
+        return Answer.of(mean, model=self.joined((error for _, error in tables), count, 0))
 
     def best_plain(self, is_allowed: Any) -> list[Member]:
         """The likeliest of the plain models that `is_allowed` accepts, each for the outputs where it is."""
@@ -122,7 +116,7 @@ class Ensemble:
         return [members[index].only(best == index) for index in np.unique(best)]
 
     @cached_property
-    def _weighed(self) -> tuple[list[tuple[Member, np.ndarray]], Answer]:
+    def _chosen(self) -> tuple[list[Member], Answer]:
         """The members, and the mean that they give.
 
         Evidence rewards a close fit where the runs are, which may say little of the integral. So polynomial and warped
@@ -130,34 +124,29 @@ class Ensemble:
         """
         fits, count = self.plain.fits, len(self.runs)
         options = [member for group in (self.plain, *self.warped) for member in group.each(group.fits.models)]
-        evidence, table = np.full((len(options), count), -np.inf), np.zeros((1 + len(PARTS), len(options), count))
+        best, evidence = np.full(count, -1), np.full(count, -np.inf)
+        answer = Answer.of(self.centres, unseen=np.where(self.varies, np.inf, 0))
         is_poor, first = np.zeros(count, bool), len(fits.first)
         is_poor[self.varies] = fits.loo_errors(fits.first) > POOR_ERROR
 
         def admit(indices: Iterable[int], tolerated: np.ndarray) -> None:
             for index in sorted(indices, key=lambda index: -options[index].log_evidence.max()):
-                member = options[index]
-                member = member.only(member.log_evidence > evidence.max(0)[member.outputs] - _NEGLIGIBLE)
+                member = options[index].only(options[index].log_evidence > evidence[options[index].outputs])
                 for some in map(member.only, _integrated_together(member)):
-                    answer, outputs = self._integral(some), some.outputs
-                    is_admitted = answer.std <= tolerated[outputs]
-                    if some.scale.is_warped and self.is_spiky[outputs] and np.isfinite(answer.std):
+                    found, outputs = self._integral(some), some.outputs
+                    is_admitted = found.std <= tolerated[outputs]
+                    if some.scale.is_warped and self.is_spiky[outputs] and np.isfinite(found.std):
                         # Plain models that miss a peak understate their error, so they set no standard for it.
                         predicts = some.model.loo_errors[some.columns] < POOR_ERROR**2
                         is_admitted |= is_peak(some) | (is_poor[outputs] & predicts)
-                    evidence[index, outputs] = np.where(is_admitted, some.log_evidence, -np.inf)
-                    table[:, index, outputs] = np.where(is_admitted, [answer.mean, *answer.errors], 0)
+                    won = outputs[is_admitted]
+                    best[won], evidence[won] = index, some.log_evidence[is_admitted]
+                    answer.mean[won], answer.errors[:, won] = found.mean[is_admitted], found.errors[:, is_admitted]
 
         admit(range(first), np.full(count, np.inf))
         harmless = _HARMLESS * self.spreads / len(self.coordinates) ** 0.5
-        admit(range(first, len(options)), np.maximum(2 * _mixed(_shares(evidence), table).std, harmless))
-        shares = _shares(evidence) * self.varies
-        members = [
-            (member.only(own[member.outputs] > 0), own[member.outputs][own[member.outputs] > 0, None])
-            for member, own in zip(options, shares, strict=True)
-            if own.any()
-        ]
-        return members, _mixed(shares, table).where(self.varies, Answer.of(self.centres))
+        admit(range(first, len(options)), np.maximum(2 * answer.std, harmless))
+        return [each.only(best[each.outputs] == index) for index, each in enumerate(options) if index in best], answer
 
     def _integral(self, member: Member) -> Answer:
         if not member.scale.is_warped:
@@ -186,17 +175,3 @@ def _integrated_together(member: Member) -> np.ndarray:
     """Sets of its rows: a warped model needs a sample for each output."""
     rows = np.arange(len(member.outputs))
     return rows[:, None] if member.scale.is_warped or not len(rows) else rows[None]
-
-
-def _shares(evidence: np.ndarray) -> np.ndarray:
-    """Of each model, in shape (models, outputs)."""
-    evidence = np.nan_to_num(evidence, nan=-np.inf).clip(np.finfo(float).min / 2)
-    is_kept = np.argsort(-evidence, axis=0, kind="stable").argsort(0) < _MOST_MEMBERS
-    return special.softmax(np.where(is_kept & (evidence >= evidence.max(0) - _NEGLIGIBLE), evidence, -np.inf), axis=0)
-
-
-def _mixed(shares: np.ndarray, table: np.ndarray) -> Answer:
-    """By the law of total variance, from each model's mean and errors. Their disagreement is part of "model"."""
-    mean, roots = (shares * table[0]).sum(0), np.sqrt(shares)
-    errors = np.hypot.reduce(roots * table[1:], axis=1)
-    return Answer(mean, errors).widened(model=np.hypot.reduce(roots * (table[0] - mean)))

@@ -83,8 +83,8 @@ class Posterior:
         The measurement and the ensemble's own claim are weighed by their variances, as in a Kalman update.
         """
         ensemble, (coordinates, runs) = self.ensemble, self.held_out
-        predictions = (member.scale.values(member.predict(coordinates)[0]) for member, _ in ensemble.members)
-        residuals = (runs - ensemble.averaged(predictions, len(coordinates))) / ensemble.sizes[:, None]
+        predictions = (member.scale.values(member.predict(coordinates)[0]) for member in ensemble.members)
+        residuals = (runs - ensemble.joined(predictions, len(coordinates))) / ensemble.sizes[:, None]
         weights = sample_weights(self.space, coordinates, self.space.draws(_NODES, ensemble.seed))
         shift = residuals @ weights
         error = np.hypot.reduce((residuals - shift[:, None]) * weights, axis=1) + ROUNDING

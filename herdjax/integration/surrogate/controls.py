@@ -23,7 +23,7 @@ class Control(NamedTuple):
 
 def controls_for(ensemble: Ensemble, groups: Sequence[Sequence[int]]) -> Iterator[Control]:
     """Each output's best plain model."""
-    space, own = ensemble.space, [member.model for member, _ in ensemble.members]
+    space, own = ensemble.space, [member.model for member in ensemble.members]
     if not isinstance(space, IndependentSpace) or not own:
         return
     nodes, masses = _rules(space)

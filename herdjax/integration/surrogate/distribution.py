@@ -48,9 +48,8 @@ class Distribution:
         self.plain, self.functions = PlainSample(posterior, self.nodes), Functions(ensemble)
         self.paths = Paths(self.functions, self.nodes)
         self.groups = [group.coordinates for group in self.space.groups if group.coordinates]
-        self.edge_masses = self.unseen.edge_masses(self.runs)
-        for member, shares in ensemble.members:
-            self.edge_masses[member.outputs] += (member.scale.step is not None) * shares[:, 0] / (2 * self.runs.shape[1])
+        has_step = ensemble.joined((member.scale.step is not None for member in ensemble.members), others=0)[:, 0]
+        self.edge_masses = self.unseen.edge_masses(self.runs) + has_step / (2 * self.runs.shape[1])
         errors = self.paths.relative_errors.clip(ROUNDING**0.5, _VISIBLE_ERROR)
         self.magnifications = np.where(self.plain.has_atoms, 1, _VISIBLE_ERROR / errors)
 
@@ -108,7 +107,9 @@ class Distribution:
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
         read = partial(g.largest_read, self.runs, far)
         least = (extent == 0) * read(1.0 * ~ensemble.varies)
-        unexplained = (read(each * ensemble.varies).clip(least) for each in (plain.unexplained, plain.unexplained_ranks))
+        unexplained = (
+            read(each * ensemble.varies).clip(least) for each in (plain.unexplained, plain.unexplained_ranks)
+        )
         residuals = at_runs[:, : len(ensemble.coordinates)] - g(plain.snapped(ensemble.left_out.mean))
         sampled = Answer.of(sections.mean(0), misfit=~is_binary * self._lone_run_error(residuals))
         return self.answer(
@@ -155,9 +156,8 @@ class Distribution:
             missed[outputs[is_better]] = (_past_range(in_tails[outputs] - _squares(values(far), own), rest) @ masses)[
                 is_better
             ]
-        precision = np.full(len(mean), ROUNDING)
-        for member, _ in self.ensemble.members:
-            precision[member.outputs] += member.scale.is_warped * PRECISION  # no surer than its sampled integral
+        is_warped = self.ensemble.joined((member.scale.is_warped for member in self.ensemble.members), others=0)[:, 0]
+        precision = ROUNDING + is_warped * PRECISION  # no surer than its sampled integral
         residuals = squares[:, : foreseen.shape[1]] - foreseen
         # Mass that no run has seen may be like the worst run's share. A heavy tail's largest node would overstate that.
         worst = np.sort(at_nodes)[:, -1 - len(self.nodes) // squares.shape[1] :].mean(1)
@@ -190,7 +190,9 @@ class Distribution:
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
         share = ((question.unexplained_ranks if spread is None else question.unexplained) / POOR_ERROR).clip(max=1)
         if spread is not None:  # a probe of a heavy tail can spoil it, so it gets no more than its precision earns
-            share = np.where(share < 1, np.fmin(share, plain.count * (sampled.std / (spread + TINY)).clip(max=1) ** 2), 1)
+            share = np.where(
+                share < 1, np.fmin(share, plain.count * (sampled.std / (spread + TINY)).clip(max=1) ** 2), 1
+            )
         mean = np.where(share < 1, sampled.mean + share * (plain_mean - sampled.mean), plain_mean)
         spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())

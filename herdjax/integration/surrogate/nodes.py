@@ -14,7 +14,7 @@ from herdjax.integration.warped import SECTIONS
 from herdjax.numerics.moments import Sample
 from herdjax.numerics.sampling import normal_net, resampled
 
-MOST_VALUES = 2**23  # of all outputs and members together
+MOST_VALUES = 2**23  # of all outputs together
 ROWS = 2**15  # at which kernels are evaluated
 _NARROWEST = 16  # a grid with a shorter side is slower than new nodes
 _LEFT_SHARE = 1 / 3  # of the variance: a grid's left half is the fewest inputs that hold this much
@@ -45,8 +45,7 @@ def large_sample(functions: Functions, relative_error: float, importance: np.nda
     `importance` is roughly the share of the variance that each coordinate's group has.
     """
     ensemble, space = functions.ensemble, functions.ensemble.space
-    load = max(len(ensemble.runs), sum(len(shares) for _, shares in ensemble.members))
-    seed, room = ensemble.seed + 2, max(ROWS // 4, 1 << (MOST_VALUES // load | 1).bit_length() - 1)
+    seed, room = ensemble.seed + 2, max(ROWS // 4, 1 << (MOST_VALUES // len(ensemble.runs) | 1).bit_length() - 1)
     if space.support is not None:  # few rows cost little, however often they are repeated
         count = min(room, ROWS * (2 if len(space.support.masses) > 2 * ROWS else 2 * _NARROWEST))
         rows, copies = np.unique(_picks(space, count), return_inverse=True)

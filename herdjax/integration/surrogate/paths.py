@@ -36,9 +36,8 @@ class Functions:
         far, checks = space.from_normal(2 * normals), space.draws(_ANCHORS, ensemble.seed + 2)
         normals[1::2] *= widening(space.dim)  # a model errs most in the tails
         mixing = np.random.default_rng(0).normal(size=(_PAIRS, count, PATHS))
-        self.bounds, self.errors, self.loads, self.picks = [], [], [], []
-        below, places = np.zeros((len(ensemble.runs), 1)), (np.arange(_PAIRS) + 0.5) / _PAIRS
-        for member, shares in ensemble.members:
+        self.bounds, self.errors, self.loads = [], [], []
+        for member in ensemble.members:
             # A warped model is followed only as far as it can be believed at points twice as wide as the measure.
             levels = np.hstack([member.predict(far)[0], member.levels])
             self.bounds.append((levels.min(1, keepdims=True), levels.max(1, keepdims=True)))
@@ -46,25 +45,21 @@ class Functions:
             # Outputs err together as their residuals do.
             loads = member.residuals / np.sqrt(member.model.conditioned.loo_variances) @ mixing[:, member.usable]
             self.loads.append(loads * np.sqrt(member.amplitude) / (np.linalg.norm(loads, axis=2, keepdims=True) + TINY))
-            # Each pair of paths follows one member, and each member gets its share of the pairs.
-            start = below[member.outputs]
-            self.picks.append(((start <= places) & (places < start + shares)).T[..., None])
-            below[member.outputs] += shares
 
     def values(self, index: int, levels: np.ndarray, slack: float = 0.0) -> np.ndarray:
         """Of one member. `slack` is how far past its bounds a warped one may go, on the warp's scale."""
-        scale, (low, high) = self.ensemble.members[index][0].scale, self.bounds[index]
+        scale, (low, high) = self.ensemble.members[index].scale, self.bounds[index]
         if scale.is_warped:
             levels = levels.clip(low - slack / scale.spread, high + slack / scale.spread)
         return scale.values(levels)
 
     def mean(self, evaluate: Callable[[Expansion], np.ndarray], count: int) -> np.ndarray:
-        levels = [evaluate(member.mean) for member, _ in self.ensemble.members]
+        levels = [evaluate(member.mean) for member in self.ensemble.members]
         values = np.empty((len(self.ensemble.runs), count))
         for start in range(0, count, step := max(_CACHED_VALUES // len(values), _ANCHORS)):
             some = values[:, start : start + step]
             parts = (self.values(index, own[:, start : start + step]) for index, own in enumerate(levels))
-            some[:] = self.ensemble.averaged(parts, some.shape[1])
+            some[:] = self.ensemble.joined(parts, some.shape[1])
         return values
 
 
@@ -74,9 +69,8 @@ class Paths:
     def __init__(self, functions: Functions, nodes: np.ndarray) -> None:
         self.functions, self.ensemble = functions, functions.ensemble
         self.errors = [each(nodes) for each in functions.errors]
-        self.levels = [member.mean(nodes) for member, _ in self.ensemble.members]
-        self.parts = [functions.values(*each) for each in enumerate(self.levels)]
-        self.mean = self.ensemble.averaged(self.parts, len(nodes))
+        self.levels = [member.mean(nodes) for member in self.ensemble.members]
+        self.mean = self.ensemble.joined((functions.values(*each) for each in enumerate(self.levels)), len(nodes))
 
     @cached_property
     def relative_errors(self) -> np.ndarray:
@@ -97,11 +91,8 @@ class Paths:
         return Effect(np.median(even, axis=0), np.hypot.reduce(np.hypot(even, odd)) / _PAIRS**0.5)
 
     def _path(self, pair: int, factor: Any) -> np.ndarray:
-        path, functions = self.mean.copy(), self.functions
-        for index, (member, _) in enumerate(self.ensemble.members):
-            if (is_picked := functions.picks[index][pair]).any():
-                outputs, own = member.outputs, np.broadcast_to(factor, len(path))[member.outputs, None]
-                error = own * functions.loads[index][pair] @ self.errors[index]
-                change = functions.values(index, self.levels[index] + error, slack=1) - self.parts[index]
-                path[outputs] += is_picked * (change + own * (self.parts[index] - self.mean[outputs]))
-        return path
+        factors, parts = np.broadcast_to(factor, len(self.mean))[:, None], []
+        for index, member in enumerate(self.ensemble.members):
+            error = factors[member.outputs] * self.functions.loads[index][pair] @ self.errors[index]
+            parts.append(self.functions.values(index, self.levels[index] + error, slack=1))
+        return self.ensemble.joined(parts, self.mean.shape[1])

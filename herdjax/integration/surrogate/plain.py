@@ -27,9 +27,7 @@ class PlainSample:
         )
         self.weights = weights
         self.count = np.inf if self.is_exact else effective_size(self.weights)  # of independent draws as good
-        noise = np.zeros(len(runs))
-        for member, shares in ensemble.members:
-            noise[member.outputs] += (shares * member.amplitude)[:, 0] * member.model.noise
+        noise = ensemble.joined((member.amplitude * member.model.noise for member in ensemble.members), others=0)[:, 0]
         self.noise_shares = noise.clip(max=1)  # of the variance of each output's values
         self.has_atoms = ensemble.varies & (np.diff(np.sort(runs)) == 0).any(1) & (noise < _NOISY)
         self._atoms = {output: Atoms.of(runs[output], foreseen[output]) for output in np.flatnonzero(self.has_atoms)}
@@ -39,7 +37,9 @@ class PlainSample:
             count = predictions.shape[1]
             misses = np.average((values[:, :count] - predictions) ** 2, axis=1, weights=weights[:count] + EDGE)
             misses = (misses / (self.deviation(values) ** 2 + TINY)).clip(max=1)
-            return np.where(ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1)
+            return np.where(
+                ensemble.varies & ensemble.has_models, (misses - noise).clip(0) * (1 - self.noise_shares), 1
+            )
 
         self.unexplained = unexplained(ensemble.standard(posterior.runs), ensemble.standard(foreseen))
         # Events and quantiles depend only on the order of the values, so for them the ensemble is judged on ranks.

@@ -41,11 +41,10 @@ class _Member(NamedTuple):
     range: Any
     scale: Scale
     outputs: Any
-    shares: Any
     excess: Any
 
     @classmethod
-    def of(cls, member: Member, shares: np.ndarray, space: Space) -> Self:
+    def of(cls, member: Member, space: Space) -> Self:
         model, sites = member.model, member.model.candidate.sites
         coefficients, constants = (each[member.columns] for each in model.interpolant)
         return cls(
@@ -60,7 +59,6 @@ class _Member(NamedTuple):
             member.range,
             member.scale,
             member.outputs,
-            shares,
             member.excess,
         )
 
@@ -78,7 +76,6 @@ class Predictor(NamedTuple):
     to_coordinates: ToCoordinates
     extent: Extent
     members: list[_Member]
-    base: Any
     centres: Any
     sizes: Any
     unseen: Any  # the least of each output's error, over its size
@@ -90,25 +87,20 @@ class Predictor(NamedTuple):
         missed = np.where(ensemble.has_size, posterior.unseen.missed_mass, np.inf)
         unseen = np.where(ensemble.varies | (posterior.covering is not None), 0, missed)
         columns = (each[:, None] for each in (ensemble.centres, ensemble.sizes, unseen))
-        members = [_Member.of(*each, space) for each in ensemble.members]
-        return cls(ToCoordinates.of(space), Extent.of(posterior), members, ensemble.base, *columns)
+        members = [_Member.of(each, space) for each in ensemble.members]
+        return cls(ToCoordinates.of(space), Extent.of(posterior), members, *columns)
 
 
 @in_float64
 def predicted(predictor: Predictor, rows: Array) -> Array:
     """In shape (points, 5, outputs): the means, and then each part of their errors."""
     coordinates, sizes = predictor.to_coordinates(rows), predictor.sizes
-    parts = [(member, *member(coordinates)) for member in predictor.members]
-    mean = jnp.repeat(predictor.base, len(rows), axis=1)
+    mean = jnp.repeat(predictor.centres, len(rows), axis=1)
     model = misfit = jnp.zeros_like(mean)
-    for member, own, _ in parts:
-        mean = mean.at[member.outputs].add(member.shares * own)
-    for member, own, std in parts:
-        spread, apart = (member.shares * (x / sizes[member.outputs]) ** 2 for x in (std, own - mean[member.outputs]))
-        model, misfit = (
-            model.at[member.outputs].add(2 * spread + apart),
-            misfit.at[member.outputs].add(member.excess**2 * spread),
-        )
+    for member in predictor.members:
+        (own, std), outputs = member(coordinates), member.outputs
+        mean, squares = mean.at[outputs].set(own), (std / sizes[outputs]) ** 2
+        model, misfit = model.at[outputs].set(2 * squares), misfit.at[outputs].set(member.excess**2 * squares)
     # Beyond the runs, f may be off by its spread, and by all that the model has added to its usual value.
     unseen = predictor.extent.squared_doubt(coordinates)[None] * (1 + ((mean - predictor.centres) / sizes) ** 2)
     # The root of zero has no gradient.
