@@ -1,6 +1,6 @@
 """The mean from `integrate`. Errors and widths are in units of Monte Carlo's standard error at as many runs."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import stats
@@ -9,6 +9,7 @@ import herdjax as hj
 from benchmarks.check.cases import Case, judged
 from benchmarks.integrate import hard, hard_parts
 from benchmarks.integrate.integrands import NORMAL, genz, other
+from benchmarks.integrate.rough_tuning import TUNING
 from benchmarks.integrate.simulators import published
 
 _TRUTH_ERROR = 1e-7  # in standard deviations of f
@@ -28,6 +29,14 @@ def correlated_loads():
     return hard_parts.Case("", lambda x: x.max(0), copula, *hard_parts.Moments.from_raw(*raw), False)
 
 
+@cache
+def ignition():
+    """Heat that jumps past a threshold. Its moments are by brute force, to a thousandth of a standard error."""
+    _, inputs, f = TUNING["ignition"]
+    values = f(stats.qmc.Sobol(len(inputs), rng=0).random(2**20).T)
+    return hard_parts.Case("", f, inputs, values.mean(), values.std(), False)
+
+
 def radius(dim):
     return hard_parts.Case("", np.linalg.norm, [NORMAL] * dim, stats.chi.mean(dim), stats.chi.std(dim), True)
 
@@ -43,6 +52,7 @@ PROBLEMS = hard.CASES | {
     "borehole": lambda _: of_problem(published("borehole")),
     "Oakley–O'Hagan": lambda _: of_problem(published("Oakley–O'Hagan")),
     "correlated loads": lambda _: correlated_loads(),
+    "ignition": lambda _: ignition(),
     "radius": lambda _: radius(8),
 }
 

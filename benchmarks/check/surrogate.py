@@ -89,6 +89,7 @@ CASES = [
     case("smooth", "gust drag", 3),
     case("rough", "kinked", 2, quick_runs=8),
     case("rough", "discontinuous", 2, quick_runs=8),
+    case("rough", "ignition", 7),
     case("rough", "frost damage", "2, skewed", quick_runs=8),
     case("rough", "damage state", "2, skewed"),
     case("other measures", "correlated loads", "2, skewed", quick_runs=8),

@@ -43,8 +43,6 @@ MECHANISMS = {
     "polynomial models": Mechanism({"spaces.independent.bases_for": gives([])}, _SMOOTH),
     "warped models": Mechanism({"ensemble._MOST_WARPED": 0}, ["gust drag, n = 64", "borehole, n = 64", *_PEAKS]),
     "the asinh warp": Mechanism({"models.warps._OUTLIER": np.inf}, ["claims table, n = 64"]),
-    "the kernel for jumps": Mechanism({"spaces.independent.SMOOTHNESS": (np.inf, 1.5)}, _ROUGH),
-    "averaging of models": Mechanism({"ensemble._MOST_MEMBERS": 1}, _ROUGH),
     "moving the points": Mechanism({"design._move": lambda *given: given[4]}, _SMOOTH),
     "probes of the tails": Mechanism({"design.probe_ends": no_probes}, _TAILS),
     "probes of levels": Mechanism({"design.probe_levels": gives(None)}, ["damage state, n = 64"]),
@@ -59,6 +57,7 @@ MECHANISMS = {
     "grids of predictions": Mechanism({"surrogate.nodes._ROUGH_ERROR": 0}, ["oscillatory"], "probability"),
     "the plain sample's share": Mechanism({"surrogate.distribution.POOR_ERROR": np.inf}, _ROUGH_STUDIES, "variance"),
     "drawing back": Mechanism({"models.warps._BLIND_ERROR": np.inf}, _ROUGH_STUDIES, "variance"),
+    "the warp with a step": Mechanism({"models.warps._GAP": np.inf}, ["ignition"], "quantile"),
     "atoms": Mechanism({"surrogate.plain._NOISY": -1}, _ROUGH_STUDIES, "quantile"),
 }
 

@@ -7,11 +7,110 @@ from benchmarks.integrate.integrands import NORMAL, UNIT
 
 KINK, JUMP, SWITCH, HEAVY = "kinks", "jumps", "rare switches", "heavy tails"
 _LOADS = [stats.lognorm(0.5), NORMAL, UNIT]
+_UNITS, _NORMALS = [UNIT] * 7, [NORMAL] * 4
 _VALVE = [UNIT, UNIT, UNIT, stats.bernoulli(0.05)]
 
 
 def _positive(x):
     return np.maximum(x, 0)
+
+
+def battery(x):
+    """The charge left after three hours of net generation, in a store that can be full or empty."""
+    charge = 2 * x[3]
+    for net in x[:3]:
+        charge = np.clip(charge + 0.2 + 0.8 * net, 0, 3)
+    return charge
+
+
+def income_tax(x):
+    income = 40 * x[0] + 8 * x[1] - 10 * x[2]
+    return 0.2 * np.maximum(income - 12, 0) + 0.2 * np.maximum(income - 50, 0) + 0.05 * np.maximum(income - 100, 0)
+
+
+def weakest_link(x):
+    return np.min(x[:4] * np.array([[1], [1.1], [1.2], [1.4]]), axis=0) - 0.1 * x[4]
+
+
+def clearance(x):
+    """Between a shaft and its bore, given an eccentricity in two directions."""
+    return 1 + 0.15 * (x[0] - x[1]) - 0.2 * np.hypot(x[2], x[3])
+
+
+def friction_slip(x):
+    """The acceleration of a block on a slope, which sticks until it overcomes friction."""
+    angle = 0.2 + 0.5 * x[0]
+    return 9.8 * np.maximum(np.sin(angle) - (0.2 + 0.6 * x[1]) * np.cos(angle), 0)
+
+
+def pipe_loss(x):
+    """Friction is laminar below a Reynolds number of 2,300, and turbulent above."""
+    reynolds = 3000 * x[0] * (0.8 + 0.4 * x[1]) / x[2]
+    return np.where(reynolds < 2300, 64 / reynolds, 0.316 / reynolds**0.25) * x[0] ** 2
+
+
+def lorries(x):
+    return np.ceil((x[0] + x[1]) / 4) * (3 + x[2]) + 0.2 * x[0]
+
+
+def digital_coupon(x):
+    first, second = np.exp(0.25 * x[0]), np.exp(0.15 * x[0] + 0.2 * x[1])
+    return np.minimum(first, second) + 0.3 * (first > 1.1) * (second > 1.1)
+
+
+def snap_through(x):
+    load = x[0] / (1.9 + 0.15 * x[1] + 0.3 * x[2])
+    return load * (1 + 0.1 * x[3]) + 2 * (load > 1)
+
+
+def ignition(x):
+    heat = x[:6].T @ np.array([1, 0.8, 0.6, 0.4, 0.2, 0.1])
+    return np.where(heat > 2.1, 4 + heat, heat**2 / 2) + 0.3 * x[6]
+
+
+def blackout(x):
+    return x[0] * (1 + 0.2 * x[1]) + 25 * x[2] * np.sqrt(x[0])
+
+
+def two_guards(x):
+    """A release that one of two barriers usually holds back. Both fail one time in fifty."""
+    return x[0] * (0.1 + 0.3 * x[2] + 0.2 * x[3] + 5 * x[2] * x[3]) + 0.2 * x[1]
+
+
+def recall(x):
+    """A batch is recalled if it is both contaminated and warm."""
+    return 10 + x[0] - 2 * x[1] - 15 * x[3] * (x[2] > 0.6)
+
+
+def resonance_trip(x):
+    """A narrow band of frequencies, with 3% of the mass, trips a damper."""
+    return np.sin(2 * x[0]) + 0.4 * x[1] + 3 * (np.abs(x[0] + 0.2 * x[2] - 0.8) < 0.015)
+
+
+def weather_regime(x):
+    return np.array([1, 1.6, 7])[x[0].astype(int)] * x[1] ** 1.5 + np.maximum(x[2], 0)
+
+
+def reinsurance(x):
+    """What an insurer keeps of two losses, with a layer from 2 to 5 ceded on each."""
+    return sum(loss - np.clip(loss - 2, 0, 3) for loss in x[:2]) * (0.9 + 0.2 * x[2])
+
+
+def fatigue_damage(x):
+    return (x[0] / x[1]) ** 3 * (0.5 + x[2])
+
+
+def hedged_return(x):
+    return 0.6 * x[0] + 0.4 * x[1] + 0.5 * np.maximum(-x[0] - 1, 0) - 0.1 * x[2] ** 2
+
+
+def flood_cost(x):
+    depth = np.maximum(x[0] * (1 + 0.1 * x[1]) - 1 - x[2], 0)
+    return depth**1.5 * x[3] + 0.2 * x[2]
+
+
+def slowest_server(x):
+    return x[:5].max(0) * (1 + 0.3 * x[5])
 
 
 # Each is its family, its inputs and f.
@@ -48,4 +147,28 @@ TUNING = {
     "basket option": (KINK, [stats.lognorm(0.4)] * 12, lambda x: _positive(x.mean(0) - 1.1)),
     "votes": (JUMP, [UNIT] * 12, lambda x: (x > 0.7).sum(0) + x[0]),
     "sum of squares": (HEAVY, [NORMAL] * 20, lambda x: np.abs(x.sum(0)) + (x**2).sum(0) / 2),
+    "battery": (KINK, [*_NORMALS[:3], UNIT], battery),
+    "income tax": (KINK, [stats.lognorm(0.5), stats.expon(), UNIT], income_tax),
+    "weakest link": (KINK, [*[stats.weibull_min(5)] * 4, NORMAL], weakest_link),
+    "clearance": (KINK, _NORMALS, clearance),
+    "friction slip": (KINK, [UNIT, stats.beta(3, 3)], friction_slip),
+    "pipe loss": (JUMP, [stats.lognorm(0.3), UNIT, stats.lognorm(0.15)], pipe_loss),
+    "lorries": (JUMP, [stats.gamma(4), stats.gamma(2), UNIT], lorries),
+    "digital coupon": (JUMP, _NORMALS[:2], digital_coupon),
+    "snap-through": (JUMP, [stats.gumbel_r(1.2, 0.3), NORMAL, UNIT, NORMAL], snap_through),
+    "ignition": (JUMP, _UNITS, ignition),
+    "blackout": (SWITCH, [stats.gamma(3), NORMAL, stats.bernoulli(0.015)], blackout),
+    "two guards": (SWITCH, [stats.lognorm(0.4), UNIT, stats.bernoulli(0.1), stats.bernoulli(0.2)], two_guards),
+    "recall": (SWITCH, [*_UNITS[:3], stats.bernoulli(0.04)], recall),
+    "resonance trip": (SWITCH, [UNIT, NORMAL, UNIT], resonance_trip),
+    "weather regime": (
+        SWITCH,
+        [stats.rv_discrete(values=(range(3), [0.85, 0.13, 0.02])), stats.weibull_min(2), NORMAL],
+        weather_regime,
+    ),
+    "reinsurance": (HEAVY, [stats.lognorm(0.9), stats.lognorm(0.7), UNIT], reinsurance),
+    "fatigue damage": (HEAVY, [stats.gumbel_r(1, 0.25), stats.lognorm(0.2), UNIT], fatigue_damage),
+    "hedged return": (HEAVY, [stats.t(5), stats.t(7), NORMAL], hedged_return),
+    "flood cost": (HEAVY, [stats.genpareto(0.1), NORMAL, UNIT, stats.lognorm(0.3)], flood_cost),
+    "slowest server": (HEAVY, [*[stats.fisk(5)] * 5, UNIT], slowest_server),
 }

@@ -152,13 +152,11 @@ def _on_net(space: IndependentSpace, guide: Guide, taken: np.ndarray, drawn: int
     wide = widening(space.dim) if guide.is_wide else 1
     in_box = min(wide, _BOX_WIDENING) if guide.family is None or guide.family.nu == math.inf else 1
     draws = space.from_normal(normals * np.where(space.is_normal, wide, in_box)).clip(*space.edges)
-    # For jumps in more than one dimension, moved points were measured to be no better than the net they came from.
-    will_move = guide.family is not None and (guide.family.nu > 1 or space.dim == 1)
     probe_levels(space, draws, taken)
     is_pinned = spread_rare_levels(space, draws, taken, seed)[:, None] | space.is_discrete
     if guide.probes_ends:
-        is_pinned |= probe_ends(space, draws, taken, will_move=will_move)
-    if guide.family is None or not will_move:
+        is_pinned |= probe_ends(space, draws, taken, will_move=guide.family is not None)
+    if guide.family is None:
         return draws
     bounds = np.where(is_pinned, draws, space.edges[:, None])[..., space.order]
     (fixed, fixed_padding), (free, free_padding) = (padded(space.sites(each), least=32) for each in (taken, draws))

@@ -86,6 +86,30 @@ def test_a_tail_that_the_runs_cannot_see_has_an_infinite_end(surrogate):
     assert quantile.interval()[1] == quantile.std == quantile.errors["unseen"] == np.inf
 
 
+def total_with_a_step(x):
+    return x.sum(0) + 5 * (x.sum(0) > 1.9)
+
+
+def test_no_prediction_falls_between_the_two_sides_of_a_jump():
+    surrogate = told(total_with_a_step, CUBE, 64).surrogate()
+    points = np.random.default_rng(0).uniform(size=(500, 3))
+    errors = surrogate.predict(points).mean - total_with_a_step(points.T)
+    assert np.mean(np.abs(errors) < 0.2) > 0.95
+    assert surrogate.probability(lambda y: (y > 2.2) & (y < 6.6)).mean == 0
+    total = stats.irwinhall(3)
+    quantile, truths = surrogate.quantile([0.5, 0.9]), total.ppf([0.5, 0.9]) + [0, 5]
+    assert holds(quantile, truths)
+    np.testing.assert_allclose(quantile.mean, truths, atol=0.05)
+    assert holds(surrogate.expect(lambda y: y), 1.5 + 5 * total.sf(1.9))
+    np.testing.assert_allclose(jax.jit(surrogate.predict)(points).mean, errors + total_with_a_step(points.T), atol=1e-4)
+
+
+def test_a_few_outliers_leave_the_median_to_the_model():
+    median = told(lambda x: x[0] + x[1] + 50 * (x[2] > 0.95), CUBE, 64).surrogate().quantile(0.5)
+    assert holds(median, stats.irwinhall(2).ppf(0.5 / 0.95))
+    assert median.std < 0.04  # that of 64 random values is 0.066
+
+
 def test_an_output_that_is_not_read_widens_nothing():
     both = told(lambda x: {"smooth": x[0] + x[1], "noise": (997 * x[2]) % 1}, CUBE, 64).surrogate()
     chances = both.probability(lambda y: jnp.array([y["smooth"] > 1.5, y["noise"] > 0.875]))

@@ -113,7 +113,7 @@ def test_the_foot_of_a_peak_says_no_more_than_zeros():
 def test_a_heavy_tailed_table():
     rows = np.random.default_rng(0).lognormal(0, 2, size=(5000, 2))
     assert hold(runs(np.sum, hj.Empirical(rows), 32, 1), rows.sum(1).mean(), 1e-9)
-    assert hold(runs(np.linalg.norm, hj.Empirical(rows), 32, 1), np.linalg.norm(rows, axis=1).mean(), 1.2)
+    assert hold(runs(np.linalg.norm, hj.Empirical(rows), 32, 1), np.linalg.norm(rows, axis=1).mean(), 1.0)
 
 
 def test_scored_draws_give_the_shares_of_the_modes():
@@ -251,7 +251,7 @@ def test_points_on_a_line_do_not_confirm_a_quadratic():
 
 
 def test_a_step_that_one_run_has_found():
-    assert hold(runs(lambda x: x[0] + (x.sum() > 1.6), [UNIT] * 2, 16, 8), 0.58, 0.15)
+    assert hold(runs(lambda x: x[0] + (x.sum() > 1.6), [UNIT] * 2, 16, 8), 0.58, 0.12)
 
 
 def test_nearly_as_many_inputs_as_runs_are_no_worse_than_sobol_points():

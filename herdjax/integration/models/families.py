@@ -16,7 +16,7 @@ from herdjax.gp.fitting import SHARED_DEVIATION, lengthscale_prior
 from herdjax.integration.models.interactions import Interacting, Polynomial, product_kernel
 from herdjax.kernels import RBF, Kernel, Matern
 
-SMOOTHNESS = (math.inf, 1.5, 0.5)  # the values of ν to try: for smooth functions, for kinks and for jumps
+SMOOTHNESS = (math.inf, 1.5)  # the values of ν to try: for smooth functions, and for kinks and jumps
 DEGREES = 8  # of each coordinate's polynomials: their prior variance has fallen below rounding by then
 
 

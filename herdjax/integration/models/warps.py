@@ -117,7 +117,7 @@ def warps_for(runs: np.ndarray) -> Iterator[Warped]:
 
 
 def _without_jump(runs: np.ndarray) -> Iterator[Warped]:
-    """If the sorted values have a gap with two or more on each side, it is narrowed to twice the width of its neighbours.
+    """A wide gap in the sorted values, with two or more on each side, is narrowed to twice its neighbours' width.
 
     Twice, since the gap that happens to hold a given threshold is on average that much wider than the others.
     """
