@@ -107,7 +107,7 @@ class Distribution:
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
         read = partial(g.largest_read, self.runs, far)
         least = (extent == 0) * read(1.0 * ~ensemble.varies)
-        unexplained = (
+        by_values, by_ranks = (
             read(each * ensemble.varies).clip(least) for each in (plain.unexplained, plain.unexplained_ranks)
         )
         residuals = at_runs[:, : len(ensemble.coordinates)] - g(plain.snapped(ensemble.left_out.mean))
@@ -123,7 +123,8 @@ class Distribution:
                 self._jackknife(residuals),
                 spread,
                 size,
-                *unexplained,
+                by_values,
+                by_ranks,
                 self.magnifications.min(),
             )
         )
