@@ -65,6 +65,7 @@ def test_new_points_compile_nothing(compilations):
                 integrator.estimate()
 
     one_at_a_time(None)
+    hj.integrate(lambda x: abs(x[0] - 0.4) + x[1], SQUARE, 16)  # any study may come to prefer the kernel for kinks
     key = jax.random.key(1)
     hj.Integrator(SQUARE, key)
     compilations.clear()

@@ -104,6 +104,12 @@ def test_no_prediction_falls_between_the_two_sides_of_a_jump():
     np.testing.assert_allclose(jax.jit(surrogate.predict)(points).mean, errors + total_with_a_step(points.T), atol=1e-4)
 
 
+def test_a_band_that_no_value_meets_is_as_unsure_as_a_tail(surrogate):
+    band, tail = surrogate.probability(lambda y: jnp.array([(y > 50) & (y < 51), y > 50])).std
+    assert band == pytest.approx(tail)
+    assert band > 1e-3
+
+
 def test_a_few_outliers_leave_the_median_to_the_model():
     median = told(lambda x: x[0] + x[1] + 50 * (x[2] > 0.95), CUBE, 64).surrogate().quantile(0.5)
     assert holds(median, stats.irwinhall(2).ppf(0.5 / 0.95))

@@ -136,8 +136,9 @@ def test_repeated_values_keep_their_mass():
 def test_a_rounded_output_stays_on_its_steps():
     surrogate = told(lambda x: np.round(x[0] + x[1], 1), CUBE, 64)
     assert_holds(surrogate.probability(lambda y: y > 1.7), 0.25**2 / 2, 0.01)
-    assert_holds(surrogate.probability(lambda y: y == 1.9), (0.15**2 - 0.05**2) / 2, 0.005)
-    assert surrogate.probability(lambda y: y == 1.9).mean == pytest.approx(0.01, rel=0.5)
+    rare = surrogate.probability(lambda y: y == 1.9)
+    assert_holds(rare, (0.15**2 - 0.05**2) / 2, 0.008)  # that of 64 random values is 0.012
+    assert 0.005 < rare.mean < 0.02
     assert set(surrogate.quantile(np.linspace(0.005, 0.995, 9)).mean) <= set(np.arange(21) / 10)
 
 

@@ -95,7 +95,7 @@ class Distribution:
 
     def _mean_of(self, g: OfColumns) -> Answer:
         plain, ensemble, width = self.plain, self.ensemble, len(self.nodes)
-        at_runs, at_nodes = g(self.runs), g(plain.believed(self.paths.mean))
+        at_runs, at_nodes = g(self.runs), g(believed := plain.believed(self.paths.mean))
         values = np.hstack([at_runs, at_nodes])
         is_binary, extent = np.isin(values, (0, 1)).all(1), np.ptp(values, axis=1)
         chunks = (g(self.sample[:, start : start + width]) for start in range(0, self.sample.shape[1], width))
@@ -103,9 +103,10 @@ class Distribution:
         spread = None if is_binary.all() else np.maximum(at_nodes.std(1), plain.deviation(at_runs))
         size = np.where(is_binary, 1, np.where(extent > 0, extent, np.abs(values[:, 0]) + (values[:, 0] == 0)))
         # Only the outputs that g reads count. One that has had one value matters only if g has had one too.
-        signs = np.random.default_rng(0).choice([-1, 1], self.runs.shape)
+        taken = np.hstack([self.runs, believed])[:, : max(width, self.runs.shape[1])]
+        signs = np.random.default_rng(0).choice([-1, 1], taken.shape)
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
-        read = partial(g.largest_read, self.runs, far)
+        read = partial(g.largest_read, taken, far)
         least = (extent == 0) * read(1.0 * ~ensemble.varies)
         by_values, by_ranks = (
             read(each * ensemble.varies).clip(least) for each in (plain.unexplained, plain.unexplained_ranks)

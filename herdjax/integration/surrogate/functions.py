@@ -55,13 +55,14 @@ class OfColumns:
     def largest_read(self, values: np.ndarray, others: np.ndarray, marks: np.ndarray) -> np.ndarray:
         """For each row, the largest of the outputs' `marks` among those that change it by taking their `others`.
 
-        Many outputs are tried a group at a time, and share the group's largest mark.
+        Many outputs are tried a group at a time, and share the group's largest mark. A row that none changes, such as
+        an event that no value meets, may read any.
         """
-        before, largest = self(values), np.zeros(1)
+        before, largest = self(values), np.full(1, np.nan)
         for group in np.array_split(np.argsort(marks), min(len(marks), _GROUPS)):
             moved = np.where(np.isin(np.arange(len(marks)), group)[:, None], others, values)
             largest = np.where((self(moved) != before).any(1), marks[group].max(), largest)
-        return largest
+        return np.where(np.isnan(largest), marks.max(), largest)
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """The Jacobian of each row that is an affine function of the outputs at these values. The others are zero."""

@@ -1,6 +1,6 @@
 """Sobol' indices of independent groups of inputs. Needs x64 on.
 
-A plain model's have formulas. What a warp or a second model adds, and the paths, are sampled by pick and freeze, with
+A plain model's have formulas. What a warp adds, and the paths, are sampled by pick and freeze, with
 the estimators of Saltelli and others, "Variance based sensitivity analysis of model output" (2010).
 """
 
