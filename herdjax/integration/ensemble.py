@@ -4,6 +4,7 @@ Each output has one *member*: the model of greatest evidence p(values | model), 
 (1992). Arrays here have a row for each output and a column for each point.
 """
 
+import itertools
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,6 +16,7 @@ from herdjax.integration.budget import Answer, lone_run_error, misfit_error
 from herdjax.integration.models.fits import POOR_ERROR, Fits, standardised
 from herdjax.integration.models.members import Member, Members, warped_members
 from herdjax.integration.models.model import FEWEST_VALUES
+from herdjax.integration.probes import RARE
 from herdjax.integration.spaces import Space
 from herdjax.integration.warped import PRECISION, is_peak, warped_integral
 from herdjax.integration.weighting import nearest_masses
@@ -139,6 +141,7 @@ class Ensemble:
                         # Plain models that miss a peak understate their error, so they set no standard for it.
                         predicts = some.model.loo_errors[some.columns] < POOR_ERROR**2
                         is_admitted |= is_peak(some) | (is_poor[outputs] & predicts)
+                    is_admitted |= some.scale.step is not None and not self._is_switch(some)
                     won = outputs[is_admitted]
                     best[won], evidence[won] = index, some.log_evidence[is_admitted]
                     answer.mean[won], answer.errors[:, won] = found.mean[is_admitted], found.errors[:, is_admitted]
@@ -147,6 +150,15 @@ class Ensemble:
         harmless = _HARMLESS * self.spreads / len(self.coordinates) ** 0.5
         admit(range(first, len(options)), np.maximum(2 * answer.std, harmless))
         return [each.only(best[each.outputs] == index) for index, each in enumerate(options) if index in best], answer
+
+    def _is_switch(self, member: Member) -> bool:
+        """Whether the runs on one side of its step all have rare levels of a discrete input.
+
+        Plain models know the mass of those. That of any other jump they only guess, and set no standard for its error.
+        """
+        space, is_above = self.space, self.runs[member.outputs[0]] > member.scale.origin.item()
+        sides = itertools.product(space.levels.items(), (self.coordinates[is_above], self.coordinates[~is_above]))
+        return any(own.masses[np.unique(space.levels_at(side, index))].sum() < RARE for (index, own), side in sides)
 
     def _integral(self, member: Member) -> Answer:
         if not member.scale.is_warped:
@@ -158,12 +170,18 @@ class Ensemble:
             weights = spread[:, None] * weights
         else:
             plain = next(each for each in self._controls if member.outputs[0] in each.outputs)
-            answer, weights = warped_integral(
-                self.space, member, plain.only(plain.outputs == member.outputs), self.seed
-            )
+            plain = plain.only(plain.outputs == member.outputs)
+            answer, weights = warped_integral(self.space, member, plain, self.seed)
         misfit = misfit_error(answer.errors[0], np.hypot.reduce(weights * member.residuals, axis=1))
         residuals = self.runs[member.outputs] - member.left_out(self.runs)[0]
-        return answer.widened(model=answer.errors[0], misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
+        answer = answer.widened(model=answer.errors[0], misfit=np.hypot(misfit, lone_run_error(self.cells, residuals)))
+        if member.scale.step is None:
+            return answer
+        # A step is misplaced where its two sides are not one smooth quantity. A plain model's mean has no such bias,
+        # so the two are weighed by their precisions, and half the move counts as error.
+        other = self._integral(plain)
+        move = (other.mean - answer.mean) * (answer.std / np.hypot(answer.std, other.std)) ** 2
+        return answer._replace(mean=answer.mean + move).widened(misfit=move / 2)
 
     @cached_property
     def _controls(self) -> list[Member]:

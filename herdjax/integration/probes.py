@@ -11,7 +11,7 @@ from herdjax.integration.spaces import IndependentSpace, NativeSpace
 from herdjax.measures.charts import EDGE
 
 _SHARE = 4  # at most one point in so many is spent on one kind of probe
-_RARE = 1 / (2 * _SHARE)  # a level of less mass gets this share of a stage, if that can be spared
+RARE = 1 / (2 * _SHARE)  # a level of less mass gets this share of a stage, if that can be spared
 FEWEST_TO_PROBE = 16  # points in all, for any to be spared for the ends
 
 
@@ -118,4 +118,4 @@ def farthest_first(options: np.ndarray, known: np.ndarray, count: int, least: fl
 def _rare_levels(space: IndependentSpace) -> list[tuple[int, int]]:
     """Each as its coordinate and its place there."""
     every = space.categories.items()
-    return [(index, level) for index, levels in every for level in levels if space.levels[index].masses[level] < _RARE]
+    return [(index, level) for index, levels in every for level in levels if space.levels[index].masses[level] < RARE]

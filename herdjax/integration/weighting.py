@@ -10,7 +10,7 @@ from herdjax.numerics.moments import Sample
 
 _RAKES = 8
 _BINS = np.array([1, _RAKES / 2, _RAKES - 1]) / _RAKES
-_PROBE_MASS = 0.05  # of a run's share: only a probe is likely to lie in so little of an input's tail
+_PROBE_MASS = 0.01  # of a run's share: only a probe is likely to lie in so little of an input's tail
 
 
 def sample_weights(space: Space, coordinates: np.ndarray, nodes: np.ndarray) -> np.ndarray:

@@ -101,7 +101,39 @@ def test_no_prediction_falls_between_the_two_sides_of_a_jump():
     assert holds(quantile, truths)
     np.testing.assert_allclose(quantile.mean, truths, atol=0.05)
     assert holds(surrogate.expect(lambda y: y), 1.5 + 5 * total.sf(1.9))
+    assert (np.abs(errors) < 8 * surrogate.predict(points).std).all()
     np.testing.assert_allclose(jax.jit(surrogate.predict)(points).mean, errors + total_with_a_step(points.T), atol=1e-4)
+
+
+@pytest.mark.parametrize("key", [1, 2, 10])
+def test_a_jump_may_lie_anywhere_between_the_runs_of_a_tail(key):
+    estimate = run(lambda x: x[0] + 0.5 * x[1] + 0.3 * x[2] + 20 * (x[0] > 2), [NORMAL] * 3, 32, key)
+    assert holds(estimate, 20 * NORMAL.sf(2))
+    assert estimate.std < 0.5  # that of 32 random values is 0.62
+
+
+@pytest.mark.slow
+def test_a_rare_switch_keeps_its_known_mass_though_the_rest_is_rough():
+    inputs = [*CUBE, stats.bernoulli(0.002)]
+    estimate = run(lambda x: np.abs(x[0] - x[1]) + 1000 * x[3] * (1 + 0.01 * x[2]), inputs, 64, 0)
+    assert holds(estimate, 1 / 3 + 2.01)
+    assert estimate.std < 0.5
+
+
+def test_first_order_indices_leave_out_the_interactions_of_a_warped_output():
+    ratio = np.expm1(6) / 6 / (np.expm1(3) / 3) ** 2  # each factor's mean square over its squared mean
+    first = told(lambda x: np.exp(3 * x.sum(0)), CUBE, 16).surrogate().sobol().first
+    np.testing.assert_allclose(first.mean, (ratio - 1) / (ratio**3 - 1), atol=0.02)
+    upper = stats.irwinhall(2).sf(1.9 - (grid := np.linspace(0, 1, 1001)))
+    variance = total_with_a_step(stats.qmc.Sobol(3, rng=0).random(2**14).T).var()
+    first = told(total_with_a_step, CUBE, 64).surrogate().sobol().first
+    np.testing.assert_allclose(first.mean, (grid + 5 * upper).var() / variance, atol=0.04)
+
+
+def test_noise_is_no_part_of_a_skewed_outputs_tail():
+    integrator, points = hj.Integrator(CUBE, noise=1.0), stats.qmc.Sobol(3, rng=0).random(64)
+    integrator.tell(points, np.exp(12 * points[:, 0] - 8) + points[:, 1] + np.random.default_rng(0).normal(size=64))
+    assert holds(integrator.surrogate().probability(lambda y: y < -0.3), 0)
 
 
 def test_a_band_that_no_value_meets_is_as_unsure_as_a_tail(surrogate):

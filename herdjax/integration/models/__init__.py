@@ -1,3 +1,3 @@
-"""The Gaussian processes that `integrate` fits and averages."""
+"""The Gaussian processes that `integrate` fits."""
 
 from herdjax.integration.models import marginals  # noqa: F401  (it registers formulas)

@@ -1,7 +1,4 @@
-"""Which models to fit to one table of values.
-
-To save fits, kernels are tried from the smoothest to the roughest, until one has clearly less evidence than the best.
-"""
+"""Which models to fit to one table of values."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +13,7 @@ from herdjax.integration.models.model import Candidate, Model, Noise
 LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a similar problem should be modelled
-_CLEAR_LEAD = 2.0  # in log evidence: once a kernel has lost by this much, no rougher one is fitted
+_CLEAR_LEAD = 2.0  # in log evidence: a rougher kernel that has lost by this much is not fitted to a similar problem
 _PLATEAU_SHARE = 1 / 8  # of the values repeat others: more than symmetry or rounding would explain
 
 
@@ -96,17 +93,9 @@ class Fits:
         if index not in self._by_sequence:
             sequence = self.model_sequences[index] if self.like is None else self.like.promising(index)
             self._by_sequence[index] = [
-                model for fitted_output in self.fitted_outputs for model in self._fit_in_order(sequence, fitted_output)
+                Model(candidate, self.coordinates, self.values, fitted_output, self.noise)
+                for fitted_output in self.fitted_outputs
+                for candidate in sequence
+                if candidate.family.nu < math.inf or not self.has_plateau.all()
             ]
         return self._by_sequence[index]
-
-    def _fit_in_order(self, sequence: Sequence[Candidate], fitted_output: int) -> list[Model]:
-        models: list[Model] = []
-        for candidate in sequence:
-            if candidate.family.nu == math.inf and self.has_plateau.all():
-                continue
-            models.append(Model(candidate, self.coordinates, self.values, fitted_output, self.noise))
-            evidence = self.log_evidence(models)
-            if (evidence[-1] < evidence.max(0) - _CLEAR_LEAD).all():
-                break
-        return models

@@ -100,14 +100,14 @@ class Members:
 
 def warped_members(runs: np.ndarray, outputs: np.ndarray, plain: Fits) -> Iterator[Members]:
     """Outputs that take the same kind of warp, at the same runs, share their models."""
-    kinds: dict[tuple[int, tuple[bool, ...]], dict[int, Warped]] = {}
+    kinds: dict[tuple[bool, bool, tuple[bool, ...]], dict[int, Warped]] = {}
     for output in outputs:
         for warp in warps_for(runs[output]):
             if len(warp.values) >= FEWEST_VALUES and np.ptp(warp.values):
-                kinds.setdefault((warp[2:].count(None), tuple(warp.usable)), {})[output] = warp
+                kinds.setdefault((warp.origin is None, warp.step is None, tuple(warp.usable)), {})[output] = warp
 
     def fit(usable: np.ndarray, levels: np.ndarray, _: Any) -> Fits:
         return Fits(plain.model_sequences, plain.coordinates[usable], levels, None, like=plain)
 
-    for (_, usable), warps in kinds.items():
+    for (*_, usable), warps in kinds.items():
         yield Members(runs, list(warps), partial(fit, np.array(usable)), list(warps.values()))

@@ -17,6 +17,7 @@ from herdjax.gp.conditioning import TINY
 _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relative to the largest, have underflowed
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
 _GAP, _NEIGHBOURS = 12.0, 3  # a gap between sorted values is a jump if it is so much wider than those on either side
+_STEP_DOUBT = 0.1  # in units, of which the values span 4: about the distance between two of 64, where a step may lie
 _BLIND_ERROR = 0.1  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
@@ -80,6 +81,10 @@ class Scale(NamedTuple):
         """Of the values, on their longer side."""
         if not self.is_warped:
             return self.spread * deviations
+        if self.step is not None:  # the point may lie on its other side, with a chance that falls as Student's does
+            width = (2 * self.spread * deviations) ** 2 + _STEP_DOUBT**2
+            across = self.step * width / (width + (self.centre + self.spread * levels) ** 2)
+            return self.unit * (self.spread * deviations + across)
         middle, up, down = (self.values(levels + side * deviations) for side in (0, 1, -1))
         return levels.__array_namespace__().maximum(abs(up - middle), abs(down - middle))
 

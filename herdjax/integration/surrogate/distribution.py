@@ -36,7 +36,7 @@ class Question(NamedTuple):
     spread: Any  # the standard deviation of g, or None for an event, whose probability gives it
     size: Any  # by how much g may differ on mass that no run has seen
     unexplained: Any  # the share of the variance of f that the ensemble misses
-    unexplained_ranks: Any = None  # the same for its ranks, which are all that an event depends on
+    unexplained_ranks: Any = None  # the same for its ranks, which serves for events
     magnification: Any = 1.0
 
 

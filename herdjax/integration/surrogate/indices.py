@@ -75,7 +75,7 @@ def _terms(values: np.ndarray, blocks: int) -> np.ndarray:
     values = values.reshape(len(values), blocks, -1).swapaxes(0, 1)
     kept, fresh = values[:2] - values[:2].mean((0, 2), keepdims=True)
     changes = values[2:] - values[0]
-    return np.concatenate([[(kept**2 + fresh**2) / 2], (fresh - kept) * changes / 2, changes**2 / 2])
+    return np.concatenate([[(kept**2 + fresh**2) / 2], fresh * changes, changes**2 / 2])
 
 
 def _controlled(controls: list[Control], coordinates: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,9 +42,11 @@ class PlainSample:
             )
 
         self.unexplained = unexplained(ensemble.standard(posterior.runs), ensemble.standard(foreseen))
-        # Events and quantiles depend only on the order of the values, so for them the ensemble is judged on ranks.
+        # A threshold's chance depends only on the order of the values. The share of noise in their ranks is unknown.
         ranks = [_ranks(*each, weights) for each in zip(posterior.runs, self.snapped(foreseen), strict=True)]
-        self.unexplained_ranks = unexplained(*map(np.array, zip(*ranks, strict=True)))
+        self.unexplained_ranks = (
+            self.unexplained if ensemble.noise else unexplained(*map(np.array, zip(*ranks, strict=True)))
+        )
         self.range = Range.of(posterior.runs, self.unexplained)
 
     def mean(self, terms: np.ndarray) -> np.ndarray:
