@@ -113,6 +113,44 @@ def slowest_server(x):
     return x[:5].max(0) * (1 + 0.3 * x[5])
 
 
+def stall(x):
+    angle = 9 + 3 * x[0] + 2 * x[1]
+    return np.where(angle < 14, 0.11 * angle, 0.7 + 0.01 * angle) * (1 + 0.04 * x[2])
+
+
+def parcel_price(x):
+    """By the band of the weight, and by the distance."""
+    return np.array([4, 7, 13])[np.digitize(x[0], [1, 3])] + 2 * x[1] + 0.3 * x[0]
+
+
+def missed_connection(x):
+    """A journey's time, with a wait for the next train if the first leg runs late."""
+    first = 30 + x[0] + 2 * x[1]
+    return np.where(first < 40, 40, 70) + 25 * x[2] + 0.1 * first
+
+
+def freezing(x):
+    """The heat that is drawn from water, with the latent heat if it ends below zero."""
+    end = 3 + 4 * x[0] - 5 * x[1] + 0.5 * x[2]
+    return x[3] * (4.2 * (15 + x[4] - end) + 334 * (end < 0))
+
+
+def bonus(x):
+    sales = x[:5].T @ np.array([3, 2, 2, 1, 1])
+    return 0.1 * sales + 1.5 * (sales > 5.5) * (x[5] > 0.25)
+
+
+def thermal_runaway(x):
+    """About 2% of cells make more heat than they can shed."""
+    heat = x[0] ** 2 * x[1] / (1 + 0.4 * x[2])
+    return 25 + 10 * heat + 150 * (heat > 1.75)
+
+
+def tail_latency(x):
+    """A request that is sent twice, and waits for the quicker answer and then for a disk."""
+    return np.minimum(x[0], 0.5 + x[1]) + x[2] * (0.5 + x[3])
+
+
 # Each is its family, its inputs and f.
 TUNING = {
     "excess load": (KINK, _LOADS, lambda x: _positive(x[0] * np.exp(0.3 * x[1]) * (0.5 + x[2]) - 3)),
@@ -171,4 +209,11 @@ TUNING = {
     "hedged return": (HEAVY, [stats.t(5), stats.t(7), NORMAL], hedged_return),
     "flood cost": (HEAVY, [stats.genpareto(0.1), NORMAL, UNIT, stats.lognorm(0.3)], flood_cost),
     "slowest server": (HEAVY, [*[stats.fisk(5)] * 5, UNIT], slowest_server),
+    "stall": (JUMP, [NORMAL, UNIT, NORMAL], stall),
+    "parcel price": (JUMP, [stats.lognorm(0.7, scale=1.4), UNIT], parcel_price),
+    "missed connection": (JUMP, [stats.gamma(2, scale=3), NORMAL, stats.lognorm(0.1)], missed_connection),
+    "freezing": (JUMP, [NORMAL, UNIT, NORMAL, stats.uniform(0.9, 0.2), NORMAL], freezing),
+    "bonus": (JUMP, [UNIT] * 6, bonus),
+    "thermal runaway": (SWITCH, [stats.lognorm(0.15), stats.lognorm(0.15), UNIT], thermal_runaway),
+    "tail latency": (HEAVY, [stats.lognorm(1), stats.lognorm(1), stats.invgamma(6, scale=3), UNIT], tail_latency),
 }
