@@ -24,8 +24,14 @@ NORMAL_IQR = 1.349  # the distance between a Gaussian's quartiles, in standard d
 LEAST_STRENGTH = 0.2  # if no column's scores are stronger, a tilt could meet the identities only by fitting noise
 
 
-def stein_identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool) -> np.ndarray:
-    """Columns of mean zero under p: for location and scale, and then for shape and correlation if the draws allow."""
+def stein_identities(
+    x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer: bool, curved: bool = False
+) -> np.ndarray:
+    """Columns of mean zero under p: for location and scale, and then for shape and correlation if the draws allow.
+
+    With `curved`, what room is left goes to steps in one coordinate times the score of another. Sums of those can
+    follow a curved ridge, along which its large sideways scores cancel.
+    """
     n, dim = x.shape
     low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf")
     unit = np.where(high > low, (high - low) / NORMAL_IQR, np.ptp(x, axis=0))
@@ -37,9 +43,28 @@ def stein_identities(x: np.ndarray, s: np.ndarray, weights: np.ndarray, *, finer
         steps = (np.tanh(z - centre) for centre in _STEP_CENTRES)
         columns += [step * s + (1 - step**2) * (unit > 0) for step in steps]
     if dim * (dim - 1) / 2 <= room:
+        room -= dim * (dim - 1) / 2
         first, second = np.triu_indices(dim, 1)
         columns.append(z[:, first] * s[:, second] + z[:, second] * s[:, first])
+    if curved and (count := int(room / (1 + 2 * len(_STEP_CENTRES)))) > 0:
+        first, second = _coupled_pairs(s, weights)[:, :count]
+        columns.append(z[:, first] * s[:, second] - z[:, second] * s[:, first])
+        along, across = z[:, np.r_[first, second]], s[:, np.r_[second, first]]
+        columns += [np.tanh(along - centre) * across for centre in _STEP_CENTRES]
     return np.hstack(columns)
+
+
+def _coupled_pairs(s: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """All pairs of columns, from those whose scores are most often large together, as they are across a ridge."""
+    sizes = np.abs(s) - weights @ np.abs(s)
+    sizes /= root_mean_squares(sizes, weights)
+    pairs = np.triu_indices(s.shape[1], 1)
+    return np.array(pairs)[:, np.argsort(-(sizes.T * weights @ sizes)[pairs], kind="stable")]
+
+
+def root_mean_squares(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of each column. The identities are in standard units, so the floor is on their scale."""
+    return np.maximum(np.sqrt(weights @ values**2), 1e-6)
 
 
 def agrees(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:

@@ -13,14 +13,19 @@ import numpy as np
 
 from herdjax.numerics.calibration import calibrate
 from herdjax.numerics.sampling import effective_size
+from herdjax.numerics.whitening import PrincipalAxes, correlations
 from herdjax.stein.chains import burn_in, burn_in_of_chains, correlation_times, is_chain
 from herdjax.stein.diagnosis import AT_A_BOUND, likely_cause, refusal, untransformed_bound
-from herdjax.stein.identities import LEAST_STRENGTH, agrees, score_strengths, stein_identities
+from herdjax.stein.identities import LEAST_STRENGTH, agrees, root_mean_squares, score_strengths, stein_identities
 from herdjax.stein.modes import split_modes
 
 # A tilt has failed if it leaves an identity off by a standard error, or too few effective draws.
 _LARGEST_UNMET = 0.5  # of the identity's size: a cap on that standard error, which is large for few draws
 _SMALLEST_SHARE, _FEWEST_LEFT = 0.01, (2, 50)  # under 2 is always too few, and 50 never is
+# In squared standard errors. Meeting the thin axes more closely would waste draws that are merely too narrow.
+_FINE_RIDGE, _THIN_RIDGE = 0.1, 100.0
+_CURVED = 4.0  # the mean square of a whitened score, which is 1 for a Gaussian
+_THINNEST = 1e-8  # the variance of a sum of identities below which it may be only rounding
 
 
 class Tilted(NamedTuple):
@@ -89,17 +94,35 @@ def _mode_weights(x: np.ndarray, s: np.ndarray, mass: np.ndarray, trimmed: bool)
     for finer in (False, True):  # the first tilt finds where the density lies, and the second looks closely there
         values = stein_identities(x, s, weights, finer=finer)
         # An identity is met only as closely as its sampling error warrants.
-        ridge = (0.1 if finer else 1) / effective_size(weights)
-        weights = calibrate(kept, values / _sizes(values, weights), 0.0, ridge, "entropy")
+        ridge = (_FINE_RIDGE if finer else 1) / effective_size(weights)
+        weights = calibrate(kept, values / root_mean_squares(values, weights), 0.0, ridge, "entropy")
     basic, left = values[:, : 2 * x.shape[1]], effective_size(weights)
-    unmet = np.abs(weights @ basic / _sizes(basic, weights)).max() > min(left**-0.5, _LARGEST_UNMET)
-    if unmet or left < np.clip(_SMALLEST_SHARE * effective_size(kept), *_FEWEST_LEFT):
+    unmet = np.abs(weights @ basic / root_mean_squares(basic, weights)).max() > min(left**-0.5, _LARGEST_UNMET)
+    fewest = np.clip(_SMALLEST_SHARE * effective_size(kept), *_FEWEST_LEFT)
+    if unmet or left < fewest:
         if not agree:
             return None
         weights = kept
+    elif _is_curved(x, s, weights) and effective_size(closer := _along_ridges(x, s, kept, weights)) >= fewest:
+        weights = closer
     return np.r_[np.zeros(start), total * weights]
 
 
-def _sizes(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's root mean square. The identities are in standard units, so the floor is on their scale."""
-    return np.maximum(np.sqrt(weights @ values**2), 1e-6)
+def _is_curved(x: np.ndarray, s: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether in some direction the scores are far larger than those of a Gaussian with the draws' covariance."""
+    covariance, units = correlations(np.atleast_2d(np.cov(x.T, aweights=weights, ddof=0)))
+    scores = s * units @ PrincipalAxes.of(covariance).root()
+    return np.linalg.eigvalsh(scores.T * weights @ scores)[-1] > _CURVED
+
+
+def _along_ridges(x: np.ndarray, s: np.ndarray, given: np.ndarray, tilted: np.ndarray) -> np.ndarray:
+    """A closer tilt of the `given` weights than `tilted` is.
+
+    On a thin ridge each identity is mostly noise from the scores across it, and a tilt can meet them all by dropping
+    the ridge's ends. Those show only in the sums where that noise cancels: the identities' thinnest principal axes.
+    """
+    values, size = stein_identities(x, s, tilted, finer=True, curved=True), effective_size(tilted)
+    values /= root_mean_squares(values, tilted)
+    variances, directions = PrincipalAxes.of(values.T * tilted @ values)
+    ridge = np.minimum(_FINE_RIDGE, _THIN_RIDGE * np.maximum(variances, _THINNEST)) / size
+    return calibrate(given, values @ directions, 0.0, ridge, "entropy")

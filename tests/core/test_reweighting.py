@@ -94,6 +94,18 @@ def test_a_missing_correlation_is_restored(rng):
     assert weights @ x.prod(1) == pytest.approx(0.6, abs=0.01)
 
 
+@pytest.mark.parametrize("others", [0, 8])
+def test_a_thin_curved_ridge_keeps_its_ends(others, rng):
+    x = rng.normal(size=(4000, others + 2))
+    x[:, -1] = x[:, -2] ** 2 + 0.05 * x[:, -1]
+    x *= 1.02
+    across = (x[:, -1] - x[:, -2] ** 2) / 0.05**2
+    weights = stein_tilt(x, np.c_[-x[:, :-2], 2 * x[:, -2] * across - x[:, -2], -across]).weights
+    along, up = np.cov(x[:, -2:].T, aweights=weights).diagonal()
+    assert along == pytest.approx(1, abs=0.07)
+    assert 1.4 < up < 2.2  # it is 2, but past three deviations no draw is on the ridge
+
+
 @pytest.mark.parametrize("first", [10.0, 1000.0])
 def test_burn_in_goes(first, rng):
     x = autoregression(rng, 2000, first)
