@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from herdjax.numerics import linalg, sharding
 from herdjax.numerics.interrupt import polled_scan
-from herdjax.numerics.tiles import tile_count, tile_side
+from herdjax.numerics.tiles import overlapping_tile, tile_count, tile_side
 
 _LEAST_TILE = 64  # rows; with fewer, a matrix product runs below its full speed
 _TILE_SHARE = 8  # a tile has this many times fewer values than a square one, since several are alive at once
@@ -102,19 +102,17 @@ def sum_over_rows(sums: Callable[..., Any], shared: Any, rows: tuple[Any, ...], 
     xp = namespace(shared, rows, masses)
 
     def own_sums(own: tuple[Any, ...], shared: Any) -> Any:
-        length = len(own[0])
-        count, size = _tiling(own[0], width)
+        count = _tile_count(own[0], width)
 
-        def add_tile(totals: Any, start: Any) -> tuple[Any, None]:
-            first = xp.minimum(start, length - size)
-            *tile, weights = (_slice(values, first, size) for values in own)
-            found = sums(shared, *tile, xp.where(first + xp.arange(size) >= start, weights, 0.0))
+        def add_tile(totals: Any, number: Any) -> tuple[Any, None]:
+            _, (*tile, weights), is_own = overlapping_tile(own, count, number)
+            found = sums(shared, *tile, xp.where(is_own, weights, 0.0))
             return jax.tree.map(xp.add, totals, found), None
 
         if count == 1:
             return sums(shared, *own)
         zeros = jax.tree.map(xp.zeros_like, sums(shared, *(values[:1] for values in own)))
-        return (scan if xp is np else polled_scan)(add_tile, zeros, size * xp.arange(count))[0]
+        return (scan if xp is np else polled_scan)(add_tile, zeros, xp.arange(count))[0]
 
     mesh = None if xp is np else sharding.row_mesh(rows[0])
     return sharding.on_each_device(own_sums, mesh, (*rows, masses), shared, returns_rows=False)
@@ -125,27 +123,20 @@ def map_over_rows(function: Callable[..., Any], shared: Any, rows: tuple[Any, ..
     xp = namespace(shared, rows)
 
     def own_values(own: tuple[Any, ...], shared: Any) -> Any:
-        length = len(own[0])
-        count, size = _tiling(own[0], max(width, own[0].shape[1]))
+        count = _tile_count(own[0], max(width, own[0].shape[1]))
         if count == 1:
             return function(shared, *own)
 
-        def of_tile(_: None, first: Any) -> tuple[None, Any]:
-            return None, function(shared, *(_slice(values, first, size) for values in own))
+        def of_tile(_: None, number: Any) -> tuple[None, Any]:
+            return None, function(shared, *overlapping_tile(own, count, number)[1])
 
-        found = scan(of_tile, None, xp.minimum(size * xp.arange(count), length - size))[1]
-        return xp.concatenate([found[:-1].ravel(), found[-1, count * size - length :]])
+        found = scan(of_tile, None, xp.arange(count))[1]
+        return xp.concatenate([found[:-1].ravel(), found[-1, found.size - len(own[0]) :]])
 
     mesh = None if xp is np else sharding.row_mesh(rows[0])
     return sharding.on_each_device(own_values, mesh, rows, shared, returns_rows=True)
 
 
-def _tiling(rows: Any, width: int) -> tuple[int, int]:
-    """How many tiles, and their length. The last overlaps the one before, to be as long."""
+def _tile_count(rows: Any, width: int) -> int:
     # A wide table's sums may be a square matrix, which is not worth adding to for fewer rows than it has.
-    count = tile_count(len(rows), max(tile_side() ** 2 // _TILE_SHARE // width, _LEAST_TILE, rows.shape[1]))
-    return count, tile_count(len(rows), count)
-
-
-def _slice(values: Any, first: Any, size: int) -> Any:
-    return values[first : first + size] if namespace(first) is np else lax.dynamic_slice_in_dim(values, first, size)
+    return tile_count(len(rows), max(tile_side() ** 2 // _TILE_SHARE // width, _LEAST_TILE, rows.shape[1]))

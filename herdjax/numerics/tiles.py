@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from herdjax.numerics.device import on_cpu
@@ -92,6 +93,21 @@ def _sum_in_turn(function: Callable[[Any], Array], zero: Array, items: Any) -> A
 
 def tile_count(total: int, size: int) -> int:
     return -(-total // size)
+
+
+def overlapping_tile(arrays: Any, count: int, number: Any) -> tuple[Any, Any, Any]:
+    """One of `count` tiles, read in place by NumPy or JAX: where it starts, its rows, and which of them are its own.
+
+    The last tile overlaps the one before, to be as long.
+    """
+    xp, total = jnp if isinstance(number, Array) else np, len(jax.tree.leaves(arrays)[0])
+    length = tile_count(total, count)
+    start = xp.minimum(number * length, total - length)
+
+    def cut(rows: Any) -> Any:
+        return rows[start : start + length] if xp is np else lax.dynamic_slice_in_dim(rows, start, length)
+
+    return start, jax.tree.map(cut, arrays), start + xp.arange(length, dtype=np.int32) >= number * length
 
 
 def weighted_sums(kernel: Tileable, xs: Array, ys: Array, weights: Array) -> Array:

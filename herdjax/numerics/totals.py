@@ -15,7 +15,7 @@ from jax import Array, lax
 from herdjax.numerics.gradients import Gradients, Wanted, value_and_gradients, with_gradients
 from herdjax.numerics.interrupt import polled_scan
 from herdjax.numerics.sharding import row_mesh
-from herdjax.numerics.tiles import Tileable, side_for, tile_count, weighted_self_sums
+from herdjax.numerics.tiles import Tileable, overlapping_tile, side_for, tile_count, weighted_self_sums
 
 _LONE_TILE = 1.25  # of the usual side: one such tile is faster than four short ones and their loop
 
@@ -76,8 +76,8 @@ def _over_tiles(
         return _of_tile(wanted, kernel, xs, ys, *(jnp.ones(len(side.rows), bool) for side in (xs, ys)))
 
     def add_tile(gradients: Gradients, pair: Array) -> tuple[Gradients, Array]:
-        x_start, some_xs, x_mask = _part(xs, counts[0], pair[0])
-        y_start, some_ys, y_mask = _part(ys, counts[1], pair[1])
+        x_start, some_xs, x_mask = overlapping_tile(xs, counts[0], pair[0])
+        y_start, some_ys, y_mask = overlapping_tile(ys, counts[1], pair[1])
         total, found = _unless_empty(lambda: _of_tile(wanted, kernel, some_xs, some_ys, x_mask, y_mask), some_ys)
         starts = [None] * len(_none(kernel)) + [x_start] * len(_none(xs)) + [y_start] * len(_none(ys))
         return list(map(_added, gradients, found, starts)), total
@@ -86,15 +86,6 @@ def _over_tiles(
     zeros = [jnp.zeros_like(leaf, float) if is_wanted else None for leaf, is_wanted in leaves]
     gradients, totals = polled_scan(add_tile, zeros, jnp.asarray(np.stack(pairs, 1), jnp.int32))
     return totals.sum(), gradients  # a running total would lose more digits
-
-
-def _part(side: Side, count: int, number: Array) -> tuple[Array, Side, Array]:
-    """Where it starts, its rows, and which of them count. The last part overlaps the one before, to be as long."""
-    length = tile_count(len(side.rows), count)
-    start = jnp.minimum(number * length, len(side.rows) - length)
-    is_own = start + jnp.arange(length, dtype=jnp.int32) >= number * length
-    part = jax.tree.map(lambda values: lax.dynamic_slice_in_dim(values, start, length), side)
-    return start, part, is_own
 
 
 def _unless_empty(compute: Callable[[], Any], side: Side) -> Any:

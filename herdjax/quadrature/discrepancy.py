@@ -18,7 +18,7 @@ from herdjax.measures import Density, Empirical, Measure
 from herdjax.measures.base import normalised
 from herdjax.numerics.checks import as_vector, is_traced, require_finite
 from herdjax.numerics.float64 import in_float64
-from herdjax.numerics.tiles import weighted_self_sums
+from herdjax.numerics.totals import Side, own_total
 from herdjax.quadrature.rule import Rule, points_for
 from herdjax.tables.labels import beside
 
@@ -87,7 +87,8 @@ def _mmd(target: Target, points: Array, indices: Array | None, weights: Array | 
     if len(sites) <= _LARGEST_EXACT_GRAM:
         excess = GramSystem.at(target, sites).excess(weights)
     else:
-        excess = weights @ (weighted_self_sums(target.kernel, sites, weights) - 2 * target.means(sites))
+        own = target.kernel.by_terms(lambda term: own_total(term, Side(sites, weights)))
+        excess = own - 2 * weights @ target.means(sites)
     # Reading the diagonal off the Gram matrix would make XLA store the matrix.
     return jnp.sqrt(floored(target.squared_norm(), excess, rounding_scale(weights, target.kernel.diagonal(sites))))
 
