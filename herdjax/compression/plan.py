@@ -1,7 +1,7 @@
 """How much work each stage of `compress` gets. It goes by padded sizes, so that like jobs share a compiled program."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 
@@ -71,15 +71,17 @@ def padded_rows(rows: int, dim: int) -> int:
     return padded_size(rows, ROW_STEP) if is_padded(rows, dim) else rows
 
 
-def plan_for(rows: int, importance: Any, n: int, weighting: Weighting, effort: float, default_kernel: bool) -> Plan:
-    """The pool and the number of sweeps each grow as √effort. Once the pool is every row, the sweeps take it all."""
-    dim, columns = len(importance), float(importance @ importance)  # a category's indicators together count as one
+def plan_for(rows: int, dim: int, columns: float, n: int, weighting: Weighting, effort: float, default: bool) -> Plan:
+    """The pool and the number of sweeps each grow as √effort. Once the pool is every row, the sweeps take it all.
+
+    `columns` counts those that vary, with a category's indicators as one. `default` is whether the kernel is.
+    """
     equal, growth, capacity = weighting == "equal", effort**0.5, _capacity(n)
     choice = padded_size(rows, SHORT_STEP) / capacity
     searches, rows = n < rows or equal, padded_rows(rows, dim)
     if not searches:
         return Plan(rows, rows, landmarks=0, sweeps=0, tabulated=False, searches=False)
-    is_crowded = default_kernel and columns >= max(LEAST_CROWDED, capacity / (1 if equal else ROWS_PER_COLUMN))
+    is_crowded = default and columns >= max(LEAST_CROWDED, capacity / (1 if equal else ROWS_PER_COLUMN))
     usual_pool = max(LEAST_POOL, min(GOOD_CHOICE * capacity, MAX_TABULATED), LEAST_CHOICE * capacity)
     pool = min(max(int(usual_pool * growth), BARE_CHOICE * capacity), rows)
     charged_pool = max(pool, usual_pool / SHORT_TABLE_SWEEPS * min(growth, 1))
@@ -91,7 +93,7 @@ def plan_for(rows: int, importance: Any, n: int, weighting: Weighting, effort: f
     landmarks = max(int(growth * _usual_landmarks(rows, dim, capacity, equal)), 1)
     columns_read = (COLUMNS_PER_SWAP * sweeps + 1) * capacity
     is_one_by_one = pool_stages(capacity, weighting)[-1].block == 1
-    column_cost = default_kernel + dim / TABULATED_COLUMN if is_one_by_one else 1
+    column_cost = default + dim / TABULATED_COLUMN if is_one_by_one else 1
     tabulated = pool <= MAX_TABULATED and columns_read * column_cost > pool
     return Plan(capacity, pool, min(landmarks, pool) if pool < rows else 0, sweeps, tabulated, not is_crowded)
 

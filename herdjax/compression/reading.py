@@ -28,6 +28,8 @@ from herdjax.tables.layout import check_text_rows, check_total_row
 from herdjax.tables.missing import empty_rows
 from herdjax.tables.picking import Columns
 
+_TINY, _FIRST_ROWS = 1e-30, 64  # so many rows clear most tables, and spare a pass over the rest
+
 
 class Read(NamedTuple):
     data: Columns
@@ -141,6 +143,16 @@ def _require_memory(source: Container, blocks: list[Any]) -> None:
 def _arrays_of(blocks: list[Encoded]) -> list[Any]:
     arrays = [block.values for block in blocks]
     precision = precision_of(arrays)
+    if precision == np.float32 and any(map(_has_tiny_column, arrays)):
+        precision = np.float64
     if len(arrays) > 1 and not any(isinstance(array, Array) for array in arrays):
         return [np.concatenate(arrays, axis=1, dtype=precision)]
     return [array if isinstance(array, Array) else np.asarray(array, precision) for array in arrays]
+
+
+def _has_tiny_column(rows: Any) -> bool:
+    """Whether a NumPy column is all so small that it matters that XLA reads float32 values under 1e-38 as zero."""
+    if isinstance(rows, Array) or rows.dtype != np.float32 or (abs(rows[:_FIRST_ROWS]).max(0) > _TINY).all():
+        return False
+    sizes = np.maximum(rows.max(0), -rows.min(0))
+    return bool(((sizes > 0) & (sizes <= _TINY)).any())

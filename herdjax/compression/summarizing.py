@@ -15,7 +15,7 @@ from herdjax.compression.copies import has_repeats, spread_over_copies, with_gra
 from herdjax.compression.default_kernel import site_width
 from herdjax.compression.marks import checked_against
 from herdjax.compression.options import Options, check_options
-from herdjax.compression.plan import ROW_STEP, plan_for
+from herdjax.compression.plan import LEAST_CROWDED, ROW_STEP, plan_for
 from herdjax.compression.reading import Read, read
 from herdjax.compression.scores import without_scores
 from herdjax.compression.steering import steered_width
@@ -58,7 +58,8 @@ def summarize(data: Any, n: int, options: Options) -> Summary:
 
     table = checked_against(without_scores(table), n, table.score_blocks is not None)
     rows, dim = table.shape
-    plan = plan_for(rows, table.importance, n, weighting, float(effort), kernel is None)
+    counted = table.importance * table.varies() if dim >= LEAST_CROWDED and kernel is None else table.importance
+    plan = plan_for(rows, dim, float(counted @ counted), n, weighting, float(effort), kernel is None)
     traced = is_traced((table, kernel, key))
     if traced and plan.searches and plan.pool <= ROW_STEP:  # a trace has a program of its own, so needs no padding
         plan = dataclasses.replace(plan, pool=min(plan.pool, max(rows, plan.capacity)))

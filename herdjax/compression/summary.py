@@ -69,6 +69,9 @@ class Summary(eqx.Module):
     _labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
     _metric: Metric | None = None
 
+    # Equinox would wrap each method in an object that is hashed by its arrays, which `jax.jit(summary.assign)` refuses.
+    __getattribute__ = object.__getattribute__
+
     @property
     def strata(self) -> Any:
         """Each row's label, if `strata` was given. A missing label is NaN among numbers, and otherwise None."""

@@ -76,6 +76,13 @@ class Table(Checked):
             spread = isinstance(self.weights, Array) and len(self.weights.devices()) > 1
             return np.asarray(self.weights.sum(dtype=float) if spread else self.weights).sum(dtype=np.float64)
 
+    def varies(self) -> np.ndarray:
+        """Whether each column does. A traced one is taken to."""
+        if is_traced(self.blocks):
+            return np.full(self.shape[1], True)
+        with eager_float64():
+            return np.concatenate([block.max(0) > block.min(0) for block in self.blocks])
+
     def padded(self) -> "Table":
         """If the table is short, one NumPy block of a shared length, whose last rows are weightless."""
         if not self.is_short:

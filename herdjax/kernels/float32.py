@@ -16,6 +16,7 @@ from herdjax.kernels.base import Combination, Formula, Kernel, Scaled
 from herdjax.kernels.radial import Radial
 from herdjax.numerics.distances32 import Distances, by_subtraction, for_columns, with_fastest_distances
 from herdjax.numerics.pairs import total
+from herdjax.numerics.transforms import tangent_only
 
 
 def suits_float32(kernel: Kernel, *tables: Any) -> bool:
@@ -55,14 +56,14 @@ class Float32Correlation(Kernel):
         return values[0] if len(values) == 1 else total(s * value for s, value in zip(shares, values, strict=True))
 
     def _term_by_term(self, xs: Array, ys: Array, distances: Distances) -> Array:
-        return self._of_squares([distances(xs, ys, _inverse(radial.lengthscale, xs)) for radial in self.radials])
+        return self._of_squares([distances(xs, ys, _inverse(radial.lengthscale)) for radial in self.radials])
 
     def _values(self, xs: Array, ys: Array, distances: Distances) -> Array:
         # Rows that need subtraction may lie too far apart to be measured in the shortest lengthscale.
         if distances is by_subtraction or len(self.radials) == 1:
             return self._term_by_term(xs, ys, distances)
         shortest = lax.stop_gradient(self.reach())
-        squared = distances(xs, ys, _inverse(shortest, xs))
+        squared = distances(xs, ys, _inverse(shortest))
         return self._of_squares([squared * _narrowed((shortest / each.lengthscale) ** 2) for each in self.radials])
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -76,7 +77,7 @@ class Float32Correlation(Kernel):
         def by_route(distances: Distances) -> Any:
             return compute(lambda kernel, xs, ys: kernel._values(_narrowed(xs), _narrowed(ys), distances))
 
-        results = with_fastest_distances(by_route, _narrowed(xs), _narrowed(ys), _inverse(self.reach(), xs))
+        results = with_fastest_distances(by_route, _narrowed(xs), _narrowed(ys), _inverse(self.reach()))
         return jax.tree.map(lambda result: result.astype(float), results)
 
     def diagonal(self, xs: Array) -> Array:
@@ -96,9 +97,11 @@ class Float32Correlation(Kernel):
         return min(radial.smoothness for radial in self.radials)
 
 
-def _inverse(lengthscale: Array, rows: Array) -> Array:
-    """1 / lengthscale for each column. It stays finite, so that a row's distance from itself is zero."""
-    return jnp.broadcast_to(_narrowed(1 / jnp.maximum(lengthscale, jnp.finfo(jnp.float32).tiny)), rows.shape[1:])
+def _inverse(lengthscale: Array) -> Array:
+    """1 / lengthscale, as a vector. It stays finite, so that a row's distance from itself is zero."""
+    length = jnp.maximum(jnp.atleast_1d(lengthscale), jnp.finfo(jnp.float32).tiny)
+    # Differentiated through the log, since float32 may not hold the 1 / lengthscale² in a quotient's derivative.
+    return _narrowed(lax.stop_gradient(1 / length) * jnp.exp(-tangent_only(jnp.log(length))))
 
 
 def _narrowed(tree: Any) -> Any:

@@ -63,7 +63,8 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
     if kind in ("Bernoulli", "Categorical") and is_traced(masses := given.probs):
         masses = jnp.stack([1 - masses, masses], -1) if kind == "Bernoulli" else masses
         table = jnp.broadcast_to(masses, (*shape, masses.shape[-1])).reshape(math.prod(shape), -1)
-        choices = [Empirical(np.arange(len(row)), row) for row in table]
+        from_logits = type(given).__name__.endswith("Logits") or getattr(given, "_logits", None) is not None
+        choices = [Empirical(np.arange(len(row)), row, importance=from_logits) for row in table]
         return as_measure(choices, name) if shape else Scalar(choices[0], int)
     if kind in FAMILIES:
         parameters = [

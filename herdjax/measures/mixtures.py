@@ -203,11 +203,11 @@ class GaussianMixture(Blend):
         return jnp.clip(2 - misfit / _MISFIT, 0, 1) * jnp.clip(2 * widths / _NARROW - 1, 0, 1)
 
     def component_draw(self, index: Array, u: Array) -> Array:
-        return self._coloured(self.over_components(Gaussian.standardised), index, standard_normal(u))
+        return self._coloured(self.over_components(Gaussian.colouring), index, standard_normal(u))
 
     def placed(self, owners: Array, x: Array) -> Array:
         """Each row of standard normal coordinates as a point of the component that owns it. Runs in compiled code."""
-        colour = partial(self._coloured, self.over_components(Gaussian.standardised))
+        colour = partial(self._coloured, self.over_components(Gaussian.colouring))
         size = max(1, _GATHERED_FLOATS // self.dim**2)
         return jax.lax.map(lambda row: colour(*row), (owners, x), batch_size=size)
 
@@ -220,7 +220,7 @@ class GaussianMixture(Blend):
         return 1 + self.dim
 
     def from_noise(self, noise: Any) -> Draws:
-        owners, chances = Empirical(self.means, self.weights).rows_from_noise(noise[:, 0])
+        owners, chances = Empirical(self.means, self.weights, importance=self.importance).rows_from_noise(noise[:, 0])
         return Draws(on_host_unless_traced(_placed_noise, self, owners, noise[:, 1:]), chances)
 
     def has_full_support(self) -> Array:

@@ -17,7 +17,7 @@ from herdjax.measures.independent import Independent
 from herdjax.numerics import linalg
 from herdjax.numerics.checks import Fault, as_floats, broadcast, broadcast_vectors, is_traced
 from herdjax.numerics.moments import Moments
-from herdjax.numerics.transforms import tangent_only
+from herdjax.numerics.transforms import tangent_only, tied_to, without_derivative
 from herdjax.numerics.whitening import SINGULAR
 from herdjax.tables.labels import aligned_axes, is_default, row_labels, square_matrix
 from herdjax.tables.points import Input
@@ -80,8 +80,16 @@ class Gaussian(Measure):
         lowest = linalg.eigvalsh(stop_gradient(correlations))[0]
         return deviations, linalg.cholesky(correlations + jnp.maximum(SINGULAR - lowest, 0) * jnp.eye(self.dim))
 
+    def colouring(self) -> tuple[Array, Array | None]:
+        """The same, for placing points. They move as a variance's root, which has no derivative at zero."""
+        is_fixed = (self.cov if self.cov.ndim == 1 else jnp.diagonal(self.cov)) <= 0
+        is_stuck = is_fixed if self.cov.ndim == 1 else is_fixed[:, None] | is_fixed[None]
+        cov = without_derivative(self.cov, is_stuck)
+        deviations, root = Gaussian(self.mean, cov).standardised()
+        return tied_to(deviations, cov), root
+
     def _colour(self, standard: Array) -> Array:
-        deviations, root = self.standardised()
+        deviations, root = self.colouring()
         return self.mean + deviations * (standard if root is None else root @ standard)
 
     def _whiten(self, x: Array) -> Array:
@@ -126,7 +134,7 @@ class Gaussian(Measure):
         return True
 
     def affine_map(self) -> tuple[Array, Array, Array | None]:
-        return self.mean, *self.standardised()
+        return self.mean, *self.colouring()
 
     def moments(self, *, full: bool = False, xp: Any = jnp) -> Moments:
         return Moments.of(self.mean, self.cov, full, xp)

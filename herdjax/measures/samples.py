@@ -23,6 +23,7 @@ from herdjax.numerics.moments import Moments, Sample, pooled
 from herdjax.numerics.noise import to_unit
 from herdjax.numerics.padding import padded_size
 from herdjax.numerics.sharding import row_mesh, rows_at_quantiles, spread_rows, take_rows
+from herdjax.numerics.transforms import without_derivative
 from herdjax.tables.labels import aligned_axes, beside
 
 
@@ -95,7 +96,8 @@ class Rows(Measure):
         Rows that NumPy can read are taken in the order of a k-d tree, so that even noise gives well-spread rows.
         """
         order = _neighbours_together(self.points) if _is_on_host(self.points) else None
-        return on_host_unless_traced(_rows_from_noise, len(self.points), self.weights, order, noise)
+        importance = isinstance(self, Empirical) and self.importance
+        return on_host_unless_traced(_rows_from_noise, len(self.points), self.weights, order, noise, importance)
 
     def project(self, x: Array) -> Array:
         distances = jnp.where(self.masses() > 0, ((self.points - x[None]) ** 2).sum(1), jnp.inf)
@@ -247,12 +249,16 @@ def _neighbours_together(points: Any) -> np.ndarray:
 
 
 @in_float64
-def _rows_from_noise(count: int, weights: Array | None, order: Array | None, noise: Array) -> tuple[Array, Array]:
+def _rows_from_noise(
+    count: int, weights: Array | None, order: Array | None, noise: Array, importance: bool
+) -> tuple[Array, Array]:
     if weights is None:  # a minibatch then costs nothing for the rows that it leaves out
         places = (to_unit(noise) * count).astype(jnp.int32)
         return places if order is None else order[places], jnp.ones(len(noise))
     places = rows_at_quantiles(weights if order is None else weights[order], to_unit(noise))
     rows = places if order is None else order[places]
+    if not importance:  # a row that is never drawn cannot show what it would add
+        weights = without_derivative(weights, weights == 0)
     chances = take_rows(weights, rows) / weights.sum()
     return rows, jnp.where((weights >= 0).all(), chances / jax.lax.stop_gradient(chances), jnp.nan)
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from herdjax.numerics.pairs import UNROLL_LIMIT, centre_of, expanded, suits_product
-from herdjax.numerics.transforms import all_in_batch, with_derivatives_of
+from herdjax.numerics.transforms import all_in_batch, tangent_only, with_derivatives_of
 
-Distances = Callable[[Array, Array, Array], Array]  # of xs and ys, given 1 / lengthscale for each coordinate
+Distances = Callable[[Array, Array, Array], Array]  # of xs and ys, given 1 / lengthscale: one, or one per coordinate
 
 _ONE_PRODUCT = 4.0  # lengthscales from the centre, within which a product is off by about 1e-6
 # Within 128 lengthscales of the centre, squared distances on this grid are integers below 2²⁴ times its square, which
@@ -60,10 +60,13 @@ def by_split_product(xs: Array, ys: Array, inverse: Array) -> Array:
     x, y = lax.stop_gradient((_centred(xs, ys, inverse), _centred(ys, ys, inverse)))
     g, h = (jnp.round(side / _GRID) * _GRID for side in (x, y))
     squared = _product(g, h, g, h) + _product(x + g, y + h, x - g, y - h)
-    # One product's gradient loses only 1e-7·R in the points, but 1e-7·R² in the lengthscales. So the derivative in
-    # their common factor, which here is 1, is taken from the accurate distances.
-    factor = inverse.max() / lax.stop_gradient(inverse.max())
-    return factor**2 * with_derivatives_of(squared, by_product(xs, ys, inverse / factor))
+    # One product's gradient loses only 1e-7·R in the points, but 1e-7·R² in the lengthscales. So the derivative in a
+    # single one is taken from the accurate distances, and that in several by subtraction.
+    held = lax.stop_gradient(inverse)
+    if len(inverse) == 1:
+        return (inverse / held)[0] ** 2 * with_derivatives_of(squared, by_product(xs, ys, held))
+    in_lengthscales = tangent_only(by_subtraction(*lax.stop_gradient((xs, ys)), inverse))
+    return with_derivatives_of(squared, by_product(xs, ys, held) + in_lengthscales)
 
 
 def by_subtraction(xs: Array, ys: Array, inverse: Array) -> Array:
@@ -76,7 +79,8 @@ def by_subtraction(xs: Array, ys: Array, inverse: Array) -> Array:
 
     # Unrolled, a large tile's gradient would hold a matrix for each coordinate.
     zeros, unroll = jnp.zeros((len(xs), len(ys)), xs.dtype), 1 if suits_product(xs, ys) else UNROLL_LIMIT
-    return lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, (xs.T, ys.T, inverse), unroll=unroll)[0]
+    coordinates = xs.T, ys.T, jnp.broadcast_to(inverse, xs.shape[1:])
+    return lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, coordinates, unroll=unroll)[0]
 
 
 def _lie_within(radius: float, rows: Array, inverse: Array) -> Array:

@@ -20,9 +20,8 @@ UNROLL_LIMIT = 16
 # In few dimensions the limit is tighter: Gram matrices there are often singular enough to magnify the loss.
 MAX_SQUARED_RADIUS = 1e4
 _MAX_SQUARED_RADIUS_TO_3D = 400
-# A gradient is taken from offsets about a centre, and one of 10ᵏ lengthscales costs it k of its 16 digits. These are
-# the furthest that the centre may lie from a typical row, and the longest offset, in lengthscales.
-_FAR_CENTRE, _WILD_OFFSET = 1e4, 1e11
+# A gradient is taken from offsets about a centre, and one of 10ᵏ lengthscales costs it k of its 16 digits.
+_WILD_OFFSET = 1e11  # lengthscales: a longer one is cut, or a wild row's pair with itself would have a gradient
 _SMALL_TILE = 2**17  # coordinates of pairs: for fewer, a product saves less than its extra branch costs
 _FEWEST_FOR_PRODUCT = 8  # rows: for fewer, preparing the other side costs as much as subtracting
 _SUBTRACTION_COPIES = 16  # a Stein kernel's gradient takes several differences at once, inside a tile of its own
@@ -49,7 +48,7 @@ def _squared_distances(xs: Array, ys: Array, scale: Array) -> Array:
 def _(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tuple[Array, Array]:
     # Derivatives in the points lose little in a matrix product, and reverse mode then needs no pass per coordinate.
     (xs, ys, scale), (dxs, dys, dscale) = primals, tangents
-    xs_about, ys_about = _about_a_row(xs, ys, scale)
+    xs_about, ys_about = _offsets(xs, ys, scale)
 
     def moving(own: Array, tangents: Array, others: Array) -> Array:
         tangents = tangents * (2 * scale)[None]
@@ -62,11 +61,14 @@ def _(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tu
     return _squared_distances(xs, ys, scale), total(terms)
 
 
-def _about_a_row(xs: Array, ys: Array, scale: Array) -> tuple[Array, Array]:
-    """Offsets from the first of `ys`, with limits that keep a wild value, such as a fill value, from swamping them."""
-    first, middle, last, length = lax.stop_gradient((ys[:1], ys[len(ys) // 2 :][:1], ys[-1:], lax.rsqrt(scale)[None]))
-    median = first.clip(jnp.minimum(middle, last), jnp.maximum(middle, last))
-    centre, most = first.clip(median - _FAR_CENTRE * length, median + _FAR_CENTRE * length), _WILD_OFFSET * length
+def _offsets(xs: Array, ys: Array, scale: Array) -> tuple[Array, Array]:
+    """From the point of the box around `ys` that is nearest to the origin.
+
+    None of `ys` is further from there than from the origin. So however many are wild, as fill values are, the others'
+    offsets lose no more digits than storing them did.
+    """
+    held, most = lax.stop_gradient((ys, _WILD_OFFSET * lax.rsqrt(scale)[None]))
+    centre = jnp.clip(0, held.min(0, keepdims=True, initial=jnp.inf), held.max(0, keepdims=True, initial=-jnp.inf))
     return (xs - centre).clip(-most, most), (ys - centre).clip(-most, most)
 
 

@@ -32,6 +32,24 @@ def with_derivatives_of(value: Array, twin: Array) -> Array:
 with_derivatives_of.defjvp(lambda values, tangents: (with_derivatives_of(*values), tangents[1]))
 
 
+@jax.custom_jvp
+def without_derivative(value: Array, where: Array) -> Array:
+    """`value`, whose derivative is NaN in these entries, since none can be found for them."""
+    return value
+
+
+@without_derivative.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
+    value, where = primals
+    # The solve is of the identity, and only gives each mode its own rule: forward mode can spare what does not move.
+    return without_derivative(value, where), jax.lax.custom_linear_solve(
+        lambda tangent: tangent,
+        tangents[0],
+        solve=lambda _, tangent: jnp.where(where & (tangent != 0), jnp.nan, tangent),
+        transpose_solve=lambda _, cotangent: jnp.where(where, jnp.nan, cotangent),
+    )
+
+
 def tree_where(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 

@@ -87,7 +87,8 @@ def bq(
 
     Args:
         kernel: The prior covariance of f, on the values' scale. None fits one to each leaf of `values`, and holds it
-            fixed under `grad`; `std` is then infinite with fewer than four distinct points.
+            fixed under `grad`; `std` is then infinite with fewer than four distinct points, or exact values that are
+            all equal.
         measure: The distribution to average over.
         points: An (n, d) array, or a `Rule`. On a `Scored`, a `Rule` of its rows, or all its draws in the order drawn.
             With all of them and no kernel the scores are control variates, and the cost is linear in n, not cubic.
@@ -106,9 +107,8 @@ def bq(
     Notes:
         The error bar:
 
-        - It cannot know of what no point has seen. An event needs about ten hits, and values that are all equal get a
-          `std` of zero from a fitted kernel. With 64 points half as wide as a standard normal in the plane, 65% of
-          intervals for the mean of abs(x₀) hold.
+        - It cannot know of what no point has seen. An event needs about ten hits. With 64 points half as wide as a
+          standard normal in the plane, 65% of intervals for the mean of abs(x₀) hold.
         - Copies of a point are left out together, so repeating a point does not narrow it.
         - With equal weights, "residual" is about the plain standard error, which overstates that of herded points.
 

@@ -114,7 +114,8 @@ def with_fitted_kernel(
 
     # Points that the fit never saw can show that its nugget is too small, as those beside a step do.
     best = _surest(with_ridge, values.shape[1]) if n > MOST_FITTED and weighting != "equal" else with_ridge(0.0)
-    return _estimate(leaf, best.mean, model=jnp.where(fit.is_blind, jnp.inf, best.model), residual=best.residual)
+    is_blind = fit.is_blind | _has_no_scale(values, noise)
+    return _estimate(leaf, best.mean, model=jnp.where(is_blind, jnp.inf, best.model), residual=best.residual)
 
 
 def _surest(with_ridge: Callable[[Array], _Candidate], columns: int) -> _Candidate:
@@ -160,11 +161,16 @@ def with_control_variates(target: Target, points: Array, indices: Array, noise: 
     return _estimate(
         leaf,
         found.mean,
-        model=jnp.where(fit.is_blind, jnp.inf, model),
+        model=jnp.where(fit.is_blind | _has_no_scale(values, noise), jnp.inf, model),
         residual=jackknife_variance(found.shifts) - model,
         # A larger correction means that the draws or the scores are wrong, and nothing here can tell which.
         mismatch=found.correction**2 - _BY_CHANCE**2 * jackknife_variance(found.plain_shifts),
     )
+
+
+def _has_no_scale(values: Array, noise: Array) -> Array:
+    """Whether each column is constant. So is an event that no point hit, and nothing says how large that might be."""
+    return (values == values[:1]).all(0) & (noise == 0).all()
 
 
 def _columns(leaf: Array) -> Array:

@@ -99,6 +99,13 @@ class Rule(eqx.Module):
                 "Rule.integrate maps f over the points with jax.vmap, and JAX cannot trace this f. "
                 "For any other function, use rule.weights @ np.array([f(x) for x in rule.points])."
             ) from error
+        except TypeError as error:
+            if "string indexing" in str(error):
+                error.add_note(
+                    "A Rule has no names: f gets a vector, with a dict's inputs in their order. "
+                    "For an f that takes a dict, use hj.expect(f, measure, n, key=key)."
+                )
+            raise
 
     def __repr__(self) -> str:
         history = (

@@ -39,7 +39,7 @@ def cubature(measure: Any, n: int, *, key: Key = None) -> Rule:
     Notes:
         - With a key, a Gaussian's two innermost pairs can have negative weights, though the sum of all their sizes
           stays below 3. Filters, and learners that take sample weights, should use the fixed rule.
-        - A covariance may be singular, but the derivative by a variance of exactly zero comes out as zero.
+        - A covariance may be singular, but points cannot follow a variance of zero: the derivative by it is NaN.
 
     References:
         Genz and Monahan, "Stochastic integration rules for infinite regions" (1998).

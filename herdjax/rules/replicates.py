@@ -47,6 +47,8 @@ def _averaged(weights: Array, has_net: bool, leaf: Array) -> tuple[Array, dict[s
     resolution = _HIDDEN_MASS * _largest_gap(offsets, jnp.abs(weights).ravel() / count)
     if has_net:
         resolution = jnp.maximum(resolution, _height(offsets) / len(offsets))
+    if leaf.dtype == bool:  # the height of its jump is known, even if no point has seen one
+        resolution = jnp.where(leaf.all(0) | ~leaf.any(0), _HIDDEN_MASS / len(leaf), resolution)
     return mean, {"sampling": sampling, "resolution": resolution}
 
 

@@ -7,10 +7,11 @@ else gets a scrambled net, through `Measure.from_noise`. A transformed measure g
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from herdjax.measures import GaussianMixture, Measure, Mixture, Rows
+from herdjax.measures import Empirical, GaussianMixture, Measure, Mixture
 from herdjax.measures.base import mapped
 from herdjax.numerics.arrays import namespace
 from herdjax.numerics.checks import is_traced, split_key
@@ -83,7 +84,7 @@ def _plain_rules(measure: Measure, n: int, count: int, key: Any) -> RandomRules:
         if sizes is not None:
             return _by_component(mixture, sizes, count, key)
     noise = on_host_unless_traced(scrambled_nets, key, count, n, measure.noise_dim)
-    if isinstance(measure, Rows):
+    if isinstance(measure, Empirical):
         indices, factors = measure.rows_from_noise(noise[:, 0])
         points = measure.take(indices)
     else:
@@ -115,14 +116,15 @@ def _is_gaussian(measure: Measure) -> bool:
 
 def _listed(measure: Measure, n: int) -> RandomRules | None:
     """All its points as one rule, if there are at most n."""
-    if isinstance(measure, Rows):
+    if isinstance(measure, Empirical):
         if len(measure.points) > n:
             return None
         # f may be undefined at a weightless row. If those cannot be left out, the heaviest row stands in for them.
         rows: Any = np.arange(len(measure.points))
         masses = measure.rule().masses
         if is_traced(masses):
-            rows = jnp.where(masses == 0, masses.argmax(), rows)
+            is_idle = (masses if measure.importance else _ones_if_differentiated(masses)) == 0
+            rows = jnp.where(is_idle, masses.argmax(), rows)
         else:
             rows, masses = rows[masses > 0], masses[masses > 0]
         return RandomRules(measure.take(rows)[None], masses[None], indices=rows)
@@ -131,6 +133,15 @@ def _listed(measure: Measure, n: int) -> RandomRules | None:
         return RandomRules(point[None], np.ones((1, 1)))
     support = None if is_traced(measure) else measure.support()
     return RandomRules(support.points[None], support.masses[None]) if support and len(support.masses) <= n else None
+
+
+@jax.custom_jvp
+def _ones_if_differentiated(masses: Any) -> Any:
+    """The derivative in a row's weight needs f at that row, even if the value does not."""
+    return masses
+
+
+_ones_if_differentiated.defjvp(lambda masses, _: (jnp.ones_like(masses[0]), jnp.zeros_like(masses[0])))
 
 
 def _require_float32_holds(measure: Measure) -> None:

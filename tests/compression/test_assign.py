@@ -25,6 +25,12 @@ def test_rows_go_to_the_nearest_in_the_original_units():
         np.testing.assert_array_equal(summary.assign(rows), distances(rows, summary).argmin(1))
 
 
+def test_a_summarys_methods_can_be_jitted(wide):
+    summary = hj.compress(X, N)
+    np.testing.assert_array_equal(jax.jit(summary.assign)(NEW), distances(NEW, summary).argmin(1))
+    np.testing.assert_allclose(jax.jit(summary.average)(summary.data), summary.weights @ summary.data)
+
+
 def test_a_kernel_of_ones_own_sets_the_distance():
     summary = hj.compress(X, N, kernel=hj.RBF(np.array([1.0, 3000.0])))
     for stretch in 1, 10, 100:  # the kernel's values are then lost beside 1, and then underflow

@@ -113,3 +113,15 @@ def test_a_category_of_many_labels_does_not_crowd_out_the_quantiles_of_other_col
     summary = hj.compress(pd.DataFrame(numbers).assign(state=pd.Categorical(rng.integers(64, size=2000))), 128)
     below = numbers[summary.indices] <= np.quantile(numbers, levels, axis=0)[:, None]
     assert np.sqrt(np.mean((summary.weights @ below - levels[:, None]) ** 2)) < 0.018  # random rows have 0.037
+
+
+def test_constant_columns_do_not_crowd_out_the_quantiles_of_the_others():
+    numbers = np.random.default_rng(0).gamma(2.0, size=(2000, 3))
+    np.testing.assert_array_equal(*(hj.compress(np.pad(numbers, ((0, 0), (0, k))), 128).indices for k in (0, 64)))
+
+
+@pytest.mark.usefixtures("nothing_is_small")
+def test_a_float32_column_of_subnormal_numbers_is_matched():
+    rows = np.float32(np.random.default_rng(1).normal(size=(6000, 3)) * [1, 1, 1e-39])
+    tiny = rows[:, 2].astype(float) * 1e39
+    assert abs(tiny[hj.compress(rows, 32, weighting="equal").indices].mean() - tiny.mean()) < 0.02

@@ -101,9 +101,14 @@ def test_a_fitted_kernel_follows_the_scale_of_each_column():
     found = fitted(np.c_[1e-20 * y, 1e20 * y, np.full(64, 3.0)])
     np.testing.assert_allclose(found.mean, [1e-20 * np.exp(-0.5), 1e20 * np.exp(-0.5), 3], rtol=1e-3)
     for part in found.errors.values():
-        np.testing.assert_allclose(part, np.array([1e-40, 1, 0]) * float(part[1]), rtol=1e-3)
-    constant = fitted(np.full(64, 3.0))
-    np.testing.assert_array_equal([constant.mean, constant.std], [[3] * 3, [0] * 3])
+        np.testing.assert_allclose(float(part[0]), 1e-40 * float(part[1]), rtol=1e-3)
+    np.testing.assert_array_equal(np.isinf(found.std), [False, False, True])
+
+
+def test_an_event_that_no_point_hit_is_not_ruled_out():
+    missed = fitted(POINTS[:, 0] > 4)
+    np.testing.assert_array_equal([missed.mean, missed.std], [[0] * 3, [np.inf] * 3])
+    assert 0.1 / 8 <= fitted(np.zeros(64), noise=0.01).std[0] < 0.1
 
 
 def test_a_fitted_kernel_beats_monte_carlo_on_kinks_steps_and_noise():

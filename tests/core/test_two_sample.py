@@ -219,12 +219,13 @@ def test_a_traced_choice_of_estimate_is_refused():
         jax.jit(hj.mmd_squared)(None, X, Y, unbiased=False)
 
 
-def test_the_gradient_in_a_lengthscale_is_accurate_on_distant_clusters(cpu):
-    rng = np.random.default_rng(0)
-    x, y = (rng.normal(size=(rows, 5)) + 170 * (np.arange(rows) % 2)[:, None] for rows in (300, 210))
-    x, y = x.astype(np.float32), y.astype(np.float32)
-    narrow, exact = (
-        jax.grad(lambda length, t=t: hj.mmd_squared(hj.RBF(length), x.astype(t), y.astype(t), unbiased=False))(2.0)
-        for t in (np.float32, np.float64)
-    )
-    np.testing.assert_allclose(narrow, exact, rtol=1e-3)
+@pytest.mark.parametrize("shape", [(), (5,)], ids=["one", "one for each column"])
+def test_the_gradient_in_a_lengthscale_is_accurate_on_distant_clusters_in_any_units(shape, cpu):
+    rng, offset = np.random.default_rng(0), np.array([340, 0, 0, 0, 0])
+    x, y = (rng.normal(size=(rows, 5)) + offset * (np.arange(rows) % 2)[:, None] for rows in (300, 210))
+    gradient = jax.jit(jax.grad(lambda length, x, y: hj.mmd_squared(hj.RBF(length), x, y)))
+    steps = np.eye(5) if shape else [1.0]
+    exact = [directional_difference(lambda length: with_rbf(x, y, length), np.full(shape, 2.0), s) for s in steps]
+    for unit in (1.0, 1e-25, 1e25):
+        found = gradient(np.full(shape, 2 * unit), np.float32(x * unit), np.float32(y * unit))
+        np.testing.assert_allclose(unit * np.ravel(found), exact, atol=1e-3 * np.abs(exact).max())

@@ -38,7 +38,7 @@ def test_sbq_under_jit_and_grad_rounds_into_the_support_and_gives_nan_for_bad_in
 
 def test_wild_rows_leave_the_gradient_in_the_rows_as_it_is():
     rows, target = np.split(np.random.default_rng(0).normal(size=(50, 3)), [30])
-    rows[0], rows[7] = -3e19, 1e20
+    rows[[0, 7, 15, 29]] = [[-3e19], [1e20], [2e20], [3e20]]
 
     def pulls(others):
         differences = (others[None] - rows[:, None]) / 1.3

@@ -198,6 +198,11 @@ def test_a_dict_of_inputs_gives_columns_in_its_order_and_units():
     assert 0 < share.min() < share.max() < 1
 
 
+def test_a_function_of_a_dict_is_told_that_a_rule_has_no_names():
+    with pytest.raises(TypeError, match="A Rule has no names"):
+        hj.cubature({"a": hj.Gaussian(), "b": 1.0}, 4).integrate(lambda x: x["a"])
+
+
 def test_a_copula_keeps_its_dependence():
     rule = hj.cubature(hj.Copula([stats.lognorm(0.5), stats.lognorm(0.3)], 0.8), 32)
     mean = np.exp(np.array([0.25, 0.09]) / 2)

@@ -193,6 +193,49 @@ def test_f_never_sees_a_row_of_weight_zero():
     assert jax.jit(entropy)(logits) == pytest.approx(stats.entropy(np.exp([0, 1])), rel=1e-5)
 
 
+def test_the_derivative_in_a_weight_of_zero_is_exact_if_rows_are_listed_and_else_nan():
+    def slopes(n, **options):
+        def mean(weights):
+            return hj.expect(lambda x: x[0], hj.Empirical(np.arange(5.0), weights, **options), n, key=0).mean
+
+        return jax.jit(jax.grad(mean))(jnp.array([0.25, 0.25, 0.25, 0.25, 0]))
+
+    np.testing.assert_allclose(slopes(8), np.arange(5) - 1.5, rtol=1e-6)
+    np.testing.assert_array_equal(np.isnan(slopes(4)), np.arange(5) == 4)
+    assert np.isfinite(slopes(4, importance=True)).all()
+
+
+def test_a_masked_action_leaves_a_policys_gradient_finite():
+    def entropy(logits, n):
+        policy = dist.Categorical(logits=logits + jnp.array([-jnp.inf, 0, 0, 0, 0]))
+        return hj.expect(lambda x: -policy.log_prob(x["a"]), {"a": policy}, n, key=0).mean
+
+    for n in (4, 8):
+        assert np.isfinite(jax.jit(jax.grad(entropy), static_argnums=1)(jnp.arange(5.0), n)).all()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v: hj.Gaussian(0.0, v),
+        lambda v: hj.Gaussian(0.0, jnp.diag(v)),
+        lambda v: hj.GaussianMixture([1.0], np.zeros((1, 2)), v[None]),
+    ],
+    ids=["variances", "matrix", "mixture"],
+)
+def test_the_derivative_in_a_variance_of_zero_is_nan_and_spoils_no_other(make):
+    def slopes(v):
+        keyed = jax.grad(lambda v: hj.expect(lambda x: x @ x, make(v), 24, key=0).mean)(v)
+        return keyed, jax.jacfwd(lambda v: hj.cubature(make(v), 6).integrate(lambda x: x @ x))(v)
+
+    np.testing.assert_allclose(jax.jit(slopes)(jnp.array([2.0, 0])), [[1, np.nan]] * 2, rtol=1e-5)
+
+
+def test_an_event_that_no_point_hit_has_the_interval_of_the_rule_of_three():
+    estimate = hj.expect(lambda x: jnp.stack([x[0] > 9, x[0] < 9]), NORMAL, 256, key=0)
+    np.testing.assert_allclose(estimate.interval()[1], np.array([0, 1]) + 3 / 256, rtol=1e-5)
+
+
 def test_the_gradient_of_a_policy_is_unbiased():
     def reward(logits, key):
         policy = {"on": dist.Bernoulli(logits=logits[:2]), "arm": dist.Categorical(logits=logits)}
