@@ -96,17 +96,12 @@ class Ascent(Search):
         is_slow = self.optimizer or isinstance(target.measure, Density)
         steps = self.steps or (_SLOW_STEPS if is_slow else _STEPS if block == 1 else criterion.block_steps)
         draws = points if isinstance(target.measure, Rows) else points[len(points) // 2 :]  # those not pushed out
-        mirrors = not isinstance(target.measure, Density)  # with no region to hold them, they would leapfrog away
-        shape = (starts + mirrors, 1) if block == 1 else (1, block)
+        shape = (starts, 1) if block == 1 else (1, block)
         climb = climber(target, draws, shape, self.optimizer or SECANT, steps, float32_out)
 
         def find_one(state: Any, size: Size) -> Block:
             gains = jnp.where(pool.eligible, criterion.pool_gains(state), -jnp.inf).reshape(starts, -1)
             origins = points[jnp.argmax(gains, 1) + gains.shape[1] * jnp.arange(starts)]
-            if mirrors:
-                # On a symmetric measure the best point is often opposite the last, on a ridge too flat to climb along.
-                first, last = target.points(state.picks.chosen.sites[jnp.array([0, 1]) * (state.picks.count - 1)])
-                origins = jnp.vstack([origins, 2 * first - last])
             return climb(origins, functools.partial(criterion.heights, state))
 
         def find_block(state: Any, size: Size) -> Block:

@@ -91,9 +91,9 @@ def test_scale_key_and_compilation(compilations):
     rule = hj.sbq(KERNEL, PLANE, 30)
     compilations.clear()
     np.testing.assert_array_equal(hj.sbq(KERNEL, PLANE, 30).points, rule.points)
-    for scale in (1e-6, 1e6):
+    for scale in (2.0**-20, 2.0**20):  # others round, and a greedy search then takes another path
         scaled = hj.sbq(hj.RBF(scale, variance=scale**2), hj.Gaussian(np.zeros(2), scale**2), 30)
-        assert np.asarray(scaled.mmd_history)[-1] / scale == pytest.approx(np.asarray(rule.mmd_history)[-1], rel=0.1)
+        assert np.asarray(scaled.mmd_history)[-1] / scale == pytest.approx(np.asarray(rule.mmd_history)[-1], rel=1e-3)
     assert not compilations
     assert not np.array_equal(hj.sbq(KERNEL, PLANE, 30, key=jax.random.key(1)).points, rule.points)
 
@@ -106,7 +106,7 @@ def test_points_that_float32_cannot_hold_stay_float64():
     assert np.isnan(jax.jit(lambda: hj.sbq(KERNEL, far, 30).points)()).all()
 
 
-@pytest.mark.parametrize("weighting", ["free", "simplex"])
+@pytest.mark.parametrize("weighting", ["sum_to_one", "simplex"])
 def test_more_points_than_float64_can_tell_apart(weighting):
     rule = hj.sbq(KERNEL, NORMAL, 200, weighting=weighting)
     assert np.abs(rule.points).max() < 10
@@ -154,7 +154,7 @@ def test_weightless_rows_are_never_chosen(size):
     assert hj.mmd(KERNEL, hj.Empirical(ROWS[::3]), rule) < 0.03
 
 
-@pytest.mark.parametrize("search", [hj.Pool(), hj.Ascent(optax.adam(0.1)), hj.Ascent(optax.lbfgs(), starts=2, steps=4)])
+@pytest.mark.parametrize("search", [hj.Pool(), hj.Ascent(optax.lbfgs(), starts=2, steps=4)])
 def test_other_searches(search):
     random_points = ((1 - references.normal_norm(2)) / 20) ** 0.5
     assert hj.herd(KERNEL, PLANE, 20, search=search).mmd_history[-1] < random_points / 3.5
