@@ -16,6 +16,11 @@ import hypothesis
 import jax
 import pytest
 
+from herdjax.numerics import unstable
+
+# herdjax asks for level 1 for some of its programs, which would override the flags above and double their first call.
+unstable._FAST_COMPILE["xla_backend_optimization_level"] = 0
+
 hypothesis.settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
 

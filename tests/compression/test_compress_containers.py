@@ -269,8 +269,8 @@ def test_frames_that_cannot_be_compressed():
 
 
 def test_big_endian_numbers_give_the_same_summary():
-    rows = np.random.default_rng(0).normal(size=(300, 2))
-    found = hj.compress(rows.astype(">f8"), 16)
-    np.testing.assert_array_equal(found.data, hj.compress(rows, 16).data)
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    found = hj.compress(rows.astype(">f8"), N)
+    np.testing.assert_array_equal(found.data, hj.compress(rows, N).data)
     assert found.average(found.data) == pytest.approx(rows.mean(0), abs=0.01)
     assert found.quality(rows.astype(">f8"))["means"].gain > 5

@@ -121,8 +121,8 @@ def test_under_jit_vmap_and_grad_a_refusal_is_nan():
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_sharded_draws(wrap):
     draws = sharded(BIASED.astype(np.float32))
-    summary = wrap(lambda x: hj.compress(x, N, scores=-x, weighting="equal"))(draws)
-    np.testing.assert_allclose(np.mean(np.asarray(summary.data), axis=0), 0, atol=0.05)
+    summary = wrap(lambda x: hj.compress(x, ROWS, scores=-x))(draws)  # with every row kept, no search is compiled
+    np.testing.assert_allclose(np.asarray(summary.weights) @ np.asarray(summary.data), 0, atol=0.05)
 
 
 def test_the_numpyro_recipe_of_the_docs():

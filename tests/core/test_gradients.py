@@ -178,7 +178,7 @@ def test_gradient_in_a_weight_that_no_point_covers_is_right_or_nan(kind):
     assert gradient(0.0, 0.5)[0] == pytest.approx(0.25, rel=0.05)
 
 
-def test_a_cloud_has_a_gradient_but_a_member_apart_from_it_has_none(x64):
+def test_a_cloud_has_a_gradient_but_a_member_apart_from_it_has_none():
     cloud, far = np.random.default_rng(1).normal(size=(40, 2)), np.array([[8.0, 0.0]])
     ring = 20 * np.stack([np.cos(np.arange(41) * 2 * np.pi / 41), np.sin(np.arange(41) * 2 * np.pi / 41)], 1)
     kernel = hj.RBF(0.7)
@@ -233,9 +233,9 @@ def test_a_second_source_of_rows_is_told_from_importance_weights():
     assert np.isnan([gradient(share, 1.0) for share in (0.0, 1e-8)]).all()
 
 
-@pytest.mark.parametrize(("method", "peer"), [("herd", "systematic"), ("rows: herd", "rows: systematic")])
-def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(method, peer):
-    model = particle_filter.linear(2)
+@pytest.mark.parametrize(("method", "peer", "dim"), [("herd", "systematic", 2), ("rows: herd", "rows: systematic", 5)])
+def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(method, peer, dim):
+    model = particle_filter.linear(dim)
     ours, *theirs = (
         np.linalg.norm(
             particle_filter.errors(model, particle_filter.methods(model, importance="rows" in method)[name], range(10))[

@@ -36,7 +36,9 @@ def live_programs():
 def three_programs(monkeypatch):
     monkeypatch.setattr(programs, "_programs", OrderedDict())
     monkeypatch.setattr(programs, "MOST_PROGRAMS", 3)
-    return in_float64(lambda x: (x**2).sum())
+    gc.freeze()  # or each count would first search all that earlier tests left
+    yield in_float64(lambda x: (x**2).sum())
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("name", TABLES)

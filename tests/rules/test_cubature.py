@@ -235,6 +235,14 @@ def test_there_is_no_cliff_where_each_component_could_have_a_simplex(light):
     assert_moments(rule, shares @ Z[:21], np.cov(Z[:21].T, aweights=shares, ddof=0) + np.eye(2))
 
 
+def test_many_light_components_do_not_starve_a_heavy_one():
+    rng, shares = np.random.default_rng(0), np.r_[1, np.full(20, 1e-4)] / 1.002
+    means, waves = rng.normal(size=(21, 12)), rng.normal(size=(12, 100)) / 12**0.5
+    rule = hj.cubature(hj.GaussianMixture(shares, means, 1.0), 300)
+    truth = shares @ np.cos(means @ waves + 1) * np.exp(-(waves**2).sum(0) / 2)
+    assert np.linalg.norm(rule.weights @ np.cos(rule.points @ waves + 1) - truth) / 10 < 0.004  # a rule each has 0.02
+
+
 def test_a_density_keeps_the_spread_of_its_draws():
     rule = hj.cubature(hj.Density(banana, BANANA), 20)
     np.testing.assert_allclose(np.cov(rule.points.T, aweights=rule.weights, ddof=0).diagonal(), BANANA.var(0), rtol=0.1)
