@@ -54,6 +54,7 @@ def test_a_table_that_is_all_in_the_pool_follows_a_shift_a_rescaling_and_a_shuff
     np.testing.assert_allclose(moved.weights[back], clean.weights, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_sampled_table_is_summarised_as_well_when_it_is_sorted():
     x = np.random.default_rng(0).gamma(2.0, size=(20_000, 3))
     ordered = x[np.argsort(x[:, 0])]

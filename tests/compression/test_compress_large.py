@@ -73,6 +73,7 @@ def test_float32_rows_are_summarised_as_well_as_their_float64_copy_wherever_they
 
 
 @pytest.mark.usefixtures("cpu")
+@pytest.mark.slow
 def test_a_huge_numpy_table_is_not_copied_and_gives_the_compiled_summary(monkeypatch):
     rng = np.random.default_rng(2)
     rows, weights = rng.standard_normal((80_000, 100), np.float32), rng.random(80_000)

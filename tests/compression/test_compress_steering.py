@@ -153,6 +153,7 @@ def test_focus_moves_rows_and_leaves_the_averages():
     np.testing.assert_array_equal(hj.compress(LONG, 48, focus=focus * 2.0**80).indices, focused.indices)
 
 
+@pytest.mark.slow
 def test_a_steep_focus_leaves_a_wide_tables_shares_better_than_random_rows():
     levels, errors = np.array([0.2, 0.4, 0.6, 0.8])[:, None], []
     for seed in range(12):

@@ -178,6 +178,7 @@ def outputs(x):
 TRUTH = {"smooth": np.array([1, 0.5]), "event": np.array([0.5, 0.5])}
 
 
+@pytest.mark.slow
 def test_control_variates_sharpen_a_sticky_chain_and_their_intervals_hold():
     errors, plain, stds = [], [], []
     for x, scores in map(chain, range(8)):
@@ -196,6 +197,7 @@ def test_values_that_the_scores_cannot_explain_get_the_error_bar_of_a_chain():
     assert np.median(stds) == pytest.approx(3 / 240**0.5, rel=0.35)  # the autocorrelation time is 9
 
 
+@pytest.mark.slow
 def test_control_variates_do_not_lose_to_the_plain_mean_on_separate_modes():
     errors, mode = [], 3
     for rng in map(np.random.default_rng, range(3, 9)):
@@ -241,6 +243,7 @@ def test_many_draws_need_a_fitted_kernel_and_little_memory():
         hj.set_memory_limit(previous)
 
 
+@pytest.mark.slow
 def test_more_draws_than_landmarks_with_heavy_tails_on_several_devices():
     x = stats.t.ppf(np.random.default_rng(0).permutation(np.arange(0.5, 2000)) / 2000, 8)
     measure = hj.Scored(x, -9 * x / (8 + x**2)).shard(jax.make_mesh((jax.device_count(),), ("rows",)))

@@ -234,6 +234,7 @@ def test_a_second_source_of_rows_is_told_from_importance_weights():
 
 
 @pytest.mark.parametrize(("method", "peer", "dim"), [("herd", "systematic", 2), ("rows: herd", "rows: systematic", 5)])
+@pytest.mark.slow
 def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(method, peer, dim):
     model = particle_filter.linear(dim)
     ours, *theirs = (

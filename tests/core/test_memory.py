@@ -102,6 +102,7 @@ def test_the_limit_changes_the_tiles_and_not_the_result(wide):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of resident memory")
+@pytest.mark.slow
 def test_resident_memory_stays_near_the_limit():
     script = """
 import numpy as np

@@ -25,7 +25,7 @@ def on_one_device(name):
     return call(measure)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "compress"])  # which tests/compression has
 def test_four_devices_give_the_same_result_and_gather_no_rows(name):
     measure, call = CALLS[name]
     sharded = jax.tree.map(lambda leaf: leaf.astype("float32"), measure.shard(jax.make_mesh((4,), ("rows",))))

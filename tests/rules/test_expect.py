@@ -246,6 +246,7 @@ def test_the_gradient_of_a_policy_is_unbiased():
     assert_unbiased(over_keys(lambda key: jax.grad(reward)(logits, key)), truth, 0.01)
 
 
+@pytest.mark.slow
 def test_points_stay_off_the_ends_of_an_open_support():
     def f(x):
         return jnp.log(x["shares"]).sum() + jnp.log(x["fixed"] * (1 - x["fixed"]) * x["size"])
@@ -260,6 +261,10 @@ def test_points_stay_off_the_ends_of_an_open_support():
     with jax.enable_x64(False):
         found = np.transpose(over_keys(lambda key: jax.value_and_grad(loss)(0.2, key)))
         assert_unbiased(found, np.array(jax.value_and_grad(truth)(0.2)), 1)
+
+
+def test_float32_points_stay_off_an_end_that_holds_much_of_the_mass():
+    with jax.enable_x64(False):
         assert np.isfinite(hj.expect(lambda x: jnp.log1p(-x), stats.beta(0.2, 0.2), 256, key=0).mean)
 
 

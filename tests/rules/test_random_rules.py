@@ -128,6 +128,7 @@ def test_scipy_draws_are_exact_under_a_traced_key():
     assert stats.kstest(draws[:, 0], stats.gamma(2).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_a_flow_trains_to_a_lower_divergence_than_on_random_draws():
     task = training.flow(2, 16)
     methods = training.methods(task)
