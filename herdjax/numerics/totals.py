@@ -109,8 +109,9 @@ def _of_tile(
         def total(kernel: Tileable, xs: Side, ys: Side) -> Array:
             values = formula(kernel, xs.rows, ys.rows)
             left, right = _counted(xs, x_mask, values.dtype), _counted(ys, y_mask, values.dtype)
-            # A matrix product has the faster gradient. A sum has the faster value, and in float32 loses fewer digits.
-            if any(wanted) and values.dtype == jnp.float64:
+            # A sum has the faster value if there are no weights to read, and in float32 it loses fewer digits.
+            is_weighted = ys.weights is not None and ys.weights.dtype != bool
+            if values.dtype == jnp.float64 and (any(wanted) or is_weighted):
                 return left @ (values @ right)
             return ((values * right[None]).sum(1) * left).sum()
 
