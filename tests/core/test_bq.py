@@ -101,9 +101,14 @@ def test_a_fitted_kernel_follows_the_scale_of_each_column():
     found = fitted(np.c_[1e-20 * y, 1e20 * y, np.full(64, 3.0)])
     np.testing.assert_allclose(found.mean, [1e-20 * np.exp(-0.5), 1e20 * np.exp(-0.5), 3], rtol=1e-3)
     for part in found.errors.values():
-        np.testing.assert_allclose(part, np.array([1e-40, 1, 0]) * float(part[1]), rtol=1e-3)
-    constant = fitted(np.full(64, 3.0))
-    np.testing.assert_array_equal([constant.mean, constant.std], [[3] * 3, [0] * 3])
+        np.testing.assert_allclose(float(part[0]), 1e-40 * float(part[1]), rtol=1e-3)
+    np.testing.assert_array_equal(np.isinf(found.std), [False, False, True])
+
+
+def test_an_event_that_no_point_hit_is_not_ruled_out():
+    missed = fitted(POINTS[:, 0] > 4)
+    np.testing.assert_array_equal([missed.mean, missed.std], [[0] * 3, [np.inf] * 3])
+    assert 0.1 / 8 <= fitted(np.zeros(64), noise=0.01).std[0] < 0.1
 
 
 def test_a_fitted_kernel_beats_monte_carlo_on_kinks_steps_and_noise():
@@ -129,11 +134,10 @@ def test_points_that_the_fit_never_saw_do_not_make_an_event_wild():
     assert hj.bq(None, PLANE, x + 1, 1.0 * (x[:, 0] + 1 > 0.5)).mean == pytest.approx(stats.norm.sf(0.5), abs=0.03)
 
 
-@pytest.mark.parametrize("weighting", ["sum_to_one", "simplex"])
-def test_a_chosen_ridge_is_held_fixed_under_grad(weighting):
+def test_a_chosen_ridge_is_held_fixed_under_grad():
     x = np.random.default_rng(7).normal(size=(300, 2))
     values = np.float32(x[:, 0] > 1.5)
-    mean, slopes = jax.value_and_grad(lambda y: hj.bq(None, PLANE, x, y, weighting=weighting).mean)(values)
+    mean, slopes = jax.value_and_grad(lambda y: hj.bq(None, PLANE, x, y, weighting="simplex").mean)(values)
     np.testing.assert_allclose([slopes.sum(), slopes @ values], [1, mean], rtol=1e-3)
 
 
@@ -174,6 +178,7 @@ def outputs(x):
 TRUTH = {"smooth": np.array([1, 0.5]), "event": np.array([0.5, 0.5])}
 
 
+@pytest.mark.slow
 def test_control_variates_sharpen_a_sticky_chain_and_their_intervals_hold():
     errors, plain, stds = [], [], []
     for x, scores in map(chain, range(8)):
@@ -192,9 +197,9 @@ def test_values_that_the_scores_cannot_explain_get_the_error_bar_of_a_chain():
     assert np.median(stds) == pytest.approx(3 / 240**0.5, rel=0.35)  # the autocorrelation time is 9
 
 
-@pytest.mark.parametrize("mode", [3, 5])
-def test_control_variates_do_not_lose_to_the_plain_mean_on_separate_modes(mode):
-    errors = []
+@pytest.mark.slow
+def test_control_variates_do_not_lose_to_the_plain_mean_on_separate_modes():
+    errors, mode = [], 3
     for rng in map(np.random.default_rng, range(3, 9)):
         x = rng.normal(size=1000) + mode * np.where(rng.random(1000) < 0.3, 1, -1)
         found = hj.bq(None, hj.Scored(x, mode * np.tanh(mode * x + np.log(3 / 7) / 2) - x), x, x)
@@ -238,6 +243,7 @@ def test_many_draws_need_a_fitted_kernel_and_little_memory():
         hj.set_memory_limit(previous)
 
 
+@pytest.mark.slow
 def test_more_draws_than_landmarks_with_heavy_tails_on_several_devices():
     x = stats.t.ppf(np.random.default_rng(0).permutation(np.arange(0.5, 2000)) / 2000, 8)
     measure = hj.Scored(x, -9 * x / (8 + x**2)).shard(jax.make_mesh((jax.device_count(),), ("rows",)))

@@ -198,6 +198,11 @@ def test_a_dict_of_inputs_gives_columns_in_its_order_and_units():
     assert 0 < share.min() < share.max() < 1
 
 
+def test_a_function_of_a_dict_is_told_that_a_rule_has_no_names():
+    with pytest.raises(TypeError, match="A Rule has no names"):
+        hj.cubature({"a": hj.Gaussian(), "b": 1.0}, 4).integrate(lambda x: x["a"])
+
+
 def test_a_copula_keeps_its_dependence():
     rule = hj.cubature(hj.Copula([stats.lognorm(0.5), stats.lognorm(0.3)], 0.8), 32)
     mean = np.exp(np.array([0.25, 0.09]) / 2)
@@ -228,6 +233,14 @@ def test_there_is_no_cliff_where_each_component_could_have_a_simplex(light):
     truth = shares @ np.cos(Z[:21] @ waves + 1) * np.exp(-(waves**2).sum(0) / 2)
     assert np.linalg.norm(rule.weights @ np.cos(rule.points @ waves + 1) - truth) / 50**0.5 < 3e-3
     assert_moments(rule, shares @ Z[:21], np.cov(Z[:21].T, aweights=shares, ddof=0) + np.eye(2))
+
+
+def test_many_light_components_do_not_starve_a_heavy_one():
+    rng, shares = np.random.default_rng(0), np.r_[1, np.full(20, 1e-4)] / 1.002
+    means, waves = rng.normal(size=(21, 12)), rng.normal(size=(12, 100)) / 12**0.5
+    rule = hj.cubature(hj.GaussianMixture(shares, means, 1.0), 300)
+    truth = shares @ np.cos(means @ waves + 1) * np.exp(-(waves**2).sum(0) / 2)
+    assert np.linalg.norm(rule.weights @ np.cos(rule.points @ waves + 1) - truth) / 10 < 0.004  # a rule each has 0.02
 
 
 def test_a_density_keeps_the_spread_of_its_draws():
