@@ -41,7 +41,7 @@ _SMOOTH = ["oscillatory, n = 64", "ishigami, n = 64", "borehole, n = 64"]
 _ROUGH_STUDIES = ["discontinuous", "frost damage"]
 MECHANISMS = {
     "polynomial models": Mechanism({"spaces.independent.bases_for": gives([])}, _SMOOTH),
-    "warped models": Mechanism({"ensemble._MOST_WARPED": 0}, ["gust drag, n = 64", "borehole, n = 64", *_PEAKS]),
+    "all three warps": Mechanism({"ensemble._MOST_WARPED": 0}, ["gust drag, n = 64", "borehole, n = 64", *_PEAKS]),
     "the asinh warp": Mechanism({"models.warps._OUTLIER": np.inf}, ["claims table, n = 64"]),
     "moving the points": Mechanism({"design._move": lambda *given: given[4]}, _SMOOTH),
     "probes of the tails": Mechanism({"design.probe_ends": no_probes}, _TAILS),

@@ -151,6 +151,11 @@ def tail_latency(x):
     return np.minimum(x[0], 0.5 + x[1]) + x[2] * (0.5 + x[3])
 
 
+def bird_strike(x):
+    """Damage follows only from a strike at speed."""
+    return 0.2 * x[0] + 0.1 * x[1] ** 2 + 6 * x[2] * (x[0] > 1) * x[0]
+
+
 # Each is its family, its inputs and f.
 TUNING = {
     "excess load": (KINK, _LOADS, lambda x: _positive(x[0] * np.exp(0.3 * x[1]) * (0.5 + x[2]) - 3)),
@@ -216,4 +221,5 @@ TUNING = {
     "bonus": (JUMP, [UNIT] * 6, bonus),
     "thermal runaway": (SWITCH, [stats.lognorm(0.15), stats.lognorm(0.15), UNIT], thermal_runaway),
     "tail latency": (HEAVY, [stats.lognorm(1), stats.lognorm(1), stats.invgamma(6, scale=3), UNIT], tail_latency),
+    "bird strike": (SWITCH, [stats.lognorm(0.3), NORMAL, stats.bernoulli(0.06)], bird_strike),
 }

@@ -81,9 +81,9 @@ def default_event(x):
     return 0.05 + 0.02 * x[0] - x[3] * (1 - x[1]) * (1 + 0.1 * x[2])
 
 
-def bird_strike(x):
-    """Damage follows only from a strike at speed."""
-    return 0.2 * x[0] + 0.1 * x[1] ** 2 + 6 * x[2] * (x[0] > 1) * x[0]
+def power_cut(x):
+    """Stock spoils if a cut outlasts the insulation, which fails sooner on a warm day."""
+    return 1 + 0.3 * x[0] + 0.05 * x[0] ** 2 + 12 * x[3] * x[2] * (x[1] > 3 - 0.5 * x[0])
 
 
 def storm_surge(x):
@@ -126,7 +126,7 @@ UNTUNED = {
     "rework": (SWITCH, [stats.rv_discrete(values=(range(3), [0.93, 0.055, 0.015])), stats.lognorm(0.2), UNIT], rework),
     "frost night": (SWITCH, [NORMAL, UNIT, UNIT], frost_night),
     "default event": (SWITCH, [NORMAL, stats.beta(2, 3), NORMAL, stats.bernoulli(0.012)], default_event),
-    "bird strike": (SWITCH, [stats.lognorm(0.3), NORMAL, stats.bernoulli(0.06)], bird_strike),
+    "power cut": (SWITCH, [NORMAL, stats.gamma(2, scale=2), stats.beta(4, 2), stats.bernoulli(0.04)], power_cut),
     "storm surge": (HEAVY, [stats.genextreme(-0.15), NORMAL, UNIT], storm_surge),
     "wildfire": (HEAVY, [stats.pareto(6), stats.lognorm(0.7), UNIT, NORMAL], wildfire),
     "portfolio loss": (HEAVY, [stats.t(6), stats.t(6), NORMAL], portfolio_loss),

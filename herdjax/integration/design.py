@@ -19,7 +19,7 @@ from herdjax.embeddings import Target
 from herdjax.integration.budget import ROUNDING
 from herdjax.integration.ensemble import Ensemble
 from herdjax.integration.models.families import Family
-from herdjax.integration.models.fits import POOR_ERROR
+from herdjax.integration.models.fits import POOR_ERROR, TRUSTED_ERROR
 from herdjax.integration.models.members import Member
 from herdjax.integration.probes import farthest_first, probe_ends, probe_levels, probe_rows, spread_rare_levels
 from herdjax.integration.spaces import IndependentSpace, NativeSpace, Space
@@ -34,9 +34,6 @@ from herdjax.selection import Pool
 from herdjax.selection.methods import greedy_rule
 from herdjax.selection.moving import move_points
 
-# On a plateau, a model may place points once it predicts this well. Before that, a Sobol' sequence is the better bet.
-# Elsewhere it need only be better than poor: a model with no skill would match moments, and distort all else.
-_TRUSTED_ERROR = 0.1
 _SMOOTH_BONUS = 5.0  # in log evidence: points placed for an RBF reach further into the tails, and suit all kernels
 _FEWEST_TO_GUIDE = 8  # results: fewer cannot tell one kernel from another
 _MOVE_STEPS = 60
@@ -92,7 +89,8 @@ def guide_from(ensemble: Ensemble) -> Guide:
     evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
     # A narrow spike has large leave-one-out errors under any model, so they say nothing of this one's skill.
     errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
-    if is_rare or (errors >= np.where(plain.has_plateau, _TRUSTED_ERROR, POOR_ERROR)).any():
+    # A model with no skill would only match moments. On a plateau, Sobol' points are the better bet until it is trusted.
+    if is_rare or (errors >= np.where(plain.has_plateau, TRUSTED_ERROR, POOR_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
     hardest = plain.first[evidence[:, loo_errors.argmax()].argmax()]

@@ -120,6 +120,15 @@ def test_a_rare_switch_keeps_its_known_mass_though_the_rest_is_rough():
     assert estimate.std < 0.5
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [4, 13, 19])
+def test_a_polynomial_that_fits_the_common_level_does_not_swing_at_the_rare_one(key):
+    speed = stats.lognorm(0.3)
+    inputs = [speed, NORMAL, stats.bernoulli(0.06)]
+    estimate = run(lambda x: 0.2 * x[0] + 0.1 * x[1] ** 2 + 6 * x[2] * (x[0] > 1) * x[0], inputs, 64, key)
+    assert estimate.mean == pytest.approx(0.2 * speed.mean() + 0.1 + 0.36 * speed.expect(lb=1), abs=0.1)
+
+
 def test_first_order_indices_leave_out_the_interactions_of_a_warped_output():
     ratio = np.expm1(6) / 6 / (np.expm1(3) / 3) ** 2  # each factor's mean square over its squared mean
     first = told(lambda x: np.exp(3 * x.sum(0)), CUBE, 16).surrogate().sobol().first

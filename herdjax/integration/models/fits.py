@@ -12,6 +12,8 @@ from herdjax.integration.models.model import Candidate, Model, Noise
 
 LEADING_OUTPUTS = 8  # how many outputs get log parameters of their own
 POOR_ERROR = 0.5  # a model whose leave-one-out residuals have this share of the variance has learnt little
+TRUSTED_ERROR = 0.1  # and one that leaves only this share has learnt most of what there is
+_WILD = 2  # times the least share that a stationary kernel leaves
 _GOOD_ERROR = 0.01  # only a model that predicts this well says how a similar problem should be modelled
 _CLEAR_LEAD = 2.0  # in log evidence: a rougher kernel that has lost by this much is not fitted to a similar problem
 _PLATEAU_SHARE = 1 / 8  # of the values repeat others: more than symmetry or rounding would explain
@@ -64,8 +66,14 @@ class Fits:
         return self.first + [model for index in range(1, len(self.model_sequences)) for model in self._fitted(index)]
 
     def log_evidence(self, models: Sequence[Model]) -> np.ndarray:
-        """In shape (models, outputs)."""
-        ruled_out = np.outer([model.family.nu == math.inf for model in models], self.has_plateau)
+        """In shape (models, outputs). An analytic model gets none on a plateau, or where it predicts far worse.
+
+        It can earn much by fitting most runs exactly, and still swing wildly between the few beside a jump.
+        """
+        errors = np.array([model.loo_errors for model in models])
+        rough = np.min([model.loo_errors for model in self.first], axis=0)
+        is_wild = errors > np.maximum(_WILD * rough, TRUSTED_ERROR)
+        ruled_out = np.c_[[model.family.nu == math.inf for model in models]] & (self.has_plateau | is_wild)
         return np.where(ruled_out, -np.inf, [model.log_evidence for model in models])
 
     def loo_errors(self, models: Sequence[Model]) -> np.ndarray:
