@@ -89,7 +89,7 @@ def guide_from(ensemble: Ensemble) -> Guide:
     evidence, loo_errors = plain.log_evidence(plain.first), plain.loo_errors(plain.first)
     # A narrow spike has large leave-one-out errors under any model, so they say nothing of this one's skill.
     errors = np.where(ensemble.is_spiky[ensemble.varies] & ~plain.has_plateau, 0, loo_errors)
-    # A model with no skill would only match moments. On a plateau, Sobol' points are the better bet until it is trusted.
+    # A model with no skill would only match moments. On a plateau, Sobol' points are better until it is trusted.
     if is_rare or (errors >= np.where(plain.has_plateau, TRUSTED_ERROR, POOR_ERROR)).any():
         return Guide(is_wide=is_rare, probes_ends=is_rare or not is_event(values).all(), peaks=peaks)
     evidence += _SMOOTH_BONUS * np.array([[model.family.nu == math.inf] for model in plain.first])
