@@ -191,12 +191,11 @@ class Distribution:
         sampled = sampled.widened(model=2**0.5 * model, misfit=misfit_error(model, jackknife), unseen=withheld)
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
         share = ((question.unexplained_ranks if spread is None else question.unexplained) / POOR_ERROR).clip(max=1)
-        if spread is not None:  # a probe of a heavy tail can spoil it, so it gets no more than its precision earns
-            share = np.where(
-                share < 1, np.fmin(share, plain.count * (sampled.std / (spread + TINY)).clip(max=1) ** 2), 1
-            )
+        # Unless the ensemble has learnt nothing, the share is at most the ratio of their variances for this answer.
+        relative_error = sampled.std * plain.count**0.5 / (_spread(spread, sampled.mean) + TINY)
+        share = np.where(share < 1, np.fmin(share, relative_error.clip(max=1) ** 2), 1)
         mean = np.where(share < 1, sampled.mean + share * (plain_mean - sampled.mean), plain_mean)
-        spread = np.sqrt((mean * (1 - mean)).clip(0)) if spread is None else spread
+        spread = _spread(spread, mean)
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())
         errors = (1 - share) * sampled.errors + share * Answer.of(mean, sampling=sampling).errors
         # Neither the ensemble nor the plain sample knows f on the mass that all the runs missed.
@@ -208,6 +207,10 @@ class Distribution:
 
     def _lone_run_error(self, residuals: np.ndarray) -> Any:
         return lone_run_error(self.ensemble.cells, residuals) if self.ensemble.has_models else 0.0
+
+
+def _spread(given: Any, mean: np.ndarray) -> np.ndarray:
+    return np.sqrt((mean * (1 - mean)).clip(0)) if given is None else given
 
 
 def _net_error(sections: np.ndarray, terms: np.ndarray, count: int) -> np.ndarray:
