@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from herdjax.inference.priors import Prior
+from herdjax.inference.priors import Prior, Units
 from herdjax.numerics.importance import moments
 from herdjax.numerics.whitening import SINGULAR, PrincipalAxes, correlations
 
@@ -37,22 +37,36 @@ class Cell(NamedTuple):
         return (((points - self.centre) @ np.linalg.inv(self.root).T) ** 2).sum(-1)
 
 
+class Basis(NamedTuple):
+    """The coordinates in which a model sees the runs. It has a lengthscale for each, so their directions matter."""
+
+    units: Units = Units.CHARTS
+    # If not, each axis stays near one parameter. A thin ridge that bends is rough along its length and smooth across.
+    is_principal: bool = False
+
+
 class Frame(NamedTuple):
     """The map from standard coordinates to a model's sites, which are whitened by the posterior."""
 
     prior: Prior
-    in_own_units: bool  # whether it whitens the user's units, or the coordinates of the prior's charts
+    basis: Basis
     centre: np.ndarray
     whiten: np.ndarray
 
     @classmethod
-    def of(cls, prior: Prior, in_own_units: bool, points: np.ndarray, weights: np.ndarray) -> Self:
-        centre, covariance = moments(prior.sites(points, in_own_units), weights)
+    def of(cls, prior: Prior, basis: Basis, points: np.ndarray, weights: np.ndarray) -> Self:
+        centre, covariance = moments(prior.sites(points, basis.units), weights)
         covariance += np.diag(prior.grain**2 + (1e-15 * centre) ** 2 + 1e-300)
-        return cls(prior, in_own_units, centre, whitening(covariance))
+        whiten = whitening(covariance)
+        if basis.is_principal:
+            # The axes are those of the posterior as a share of the prior, with signs that last from fit to fit.
+            shares = moments(points, weights)[1].diagonal() / covariance.diagonal()
+            axes = np.linalg.svd(np.linalg.inv(whiten) * np.sqrt(shares))[0]
+            whiten = whiten @ axes * np.copysign(1, axes.sum(0))
+        return cls(prior, basis, centre, whiten)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return ((self.prior.sites(points, self.in_own_units) - self.centre) @ self.whiten).clip(-_FARTHEST, _FARTHEST)
+        return ((self.prior.sites(points, self.basis.units) - self.centre) @ self.whiten).clip(-_FARTHEST, _FARTHEST)
 
 
 def whitening(covariance: np.ndarray) -> np.ndarray:

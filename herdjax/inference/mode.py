@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from herdjax.inference.geometry import Cell, Frame
+from herdjax.inference.geometry import Basis, Cell, Frame
 from herdjax.inference.model import RISE, Edge, Hyperparameters, Model, NoiseSetting, bulk_depth, is_above_cliff
 from herdjax.inference.priors import Prior
 from herdjax.inference.runs import Runs
@@ -16,7 +16,7 @@ from herdjax.numerics.sampling import effective_size
 
 RULED_OUT = -1e15  # a log weight of nothing, which stays a number in any arithmetic
 MOST_DEVIATION = 3  # nats: a larger standard deviation says no more than that the model does not know
-_OWN_UNITS_PENALTY = 3.0  # nats of marginal likelihood, so that near ties do not flip the coordinates
+_LOYALTY = 1.0  # nats of marginal likelihood, so that near ties do not flip the basis
 _NOISE_SHARE = 1 / 3  # of the noise's standard deviation: about the uncertainty that it leaves in the model
 _SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth problem is about 3.5
 _RUNS_IN_CLOUD = 0.2  # the best runs' share of the next cloud
@@ -32,9 +32,8 @@ class Seed(NamedTuple):
 
     cell: Cell
     cloud: tuple[np.ndarray, np.ndarray]  # weighted points that follow the posterior
-    guesses: tuple[Hyperparameters, ...] = (Hyperparameters(),) * 2  # for the charts' coordinates and the user's units
-    in_own_units: bool = False
-    age: int = 0
+    guesses: dict[Basis, Hyperparameters] = {}  # for each that has been tried, from the longest ago
+    basis: Basis = Basis()
     peak: float = np.inf  # the log posterior of its best run
 
     @classmethod
@@ -82,7 +81,7 @@ class Mode:
         shares = np.append((1 - _RUNS_IN_CLOUD) * weights, np.full(len(best), _RUNS_IN_CLOUD / len(best)))
         cell = Cell(best[0], Proposal.fitted(self.draws, weights, rng, most=1).roots[0])
         cloud = np.vstack([self.draws, best]), shares
-        self.seed = Seed(cell, cloud, guesses, self.frame.in_own_units, seed.age + 1, self.peak)
+        self.seed = Seed(cell, cloud, guesses, self.frame.basis, self.peak)
 
     def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the log weights that make them stand for the prior within its cell and within one turn."""
@@ -176,17 +175,19 @@ class Mode:
         uncut = self.prediction._replace(margin=np.abs(self.prediction.margin))
         return special.softmax(self.log_weights + self.heights(uncut))
 
-    def _fit(self, seed: Seed, noise: NoiseSetting) -> tuple[Hyperparameters, ...]:
-        """The model and the edge. At every other fit, the two kinds of site compete on marginal likelihood."""
+    def _fit(self, seed: Seed, noise: NoiseSetting) -> dict[Basis, Hyperparameters]:
+        """The model and the edge. Each other basis in turn competes with the last one on marginal likelihood."""
         runs, bulk = self.runs, bulk_depth(self.dim)
         is_alive = is_above_cliff(self.top - runs.values, self.dim)
         drops, depths = np.where(is_alive, [self.top - runs.values, runs.depths()], np.inf)
-        fits, guesses = [], list(seed.guesses)
-        for kind in (False, True) if self.prior.has_own_units and seed.age % 2 else (seed.in_own_units,):
-            frame = Frame.of(self.prior, kind, *seed.cloud)
-            model = Model.fit(sites := frame(runs.points), drops, depths, noise, guesses[kind])
-            fits.append((model.loss + _OWN_UNITS_PENALTY * kind, frame, model, sites))
-            guesses[kind] = model.hyperparameters
+        bases = [Basis(units, is_principal) for is_principal in (False, True) for units in self.prior.units]
+        rival = next(each for each in [*(b for b in bases if b not in seed.guesses), *seed.guesses] if each != seed.basis)
+        fits, guesses = [], dict(seed.guesses)
+        for basis in seed.basis, rival:
+            frame, guess = Frame.of(self.prior, basis, *seed.cloud), guesses.pop(basis, Hyperparameters())
+            model = Model.fit(sites := frame(runs.points), drops, depths, noise, guess)
+            fits.append((model.loss + _LOYALTY * (basis == rival), frame, model, sites))
+            guesses[basis] = model.hyperparameters
         _, self.frame, self.model, sites = min(fits, key=lambda fit: fit[0])
 
         # A run too deep to fit, where the model would put mass, is fenced off as if its likelihood were zero.
@@ -196,7 +197,7 @@ class Mode:
         self._is_classified = is_dead | self.model.is_fitted
         if is_dead.any():
             self.edge = Edge.fit(sites[self._is_classified], ~is_dead[self._is_classified])
-        return tuple(guesses)
+        return guesses
 
     def _adapt(self, proposal: Proposal, best: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Move the proposal to the model's mass. Returns the draws' weights, flattened until they give a shape."""

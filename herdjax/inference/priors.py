@@ -1,6 +1,7 @@
 """The prior in standard coordinates, in which it has about zero mean and unit spread. Needs x64 on."""
 
 import abc
+import enum
 from functools import cached_property
 from typing import Protocol
 
@@ -19,11 +20,20 @@ from herdjax.stein import stein_tilt
 
 _TURN = 12**0.5  # the period of a periodic coordinate, which is uniform with a standard deviation of 1
 _LARGEST_SITE = 1e30  # its square must be summed
+_FAR_OUT = 3  # times the prior's spread: a parameter that is not negative so far out counts as positive
 _STAND_INS = 2**16  # draws for a prior that has neither a density nor a list of its points
 _GRAIN = 0.3  # of the gap between neighbouring points of a discrete prior
 _SPARE_WIDTH = 3  # times the prior's: for points that reach its rarer levels
 _NEAR_SHARE = 0.9  # of a listed prior's draws follow the proposal, and the rest follow the prior
 _ADAPTATIONS, _ADAPTING_DRAWS = 12, 2**11  # of the proposal that normalises a `Density`
+
+
+class Units(enum.Enum):
+    """In which a model may see the parameters. No one kind makes every log-likelihood nearest to a quadratic."""
+
+    CHARTS = enum.auto()  # the coordinates of the prior's charts, such as normal scores
+    OWN = enum.auto()  # the user's
+    LOGS = enum.auto()  # the same, but for the logs of those that are positive, in which a product is a sum
 
 
 class Sampler(Protocol):
@@ -40,7 +50,7 @@ class Prior(abc.ABC):
 
     space: Coordinates
     grain: np.ndarray  # the least spread that the model should take each of its sites to have
-    has_own_units = False  # whether the user's units differ from the space's coordinates by more than a linear map
+    units: tuple[Units, ...] = (Units.CHARTS,)  # those that differ by more than a linear map
     is_listed = False  # whether its points are few enough to sum over
     is_exact = True  # False if those points are only draws from it
     variance = 0.0  # of the log of its normalising constant
@@ -91,7 +101,7 @@ class Prior(abc.ABC):
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         return self.space.to_user(self.coordinates(self.unwrapped(standard, np.zeros(self.dim))))
 
-    def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
+    def sites(self, standard: np.ndarray, units: Units) -> np.ndarray:
         """What a model of the likelihood is a function of."""
         return self.coordinates(standard)
 
@@ -126,10 +136,11 @@ class ScorePrior(Prior):
         self.grain, self._on_circle = grain[self.is_free], super().is_periodic
         self.is_periodic = self._on_circle[self.is_free]
         standard = self.sequence(64, 0)
-        terms = np.column_stack([np.ones(len(standard)), self.coordinates(standard)])
-        own = self.sites(standard, in_own_units=True)
-        own = own - own.mean(0)
-        self.has_own_units = bool((np.abs(own - terms @ np.linalg.lstsq(terms, own)[0]) > 1e-6 * own.std(0)).any())
+        self._is_positive = self.to_user(_FAR_OUT * standard).min(0) >= 0
+        for units in Units.OWN, Units.LOGS:
+            sites = self.sites(standard, units)
+            fits = (np.diag(np.corrcoef(sites.T, self.sites(standard, each).T), self.dim) for each in self.units)
+            self.units += (units,) * all(fit.min() < 1 - 1e-9 for fit in fits)
 
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         deviates = np.zeros((len(standard), self.space.dim))
@@ -153,10 +164,11 @@ class ScorePrior(Prior):
     def spares(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return _SPARE_WIDTH * rng.normal(size=(count if self.space.is_discrete.all() else 0, self.dim))
 
-    def sites(self, standard: np.ndarray, in_own_units: bool) -> np.ndarray:
+    def sites(self, standard: np.ndarray, units: Units) -> np.ndarray:
         coordinates = self.coordinates(standard)
-        if in_own_units:
+        if units != Units.CHARTS:
             own = self.to_user(standard).clip(-_LARGEST_SITE, _LARGEST_SITE)
+            own = np.where(self._is_positive & (units == Units.LOGS), np.log(own.clip(1e-300)), own)
             coordinates = np.where(self.space.is_discrete | self._on_circle, coordinates, own)
         return coordinates[:, self.is_free]
 
