@@ -4,7 +4,6 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from herdjax.inference.check import HEAVY_SHARES, draw_checks
 from herdjax.inference.climb import step_size
 from herdjax.inference.geometry import are_among
 from herdjax.inference.mode import MOST_DEVIATION, Mode, Prediction
@@ -13,12 +12,10 @@ from herdjax.inference.runs import Noted, Purpose, Runs, noted
 from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import resampled_counts
 
-_FEW_CHECKS, _MANY_CHECKS = 0.2, 0.75  # shares of a mode's runs
+_FEW_CHECKS, _MANY_CHECKS = 0.2, 0.9  # shares of a mode's runs
 _REFINING = 8  # times d + 2: the runs that refine a mode before the check takes over, unless it is sharp sooner
 _MOST_CLIMBS = 4  # at once, in a large batch
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
-# The edge gets up to this share of the runs, while its error is over the same share of the model's standard deviation.
-_EDGE_SHARE = 1 / 3
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
@@ -68,10 +65,9 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
         is_refined = _is_refined(mode := stage.modes[index])
-        is_wanted = is_refined and not (check.is_passed or mode.is_rising)
+        is_wanted = is_refined and not (check.is_passed or mode.is_rising) and check.variance > check.edge_error**2 * (not check.is_thin)
         share = _MANY_CHECKS if is_wanted else _FEW_CHECKS * (is_refined or mode.is_settled)
-        heavy_share = check.heavy_share if is_refined else HEAVY_SHARES[0]
-        checks = draw_checks(mode, taken, int(share * size + rng.random()), heavy_share, rng)
+        checks = check.checkers[index].draw(taken, int(share * size + rng.random()), rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
         points += checks + noted(_refine(mode, own, size - len(checks), rng), Purpose.REFINE)
     return points
@@ -95,7 +91,7 @@ def _need(mode: Mode, log_mass: float) -> float:
     """The root of how much the mode could add to the whole, since errors fall more slowly than runs are added."""
     # A low mode may be a shoulder of a high one, so it counts in full until its own shape is known.
     benefit = 0 if mode.is_settled else bulk_depth(mode.dim)
-    error = np.clip(mode.uncertainty + mode.noise + mode.edge_risks.sum(), _LEAST_NEED, _MOST_NEED)
+    error = np.clip(mode.uncertainty + mode.noise, _LEAST_NEED, _MOST_NEED)
     return float(np.sqrt(np.exp(min(mode.log_mass + benefit - log_mass, 0)) * error)) + 1e-9
 
 
@@ -123,9 +119,9 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
     """
     draws, prediction, weights = mode.draws, mode.prediction, mode.weights
     points, risks = _summit(mode, later)[:count], mode.edge_risks
-    if risks.sum() > _EDGE_SHARE * weights @ prediction.deviation:
-        odds = risks**_EDGE_FOCUS
-        size = min(count - len(points), max(1, int(_EDGE_SHARE * count)), int(np.count_nonzero(odds)))
+    # The edge and the model share the runs by their errors.
+    share = risks.sum() / (risks.sum() + weights @ prediction.deviation)
+    if size := min(int(share * (count - len(points)) + rng.random()), int(np.count_nonzero(odds := risks**_EDGE_FOCUS))):
         points += list(rng.choice(draws, size, replace=False, p=odds / odds.sum()))
 
     highest = max(mode.heights(prediction)[weights > _FAINT / len(draws)].max(), 0)

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 
 from herdjax.inference.assessment import Assessment, assess
-from herdjax.inference.check import note_size
 from herdjax.inference.design import next_points
 from herdjax.inference.model import NoiseSetting
 from herdjax.inference.priors import Prior, prior_for
 from herdjax.inference.result import Evidence
-from herdjax.inference.runs import Purpose, Runs, first_size
+from herdjax.inference.runs import NOTE_SIZE, Purpose, Runs, first_size
 from herdjax.inference.setting import Setting
 from herdjax.inference.stage import Stage
 from herdjax.inference.start import clusters_of, seed_from, stray
@@ -311,9 +310,9 @@ class EvidenceIntegrator(Study):
     def _as_runs(self, entries: list[Entry]) -> Runs:
         """Those inside the prior's support. The value is NaN where there is none yet."""
         places = self._places(self._record.ledger.points(entries))
-        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), note_size(self._prior.dim)))
+        values, notes = np.full(len(entries), np.nan), np.zeros((len(entries), NOTE_SIZE))
         for row, entry in enumerate(entries):
-            values[row : row + len(entry.value)], notes[row, : len(entry.note)] = entry.value, entry.note
+            values[row : row + len(entry.value)], notes[row, : len(entry.note)] = entry.value, entry.note[:NOTE_SIZE]
         return Runs(places[:, :-1], values, places[:, -1], notes).where(places[:, -1] > -np.inf)
 
     def _setting(self) -> Setting:

@@ -117,14 +117,10 @@ class Mode:
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 
-    def raised_heights(self) -> np.ndarray:
-        """At its draws, if the model is too low by a standard deviation, or by a nat where that is less."""
-        raised = self.prediction.mean + np.minimum(self.prediction.deviation, 1)
-        return self.heights(self.prediction._replace(mean=raised), trusted=MOST_DEVIATION)
-
-    def deviations(self, prediction: Prediction) -> np.ndarray:
-        """Of the log-likelihood, in nats."""
-        return prediction.deviation * self.model.slope(prediction.mean)
+    def raised_heights(self, prediction: Prediction) -> np.ndarray:
+        """If the model is too low by a standard deviation, or by a nat where that is less."""
+        raised = prediction.mean + np.minimum(prediction.deviation, 1)
+        return self.heights(prediction._replace(mean=raised), trusted=MOST_DEVIATION)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -145,7 +141,8 @@ class Mode:
     @cached_property
     def uncertainty(self) -> float:
         """The model's standard deviation in nats, averaged over the posterior, less what the noise accounts for."""
-        return float(self.weights @ self.deviations(self.prediction)) - _NOISE_SHARE * self.noise
+        deviations = self.prediction.deviation * self.model.slope(self.prediction.mean)
+        return float(self.weights @ deviations + self.edge_risks.sum() - _NOISE_SHARE * self.noise)
 
     @property
     def is_settled(self) -> bool:
@@ -209,5 +206,5 @@ class Mode:
             proposal = Proposal.fitted(self.draws, weights := softened(logs, self.dim), rng)
             if self.prior.is_listed or effective_size(special.softmax(logs)) > count * wanted:
                 break
-        self.mixture, self.proposal = proposal, proposal.guarded(best)
+        self.proposal = proposal.guarded(best)
         return weights

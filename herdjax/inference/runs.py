@@ -20,9 +20,10 @@ class Purpose(enum.IntEnum):
     COVER = 1  # from the prior or the user's start, or a mirror image
     REFINE = 2  # to improve a mode's model
     CLIMB = 3  # the note goes on with the run at which the climb began, and the number of its step
-    CHECK = 4  # the note goes on with the distribution that it was drawn from: see `check.draw_checks`
+    CHECK = 5  # the note goes on with the density that it was drawn from: see `Checker.draw`. 4 is an earlier kind.
 
 
+NOTE_SIZE = 3
 Noted = tuple[np.ndarray, np.ndarray]  # a point in standard coordinates, and its note
 
 

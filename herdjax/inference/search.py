@@ -9,6 +9,7 @@ is found. Labels that swap and signs that flip give many models a second, so its
 """
 
 import itertools
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,7 +36,7 @@ class Search(NamedTuple):
 
     climbs: tuple[Climb, ...] = ()  # those under way
     tried: frozenset[int] = frozenset()  # the runs at which the others began
-    fruitless: int = 0  # how many have ended since the last that found a mode
+    fruitless: float = 0  # how many have ended since the last that found a mode
     calls: int = 0  # of those
 
     def is_over(self, enough_calls: int) -> bool:
@@ -52,6 +53,8 @@ class Search(NamedTuple):
         for climb in search.climbs:
             if climb.has_met(runs, followed, setting.prior) or _is_on_a_slope(modes, runs, climb.best, caution=1):
                 search = search.ended(climb, is_fruitful=False)
+        if not search.climbs:
+            search = search._without_explained(runs, setting, modes)
         return search if search.has_lead(runs) else search._with_lead(runs, setting, modes)
 
     def has_lead(self, runs: Runs) -> bool:
@@ -69,8 +72,16 @@ class Search(NamedTuple):
 
     def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
         """Up to `count` new climbs, from runs that no model chose. They join the search once they have runs."""
-        is_free = (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
-        return [_begin(start, runs, setting, modes) for start in self._starts(runs, setting, is_free)[: max(count, 0)]]
+        starts = self._starts(runs, setting, _is_free(runs))
+        return [_begin(start, runs, setting, modes) for start in starts[: max(count, 0)]]
+
+    def _without_explained(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """A start that is on a mode's slope already needs no climb. Each counts as its share of one."""
+        starts = self._starts(runs, setting, _is_free(runs) & (runs.purposes == Purpose.COVER))
+        explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
+        # Basins take less of the prior in more dimensions, so a run that has not climbed says less.
+        fruitless = self.fruitless + len(explained) / (1 + math.comb(setting.prior.dim + 1, 2))
+        return type(self)((), self.tried.union(explained), fruitless, self.calls + len(explained))
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
         """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
@@ -92,6 +103,11 @@ class Search(NamedTuple):
         depths, places = runs.depths(), setting.prior.on_circles(runs.points)
         gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
         return rows[np.argsort(-gaps / np.sqrt(depths[rows] + bulk_depth(setting.prior.dim)))].tolist()
+
+
+def _is_free(runs: Runs) -> np.ndarray:
+    """Whether each could start an independent climb."""
+    return (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
 
 
 def is_high(runs: Runs) -> np.ndarray:

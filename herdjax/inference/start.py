@@ -8,6 +8,7 @@ from herdjax.inference.priors import Prior
 from herdjax.numerics.importance import moments
 
 _GAP = 2  # times the summed standard deviations of its two sides: a gap this wide in one coordinate parts two modes
+_WIDER = 1.4  # than the draws, so that a bent mode's far draws are not taken for another mode
 _FEWEST = 3  # draws on each side of it
 
 
@@ -25,13 +26,14 @@ def clusters_of(draws: np.ndarray, prior: Prior) -> list[np.ndarray]:
 
 def stray(draws: np.ndarray, modes: list[Mode]) -> np.ndarray:
     """The row that the models put lowest, if they give it no mass, or none. It may be all there is of another mode."""
-    heights = np.max([mode.top + mode.heights(mode.predict(draws)) for mode in modes], axis=0)
+    bulk = bulk_depth(draws.shape[1])
+    heights = np.max([mode.top + mode.heights(mode.predict(draws), distrust=bulk) for mode in modes], axis=0)
     depths = max(mode.peak for mode in modes) - heights - modes[0].prior.log_density(draws)
-    return np.flatnonzero((depths == depths.max()) & (depths > bulk_depth(draws.shape[1])))[:1]
+    return np.flatnonzero((depths == depths.max()) & (depths > bulk))[:1]
 
 
 def seed_from(draws: np.ndarray, prior: Prior, rng: np.random.Generator) -> Seed:
     """The Gaussian with their moments. Its correlations are shrunk, since the draws may be few."""
     mean, covariance = moments(prior.unwrapped(draws, draws[0]), np.full(len(draws), 1 / len(draws)))
     covariance += np.diag(covariance.diagonal() / len(draws) + prior.grain**2 + 1e-18)
-    return Seed.gaussian(mean, np.linalg.cholesky(covariance), rng)
+    return Seed.gaussian(mean, _WIDER * np.linalg.cholesky(covariance), rng)
