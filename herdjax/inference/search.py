@@ -9,7 +9,6 @@ is found. Labels that swap and signs that flip give many models a second, so its
 """
 
 import itertools
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -80,7 +79,7 @@ class Search(NamedTuple):
         starts = self._starts(runs, setting, _is_free(runs) & (runs.purposes == Purpose.COVER))
         explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
         # Basins take less of the prior in more dimensions, so a run that has not climbed says less.
-        fruitless = self.fruitless + len(explained) / (1 + math.comb(setting.prior.dim + 1, 2))
+        fruitless = self.fruitless + len(explained) / max(setting.prior.dim, 2) ** 2
         return type(self)((), self.tried.union(explained), fruitless, self.calls + len(explained))
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
@@ -141,17 +140,19 @@ def mirror_images(mode: Mode) -> np.ndarray:
 
 
 def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int, caution: float) -> bool:
-    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley.
+    """Whether some mode's model predicts this run, and leads from there to the mode's mass without a valley.
 
-    A valley is where the model less `caution` standard deviations dips below the run.
+    The way is straight, so it goes to the nearest of that mass, which may bend. A valley is where the model less
+    `caution` standard deviations dips below both ends.
     """
     for mode in modes:
-        top = mode.seed.cell.centre
-        path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
+        point, rows = mode.prior.unwrapped(runs.points[run], mode.centre), mode.weights >= mode.weights.mean()
+        end = mode.draws[rows][cdist(mode.frame(point[None]), mode.prediction.sites[rows]).argmin()]
+        path = end + _PATH * (point - end)
         prediction, log_prior = mode.predict(path), mode.prior.log_density(path)
         heights, lows = mode.model.height(prediction.mean - np.outer([0, caution], prediction.deviation)) + log_prior
         actual = runs.log_posterior[run] - mode.top
-        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
-        if abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance:
+        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(mode.peak - runs.log_posterior[run], 0)
+        if abs(heights[-1] - actual) < tolerance and lows.min() > min(actual, heights[0]) - tolerance:
             return True
     return False

@@ -92,9 +92,9 @@ class Stage:
 
     @property
     def search_share(self) -> float:
-        """The modes keep most calls until they are sharp or, later, until they pass the check or have had plenty."""
-        spent, is_sharp = self.spent, all(mode.is_sharp for mode in self.modes) and not self.setting.noise
-        return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
+        """The modes keep most calls until they pass the check, and are sharp or have had the usual number."""
+        is_sharp = all(mode.is_sharp for mode in self.modes) and not self.setting.noise
+        return _SEARCH_IF_FREE if self.check.is_passed and (is_sharp or self.spent > 1) else _SEARCH_IF_NOT
 
     @property
     def new_starts(self) -> int:
