@@ -113,7 +113,7 @@ class Mode:
         """
         heights = self.model.height(prediction.mean - distrust * np.maximum(prediction.deviation - trusted, 0))
         # The mean of a log-normal is above its median by half the variance. The model overstates that about twice.
-        heights += np.minimum(prediction.deviation, 1) ** 2 / 4
+        heights += np.minimum(prediction.deviation * self.model.slope(prediction.mean), 1) ** 2 / 4
         cap = self.headroom - np.maximum(prediction.deviation - MOST_DEVIATION, 0)
         return np.minimum(heights, cap) + RULED_OUT * (prediction.margin < 0)
 
