@@ -54,6 +54,9 @@ def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Asses
     rng = np.random.default_rng([stage.setting.seed, stage.count])
     integrals = [_Integral(m.draws, m.weights, m.log_mass, 0.0) if is_quick else _integral(m, rng) for m in modes]
     masses = np.array([each.log_mass for each in integrals])
+    # The terms are in units of the quick integral. For a rough model, that can be far from this one.
+    scale = np.exp(min(log_sum(np.array([mode.log_mass for mode in modes])) - log_sum(masses), 0))
+    check = check._replace(terms=scale * check.terms)
     shares, is_positive = special.softmax(masses), check.terms.sum() > -1
     factor = 1 + is_positive * check.shrinkage * check.terms.sum()
     errors = {

@@ -123,7 +123,9 @@ class Check(NamedTuple):
     noise: float  # the standard deviation of a value
 
     @classmethod
-    def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, heavy_share: float, rng: np.random.Generator) -> Self:
+    def of(
+        cls, modes: list[Mode], runs: Runs, owners: np.ndarray, heavy_share: float, rng: np.random.Generator
+    ) -> Self:
         """`owners` has the index of each run's mode."""
         masses = np.array([mode.log_mass for mode in modes])
         checkers = [Checker(mode, heavy_share, rng) for mode in modes]
@@ -174,5 +176,3 @@ class Check(NamedTuple):
     @property
     def is_passed(self) -> bool:
         return not self.is_thin and self.variance + self.edge_error**2 < self.tolerance**2
-
-

@@ -65,7 +65,9 @@ def _improve_modes(stage: Stage, later: Runs, count: int, rng: np.random.Generat
     needs = np.array([_need(mode, log_mass) for mode in stage.modes])
     for index, size in zip(*resampled_counts(needs, count, rng), strict=True):
         is_refined = _is_refined(mode := stage.modes[index])
-        is_wanted = is_refined and not (check.is_passed or mode.is_rising) and check.variance > check.edge_error**2 * (not check.is_thin)
+        # An edge is placed by refining, so checks wait while its error leads.
+        is_wanted = is_refined and not (check.is_passed or mode.is_rising)
+        is_wanted &= check.is_thin or check.variance > check.edge_error**2
         share = _MANY_CHECKS if is_wanted else _FEW_CHECKS * (is_refined or mode.is_settled)
         checks = check.checkers[index].draw(taken, int(share * size + rng.random()), rng)
         own = np.vstack([stage.prior.unwrapped(later.points[owners == index], mode.centre), *(x for x, _ in checks)])
@@ -121,7 +123,9 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
     points, risks = _summit(mode, later)[:count], mode.edge_risks
     # The edge and the model share the runs by their errors.
     share = risks.sum() / (risks.sum() + weights @ prediction.deviation)
-    if size := min(int(share * (count - len(points)) + rng.random()), int(np.count_nonzero(odds := risks**_EDGE_FOCUS))):
+    if size := min(
+        int(share * (count - len(points)) + rng.random()), int(np.count_nonzero(odds := risks**_EDGE_FOCUS))
+    ):
         points += list(rng.choice(draws, size, replace=False, p=odds / odds.sum()))
 
     highest = max(mode.heights(prediction)[weights > _FAINT / len(draws)].max(), 0)

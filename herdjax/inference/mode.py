@@ -178,7 +178,9 @@ class Mode:
         is_alive = is_above_cliff(self.top - runs.values, self.dim)
         drops, depths = np.where(is_alive, [self.top - runs.values, runs.depths()], np.inf)
         bases = [Basis(units, is_principal) for is_principal in (False, True) for units in self.prior.units]
-        rival = next(each for each in [*(b for b in bases if b not in seed.guesses), *seed.guesses] if each != seed.basis)
+        rival = next(
+            each for each in [*(b for b in bases if b not in seed.guesses), *seed.guesses] if each != seed.basis
+        )
         fits, guesses = [], dict(seed.guesses)
         for basis in seed.basis, rival:
             frame, guess = Frame.of(self.prior, basis, *seed.cloud), guesses.pop(basis, Hyperparameters())

@@ -18,7 +18,7 @@ _BOWL = 1 / 16  # the variance of the multiple of |x|², which is -1/2 for a whi
 _JITTER, _RELATIVE_JITTER = 1e-6, 1e-11
 _LENGTH_BOUND = 3.5  # on the log of each lengthscale, from its centre
 _TILT_DEVIATION, _TILT_BOUND = 0.15, 1.5  # a scale parameter that is fitted to n data tilts it by (2 / n)^½
-_MOST_GAIN = 5.0  # in the log: the tilt levels off, so that far sites do not set it
+_MOST_GAIN = 3.0  # in the log: the tilt levels off, so that far sites do not set it
 # After the log lengthscales and the tilt come the logs of these standard deviations: centre, deviation and bound.
 _AMPLITUDES = np.array(
     [

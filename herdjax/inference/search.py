@@ -36,10 +36,11 @@ class Search(NamedTuple):
     climbs: tuple[Climb, ...] = ()  # those under way
     tried: frozenset[int] = frozenset()  # the runs at which the others began
     fruitless: float = 0  # how many have ended since the last that found a mode
-    calls: int = 0  # of those
+    found_at: int = 0  # the number of runs when that one did
 
-    def is_over(self, enough_calls: int) -> bool:
-        is_long = self.fruitless >= _FEWEST_CLIMBS and self.calls >= enough_calls
+    def is_over(self, runs: Runs, enough_calls: int) -> bool:
+        calls = np.isin(runs.purposes[self.found_at :], [Purpose.COVER, Purpose.CLIMB]).sum()
+        is_long = self.fruitless >= _FEWEST_CLIMBS and calls >= enough_calls
         return not self.climbs and (is_long or self.fruitless >= _ENOUGH_CLIMBS)
 
     def advanced(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
@@ -51,7 +52,7 @@ class Search(NamedTuple):
         followed = np.isin(runs.climbs, list(self.tried)) & ~is_high(runs)
         for climb in search.climbs:
             if climb.has_met(runs, followed, setting.prior) or _is_on_a_slope(modes, runs, climb.best, caution=1):
-                search = search.ended(climb, is_fruitful=False)
+                search = search.ended(climb)
         if not search.climbs:
             search = search._without_explained(runs, setting, modes)
         return search if search.has_lead(runs) else search._with_lead(runs, setting, modes)
@@ -60,14 +61,11 @@ class Search(NamedTuple):
         """Whether a climb under way is high, and so has first call on the runs."""
         return bool(is_high(runs)[[climb.best for climb in self.climbs]].any())
 
-    def ended(self, climb: Climb, *, is_fruitful: bool) -> Self:
+    def ended(self, climb: Climb) -> Self:
+        """A lead is no independent start, so it says nothing of what else there is."""
         climbs = tuple(each for each in self.climbs if each is not climb)
-        tried = self.tried | {climb.start, climb.best}
-        if is_fruitful:
-            return type(self)(climbs, tried)
-        if climb.is_lead:  # no independent start, so it says nothing of what else there is
-            return self._replace(climbs=climbs, tried=tried)
-        return type(self)(climbs, tried, self.fruitless + 1, self.calls + climb.calls)
+        tried, fruitless = self.tried | {climb.start, climb.best}, self.fruitless + (not climb.is_lead)
+        return self._replace(climbs=climbs, tried=tried, fruitless=fruitless)
 
     def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
         """Up to `count` new climbs, from runs that no model chose. They join the search once they have runs."""
@@ -80,7 +78,7 @@ class Search(NamedTuple):
         explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
         # Basins take less of the prior in more dimensions, so a run that has not climbed says less.
         fruitless = self.fruitless + len(explained) / max(setting.prior.dim, 2) ** 2
-        return type(self)((), self.tried.union(explained), fruitless, self.calls + len(explained))
+        return self._replace(tried=self.tried.union(explained), fruitless=fruitless)
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
         """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""

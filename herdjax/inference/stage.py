@@ -66,12 +66,13 @@ class Stage:
         """Whether the search is over. After a start from draws, it only follows leads."""
         if self.setting.clusters:
             return not self.search.climbs
-        return self.search.is_over(self.enough_calls) or self.prior.is_covered_by(self.runs.points)
+        return self.search.is_over(self.runs, self.enough_calls) or self.prior.is_covered_by(self.runs.points)
 
     @property
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
-        is_ready = len(self.new_images) or all(mode.is_sharp for mode in self.modes) or self.spent > _PATIENCE
+        can_afford_images = 0 < len(self.new_images) <= self.search_credit
+        is_ready = can_afford_images or all(mode.is_sharp for mode in self.modes) or self.spent > _PATIENCE
         is_due = is_ready and self.search_credit >= 0 and not self.has_searched
         return bool(is_due or not self.modes or self.search.has_lead(self.runs))
 
@@ -137,6 +138,8 @@ class Stage:
         is_fruitful = len(self.modes) > len(known) or rise > bulk_depth(prior.dim) / 2
         self.is_unfinished = is_fruitful and not all(climb.has_arrived for climb in peaks)
         for climb in peaks:
-            self.search = self.search.ended(climb, is_fruitful=is_fruitful)
+            self.search = self.search.ended(climb)
+        if is_fruitful:
+            self.search = self.search._replace(fruitless=0, found_at=self.count)
         if self.images is None and self.is_settled and not clusters:
             self.images = mirror_images(max(self.modes, key=lambda mode: mode.peak))

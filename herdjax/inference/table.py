@@ -17,22 +17,26 @@ class Table(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     level: float  # the share of the posterior between `low` and `high`
+    doubts: tuple[str, ...]  # why the posterior may be wrong
 
     @classmethod
-    def of(cls, names: list[Any], draws: np.ndarray, weights: np.ndarray, level: float) -> Self:
+    def of(
+        cls, names: list[Any], draws: np.ndarray, weights: np.ndarray, level: float, doubts: tuple[str, ...]
+    ) -> Self:
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
         mean = draws[0] + weights @ (draws - draws[0])  # exact for a constant
         ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, weights=weights, method="inverted_cdf")
-        return cls(names, mean, np.sqrt(weights @ (draws - mean) ** 2), ends[0], ends[1], level)
+        return cls(names, mean, np.sqrt(weights @ (draws - mean) ** 2), *ends, level, doubts)
 
     def __repr__(self) -> str:
         lines = [["", "mean", "std", f"{(1 - self.level) / 2 * 100:g}%", f"{(1 + self.level) / 2 * 100:g}%"]]
-        for name, *row in zip(*self[:-1], strict=True):
+        for name, *row in zip(*self[:-2], strict=True):
             cells = [_rounded(each, row[1]) for each in row]
             lines.append([f"x[{name}]" if isinstance(name, int) else str(name), *cells])
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
+        rows = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines]
+        return "\n".join(rows + [f"Not converged: {'; '.join(self.doubts)}."] * bool(self.doubts))
 
 
 def _rounded(number: float, std: float) -> str:

@@ -23,7 +23,7 @@ from herdjax.quadrature.bq import as_noise_setting
 from herdjax.quadrature.estimate import Step
 from herdjax.runs import Study
 from herdjax.runs.complex import Parts
-from herdjax.runs.ledger import Status
+from herdjax.runs.ledger import Entry, Status
 from herdjax.runs.storage import FilePath
 from herdjax.runs.study import untraced_measure
 
@@ -233,7 +233,7 @@ class Integrator(Study):
         with jax.enable_x64(True):
             require_finite(self._space.sites(self._record.placing.coordinates(row[None])), "The point, and its score,")
 
-    def _plan(self, count: int) -> np.ndarray:
+    def _plan(self, count: int) -> list[Entry]:
         ledger, space = self._record.ledger, self._space
         live = len(ledger.entries) - ledger.count(Status.FAILED)
         guide = self._guide()
@@ -246,7 +246,7 @@ class Integrator(Study):
             with jax.enable_x64(True):
                 return space.to_user(next_points(space, guide, space.from_user(taken), drawn, count, self._record.seed))
 
-        return self._record.placing.new_points(ledger, propose, count)
+        return list(map(Entry, self._record.placing.new_points(ledger, propose, count)))
 
     def _guide(self) -> Guide:
         with jax.enable_x64(True):

@@ -42,8 +42,8 @@ class Study(abc.ABC):
         self._require_room(budget or 1)
 
     @abc.abstractmethod
-    def _plan(self, count: int) -> np.ndarray | list[Entry]:
-        """At least `count` more points: as rows, or as entries if they have notes."""
+    def _plan(self, count: int) -> list[Entry]:
+        """At least `count` more points."""
 
     @abc.abstractmethod
     def _require_room(self, n: int) -> None:
@@ -90,7 +90,7 @@ class Study(abc.ABC):
         q = as_count(q, "q")
         with (record := self._record).lock:
             self._require_room(max(record.budget or 0, record.ledger.count(Status.PENDING, Status.DONE) + q))
-            entries = record.planned(q, self._new_entries)
+            entries = record.planned(q, self._plan)
             for entry in entries:
                 entry.status = Status.PENDING
             return record.points_of(entries)
@@ -143,9 +143,6 @@ class Study(abc.ABC):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_record": copy.copy(self._record)}  # so that even a shallow copy is independent
 
-    def _new_entries(self, count: int) -> list[Entry]:
-        return [each if isinstance(each, Entry) else Entry(each) for each in self._plan(count)]
-
     def _points_that_are(self, status: Status) -> Any:
         with self._record.lock:
             return self._record.points_of(self._record.ledger.where(status))
@@ -178,7 +175,7 @@ class Study(abc.ABC):
                             bar.set_postfix_str(study._summary())
                         return is_enough(study)
 
-                    return Job(study._record, study._new_entries, should_stop, study._summary)
+                    return Job(study._record, study._plan, should_stop, study._summary)
 
                 def show() -> None:
                     bar.update(self.n - bar.n)

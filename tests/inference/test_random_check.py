@@ -8,7 +8,7 @@ from scipy import stats
 import herdjax as hj
 from benchmarks.evidence.exact import AWKWARD, CENTRE, NORMAL, conjugate, peak
 from herdjax.inference.assessment import assess
-from herdjax.inference.check import Student, _log_density, draw_checks
+from herdjax.inference.check import Cauchy, Checker
 from herdjax.inference.mode import Mode
 from herdjax.measures import as_measure
 
@@ -20,8 +20,8 @@ def run(log_likelihood, prior, n=None, **keywords):
 def test_the_density_of_the_draws_matches_scipy():
     root, centre = np.array([[1.0, 0.5], [-0.2, 2.0]]), np.array([3.0, -1.0])
     z = np.random.default_rng(0).standard_cauchy((5, 2))
-    expected = stats.t.logpdf(z, 3).sum(1) - np.log(2.1)
-    np.testing.assert_allclose(Student(3, centre, root).log_density(centre + z @ root), expected)
+    expected = stats.cauchy.logpdf(z).sum(1) - np.log(2.1)
+    np.testing.assert_allclose(Cauchy(centre, root).log_density(centre + z @ root), expected)
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,12 @@ def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
     integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.3)
     with jax.enable_x64(True):
         (mode,) = integrator._final()[0].modes
-        checks = draw_checks(mode, mode.runs.points, 600, 0.5, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        checks = [each for _ in range(20) for each in Checker(mode, 0.5, rng).draw(mode.runs.points, 30, rng)]
         points, notes = map(np.array, zip(*checks, strict=True))
-        logs = (
-            other(mode.prior.to_user(points)) + mode.prior.log_density(points) - _log_density(notes, points, mode.prior)
-        )
+        ratios = np.exp(other(mode.prior.to_user(points)) - notes[:, 1])
     truth = np.exp(other(np.asarray(as_measure(prior).sample(200_000, jax.random.key(0))))).mean()
-    assert np.exp(logs).sum() == pytest.approx(truth, rel=0.12)
+    assert ratios.mean() == pytest.approx(truth, rel=0.08)
 
 
 def test_a_model_that_is_wrong_by_half_a_nat_is_corrected(monkeypatch):
