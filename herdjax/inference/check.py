@@ -26,6 +26,7 @@ from herdjax.numerics.importance import log_sum, moments, resampled_counts
 _HEAVY_SCALE = 1.2  # in median absolute deviations of the posterior
 _NARROWEST = 0.1  # of the standard deviation: the median deviation of a discrete parameter can be nothing
 HEAVY_SHARES = 0.2, 0.8  # of the draws: the least and the most
+_HEAVY_POWERS = 1.0, 2.0  # of the warp: one that stretches the low values shows heavy tails before any check does
 _HEAVY_POOL = 512
 _RAREST = 30.0  # nats of the prior below a mode's centre: a likelihood need not be defined at such wild values
 _MOST_WEIGHT = 3.0  # on q / qᵢ
@@ -76,6 +77,7 @@ class Checker:
         parts = np.hstack([self._parts(mode.draws, mode.prediction), self._parts(far, mode.predict(far))])
         odds = logs + parts + RULED_OUT * np.array([~is_own, is_own])
         totals = special.logsumexp(odds, 1, keepdims=True).clip(RULED_OUT / 2)
+        heavy_share = max(heavy_share, np.interp(mode.model.power, _HEAVY_POWERS, HEAVY_SHARES))
         self._factors = np.log([[1 - heavy_share], [heavy_share]]) - totals
         self._chances = np.exp(self._factors + odds).sum(0)
         self._logs = np.logaddexp(*self._factors + parts)

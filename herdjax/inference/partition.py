@@ -42,8 +42,7 @@ class Partition(NamedTuple):
         mode = modes[index]
         heights = mode.top + mode.heights(mode.prediction) + self.prior.log_density(mode.draws)
         distances = self.distances(mode.draws[(heights > mode.peak - _SHALLOW) & (mode.weights > 0)])
-        is_near = distances[[other.peak > mode.peak for other in modes]] < _BORDER * distances[index]
-        return mode.is_settled and bool(is_near.any())
+        return bool((distances[[other.peak > mode.peak for other in modes]] < _BORDER * distances[index]).any())
 
 
 def fit_modes(

@@ -20,7 +20,6 @@ from herdjax.inference.setting import Setting
 
 _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
 _USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
-_PATIENCE = 0.75  # of those: how long the search waits for the modes to become sharp
 _SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
 # The search gets 30 calls as soon as there is a mode, so that a second one has time to converge within a small n. Past
 # four parameters so few calls find little, so their number falls as the cube of the dimension.
@@ -72,7 +71,7 @@ class Stage:
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
         can_afford_images = 0 < len(self.new_images) <= self.search_credit
-        is_ready = can_afford_images or all(mode.is_sharp for mode in self.modes) or self.spent > _PATIENCE
+        is_ready = can_afford_images or all(mode.is_sharp for mode in self.modes) or self.spent > 1
         is_due = is_ready and self.search_credit >= 0 and not self.has_searched
         return bool(is_due or not self.modes or self.search.has_lead(self.runs))
 

@@ -15,6 +15,7 @@ import simulator
 from scipy import stats
 
 import herdjax as hj
+from herdjax.runs.ledger import Entry
 
 SQUARE = hj.Uniform([0, 0], 1)
 MEAN = (np.e - 1) * np.sin(2) / 2
@@ -144,7 +145,7 @@ def test_a_stage_planned_early_is_revised_once_more_results_are_in(threads, tmp_
             """The second coordinate numbers the plan. The second plan is a whole stage."""
             known.append(self.n)
             count = 24 if len(known) == 2 else count
-            return np.column_stack([np.linspace(0.1, 0.9, count), np.full(count, len(known) / 10)])
+            return [Entry(np.array([first, len(known) / 10])) for first in np.linspace(0.1, 0.9, count)]
 
     def paced(x):
         call = next(calls)
