@@ -25,8 +25,7 @@ from herdjax.numerics.importance import log_sum, moments, resampled_counts
 
 _HEAVY_SCALE = 1.2  # in median absolute deviations of the posterior
 _NARROWEST = 0.1  # of the standard deviation: the median deviation of a discrete parameter can be nothing
-HEAVY_SHARES = 0.2, 0.8  # of the draws: the least and the most
-_HEAVY_POWERS = 1.0, 2.0  # of the warp: one that stretches the low values shows heavy tails before any check does
+HEAVY_SHARES = 0.35, 0.7  # of the draws: the least and the most
 _HEAVY_POOL = 512
 _RAREST = 30.0  # nats of the prior below a mode's centre: a likelihood need not be defined at such wild values
 _MOST_WEIGHT = 3.0  # on q / qᵢ
@@ -34,6 +33,9 @@ _MOST_LOG_TERM = 100.0  # so that squares do not overflow
 _LEAST_CHECKS = 8  # effective ones
 # Until a larger one is seen, no term is expected to exceed the mass that this many average checks stand for.
 _UNSEEN = 2
+# Mass that a model does not expect, such as an outlier term's, shows only in heavy draws. So the standard deviation is
+# at least this many over their number, if the model is so rough, in nats, and falls as the square if it is less so.
+_HIDDEN, _ROUGH = 1.5, 0.1
 _TOLERANCE, _NOISE_TOLERANCE = 0.06, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 
 
@@ -77,7 +79,6 @@ class Checker:
         parts = np.hstack([self._parts(mode.draws, mode.prediction), self._parts(far, mode.predict(far))])
         odds = logs + parts + RULED_OUT * np.array([~is_own, is_own])
         totals = special.logsumexp(odds, 1, keepdims=True).clip(RULED_OUT / 2)
-        heavy_share = max(heavy_share, np.interp(mode.model.power, _HEAVY_POWERS, HEAVY_SHARES))
         self._factors = np.log([[1 - heavy_share], [heavy_share]]) - totals
         self._chances = np.exp(self._factors + odds).sum(0)
         self._logs = np.logaddexp(*self._factors + parts)
@@ -143,7 +144,8 @@ class Check(NamedTuple):
             logs = [runs.values[rows] - mode.noise**2 / 2, mode.top + mode.heights(prediction)] - then - log_sum(masses)
             terms[rows] = [1, -1] @ np.exp(np.minimum(logs, _MOST_LOG_TERM)) / count
             heavy += terms[rows] ** 2 @ np.exp(parts[1] - now)
-            variance += share**2 * checker.variance / count
+            unseen = _HIDDEN * np.clip(mode.uncertainty / _ROUGH, 0, 1) ** 2 / max(np.exp(parts[1] - then).sum(), _HIDDEN)
+            variance += share**2 * max(checker.variance / count, unseen**2)
             sparseness += share**2 * checker.sparseness / count
             # An edge may be wrong within its margin. It may also bend between runs, by about the mass of one check.
             bend = min(checker.sparseness / count, 1) * mode.cut_share**0.5
