@@ -25,7 +25,10 @@ from herdjax.numerics.importance import log_sum, moments, resampled_counts
 
 _HEAVY_SCALE = 1.2  # in median absolute deviations of the posterior
 _NARROWEST = 0.1  # of the standard deviation: the median deviation of a discrete parameter can be nothing
-HEAVY_SHARES = 0.35, 0.7  # of the draws: the least and the most
+# Mass that a model does not expect, such as an outlier term's, shows only in heavy draws. So a rough model has more of
+# them, and a standard deviation of at least `_HIDDEN` over their number.
+_HEAVY_SHARES, _HIDDEN = (0.2, 0.5), 2.5
+_ROUGH = 0.1  # nats of `Mode.uncertainty`. Below it, both fall as its square.
 _HEAVY_POOL = 512
 _RAREST = 30.0  # nats of the prior below a mode's centre: a likelihood need not be defined at such wild values
 _MOST_WEIGHT = 3.0  # on q / qᵢ
@@ -33,9 +36,6 @@ _MOST_LOG_TERM = 100.0  # so that squares do not overflow
 _LEAST_CHECKS = 8  # effective ones
 # Until a larger one is seen, no term is expected to exceed the mass that this many average checks stand for.
 _UNSEEN = 2
-# Mass that a model does not expect, such as an outlier term's, shows only in heavy draws. So the standard deviation is
-# at least this many over their number, if the model is so rough, in nats, and falls as the square if it is less so.
-_HIDDEN, _ROUGH = 1.5, 0.1
 _TOLERANCE, _NOISE_TOLERANCE = 0.06, 0.25  # on the standard deviation of log Z: in nats, and in those of the noise
 
 
@@ -64,7 +64,7 @@ class Cauchy(NamedTuple):
 class Checker:
     """A mode's density q for checks. It is drawn from by resampling a pool: the mode's draws, and some heavy ones."""
 
-    def __init__(self, mode: Mode, heavy_share: float, rng: np.random.Generator) -> None:
+    def __init__(self, mode: Mode, rng: np.random.Generator) -> None:
         self.mode, self._heavy, prior = mode, Cauchy.spanning(mode), mode.prior
         far, far_logs = mode.draw(self._heavy, _HEAVY_POOL, rng)
         pool, logs = np.vstack([mode.draws, far]), np.append(mode.log_weights, far_logs)
@@ -79,6 +79,8 @@ class Checker:
         parts = np.hstack([self._parts(mode.draws, mode.prediction), self._parts(far, mode.predict(far))])
         odds = logs + parts + RULED_OUT * np.array([~is_own, is_own])
         totals = special.logsumexp(odds, 1, keepdims=True).clip(RULED_OUT / 2)
+        self.roughness = np.clip(mode.uncertainty / _ROUGH, 0, 1) ** 2
+        heavy_share = np.interp(self.roughness, [0, 1], _HEAVY_SHARES)
         self._factors = np.log([[1 - heavy_share], [heavy_share]]) - totals
         self._chances = np.exp(self._factors + odds).sum(0)
         self._logs = np.logaddexp(*self._factors + parts)
@@ -121,19 +123,15 @@ class Check(NamedTuple):
     terms: np.ndarray  # each draw's part of the correction
     expected_variance: float  # of their sum, if the models' own standard deviations are right
     effective_count: float  # as many draws from the posterior itself would check it as well
-    heavy_share: float  # for the next draws: what the heavy part has of q where the variance lies
     edge_error: float  # the mass that may be on the wrong side of an edge of zero likelihood
     noise: float  # the standard deviation of a value
 
     @classmethod
-    def of(
-        cls, modes: list[Mode], runs: Runs, owners: np.ndarray, heavy_share: float, rng: np.random.Generator
-    ) -> Self:
+    def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
         """`owners` has the index of each run's mode."""
-        masses = np.array([mode.log_mass for mode in modes])
-        checkers = [Checker(mode, heavy_share, rng) for mode in modes]
+        masses, checkers = np.array([mode.log_mass for mode in modes]), [Checker(mode, rng) for mode in modes]
         is_check, terms, shares = runs.purposes == Purpose.CHECK, np.zeros(len(owners)), special.softmax(masses)
-        variance, sparseness, heavy, edge_error = 1e-300, 1e-300, 0.0, 0.0
+        variance, sparseness, edge_error = 0.0, 1e-300, 0.0
         for index, (mode, checker, share) in enumerate(zip(modes, checkers, shares, strict=True)):
             rows = np.flatnonzero(is_check & (owners == index))
             prediction = mode.predict_held_out(runs, rows)
@@ -143,16 +141,14 @@ class Check(NamedTuple):
             # The exponential of a noisy value is too high by a factor of exp(variance / 2), on average.
             logs = [runs.values[rows] - mode.noise**2 / 2, mode.top + mode.heights(prediction)] - then - log_sum(masses)
             terms[rows] = [1, -1] @ np.exp(np.minimum(logs, _MOST_LOG_TERM)) / count
-            heavy += terms[rows] ** 2 @ np.exp(parts[1] - now)
-            unseen = _HIDDEN * np.clip(mode.uncertainty / _ROUGH, 0, 1) ** 2 / max(np.exp(parts[1] - then).sum(), _HIDDEN)
-            variance += share**2 * max(checker.variance / count, unseen**2)
+            hidden = checker.roughness * _HIDDEN / max(np.exp(parts[1] - then).sum(), _HIDDEN)
+            variance += share**2 * max(checker.variance / count, hidden**2)
             sparseness += share**2 * checker.sparseness / count
             # An edge may be wrong within its margin. It may also bend between runs, by about the mass of one check.
             bend = min(checker.sparseness / count, 1) * mode.cut_share**0.5
             edge_error += share * np.hypot(mode.edge_risks.sum(), bend) / 2
-        heavy_share, noise = np.clip(heavy / max(terms @ terms, variance), *HEAVY_SHARES), modes[shares.argmax()].noise
-        points, terms = runs.points[is_check], terms[is_check]
-        return cls(checkers, points, terms, variance, 1 / sparseness, heavy_share, edge_error, noise)
+        noise = modes[shares.argmax()].noise
+        return cls(checkers, runs.points[is_check], terms[is_check], variance, 1 / sparseness, edge_error, noise)
 
     @property
     def variance(self) -> float:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from herdjax.inference.check import HEAVY_SHARES, Check
+from herdjax.inference.check import Check
 from herdjax.inference.climb import step_size
 from herdjax.inference.geometry import are_among
 from herdjax.inference.mode import Mode
@@ -57,8 +57,7 @@ class Stage:
         if self.earlier and not self.is_refitted:
             return self.earlier.check
         rng = np.random.default_rng([self.setting.seed, self.count])
-        heavy_share = self.earlier.check.heavy_share if self.earlier and self.earlier.modes else HEAVY_SHARES[0]
-        return Check.of(self.modes, self.runs, self.partition.owners(self.runs.points), heavy_share, rng)
+        return Check.of(self.modes, self.runs, self.partition.owners(self.runs.points), rng)
 
     @property
     def has_searched(self) -> bool:

@@ -32,7 +32,7 @@ def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
     with jax.enable_x64(True):
         (mode,) = integrator._final()[0].modes
         rng = np.random.default_rng(0)
-        checks = [each for _ in range(20) for each in Checker(mode, 0.5, rng).draw(mode.runs.points, 30, rng)]
+        checks = [each for _ in range(20) for each in Checker(mode, rng).draw(mode.runs.points, 30, rng)]
         points, notes = map(np.array, zip(*checks, strict=True))
         ratios = np.exp(other(mode.prior.to_user(points)) - notes[:, 1])
     truth = np.exp(other(np.asarray(as_measure(prior).sample(200_000, jax.random.key(0))))).mean()
