@@ -13,7 +13,7 @@ from herdjax.inference.stage import Stage
 from herdjax.numerics.importance import resampled_counts
 
 _FEW_CHECKS, _MANY_CHECKS = 0.2, 0.9  # shares of a mode's runs
-_REFINING = 5  # times d + 2: the runs that refine a mode before the check takes over, unless it is sharp sooner
+_REFINING = 4  # times d + 2: the runs that refine a mode before the check takes over, unless it is sharp sooner
 _MOST_CLIMBS = 4  # at once, in a large batch
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
