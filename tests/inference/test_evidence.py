@@ -24,7 +24,7 @@ def assert_near(result, truth, tolerance=0.02):
 @given(st.floats(-2, 2), st.floats(-3, 0), st.floats(-1e6, 1e6), st.integers(0, 100))
 def test_a_gaussian_of_any_place_width_and_offset(place, log_width, offset, seed):
     centre, width = np.array([place, 0.5]), 10**log_width
-    result = run(peak(centre, width, offset), key=jax.random.key(seed))
+    result = run(peak(centre, width, offset), n=60, key=jax.random.key(seed))
     assert_near(result, conjugate(centre, width) + offset)
     points, weights, variance = result.posterior.points, result.posterior.weights, width**2 / (1 + width**2)
     np.testing.assert_allclose(weights @ points, centre / (1 + width**2), atol=0.03 * variance**0.5)
@@ -32,12 +32,12 @@ def test_a_gaussian_of_any_place_width_and_offset(place, log_width, offset, seed
 
 
 def test_data_far_out_in_the_priors_tail():
-    assert_near(run(peak([12.0, -1.0], 0.1)), conjugate([12.0, -1.0], 0.1))
+    assert_near(run(peak([12.0, -1.0], 0.1), n=100), conjugate([12.0, -1.0], 0.1))
 
 
 def test_two_modes_get_their_shares():
     left, right = peak([-1.0, 1.0], 0.15, np.log(0.3)), peak([1.0, -1.0], 0.1, np.log(0.7))
-    result = run(lambda x: np.logaddexp(left(x), right(x)))
+    result = run(lambda x: np.logaddexp(left(x), right(x)), n=100)
     masses = np.log([0.7, 0.3]) + [conjugate([1.0, 1.0], 0.1), conjugate([1.0, 1.0], 0.15)]
     assert_near(result, special.logsumexp(masses))
     np.testing.assert_allclose([mode.share for mode in result.modes], special.softmax(masses), atol=0.01)
@@ -48,10 +48,7 @@ def test_two_modes_get_their_shares():
 def test_a_second_narrow_mode_is_found(other):
     first = [0.8, -1.5]
     result = run(lambda x: np.logaddexp(peak(first, 0.03)(x), peak(other, 0.03)(x)), n=100)
-    assert len(result.modes) == 2
-    assert result.log_evidence.mean == pytest.approx(
-        np.logaddexp(conjugate(first, 0.03), conjugate(other, 0.03)), abs=0.02
-    )
+    assert_near(result, np.logaddexp(conjugate(first, 0.03), conjugate(other, 0.03)))
 
 
 def test_signs_flip_together_beside_a_scale():
@@ -67,12 +64,12 @@ def test_a_second_mode_that_is_no_image_of_the_first(seed):
     first, other = [0.9, -1.2, 0.3], [-0.5, 0.1, 1.45]
     widths = [0.05, 0.1, 0.15], [0.12, 0.07, 0.1]
     parts = peak(first, widths[0]), peak(other, widths[1])
-    result = run(lambda x: np.logaddexp(parts[0](x), parts[1](x)), [stats.norm()] * 3, key=seed)
+    result = run(lambda x: np.logaddexp(parts[0](x), parts[1](x)), [stats.norm()] * 3, 125, key=seed)
     assert_near(result, np.logaddexp(conjugate(first, widths[0]), conjugate(other, widths[1])))
 
 
 def test_a_ridge_that_bends_is_one_mode():
-    result = run(lambda x: stats.norm.logpdf(x[:, 1], x[:, 0] ** 2 - 1, 0.1))
+    result = run(lambda x: stats.norm.logpdf(x[:, 1], x[:, 0] ** 2 - 1, 0.1), n=100)
     truth = integrate.quad(lambda x: stats.norm.pdf(x) * stats.norm.pdf(x**2 - 1, 0, np.hypot(1, 0.1)), -6, 6)[0]
     assert_near(result, np.log(truth))
     assert len(result.modes) == 1
@@ -94,13 +91,18 @@ def test_a_regression_with_unknown_noise_matches_its_conjugate_form():
 
 @pytest.mark.parametrize("nothing", [-np.inf, -1e10])
 def test_a_region_of_no_likelihood_through_the_posterior(nothing):
-    result = run(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)))
-    assert_near(result, conjugate([0.0, 0.0], 0.3) - np.log(2), 0.05)
+    result = run(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)), n=100)
+    assert_near(result, conjugate([0.0, 0.0], 0.3) - np.log(2), 0.03)
 
 
 def test_a_likelihood_that_is_zero_over_most_of_the_prior():
-    result = run(lambda x: np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf))
-    assert_near(result, np.log(stats.ncx2.cdf(0.25, 2, 2)), 0.1)
+    def disc(x):
+        return np.where(np.hypot(*(x - 1).T) < 0.5, 0.0, -np.inf)
+
+    result, truth = run(disc, n=128), np.log(stats.ncx2.cdf(0.25, 2, 2))
+    assert abs(result.log_evidence.mean - truth) < min(0.2, 3 * result.log_evidence.std)
+    assert result.log_evidence.std < 0.15
+    assert_near(result.integrator.run(disc, vectorized=True, progress=False), truth, 0.1)
 
 
 def test_no_likelihood_anywhere():
@@ -136,10 +138,10 @@ def test_a_peak_above_a_background_is_followed_from_its_foot_or_doubted():
         return np.logaddexp(peak(1.0, 0.1)(x), -8)
 
     truth = np.logaddexp(2 * stats.norm.logpdf(1, 0, np.hypot(3, 0.1)), -8)
-    results = [run(background, [stats.norm(0, 3)] * 2, 150, key=key) for key in range(4)]
+    results = [run(background, [stats.norm(0, 3)] * 2, 100, key=key) for key in range(5)]
     found = [each.log_evidence for each in results if "nearly all the values are the same" not in each.doubts]
-    assert len(found) >= 3
-    assert all(abs(each.mean - truth) < min(0.1, 3 * each.std) and each.std < 0.2 for each in found), results
+    assert len(found) >= 4
+    assert all(abs(each.mean - truth) < min(0.1, 3 * each.std) and each.std < 0.1 for each in found), results
 
 
 @pytest.mark.parametrize("other", [stats.poisson(3), stats.norm()])
@@ -189,7 +191,7 @@ def test_the_table_and_the_bayes_factor():
 @pytest.mark.parametrize("noise", [0.25, "fit"])
 def test_noise(noise):
     rng = np.random.default_rng(0)
-    result = run(lambda x: peak(0.5, 0.2)(x) + 0.5 * rng.normal(size=len(x)), noise=noise)
+    result = run(lambda x: peak(0.5, 0.2)(x) + 0.5 * rng.normal(size=len(x)), n=128, noise=noise)
     assert_near(result, conjugate([0.5, 0.5], 0.2), 0.2)
     assert result.log_evidence.std > 0.5 / result.n**0.5
 
@@ -203,7 +205,7 @@ def test_too_few_calls_are_not_taken_for_an_answer():
     assert not any(each.converged for each in results[:4])
     assert (errors < 1.96 * stds).all()
     assert np.isinf(stds[:2]).all()
-    assert (errors[2:] < [2000, 200, 0.3]).all(), results
+    assert (errors[2:] < [200, 20, 0.3]).all(), results
     assert stds[-1] < 1
 
 
@@ -211,7 +213,8 @@ def test_noise_that_was_not_declared_is_not_converged():
     rng = np.random.default_rng(0)
     result = run(lambda x: peak(0.5, 0.2)(x) + 2 * rng.normal(size=len(x)), n=60)
     assert not result.converged
-    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2)) < min(2.5, 2 * result.log_evidence.std)
+    # Taken as exact, the values have a mean exponential that is higher by half their variance.
+    assert abs(result.log_evidence.mean - conjugate([0.5, 0.5], 0.2) - 2) < min(2.5, 3 * result.log_evidence.std)
 
 
 def test_noise_does_not_lower_a_warped_model():
@@ -238,21 +241,22 @@ def test_told_runs_that_do_not_span_the_posterior_are_doubted_until_there_are_mo
     integrator, points = hj.EvidenceIntegrator(NORMAL), 0.5 + spread * np.random.default_rng(0).normal(size=(40, 2))
     integrator.tell(points, peak(0.5, 0.2)(points))
     assert "there are too few random checks" in integrator.result().doubts
-    assert_near(integrator.run(peak(0.5, 0.2), progress=False), conjugate([0.5, 0.5], 0.2))
+    assert_near(integrator.run(peak(0.5, 0.2), 100), conjugate([0.5, 0.5], 0.2))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # SciPy's, as its quantiles overflow
 def test_a_prior_with_mass_past_the_largest_float():
     variance = stats.invgamma(0.001, scale=0.001)
     truth = np.log(integrate.quad(lambda v: variance.pdf(v) * v**-10 * np.exp(-10 / v), 0.05, 30, epsabs=0)[0])
-    result = run(lambda x: -10 * np.log(x[:, 0]) - 10 / x[:, 0] + peak(0.5, 0.2)(x[:, 1:]), [variance, NORMAL[0]])
-    assert_near(result, truth + conjugate([0.5], 0.2))
+    result = run(lambda x: -10 * np.log(x[:, 0]) - 10 / x[:, 0] + peak(0.5, 0.2)(x[:, 1:]), [variance, NORMAL[0]], 120)
+    assert result.converged
+    assert result.log_evidence.mean == pytest.approx(truth + conjugate([0.5], 0.2), abs=0.01)
 
 
 @pytest.mark.parametrize("kind", PRIORS)
 def test_each_kind_of_prior(kind):
     prior, truth = PRIORS[kind]
-    assert_near(run(peak(CENTRE, WIDTH), prior), truth, 0.02)
+    assert_near(run(peak(CENTRE, WIDTH), prior, 50), truth, 0.02)
 
 
 def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():

@@ -28,7 +28,7 @@ def test_the_density_of_the_draws_matches_scipy():
     "prior", [NORMAL, hj.Mixture([1, 1], [hj.Uniform([-1, -1], [1, 3]), hj.Uniform([0, 1], [1.1, 1.6])])]
 )
 def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
-    integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.3)
+    integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.2)
     with jax.enable_x64(True):
         (mode,) = integrator._final()[0].modes
         rng = np.random.default_rng(0)
