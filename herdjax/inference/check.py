@@ -10,7 +10,7 @@ rest have Cauchy's tails, for mass that it does not expect. The note of each dra
 train the model, so M(xᵢ) is the prediction with xᵢ left out.
 
 A draw from an early and poor qᵢ could have a huge weight. So the draws are weighted to stand for today's density q, by
-q / qᵢ, truncated as by Ionides ("Truncated importance sampling", 2008). The sum of those weights takes the place of m.
+q / qᵢ, up to a limit. The sum of those weights takes the place of m, which also allows for draws that failed.
 """
 
 from typing import NamedTuple, Self
@@ -77,6 +77,7 @@ class Checker:
         raised, errors = self._errors(mode.prediction)
         self._usual_error = mode.weights @ errors + 1e-9
         parts = np.hstack([self._parts(mode.draws, mode.prediction), self._parts(far, mode.predict(far))])
+        # A row for each part, which is drawn from its own rows of the pool.
         odds = logs + parts + RULED_OUT * np.array([~is_own, is_own])
         totals = special.logsumexp(odds, 1, keepdims=True).clip(RULED_OUT / 2)
         self.roughness = np.clip(mode.uncertainty / _ROUGH, 0, 1) ** 2
@@ -104,7 +105,7 @@ class Checker:
         return [(self._points[row], np.array([Purpose.CHECK, self._logs[row]])) for row in rows]
 
     def _errors(self, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-        """The model raised, since one that is too low far out loses mass unseen, and a value's error as a share of it."""
+        """The raised model, since one that is too low loses mass unseen, and a value's error as a share of that."""
         raised = self.mode.raised_heights(prediction)
         return raised, np.hypot(np.expm1(np.minimum(self.mode.heights(prediction) - raised, 0)), self.mode.noise)
 
@@ -135,6 +136,7 @@ class Check(NamedTuple):
         for index, (mode, checker, share) in enumerate(zip(modes, checkers, shares, strict=True)):
             rows = np.flatnonzero(is_check & (owners == index))
             prediction = mode.predict_held_out(runs, rows)
+            # The logs of q / π and qᵢ / π, and how many draws from q the checks are worth.
             now = np.logaddexp(*(parts := checker.log_densities(runs.points[rows], prediction)))
             then = np.maximum(runs.notes[rows, 1], now - np.log(_MOST_WEIGHT))
             count = np.clip(np.exp(now - then).sum(), 1, max(len(rows), 1))

@@ -140,7 +140,7 @@ class Mode:
 
     @cached_property
     def uncertainty(self) -> float:
-        """The model's standard deviation in nats, averaged over the posterior, less what the noise accounts for."""
+        """The model's standard deviation over the posterior, in nats, with the edge's and less the noise's part."""
         deviations = self.prediction.deviation * self.model.slope(self.prediction.mean)
         return float(self.weights @ deviations + self.edge_risks.sum() - _NOISE_SHARE * self.noise)
 

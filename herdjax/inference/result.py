@@ -118,7 +118,7 @@ class Evidence:
         return self._format.many(rng.choice(self._rows, n, p=self._weights))
 
     def summary(self, level: float = 0.95) -> "Table":
-        """A table to print: each parameter's posterior mean, standard deviation and central interval, and any doubts."""
+        """A table to print: each parameter's posterior mean, standard deviation and interval, and any doubts."""
         self._require_mass()
         draws = unwrapped(self._format.filled(self._rows), self._weights, self._periods)
         return Table.of(self.names, draws, self._weights, level, self.doubts)

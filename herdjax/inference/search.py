@@ -3,6 +3,7 @@
 Each start is the run that lies farthest from any better one, for its depth, as in nearest-better clustering (Preuss,
 "Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
 when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
+A start that passes this test as it is needs no climb, so a simple landscape is searched at one call for each start.
 
 Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode
 is found. Labels that swap and signs that flip give many models a second, so its mirror images are run too.
@@ -76,7 +77,7 @@ class Search(NamedTuple):
         """A start that is on a mode's slope already needs no climb. Each counts as its share of one."""
         starts = self._starts(runs, setting, _is_free(runs) & (runs.purposes == Purpose.COVER))
         explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
-        # Basins take less of the prior in more dimensions, so a run that has not climbed says less.
+        # Basins take less of the prior in more dimensions, so more starts must be seen for it to say as much.
         fruitless = self.fruitless + len(explained) / max(setting.prior.dim, 2) ** 2
         return self._replace(tried=self.tried.union(explained), fruitless=fruitless)
 

@@ -8,6 +8,7 @@ from scipy import integrate, special, stats
 import herdjax as hj
 from benchmarks.evidence.exact import CENTRE, NORMAL, PRIORS, WIDTH, conjugate, peak
 from benchmarks.evidence.problems import FIRST
+from herdjax.inference.geometry import Basis, Frame
 from herdjax.inference.model import Hyperparameters, Model
 
 
@@ -73,6 +74,25 @@ def test_a_ridge_that_bends_is_one_mode():
     truth = integrate.quad(lambda x: stats.norm.pdf(x) * stats.norm.pdf(x**2 - 1, 0, np.hypot(1, 0.1)), -6, 6)[0]
     assert_near(result, np.log(truth))
     assert len(result.modes) == 1
+
+
+def test_a_ridge_on_which_a_product_is_fixed_is_modelled_in_logs():
+    result = run(lambda x: stats.norm.logpdf(np.log(x.prod(1)), 0, 0.02), [stats.gamma(3, scale=0.4)] * 2, 100)
+    truth = integrate.quad(lambda x: stats.gamma.pdf([x, 1 / x], 3, scale=0.4).prod() / x, 0, 50)[0]
+    assert abs(result.log_evidence.mean - np.log(truth)) < 0.02
+    assert result.log_evidence.errors["check"] < 0.002
+
+
+def test_principal_axes_whiten_and_put_the_thinnest_direction_last():
+    rng, ridge = np.random.default_rng(0), np.array([[1, 1, 0], [0.1, -0.1, 0], [0, 0, 1e-4]])
+    points = rng.normal(size=(4000, 3)) @ ridge
+    with jax.enable_x64(True):
+        prior = hj.EvidenceIntegrator([stats.norm(0, 1), stats.norm(0, 100), stats.norm(0, 1e6)])._prior
+        sites = Frame.of(prior, Basis(is_principal=True), points, np.full(4000, 1 / 4000))(points)
+    np.testing.assert_allclose(
+        np.abs(np.corrcoef(sites.T, np.linalg.solve(ridge.T, points.T))[:3, 3:]), np.eye(3), atol=0.05
+    )
+    np.testing.assert_allclose(np.cov(sites.T), np.eye(3), atol=0.01)
 
 
 def test_a_regression_with_unknown_noise_matches_its_conjugate_form():
@@ -182,8 +202,10 @@ def test_the_table_and_the_bayes_factor():
     factor = narrow - wide
     assert factor.mean == pytest.approx(np.subtract(*stats.norm.logpdf(0.5, 0, np.hypot([1, 5], 0.2))), abs=0.005)
     assert factor.std == pytest.approx(np.hypot(narrow.log_evidence.std, wide.log_evidence.std))
-    with pytest.warns(UserWarning, match="the search for other modes is not over"):
-        _ = narrow - run(peak(0.5, 0.2), n=20)
+    early = run(peak(0.5, 0.2), n=20)
+    assert str(early.summary()).endswith(f"\nNot converged: {'; '.join(early.doubts)}.")
+    with pytest.warns(UserWarning, match="there are too few random checks"):
+        _ = narrow - early
     with pytest.raises(ValueError, match="between 0 and 1"):
         narrow.summary(95)
 

@@ -12,6 +12,7 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import herdjax as hj
+from benchmarks.evidence.exact import CENTRE, WIDTH, conjugate, peak
 
 matplotlib.use("Agg")
 
@@ -156,6 +157,18 @@ def test_a_stored_file_opens_whole_and_is_checked_as_it_runs_on(version):
     assert (before.converged, after.converged) == (False, True)
     assert [before.log_evidence.mean, after.log_evidence.mean] == pytest.approx([TRUTH] * 2, abs=0.01)
     np.testing.assert_array_equal(integrator.values[:40], stored)
+
+
+def test_a_file_with_an_earlier_kind_of_check_keeps_them_and_gets_new_ones(tmp_path):
+    path = VERSION_1.with_name("evidence_version_3_with_checks.npz")
+    integrator, truth = hj.EvidenceIntegrator.load(path), conjugate(CENTRE, WIDTH)
+    assert integrator.result().log_evidence.mean == pytest.approx(truth, abs=0.01)
+    result = integrator.run(peak(CENTRE, WIDTH), vectorized=True, progress=False)
+    assert (result.converged, result.searched) == (True, False)
+    assert result.log_evidence.mean == pytest.approx(truth, abs=0.01)
+    integrator.save(tmp_path / "a.npz")
+    with np.load(path) as old, np.load(tmp_path / "a.npz") as new:
+        np.testing.assert_array_equal(new["notes"][: len(old["notes"])], old["notes"])
 
 
 def test_a_file_that_has_lost_its_notes_is_refused(tmp_path):
