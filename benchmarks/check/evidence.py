@@ -1,7 +1,7 @@
 """log Z from `evidence`, in nats.
 
-Runs with a fixed n measure the error for so many calls, and seldom have enough to end the search. So it is the runs
-with no n, which stop as soon as they converge, that can be misleading.
+Runs with a fixed n measure the error for so many calls, and often have too few to end the search. So it is mostly the
+runs with no n, which stop as soon as they converge, that can be misleading.
 """
 
 from functools import cache, partial

@@ -1,6 +1,6 @@
 """Errors, intervals and modes of `hj.evidence` at 25(d + 2) calls, and with noise at twice as many.
 
-python -m benchmarks.evidence.accuracy [--set first|further|held-out|realistic] [--seeds 10] [--noise] [names]
+python -m benchmarks.evidence.accuracy [--set first|further|held-out|realistic|fresh] [--seeds 10] [--noise] [names]
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Models of the kinds that applied papers fit, with their usual vague priors. None played a part in tuning."""
+"""Models of the kinds that applied papers fit, with their usual vague priors.
+
+Of these, dose5, seir5, neuron6 and pumps10 played a part in tuning.
+"""
 
 import numpy as np
 from scipy import special, stats

@@ -9,7 +9,7 @@ from scipy import special
 
 from herdjax.inference.geometry import Basis, Cell, Frame
 from herdjax.inference.model import RISE, Edge, Hyperparameters, Model, NoiseSetting, bulk_depth, is_above_cliff
-from herdjax.inference.priors import Prior
+from herdjax.inference.priors import Prior, Sampler
 from herdjax.inference.runs import Runs
 from herdjax.numerics.importance import Proposal, log_sum, softened
 from herdjax.numerics.sampling import effective_size
@@ -83,7 +83,7 @@ class Mode:
         cloud = np.vstack([self.draws, best]), shares
         self.seed = Seed(cell, cloud, guesses, self.frame.basis, self.peak)
 
-    def draw(self, proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, proposal: Sampler, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the log weights that make them stand for the prior within its cell and within one turn."""
         draws, logs = self.prior.draw(proposal, count, rng)
         is_in_turn = (np.abs(self._cell.unwrapped(draws, self.prior) - draws) < 1).all(1)

@@ -27,7 +27,7 @@ class Table(NamedTuple):
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
         mean = draws[0] + weights @ (draws - draws[0])  # exact for a constant
         ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, weights=weights, method="inverted_cdf")
-        return cls(names, mean, np.sqrt(weights @ (draws - mean) ** 2), *ends, level, doubts)
+        return cls(names, mean, np.sqrt(weights @ (draws - mean) ** 2), ends[0], ends[1], level, doubts)
 
     def __repr__(self) -> str:
         lines = [["", "mean", "std", f"{(1 - self.level) / 2 * 100:g}%", f"{(1 + self.level) / 2 * 100:g}%"]]
