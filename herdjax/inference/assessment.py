@@ -19,6 +19,7 @@ _UNKNOWN_STD = 0.5  # nats: the least standard deviation where nothing has measu
 _NEIGHBOURS = 4  # a place is out of reach if so many of the nearest calls all failed, which chance seldom does
 _MOST_UNREACHED = 0.03  # of the mass
 _LEAST_KEPT = 1 / 8  # of a draw's weight, after a check has lowered it
+_MOST_LOG_SCALE = 100.0  # so that squares do not overflow
 _MOST_AT_END = 1e-3  # of the mass: what lies past a cut tail is then about as small
 
 
@@ -54,8 +55,8 @@ def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Asses
     rng = np.random.default_rng([stage.setting.seed, stage.count])
     integrals = [_Integral(m.draws, m.weights, m.log_mass, 0.0) if is_quick else _integral(m, rng) for m in modes]
     masses = np.array([each.log_mass for each in integrals])
-    # The terms are in units of the quick integral. For a rough model, that can be far from this one.
-    scale = np.exp(min(log_sum(np.array([mode.log_mass for mode in modes])) - log_sum(masses), 0))
+    # The terms are shares of the quick integral. For a rough model that can be far from this one, so they are restated.
+    scale = np.exp(min(log_sum(np.array([mode.log_mass for mode in modes])) - log_sum(masses), _MOST_LOG_SCALE))
     check = check._replace(terms=scale * check.terms)
     shares, is_positive = special.softmax(masses), check.terms.sum() > -1
     factor = 1 + is_positive * check.shrinkage * check.terms.sum()

@@ -28,7 +28,7 @@ _NARROWEST = 0.1  # of the standard deviation: the median deviation of a discret
 # Mass that a model does not expect, such as an outlier term's, shows only in heavy draws. So a rough model has more of
 # them, and a standard deviation of at least `_HIDDEN` over their number.
 _HEAVY_SHARES, _HIDDEN = (0.2, 0.5), 2.5
-_ROUGH = 0.1  # nats of `Mode.uncertainty`. Below it, both fall as its square.
+_ROUGH = 0.1  # nats of `Mode.uncertainty`. Below it, the extra draws and that floor fall as its square.
 _HEAVY_POOL = 512
 _RAREST = 30.0  # nats of the prior below a mode's centre: a likelihood need not be defined at such wild values
 _MOST_WEIGHT = 3.0  # on q / qᵢ
@@ -86,7 +86,7 @@ class Checker:
         self._chances = np.exp(self._factors + odds).sum(0)
         self._logs = np.logaddexp(*self._factors + parts)
 
-        # For one draw, in units of the mode's mass: the variance of its term, and the mean square of its M π / q.
+        # For one draw, with M scaled to a mass of 1: ∫ (L − M)² π² / q as the model expects it, and ∫ M² π² / q.
         loads = (logs - self._logs)[is_own] + 2 * (mode.top - mode.log_mass)
         self.variance = np.exp(loads + 2 * raised) @ errors**2
         self.sparseness = np.exp(loads + 2 * mode.heights(mode.prediction)).sum()
@@ -145,7 +145,8 @@ class Check(NamedTuple):
             terms[rows] = [1, -1] @ np.exp(np.minimum(logs, _MOST_LOG_TERM)) / count
             hidden = checker.roughness * _HIDDEN / max(np.exp(parts[1] - then).sum(), _HIDDEN)
             variance += share**2 * max(checker.variance / count, hidden**2)
-            sparseness += share**2 * checker.sparseness / count
+            # A mode with no check counts in full, so that many such modes do not average each other out.
+            sparseness += (share**2 if len(rows) else share) * checker.sparseness / count
             # An edge may be wrong within its margin. It may also bend between runs, by about the mass of one check.
             bend = min(checker.sparseness / count, 1) * mode.cut_share**0.5
             edge_error += share * np.hypot(mode.edge_risks.sum(), bend) / 2

@@ -32,7 +32,7 @@ class Seed(NamedTuple):
 
     cell: Cell
     cloud: tuple[np.ndarray, np.ndarray]  # weighted points that follow the posterior
-    guesses: dict[Basis, Hyperparameters] = {}  # for each that has been tried, from the longest ago
+    guesses: dict[Basis, Hyperparameters] = {}  # for each that has been tried, in the order of their next turns
     basis: Basis = Basis()
     peak: float = np.inf  # the log posterior of its best run
 

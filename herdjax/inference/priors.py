@@ -50,7 +50,7 @@ class Prior(abc.ABC):
 
     space: Coordinates
     grain: np.ndarray  # the least spread that the model should take each of its sites to have
-    units: tuple[Units, ...] = (Units.CHARTS,)  # those that differ by more than a linear map
+    units: tuple[Units, ...] = (Units.CHARTS,)  # those that differ by more than a shift and a scale of each
     is_listed = False  # whether its points are few enough to sum over
     is_exact = True  # False if those points are only draws from it
     variance = 0.0  # of the log of its normalising constant
@@ -139,8 +139,9 @@ class ScorePrior(Prior):
         self._is_positive = self.to_user(_FAR_OUT * standard).min(0) >= 0
         for units in Units.OWN, Units.LOGS:
             sites = self.sites(standard, units)
-            fits = (np.diag(np.corrcoef(sites.T, self.sites(standard, each).T), self.dim) for each in self.units)
-            self.units += (units,) * all(fit.min() < 1 - 1e-9 for fit in fits)
+            with np.errstate(invalid="ignore"):  # a rare level can leave a column constant
+                fits = [np.diag(np.corrcoef(sites.T, self.sites(standard, each).T), self.dim) for each in self.units]
+            self.units += (units,) * all((fit < 1 - 1e-9).any() for fit in fits)
 
     def coordinates(self, standard: np.ndarray) -> np.ndarray:
         deviates = np.zeros((len(standard), self.space.dim))

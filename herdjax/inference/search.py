@@ -24,6 +24,7 @@ from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
 _FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
+_STARTS_FOR_CLIMB = 9  # that need no climb count as one, since a climb and the choice of its start see as many points
 _AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
 _PATH = np.linspace(0, 1, 12)[:, None]
 _LEADS = 3  # how many high runs are examined in a stage
@@ -78,7 +79,7 @@ class Search(NamedTuple):
         starts = self._starts(runs, setting, _is_free(runs) & (runs.purposes == Purpose.COVER))
         explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
         # Basins take less of the prior in more dimensions, so more starts must be seen for it to say as much.
-        fruitless = self.fruitless + len(explained) / max(setting.prior.dim, 2) ** 2
+        fruitless = self.fruitless + len(explained) / max(setting.prior.dim**2, _STARTS_FOR_CLIMB)
         return self._replace(tried=self.tried.union(explained), fruitless=fruitless)
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:

@@ -31,7 +31,7 @@ class Table(NamedTuple):
 
     def __repr__(self) -> str:
         lines = [["", "mean", "std", f"{(1 - self.level) / 2 * 100:g}%", f"{(1 + self.level) / 2 * 100:g}%"]]
-        for name, *row in zip(*self[:-2], strict=True):
+        for name, *row in zip(self.names, self.mean, self.std, self.low, self.high, strict=True):
             cells = [_rounded(each, row[1]) for each in row]
             lines.append([f"x[{name}]" if isinstance(name, int) else str(name), *cells])
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))

@@ -10,6 +10,7 @@ from benchmarks.evidence.exact import CENTRE, NORMAL, PRIORS, WIDTH, conjugate, 
 from benchmarks.evidence.problems import FIRST
 from herdjax.inference.geometry import Basis, Frame
 from herdjax.inference.model import Hyperparameters, Model
+from herdjax.inference.runs import Purpose
 
 
 def run(log_likelihood, prior=NORMAL, n=None, **keywords):
@@ -25,7 +26,7 @@ def assert_near(result, truth, tolerance=0.02):
 @given(st.floats(-2, 2), st.floats(-3, 0), st.floats(-1e6, 1e6), st.integers(0, 100))
 def test_a_gaussian_of_any_place_width_and_offset(place, log_width, offset, seed):
     centre, width = np.array([place, 0.5]), 10**log_width
-    result = run(peak(centre, width, offset), n=60, key=jax.random.key(seed))
+    result = run(peak(centre, width, offset), n=100, key=jax.random.key(seed))
     assert_near(result, conjugate(centre, width) + offset)
     points, weights, variance = result.posterior.points, result.posterior.weights, width**2 / (1 + width**2)
     np.testing.assert_allclose(weights @ points, centre / (1 + width**2), atol=0.03 * variance**0.5)
@@ -67,6 +68,18 @@ def test_a_second_mode_that_is_no_image_of_the_first(seed):
     parts = peak(first, widths[0]), peak(other, widths[1])
     result = run(lambda x: np.logaddexp(parts[0](x), parts[1](x)), [stats.norm()] * 3, 125, key=seed)
     assert_near(result, np.logaddexp(conjugate(first, widths[0]), conjugate(other, widths[1])))
+
+
+def test_starts_that_the_model_predicts_need_no_climb_but_many_are_seen():
+    result = run(peak(CENTRE, WIDTH))
+    with jax.enable_x64(True):
+        purposes = result.integrator._runs().purposes
+    assert result.converged
+    assert (purposes == Purpose.COVER).sum() > 40 > 3 * (purposes == Purpose.CLIMB).sum()
+
+
+def test_a_rare_level_does_not_hide_the_units_of_the_other_parameters():
+    assert len(hj.EvidenceIntegrator([stats.bernoulli(0.001), stats.gamma(3)])._prior.units) == 3
 
 
 def test_a_ridge_that_bends_is_one_mode():
@@ -278,7 +291,8 @@ def test_a_prior_with_mass_past_the_largest_float():
 @pytest.mark.parametrize("kind", PRIORS)
 def test_each_kind_of_prior(kind):
     prior, truth = PRIORS[kind]
-    assert_near(run(peak(CENTRE, WIDTH), prior, 50), truth, 0.02)
+    assert abs((early := run(peak(CENTRE, WIDTH), prior, 50)).log_evidence.mean - truth) < 0.02
+    assert_near(early.integrator.run(peak(CENTRE, WIDTH), vectorized=True, progress=False), truth, 0.02)
 
 
 def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():

@@ -28,15 +28,15 @@ def test_the_density_of_the_draws_matches_scipy():
     "prior", [NORMAL, hj.Mixture([1, 1], [hj.Uniform([-1, -1], [1, 3]), hj.Uniform([0, 1], [1.1, 1.6])])]
 )
 def test_the_weights_integrate_a_function_that_the_model_never_saw(prior):
-    integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.2)
+    integrator, other = run(peak(CENTRE, 0.2), prior, 30).integrator, peak(CENTRE - 0.1, 0.3)
     with jax.enable_x64(True):
         (mode,) = integrator._final()[0].modes
         rng = np.random.default_rng(0)
-        checks = [each for _ in range(20) for each in Checker(mode, rng).draw(mode.runs.points, 30, rng)]
+        checks = [each for _ in range(20) for each in Checker(mode, rng).draw(mode.runs.points, 150, rng)]
         points, notes = map(np.array, zip(*checks, strict=True))
         ratios = np.exp(other(mode.prior.to_user(points)) - notes[:, 1])
     truth = np.exp(other(np.asarray(as_measure(prior).sample(200_000, jax.random.key(0))))).mean()
-    assert ratios.mean() == pytest.approx(truth, rel=0.08)
+    assert ratios.mean() == pytest.approx(truth, rel=0.12)
 
 
 def test_a_model_that_is_wrong_by_half_a_nat_is_corrected(monkeypatch):

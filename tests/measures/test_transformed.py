@@ -181,7 +181,7 @@ def test_names_are_matched_or_refused():
 
 def test_a_mixture_of_scipy_priors_has_a_narrow_posterior():
     parts = stats.gamma(2), stats.expon()
-    result = hj.evidence(lambda x: stats.norm.logpdf(x[0], 2, 1e-3), hj.Mixture([1, 3], parts), 60)
+    result = hj.evidence(lambda x: stats.norm.logpdf(x[0], 2, 1e-3), hj.Mixture([1, 3], parts), 100)
     assert result.converged
     assert result.log_evidence.mean == pytest.approx(np.log(parts[0].pdf(2) / 4 + 0.75 * parts[1].pdf(2)), abs=0.01)
 

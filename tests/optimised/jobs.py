@@ -63,6 +63,6 @@ def test_integrate_and_its_surrogate():
 
 
 def test_evidence():
-    result = hj.evidence(lambda x: stats.norm.logpdf(x, 0.5, 0.2).sum(), [stats.norm()] * 2, 60)
+    result = hj.evidence(lambda x: stats.norm.logpdf(x, 0.5, 0.2).sum(), [stats.norm()] * 2, 100)
     assert result.converged
     assert result.log_evidence.mean == pytest.approx(2 * stats.norm.logpdf(0.5, 0, np.hypot(1, 0.2)), abs=0.02)
