@@ -22,6 +22,15 @@ def assert_near(result, truth, tolerance=0.02):
     assert abs(result.log_evidence.mean - truth) < min(tolerance, 4 * result.log_evidence.std + 1e-3), result
 
 
+def assert_near_early(log_likelihood, prior, n, truth, tolerance=0.02):
+    """After n calls, which may be too few to end the search, and again once it has converged."""
+    early = run(log_likelihood, prior, n)
+    assert set(early.doubts) <= {"the search for other modes is not over"}
+    assert abs(early.log_evidence.mean - truth) < min(tolerance, 4 * early.log_evidence.std + 1e-3), early
+    assert_near(result := early.integrator.run(log_likelihood, vectorized=True, progress=False), truth, tolerance)
+    return result
+
+
 @settings(max_examples=4)
 @given(st.floats(-2, 2), st.floats(-3, 0), st.floats(-1e6, 1e6), st.integers(0, 100))
 def test_a_gaussian_of_any_place_width_and_offset(place, log_width, offset, seed):
@@ -83,9 +92,8 @@ def test_a_rare_level_does_not_hide_the_units_of_the_other_parameters():
 
 
 def test_a_ridge_that_bends_is_one_mode():
-    result = run(lambda x: stats.norm.logpdf(x[:, 1], x[:, 0] ** 2 - 1, 0.1), n=100)
     truth = integrate.quad(lambda x: stats.norm.pdf(x) * stats.norm.pdf(x**2 - 1, 0, np.hypot(1, 0.1)), -6, 6)[0]
-    assert_near(result, np.log(truth))
+    result = assert_near_early(lambda x: stats.norm.logpdf(x[:, 1], x[:, 0] ** 2 - 1, 0.1), NORMAL, 100, np.log(truth))
     assert len(result.modes) == 1
 
 
@@ -124,8 +132,8 @@ def test_a_regression_with_unknown_noise_matches_its_conjugate_form():
 
 @pytest.mark.parametrize("nothing", [-np.inf, -1e10])
 def test_a_region_of_no_likelihood_through_the_posterior(nothing):
-    result = run(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)), n=100)
-    assert_near(result, conjugate([0.0, 0.0], 0.3) - np.log(2), 0.03)
+    truth = conjugate([0.0, 0.0], 0.3) - np.log(2)
+    assert_near_early(lambda x: np.where(x.sum(1) < 0, nothing, peak(0.0, 0.3)(x)), NORMAL, 100, truth, 0.03)
 
 
 def test_a_likelihood_that_is_zero_over_most_of_the_prior():
@@ -291,8 +299,7 @@ def test_a_prior_with_mass_past_the_largest_float():
 @pytest.mark.parametrize("kind", PRIORS)
 def test_each_kind_of_prior(kind):
     prior, truth = PRIORS[kind]
-    assert abs((early := run(peak(CENTRE, WIDTH), prior, 50)).log_evidence.mean - truth) < 0.02
-    assert_near(early.integrator.run(peak(CENTRE, WIDTH), vectorized=True, progress=False), truth, 0.02)
+    assert_near_early(peak(CENTRE, WIDTH), prior, 60, truth)
 
 
 def test_named_parameters_and_a_posterior_that_feeds_the_other_jobs():
