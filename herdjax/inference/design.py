@@ -16,6 +16,7 @@ _FEW_CHECKS, _MANY_CHECKS = 0.2, 0.9  # shares of a mode's runs
 _REFINING = 4  # times d + 2: the runs that refine a mode before the check takes over, unless it is sharp sooner
 _MOST_CLIMBS = 4  # at once, in a large batch
 _POOL_SIZE = 400  # candidates for a mode's points, which cost their square
+_MOST_AT_EDGE = 0.4  # of the refining runs: more would bisect a few places, and so thin the edge's margin all along it
 _EDGE_FOCUS = 3  # the power of their risk by which its points are drawn, so that they bisect the gap
 _LEAST_NEED, _MOST_NEED = 1e-3, 0.5  # nats: no mode is starved, and none takes every run
 _FLATTENING = 0.6  # the power of the posterior that half of the pool follows, to reach its flanks
@@ -122,7 +123,7 @@ def _refine(mode: Mode, later: np.ndarray, count: int, rng: np.random.Generator)
     draws, prediction, weights = mode.draws, mode.prediction, mode.weights
     points, risks = _summit(mode, later)[:count], mode.edge_risks
     # The edge and the model share the runs by their errors.
-    share = risks.sum() / (risks.sum() + weights @ prediction.deviation)
+    share = min(risks.sum() / (risks.sum() + weights @ prediction.deviation), _MOST_AT_EDGE)
     if size := min(
         int(share * (count - len(points)) + rng.random()), int(np.count_nonzero(odds := risks**_EDGE_FOCUS))
     ):

@@ -22,6 +22,7 @@ _SPIKE = 5  # standard deviations: the largest leave-one-out error of a smooth p
 _RUNS_IN_CLOUD = 0.2  # the best runs' share of the next cloud
 _DRAWS, _FEW_PARAMETERS = 1024, 4  # in each set, and twice as many for more parameters than this
 _SETTLED, _SHARP = 0.3, 0.04  # nats of `Mode.uncertainty`. At the second, log Z is good to about 0.005.
+_EDGE_WEIGHT = 4  # on the mass at risk beside an edge, which leaves that much more error in log Z
 _MOST_CAPPED = 0.2  # of the mass
 _LEAST_ALIVE = 1e-3  # of the mass, on the side of the edge where the likelihood is
 _GOOD_SHARES = (0.15,) * 3 + (0.04,) * 7  # of each set of draws in turn: with so many effective, adapting ends
@@ -151,7 +152,7 @@ class Mode:
 
     @property
     def is_sharp(self) -> bool:
-        return bool(self.uncertainty < _SHARP)
+        return bool(max(self.uncertainty, _EDGE_WEIGHT * self.edge_risks.sum()) < _SHARP)
 
     @property
     def headroom(self) -> float:

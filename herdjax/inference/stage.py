@@ -70,7 +70,7 @@ class Stage:
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
         can_afford_images = 0 < len(self.new_images) <= self.search_credit
-        is_ready = can_afford_images or all(mode.is_sharp for mode in self.modes) or self.spent > 1
+        is_ready = can_afford_images or self.is_sharp or self.count > _USUAL_CALLS * (self.prior.dim + 2)
         is_due = is_ready and self.search_credit >= 0 and not self.has_searched
         return bool(is_due or not self.modes or self.search.has_lead(self.runs))
 
@@ -84,6 +84,11 @@ class Stage:
         return all(mode.is_settled for mode in self.modes)
 
     @property
+    def is_sharp(self) -> bool:
+        """Whether the modes can spare calls. With noise, every call lowers the error."""
+        return all(mode.is_sharp for mode in self.modes) and not self.setting.noise
+
+    @property
     def spent(self) -> float:
         """The calls so far, as a multiple of what one smooth mode needs. Noise of a nat doubles that."""
         noise = max((mode.noise for mode in self.modes), default=0)
@@ -92,8 +97,7 @@ class Stage:
     @property
     def search_share(self) -> float:
         """The modes keep most calls until they pass the check, and are sharp or have had the usual number."""
-        is_sharp = all(mode.is_sharp for mode in self.modes) and not self.setting.noise
-        return _SEARCH_IF_FREE if self.check.is_passed and (is_sharp or self.spent > 1) else _SEARCH_IF_NOT
+        return _SEARCH_IF_FREE if self.check.is_passed and (self.is_sharp or self.spent > 1) else _SEARCH_IF_NOT
 
     @property
     def new_starts(self) -> int:
