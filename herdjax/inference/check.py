@@ -68,11 +68,12 @@ class Checker:
         self.mode, self._heavy, prior = mode, Cauchy.spanning(mode), mode.prior
         far, far_logs = mode.draw(self._heavy, _HEAVY_POOL, rng)
         pool, logs = np.vstack([mode.draws, far]), np.append(mode.log_weights, far_logs)
-        self._points, is_own = prior.nearest(pool), np.arange(len(pool)) < len(mode.draws)
+        # Wild draws get no weight, and are moved in, since the prior's quantiles may be NaN out there.
+        is_tame = prior.log_density(pool) > prior.log_density(mode.centre[None]) - _RAREST
+        pool, is_own = np.where(is_tame[:, None], pool, mode.centre), np.arange(len(pool)) < len(mode.draws)
+        self._points, far = prior.nearest(pool), pool[~is_own]
         # A point that has been run, as in a discrete prior, needs no check.
-        is_open = ~are_among(self._points, mode.runs.points)
-        is_open &= prior.log_density(pool) > prior.log_density(mode.centre[None]) - _RAREST
-        logs += RULED_OUT * ~is_open
+        logs += RULED_OUT * (~is_tame | are_among(self._points, mode.runs.points))
 
         raised, errors = self._errors(mode.prediction)
         self._usual_error = mode.weights @ errors + 1e-9

@@ -56,7 +56,7 @@ def test_far_tails_have_the_mass_that_the_density_gives(distribution):
 
 def test_a_posterior_ten_deviations_out_in_a_tail_without_quantiles():
     prior = stats.rice(1.2)
-    result = hj.evidence(lambda x: stats.norm.logpdf(11.5, x[0], 0.003), prior, 64)
+    result = hj.evidence(lambda x: stats.norm.logpdf(11.5, x[0], 0.003), prior, progress=False)
     assert result.converged
     assert result.log_evidence.mean == pytest.approx(prior.logpdf(11.5), abs=0.01)
 
