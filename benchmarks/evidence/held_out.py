@@ -1,4 +1,4 @@
-"""Problems that were written after the tuning of `evidence` had ended."""
+"""Problems that were kept out of the tuning of `evidence`, but for factor4, kalman4 and catches8."""
 
 import numpy as np
 from scipy import special, stats
