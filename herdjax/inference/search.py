@@ -3,6 +3,7 @@
 Each start is the run that lies farthest from any better one, for its depth, as in nearest-better clustering (Preuss,
 "Niching the CMA-ES via nearest-better clustering", 2010). A climb ends at a peak, or as soon as it joins a known mode:
 when that mode's model, which has not seen the climb's runs, predicts its best one and shows no valley on the way up.
+A start that passes this test as it is needs no climb, so a simple landscape is searched at one call for each start.
 
 Any run that is high, and that no mode accounts for, is a *lead*, and gets a climb at once. That is how the first mode
 is found. Labels that swap and signs that flip give many models a second, so its mirror images are run too.
@@ -23,6 +24,7 @@ from herdjax.numerics.quantile_table import FARTHEST_DEVIATE
 
 _ENOUGH_CLIMBS = 6  # in a row that find nothing new
 _FEWEST_CLIMBS = 2  # so few will do, if they took enough calls
+_STARTS_FOR_CLIMB = 9  # that need no climb count as one, since a climb and the choice of its start see as many points
 _AGREEMENT = 0.1  # of a run's depth: a model that is this close has predicted it
 _PATH = np.linspace(0, 1, 12)[:, None]
 _LEADS = 3  # how many high runs are examined in a stage
@@ -35,11 +37,12 @@ class Search(NamedTuple):
 
     climbs: tuple[Climb, ...] = ()  # those under way
     tried: frozenset[int] = frozenset()  # the runs at which the others began
-    fruitless: int = 0  # how many have ended since the last that found a mode
-    calls: int = 0  # of those
+    fruitless: float = 0  # how many have ended since the last that found a mode
+    found_at: int = 0  # the number of runs when that one did
 
-    def is_over(self, enough_calls: int) -> bool:
-        is_long = self.fruitless >= _FEWEST_CLIMBS and self.calls >= enough_calls
+    def is_over(self, runs: Runs, enough_calls: int) -> bool:
+        calls = np.isin(runs.purposes[self.found_at :], [Purpose.COVER, Purpose.CLIMB]).sum()
+        is_long = self.fruitless >= _FEWEST_CLIMBS and calls >= enough_calls
         return not self.climbs and (is_long or self.fruitless >= _ENOUGH_CLIMBS)
 
     def advanced(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
@@ -51,26 +54,33 @@ class Search(NamedTuple):
         followed = np.isin(runs.climbs, list(self.tried)) & ~is_high(runs)
         for climb in search.climbs:
             if climb.has_met(runs, followed, setting.prior) or _is_on_a_slope(modes, runs, climb.best, caution=1):
-                search = search.ended(climb, is_fruitful=False)
+                search = search.ended(climb)
+        if not search.climbs:
+            search = search._without_explained(runs, setting, modes)
         return search if search.has_lead(runs) else search._with_lead(runs, setting, modes)
 
     def has_lead(self, runs: Runs) -> bool:
         """Whether a climb under way is high, and so has first call on the runs."""
         return bool(is_high(runs)[[climb.best for climb in self.climbs]].any())
 
-    def ended(self, climb: Climb, *, is_fruitful: bool) -> Self:
+    def ended(self, climb: Climb) -> Self:
+        """A lead is no independent start, so it says nothing of what else there is."""
         climbs = tuple(each for each in self.climbs if each is not climb)
-        tried = self.tried | {climb.start, climb.best}
-        if is_fruitful:
-            return type(self)(climbs, tried)
-        if climb.is_lead:  # no independent start, so it says nothing of what else there is
-            return self._replace(climbs=climbs, tried=tried)
-        return type(self)(climbs, tried, self.fruitless + 1, self.calls + climb.calls)
+        tried, fruitless = self.tried | {climb.start, climb.best}, self.fruitless + (not climb.is_lead)
+        return self._replace(climbs=climbs, tried=tried, fruitless=fruitless)
 
     def fresh(self, runs: Runs, setting: Setting, modes: list[Mode], count: int) -> list[Climb]:
         """Up to `count` new climbs, from runs that no model chose. They join the search once they have runs."""
-        is_free = (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
-        return [_begin(start, runs, setting, modes) for start in self._starts(runs, setting, is_free)[: max(count, 0)]]
+        starts = self._starts(runs, setting, _is_free(runs))
+        return [_begin(start, runs, setting, modes) for start in starts[: max(count, 0)]]
+
+    def _without_explained(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
+        """A start that is on a mode's slope already needs no climb. Each counts as its share of one."""
+        starts = self._starts(runs, setting, _is_free(runs) & (runs.purposes == Purpose.COVER))
+        explained = list(itertools.takewhile(lambda run: _is_on_a_slope(modes, runs, run, caution=1), starts))
+        # Basins take less of the prior in more dimensions, so more starts must be seen for it to say as much.
+        fruitless = self.fruitless + len(explained) / max(setting.prior.dim**2, _STARTS_FOR_CLIMB)
+        return self._replace(tried=self.tried.union(explained), fruitless=fruitless)
 
     def _with_lead(self, runs: Runs, setting: Setting, modes: list[Mode]) -> Self:
         """With a climb from a high run that no mode accounts for, if there is one, even if the search had ended."""
@@ -92,6 +102,11 @@ class Search(NamedTuple):
         depths, places = runs.depths(), setting.prior.on_circles(runs.points)
         gaps = cdist(places[rows], places).min(1, where=depths < depths[rows, None], initial=np.inf)
         return rows[np.argsort(-gaps / np.sqrt(depths[rows] + bulk_depth(setting.prior.dim)))].tolist()
+
+
+def _is_free(runs: Runs) -> np.ndarray:
+    """Whether each could start an independent climb."""
+    return (runs.purposes <= Purpose.COVER) & (runs.values > -np.inf) & (runs.depths() > 0)
 
 
 def is_high(runs: Runs) -> np.ndarray:
@@ -125,17 +140,19 @@ def mirror_images(mode: Mode) -> np.ndarray:
 
 
 def _is_on_a_slope(modes: list[Mode], runs: Runs, run: int, caution: float) -> bool:
-    """Whether some mode's model predicts this run, and rises from there to the mode's best run without a valley.
+    """Whether some mode's model predicts this run, and leads from there to the mode's mass without a valley.
 
-    A valley is where the model less `caution` standard deviations dips below the run.
+    The way is straight, so it goes to the nearest of that mass, which may bend. A valley is where the model less
+    `caution` standard deviations dips below both ends.
     """
     for mode in modes:
-        top = mode.seed.cell.centre
-        path = top + _PATH * (mode.prior.unwrapped(runs.points[run], top) - top)
+        point, rows = mode.prior.unwrapped(runs.points[run], mode.centre), mode.weights >= mode.weights.mean()
+        end = mode.draws[rows][cdist(mode.frame(point[None]), mode.prediction.sites[rows]).argmin()]
+        path = end + _PATH * (point - end)
         prediction, log_prior = mode.predict(path), mode.prior.log_density(path)
         heights, lows = mode.model.height(prediction.mean - np.outer([0, caution], prediction.deviation)) + log_prior
         actual = runs.log_posterior[run] - mode.top
-        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(heights[0] - actual, 0)
-        if abs(heights[-1] - actual) < tolerance and lows.min() > actual - tolerance:
+        tolerance = RISE + NOISE_MARGIN * mode.noise + _AGREEMENT * max(mode.peak - runs.log_posterior[run], 0)
+        if abs(heights[-1] - actual) < tolerance and lows.min() > min(actual, heights[0]) - tolerance:
             return True
     return False

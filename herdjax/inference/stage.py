@@ -20,7 +20,6 @@ from herdjax.inference.setting import Setting
 
 _GROWTH = 0.1  # of the runs, in a stage that refines and checks the modes
 _USUAL_CALLS = 25  # times d + 2: about what one smooth mode needs
-_PATIENCE = 0.75  # of those: how long the search waits for the modes to become sharp
 _SEARCH_IF_FREE, _SEARCH_IF_NOT = 0.85, 0.12  # the search's share of the calls, by whether the modes can spare them
 # The search gets 30 calls as soon as there is a mode, so that a second one has time to converge within a small n. Past
 # four parameters so few calls find little, so their number falls as the cube of the dimension.
@@ -65,12 +64,13 @@ class Stage:
         """Whether the search is over. After a start from draws, it only follows leads."""
         if self.setting.clusters:
             return not self.search.climbs
-        return self.search.is_over(self.enough_calls) or self.prior.is_covered_by(self.runs.points)
+        return self.search.is_over(self.runs, self.enough_calls) or self.prior.is_covered_by(self.runs.points)
 
     @property
     def is_searching(self) -> bool:
         """Whether the next runs go to the search. It takes turns with the modes, so that each has its share."""
-        is_ready = len(self.new_images) or all(mode.is_sharp for mode in self.modes) or self.spent > _PATIENCE
+        can_afford_images = 0 < len(self.new_images) <= self.search_credit
+        is_ready = can_afford_images or self.is_sharp or self.count > _USUAL_CALLS * (self.prior.dim + 2)
         is_due = is_ready and self.search_credit >= 0 and not self.has_searched
         return bool(is_due or not self.modes or self.search.has_lead(self.runs))
 
@@ -84,6 +84,11 @@ class Stage:
         return all(mode.is_settled for mode in self.modes)
 
     @property
+    def is_sharp(self) -> bool:
+        """Whether the modes can spare calls. With noise, every call lowers the error."""
+        return all(mode.is_sharp for mode in self.modes) and not self.setting.noise
+
+    @property
     def spent(self) -> float:
         """The calls so far, as a multiple of what one smooth mode needs. Noise of a nat doubles that."""
         noise = max((mode.noise for mode in self.modes), default=0)
@@ -91,9 +96,8 @@ class Stage:
 
     @property
     def search_share(self) -> float:
-        """The modes keep most calls until they are sharp or, later, until they pass the check or have had plenty."""
-        spent, is_sharp = self.spent, all(mode.is_sharp for mode in self.modes) and not self.setting.noise
-        return _SEARCH_IF_FREE if spent > 2 or (self.check.is_passed and (is_sharp or spent > 1)) else _SEARCH_IF_NOT
+        """The modes keep most calls until they pass the check, and are sharp or have had the usual number."""
+        return _SEARCH_IF_FREE if self.check.is_passed and (self.is_sharp or self.spent > 1) else _SEARCH_IF_NOT
 
     @property
     def new_starts(self) -> int:
@@ -136,6 +140,8 @@ class Stage:
         is_fruitful = len(self.modes) > len(known) or rise > bulk_depth(prior.dim) / 2
         self.is_unfinished = is_fruitful and not all(climb.has_arrived for climb in peaks)
         for climb in peaks:
-            self.search = self.search.ended(climb, is_fruitful=is_fruitful)
+            self.search = self.search.ended(climb)
+        if is_fruitful:
+            self.search = self.search._replace(fruitless=0, found_at=self.count)
         if self.images is None and self.is_settled and not clusters:
             self.images = mirror_images(max(self.modes, key=lambda mode: mode.peak))
