@@ -131,15 +131,18 @@ def test_a_start_is_saved_with_the_study(tmp_path):
     assert (resumed.log_evidence.mean, resumed.searched) == (whole.log_evidence.mean, False)
 
 
-@pytest.mark.examples
+@pytest.mark.slow
 def test_the_recipe_for_numpyro_matches_quadrature():
     page = (Path(__file__).parents[2] / "docs/evidence.md").read_text(encoding="utf-8")
-    recipe = re.search(r"### From NumPyro.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    program = f"import numpy as np, herdjax as hj\n{recipe}print(from_nuts.converged, from_nuts.log_evidence.mean)"
-    converged, mean = subprocess.check_output([sys.executable, "-c", program]).split()[-2:]  # it turns x64 on
+    recipe = re.search(r"from a NumPyro model.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    times = np.linspace(0, 3, 8)
+    data = 2 * np.exp(-0.8 * times) + 0.1 * np.random.default_rng(0).normal(size=8)
+    program = f"import numpy as np, herdjax as hj\ntimes, data = np.array({[times.tolist(), data.tolist()]})\n{recipe}"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)  # it turns x64 on
 
-    def joint(spread):
-        return stats.lognorm.pdf(spread, 0.5) * stats.norm.pdf([2.1, -1.3, 0.4], 0, np.hypot(spread, 0.3)).prod()
-
-    assert converged == b"True"
-    assert float(mean) == pytest.approx(np.log(integrate.quad(joint, 0, 30)[0]), abs=0.03)
+    amplitudes, rates = np.linspace(1, 3, 201), np.linspace(0.3, 1.5, 201)
+    curves = amplitudes[:, None, None] * np.exp(-rates[:, None] * times)
+    joint = stats.norm.pdf(data, curves, 0.1).prod(2) * stats.lognorm.pdf(amplitudes, 1)[:, None] / 5
+    truth = np.log(integrate.simpson(integrate.simpson(joint, x=rates), x=amplitudes))
+    assert "calls, converged" in printed
+    assert float(re.search(r"log Z = (\S+)", printed)[1]) == pytest.approx(truth, abs=0.01)
