@@ -46,7 +46,8 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
 
     Notes:
         - Give a probability p at least 10 / p points, and return the event as a boolean: its interval then reaches
-          3 / n if no point hit it. Numbers that are all equal have no scale, and get a `std` of zero.
+          3 / n if no point hit it. A number that never changes is allowed a jump of its array's size. If the whole
+          array has only been zero, its `std` is infinite.
         - Each rule for a Gaussian needs 2d + 2 points to keep the exact covariance, so there are four or three if n
           allows. Two would say too little of the error, so below 6d + 6 points there is one. Its pairs are then taken
           as independent, which mostly overstates the error. With under ten pairs and a skewed f, about 85% of

@@ -47,9 +47,16 @@ def _averaged(weights: Array, has_net: bool, leaf: Array) -> tuple[Array, dict[s
     resolution = _HIDDEN_MASS * _largest_gap(offsets, jnp.abs(weights).ravel() / count)
     if has_net:
         resolution = jnp.maximum(resolution, _height(offsets) / len(offsets))
-    if leaf.dtype == bool:  # the height of its jump is known, even if no point has seen one
-        resolution = jnp.where(leaf.all(0) | ~leaf.any(0), _HIDDEN_MASS / len(leaf), resolution)
+    resolution = jnp.where((leaf == leaf[0]).all(0), _unseen_height(leaf) * _HIDDEN_MASS / len(leaf), resolution)
     return mean, {"sampling": sampling, "resolution": resolution}
+
+
+def _unseen_height(leaf: Array) -> Array | float:
+    """The height of a jump that no point has seen: the size of the array's values. Zeros alone set it no bound."""
+    if leaf.dtype == bool:
+        return 1.0
+    size = jnp.abs(jax.lax.stop_gradient(leaf)).max(initial=0)
+    return jnp.where(size > 0, size, jnp.inf)
 
 
 def _largest_gap(values: Array, masses: Array) -> Array:

@@ -33,7 +33,7 @@ def test_any_pytree_of_outputs(x64):
     estimate = hj.expect(f, NORMAL, 256, key=0)
     np.testing.assert_allclose(estimate.mean["outer"], np.eye(2), atol=1e-6)
     np.testing.assert_allclose(estimate.mean["pair"], [0.5, np.exp(-0.5)], atol=1e-3)
-    assert (estimate.mean["count"], estimate.std["count"]) == pytest.approx((3, 0), abs=1e-6)
+    assert estimate.mean["count"] == pytest.approx(3)
     assert jax.tree.map(jnp.shape, estimate.std) == jax.tree.map(jnp.shape, estimate.mean)
     assert all(leaf.dtype == jnp.zeros(()).dtype for leaf in jax.tree.leaves(estimate.std))
     parts = [each["outer"] for each in estimate.errors.values()]
@@ -81,6 +81,22 @@ def test_named_inputs_come_as_a_dict_in_their_own_types():
     inputs = {"grade": stats.randint(0, 3), "load": stats.gamma(2), "xy": NORMAL, "g": 9.81}
     estimate = hj.expect(lambda x: prices[x["grade"]] * x["load"] + x["g"] * x["xy"] @ x["xy"], inputs, 1024, key=0)
     assert abs(estimate.mean - (74 + 2 * 9.81)) < 3 * estimate.std < 5
+
+
+def test_a_tail_that_no_point_reaches_is_not_certain():
+    def f(x):
+        return {
+            "excess": jax.nn.relu(x[0] - 5),
+            "floored": jnp.maximum(x[0], 5),
+            "both": jax.nn.relu(x - jnp.array([5, 0])),
+        }
+
+    estimate = hj.expect(f, NORMAL, 64, key=0)
+    excess = stats.norm.pdf(5) - 5 * stats.norm.sf(5)
+    assert (estimate.mean["excess"], estimate.std["excess"]) == (0, np.inf)
+    assert excess < estimate.std["floored"] < 0.2
+    assert excess < estimate.std["both"][0] < 0.2
+    assert jax.grad(lambda mean: hj.expect(f, hj.Gaussian(mean, 1.0), 64, key=0).mean["excess"])(0.0) == 0
 
 
 def test_few_points_are_summed_exactly():
