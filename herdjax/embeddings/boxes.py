@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 from jax import Array
 
 from herdjax.embeddings.dispatch import register_embedding
 from herdjax.kernels import Brownian, PeriodicSobolev
 from herdjax.kernels.product import magnitude
 from herdjax.measures import Dirac, Uniform
+
+# Of the gap between two boxes. Rounding in a second difference costs ε (gap / width)², and widening a box to this share
+# costs about its square over 24. Here both are near 3e-9.
+_NARROWEST = 3e-4
 
 
 def over_interval(integral: Callable[[Array], Array], box: Uniform, x: Array) -> Array:
@@ -17,7 +22,15 @@ def over_interval(integral: Callable[[Array], Array], box: Uniform, x: Array) ->
 
 def over_intervals(second_integral: Callable[[Array], Array], p: Uniform, q: Uniform) -> Array:
     """Per coordinate, the mean of g(X − Y) over two boxes, given a second antiderivative of g."""
-    return (over_interval(second_integral, p, q.low) - over_interval(second_integral, p, q.high)) / (q.high - q.low)
+    least = _NARROWEST * jnp.maximum(p.low - q.high, q.low - p.high)
+    (a, b), (c, d) = _widened(p, least), _widened(q, least)
+    from_low, from_high = (second_integral(b - end) - second_integral(a - end) for end in (c, d))
+    return (from_low - from_high) / (b - a) / (d - c)
+
+
+def _widened(box: Uniform, least: Array) -> tuple[Array, Array]:
+    margin = jnp.maximum(least - (box.high - box.low), 0) / 2
+    return box.low - margin, box.high + margin
 
 
 def _mean_distance(box: Uniform, x: Array) -> Array:

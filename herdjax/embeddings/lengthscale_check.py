@@ -55,7 +55,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
     if harm:
         each = np.array2string(advised, separator=", ", threshold=12, formatter={"all": "{:.3g}".format})
         shown = f"{advised[0]:.3g}" if np.allclose(advised, advised[0], rtol=0.2, atol=0) else each
-        message = f"The lengthscale is {harm}. One of {shown} would do, or None for a kernel scaled to the measure."
+        message = f"The lengthscale is {harm}. Use lengthscale={shown}, or None for a kernel scaled to the measure."
         warnings.warn(message, stacklevel=stacklevel)
 
 

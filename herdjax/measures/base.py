@@ -200,13 +200,17 @@ class Measure(Checked):
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        """The numbers and vectors that a point is made of, for a function that takes a dict."""
+        """The numbers and arrays that a point is made of, for a function that takes a dict."""
         return (Input((), (self.dim,)),)
 
     @property
     def names(self) -> tuple[Input, ...]:
         """The same, if they have names."""
         return inputs if (inputs := self.inputs)[0].path else ()
+
+    def as_argument(self, x: Array) -> Any:
+        """A point as a JAX function takes it: a dict if there are names, and otherwise an array with an axis or more."""
+        return Input.nested(self.names, x, Input.traced) if self.names else x.reshape(self.inputs[0].shape or -1)
 
     def description(self, save: Save) -> Any:
         """JSON from which `rebuild_measure` makes it again, or None."""

@@ -156,17 +156,18 @@ def _blockwise(blocks: list[slice], maps: tuple[Map | None, ...], x: Array) -> A
     )
 
 
-class Scalar(Independent):
-    """A measure of one column, which in a dict of inputs is a number of this kind and not a vector."""
+class Shaped(Independent):
+    """A measure whose columns reach the user's function as one number or array of this shape and kind."""
 
+    shape: tuple[int, ...] = eqx.field(static=True)
     kind: type = eqx.field(static=True)
 
-    def __init__(self, measure: Measure, kind: type = float) -> None:
-        self.factors, self.kind = (measure,), kind
+    def __init__(self, measure: Measure, shape: tuple[int, ...], kind: type = float) -> None:
+        self.factors, self.shape, self.kind = (measure,), shape, kind
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        return (Input((), (), self.kind),)
+        return (Input((), self.shape, self.kind),)
 
 
 class Entries(Independent):

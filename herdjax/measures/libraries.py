@@ -12,7 +12,7 @@ from jax.scipy.special import ndtr
 
 from herdjax.measures.base import Measure, as_measure, reads
 from herdjax.measures.families import FAMILIES, Dirichlet
-from herdjax.measures.independent import Scalar
+from herdjax.measures.independent import Shaped
 from herdjax.measures.parametric import Gaussian, Uniform
 from herdjax.measures.samples import Empirical
 from herdjax.measures.transformed import Transformed
@@ -40,8 +40,8 @@ _PARAMETERS = {
 def _from_library(given: Any, name: str) -> Measure | None:
     is_distribution = hasattr(given, "event_shape") and not isinstance(given, type)
     if is_distribution and any(kind.__module__.startswith(_LIBRARIES) for kind in type(given).__mro__):
-        measure = _read(given, f"{name}, a {type(given).__name__},", _shape(given))
-        return Scalar(measure) if measure.inputs[0].shape and not _shape(given) else measure
+        measure = _read(given, f"{name}, a {type(given).__name__},", shape := _shape(given))
+        return measure if measure.inputs[0].shape == shape else Shaped(measure, shape)
     return None
 
 
@@ -65,7 +65,7 @@ def _read(given: Any, name: str, shape: tuple[int, ...]) -> Measure:
         table = jnp.broadcast_to(masses, (*shape, masses.shape[-1])).reshape(math.prod(shape), -1)
         from_logits = type(given).__name__.endswith("Logits") or getattr(given, "_logits", None) is not None
         choices = [Empirical(np.arange(len(row)), row, importance=from_logits) for row in table]
-        return as_measure(choices, name) if shape else Scalar(choices[0], int)
+        return as_measure(choices, name) if shape else Shaped(choices[0], (), int)
     if kind in FAMILIES:
         parameters = [
             getattr(given, each) for each in _PARAMETERS.get(kind, "loc scale").split() if hasattr(given, each)

@@ -39,9 +39,8 @@ class Transformed(Measure):
 
     Args:
         base: Anything that can be a measure.
-        transform: A JAX function of one of its points, which is a dict if the base has names, and otherwise a vector.
-            It returns a number, a vector, or a dict of those. It may be a pytree, or close over traced values, and
-            gradients reach both.
+        transform: A JAX function of one of its points, as for `expect`. It returns a number, an array, or a dict of
+            those. It may be a pytree, or close over traced values, and gradients reach both.
 
     Examples:
         >>> rule = hj.cubature(hj.Transformed(hj.Gaussian(0.0, 1.0), jnp.exp), 32)
@@ -185,7 +184,7 @@ def _outputs(base: Measure, transform: Any, needs_float32: bool, point: Array) -
         return {own: leaf for name, each in value.items() for own, leaf in leaves(each, (*path, name)).items()}
 
     def called(function: Any, x: Array) -> dict[tuple[Any, ...], Array]:
-        return leaves(function(Input.nested(base.names, x, Input.traced)), ())
+        return leaves(function(base.as_argument(x)), ())
 
     return in_its_precision(called, transform, point, needs_float32)
 
@@ -196,7 +195,7 @@ def _inspected(base: Measure, transform: Any, needs_float32: bool) -> tuple[tupl
 
     def traced(point: Array) -> list[Array]:
         values = _outputs(base, transform, needs_float32, point)
-        outputs.extend(Input(path, (value.size,) * bool(value.ndim)) for path, value in values.items())
+        outputs.extend(Input(path, value.shape) for path, value in values.items())
         return list(values.values())
 
     try:

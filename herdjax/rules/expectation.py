@@ -14,7 +14,6 @@ from herdjax.quadrature.estimate import Estimate
 from herdjax.quadrature.rule import in_precision_of
 from herdjax.rules.replicates import estimate_from
 from herdjax.rules.unbiased import random_rules
-from herdjax.tables.points import Input
 
 
 def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, with_key: bool = False) -> Estimate:
@@ -25,7 +24,7 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
 
     Args:
         f: A JAX function of one point, which is a dict if the measure has names and otherwise a vector of shape (d,).
-            It returns any pytree of arrays.
+            Draws with two or more axes, as NumPyro's may have, keep their shape. It returns any pytree of arrays.
         measure: Any measure that can be drawn from. Its parameters may be traced. For a `Scored` or `Density`, use
             `bq`.
         n: The most calls of f, at least 4.
@@ -65,7 +64,7 @@ def expect(f: Callable[..., Any], measure: Any, n: int, *, key: Array | int, wit
 
     def estimate(points: Any, weights: Any, calls_key: Any) -> Estimate:
         keys = [jax.random.split(typed_key(calls_key), len(points))] if with_key else []
-        values = jax.vmap(lambda x, *key: f(Input.nested(measure.names, x, Input.traced), *key))(points, *keys)
+        values = jax.vmap(lambda x, *key: f(measure.as_argument(x), *key))(points, *keys)
         leaves, structure = jax.tree.flatten(values)
         if not leaves:
             raise ValueError("f returned nothing to average. Does it lack a return statement?")

@@ -17,7 +17,7 @@ from herdjax.tables.rounding import could_be_rounded
 
 
 class Input(NamedTuple):
-    """One number or vector in a dict of inputs."""
+    """One number or array in a dict of inputs."""
 
     path: tuple[Any, ...]  # its name, after those of any dicts that it is in
     shape: tuple[int, ...] = ()
@@ -29,7 +29,14 @@ class Input(NamedTuple):
 
     @property
     def column_names(self) -> list[Any]:
-        return [f"{self.label}[{index}]" for index in range(*self.shape)] if self.shape else [self.label]
+        return [f"{self.label}{list(index)}" for index in np.ndindex(self.shape)] if self.shape else [self.label]
+
+    def as_columns(self, values: Any) -> Any:
+        """Its values at one point or several, in shape (..., its columns)."""
+        leading = values.shape[: values.ndim - len(self.shape)]
+        if values.shape != (*leading, *self.shape):
+            raise ValueError(f"Input {self.label!r} has shape {self.shape}, so its values cannot have {values.shape}.")
+        return values.reshape(*leading, math.prod(self.shape))
 
     @staticmethod
     def nested(inputs: tuple["Input", ...], table: Any, convert: Callable[["Input", Any], Any] | None = None) -> Any:
@@ -46,8 +53,8 @@ class Input(NamedTuple):
         return values if self.kind is float else values.round().astype(self.kind)
 
     def typed(self, values: np.ndarray) -> Any:
-        # A point that was told from outside the support may lie between the integers, and then stays a float.
         """NumPy floats as the ints or bools that the user's function expects, if this input is of that kind."""
+        # A point that was told from outside the support may lie between the integers, and then stays a float.
         if self.kind is not float and (values == values.round()).all() and (np.abs(values) < 2**63).all():
             return values.astype(self.kind) if values.ndim else self.kind(values)
         return values.copy()[()]
@@ -172,8 +179,5 @@ def _columns_of(wanted: Input, points: Any) -> np.ndarray | None:
     except (KeyError, IndexError):
         return None
     values = as_floats(found.tolist() if found.dtype == object else found, "points")  # a table's cells may be arrays
-    if wanted.shape and values.shape[-1:] == wanted.shape:
-        return values
-    if math.prod(wanted.shape) > 1:
-        raise ValueError(f"Input {wanted.label!r} has {wanted.shape[0]} columns, not shape {values.shape}.")
-    return values[..., None]
+    lacks_its_axis = wanted.shape == (1,) and values.shape[-1:] != (1,)
+    return wanted.as_columns(values[..., None] if lacks_its_axis else values)

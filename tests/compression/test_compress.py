@@ -151,7 +151,7 @@ def test_a_lengthscale_too_short_to_see_any_neighbour_warns():
 
 def test_a_lengthscale_that_costs_the_variance_warns_and_names_a_better_one():
     rows = 100 * np.random.default_rng(0).normal(size=(2000, 2))
-    with pytest.warns(UserWarning, match=r"too short .* of the variance .* One of 14\d would do"):
+    with pytest.warns(UserWarning, match=r"too short .* of the variance .* Use lengthscale=14\d,"):
         hj.compress(rows, 40, kernel=hj.RBF(8.0), weighting="equal")
     hj.compress(rows, 40, kernel=hj.RBF(140.0), weighting="equal")
     hj.compress(rows[:40], 40, kernel=hj.RBF(1e-6))  # every row is kept, so no harm is done

@@ -179,6 +179,13 @@ def test_box_kernels(kernel):
     assert embed(kernel, box, box) == pytest.approx(weights @ np.asarray(hj.kernel_mean(kernel, box, nodes)), abs=1e-11)
 
 
+@pytest.mark.parametrize("kernel", [hj.RBF(), hj.Matern(1.5), hj.Brownian()], ids=["rbf", "matern", "brownian"])
+def test_narrow_boxes_far_apart_act_as_points(kernel, wide):
+    ends, points = np.array([1.0, 3.0]), hj.Rule([1.0, 2.9])
+    boxes = hj.Mixture([1, 1], [hj.Uniform(end, end + 1e-7) for end in ends])
+    np.testing.assert_allclose(hj.mmd(kernel, boxes, points), hj.mmd(kernel, hj.Empirical(ends), points), atol=1e-5)
+
+
 def test_known_values(x64):
     assert hj.kernel_mean(hj.Matern(0.5), hj.Uniform(0, 1), [2.0])[0] == pytest.approx(0.2325441579, rel=1e-7)
     assert hj.kernel_mean(hj.Matern(0.5, 0.02), hj.Gaussian(0, 1), [0.0])[0] == pytest.approx(0.0159513158, rel=1e-7)

@@ -113,7 +113,7 @@ def test_vectors_and_nested_inputs_come_back_in_any_form(tmp_path):
     integrator.save(tmp_path / "run")
     np.testing.assert_equal(hj.Integrator.load(tmp_path / "run").points, asked)
     np.testing.assert_array_equal(np.load(tmp_path / "run")["points"][:6, 2:5], asked["wind"])
-    with pytest.raises(ValueError, match="'wind' has 3 columns"):
+    with pytest.raises(ValueError, match=r"'wind' has shape \(3,\)"):
         integrator.tell(asked | {"wind": asked["wind"].T}, np.arange(6))
 
 

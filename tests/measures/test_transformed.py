@@ -193,6 +193,32 @@ def test_a_rare_level_keeps_its_mass_beside_a_traced_parameter():
     assert jax.jit(jax.grad(loss))(1.0) == pytest.approx(0.001, rel=1e-4)
 
 
+@pytest.mark.parametrize("wrap", [lambda q: q, lambda q: {"z": q}], ids=["alone", "named"])
+def test_a_draw_with_several_axes_keeps_its_shape(wrap):
+    means = jnp.arange(6.0).reshape(3, 2)
+
+    def f(point):
+        return (jax.tree.leaves(point)[0] ** 2).sum(-1)
+
+    def loss(means):
+        return hj.expect(f, wrap(dist.Normal(means, 1.0).to_event(1)), 32, key=0).mean
+
+    np.testing.assert_allclose(loss(means), (means**2).sum(1) + 2, rtol=1e-5)
+    np.testing.assert_allclose(jax.grad(lambda means: loss(means).sum())(means), 2 * means, atol=1e-4)
+    transposed = hj.Transformed(wrap(dist.Normal(means, 1.0)), lambda point: jax.tree.leaves(point)[0].T)
+    np.testing.assert_allclose(hj.expect(lambda x: x, transposed, 32, key=0).mean, means.T, atol=1e-5)
+
+
+def test_a_study_takes_and_gives_a_matrix_in_its_shape():
+    study = hj.Integrator({"w": dist.Normal(jnp.arange(4.0).reshape(2, 2), 1.0)})
+    points = study.ask(24)
+    study.tell(points, points["w"][:, 1, 0])
+    surrogate = study.surrogate()
+    assert surrogate.sobol(groups={"corner": ["w[1, 0]"]}).total.mean["corner"] == pytest.approx(1, abs=1e-3)
+    for predict in (surrogate.predict, jax.jit(surrogate.predict)):
+        assert predict({"w": np.array([[0, 1], [2.5, 3]])}).mean == pytest.approx(2.5, abs=1e-3)
+
+
 def test_a_transform_gets_integers_as_f_does():
     choices = {
         "k": dist.Categorical(np.array([0.2, 0.3, 0.5])),

@@ -98,7 +98,7 @@ WIDE, DRAWS = hj.Gaussian(np.zeros(2), [25.0, 1e4]), RNG.normal(size=(30, 2)) * 
 @pytest.mark.parametrize(
     ("kernel", "measure", "points", "message"),
     [
-        (hj.RBF(), WIDE, DRAWS / 9, r"too short .* variance .* \[7.07, 141\] would do"),
+        (hj.RBF(), WIDE, DRAWS / 9, r"too short .* variance .* lengthscale=\[7.07, 141\]"),
         (2 * hj.Matern(1.5, 1e5), WIDE, DRAWS / 9, "too long"),
         (hj.RBF(1e-4), WIDE, DRAWS, "no two candidates see each other"),
         (hj.IMQ(1e-4), hj.Scored(DRAWS, -DRAWS), DRAWS[:5].astype("float32"), "no two candidates see each other"),

@@ -134,9 +134,7 @@ def _named(layout: PointFormat, points: Any, wanted: Any) -> Any:
         if np.isnan(fixed := layout.fixed[start : start + math.prod(wanted.shape)]).any():
             raise ValueError(f"The inputs have names, so points must be a dict with {layout.labels}.") from None
         return fixed
-    if wanted.shape and values.shape[-1:] != wanted.shape:
-        raise ValueError(f"Input {wanted.label!r} has {wanted.shape[0]} columns, not shape {values.shape}.")
-    return values if wanted.shape else values[..., None]
+    return wanted.as_columns(values)
 
 
 @in_float64
