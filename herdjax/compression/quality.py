@@ -103,9 +103,10 @@ class Quality(Mapping[str, Errors]):
 
 
 def measure_quality(table: Table, indices: Any, weights: Any) -> Quality:
+    """With scores, the errors are measured against the reweighted draws."""
     tilted = without_scores(table)
     found = zip(KINDS, np.asarray(_squared_errors(tilted, indices, weights)), strict=True)
-    # One column has no cross moments, for one.
+    # A kind with no function that varies is left out, such as the cross moments of one column.
     errors = {kind: _roots(squares) for kind, (*squares, count) in found if count}
     if table.score_blocks is None:
         return Quality(errors)
@@ -174,7 +175,7 @@ class _TestFunctions(NamedTuple):
         return cls(scaling, knots, thin, scaling.apply(take_rows(rows, sample.indices[:BUMPS]), present), present)
 
     def averages(self, rows: Array, weights: Array, power: int) -> dict[str, Array]:
-        """Of each function's first or second power."""
+        """The weighted mean of each test function to this `power`, by kind. The squares give the variances."""
         z, (quartiles, lows, highs) = self.scaling.apply(rows, abs(weights)), jnp.split(self.knots, 3)
 
         def shares(is_beyond: Array) -> Array:
@@ -183,6 +184,7 @@ class _TestFunctions(NamedTuple):
         def moments(values: Array) -> Array:
             return jnp.stack([weights @ values**power, weights @ values ** (2 * power)])
 
+        # A bump's square is a bump √2 narrower. An indicator is its own square.
         width = jnp.sqrt(jnp.maximum(jnp.sum(self.scaling.spreads > 0), 1) / (2.0 * power))
         means, squares = moments(z)
         return {

@@ -23,7 +23,7 @@ from herdjax.stein.identities import NORMAL_IQR
 
 @in_float64
 def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) -> Array:
-    """Of the summary, and of as many independent draws, for the base kernel IMQ(√(2d)) in standard units."""
+    """The summary's KSD², and its mean for as many rows drawn with replacement. The base kernel is IMQ(√(2d))."""
     measure = table.measure()
     assert isinstance(measure, Scored)
     rows, masses = measure.points, measure.masses()
@@ -31,6 +31,7 @@ def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) ->
     # Burn-in inflates a standard deviation without limit, so a column's unit comes from its quartiles if they differ.
     lower, upper = sample_quantiles(rows, sample, np.array([0.25, 0.75]))[:, None]
     unit = jnp.where(upper > lower, (upper - lower) / NORMAL_IQR, Scaling.of(rows, masses).spreads[None])
+    # A constant column gets a huge lengthscale, so that it adds nothing to the divergence.
     kernel = Stein(IMQ(jnp.where(unit[0] > 0, jnp.sqrt(2.0 * jnp.maximum(jnp.sum(unit > 0), 1)), 1e30)))
 
     def sites(indices: Array) -> Array:
@@ -42,5 +43,6 @@ def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) ->
     # Among all the rows a pair is the same row with probability Σ mass², which the sample's own pairs overstate.
     overstated = sample.weights * (sample.weights - sample.mass) @ diagonal
     pairs = sample.weights @ weighted_sums(kernel, sampled, sampled, sample.weights) - overstated
+    # Of the n² pairs of n draws, n are a draw with itself.
     random = pairs + (sample.weights @ diagonal - pairs) / len(indices)
     return jnp.stack([weights @ weighted_sums(kernel, chosen, chosen, weights), random])

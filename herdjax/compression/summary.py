@@ -30,7 +30,8 @@ class Summary(eqx.Module):
     return it.
 
     Attributes:
-        data: The rows, in the container they came in and in their original order, with one leading axis.
+        data: The rows, in the container they came in and in their original order, with one leading axis. The
+            weights follow that order, so sort a copy and not this table in place.
         weights: One for each row: NumPy float64 for host data, a JAX array for JAX data.
         indices: The rows' positions. With `chains=True` they count through the chains in turn, so
             `np.unravel_index(indices, row_shape)` gives the chains and the draws.
@@ -96,7 +97,8 @@ class Summary(eqx.Module):
 
         Args:
             values: A row for each of the summary's, in any container that `compress` takes. Values with an index or
-                coordinates are matched to the rows by those.
+                coordinates are matched to the rows by those. The default index 0, 1, ... goes by position, so keep the
+                rows' order or their index through a join.
 
         Returns:
             The mean. Pytrees and xarray keep their form, and a table gives a dict by column. Tables and xarray skip

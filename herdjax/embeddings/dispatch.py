@@ -75,6 +75,7 @@ def _is_batch(measure: Measure) -> bool:
 
 
 def _registered(kernel: Kernel, p: Measure, q: Any) -> Any:
+    """A formula for exactly these types. It takes one point, so a batch is mapped, with None for `NotImplemented`."""
     formula = _formulas.get((type(kernel), type(p), type(q)))
     if formula is None:
         return NotImplemented
@@ -110,6 +111,7 @@ def _samples(kernel: Kernel, p: Measure, q: Measure) -> Any:
 def means(kernel: Kernel, measure: Measure, points: Array) -> Array:
     """E k(x, Y) at each point x, in bounded memory."""
     components = sum(part.component_count() for part in measure.parts()) or 1
+    # Floats for each point. Any kernel but an RBF may be a mixture of up to MOST_NODES of them.
     formulas = components * measure.dim * (1 if isinstance(kernel, RBF) else MOST_NODES)
     size = 4 * tile_side() if isinstance(measure, Empirical) else max(8, tile_floats() // 4 // formulas)
     return map_tiles(lambda some: embedding(kernel, measure, Dirac(some)), points, size)
@@ -122,11 +124,15 @@ def _mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 
 def _room(q: Measure) -> int:
-    """The scratch for a sum over components. Against points it is the most allowed: `hoist` cannot enter a loop."""
+    """How many floats a map over components may use before it becomes a loop.
+
+    Against points it gets all the scratch, since `hoist` cannot lift work that ignores the point out of a loop.
+    """
     return scratch_floats() if isinstance(q, Dirac) else tile_floats()
 
 
 def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    """For k = Σ varianceⱼ RBF(multiplierⱼ ℓ), the same sum of the RBFs' embeddings."""
     mixture = kernel.scale_mixture()
     if mixture is None:
         return NotImplemented
@@ -135,6 +141,7 @@ def _scale_mixture(kernel: Kernel, p: Measure, q: Measure) -> Any:
 
 
 def _factorised(kernel: Kernel, p: Measure, q: Measure) -> Any:
+    """The product over blocks of coordinates, if both measures are independent across them and the kernel factors."""
     blocks = list(itertools.pairwise([0, *sorted(p.cuts() & q.cuts()), p.dim]))
     product = jnp.ones(())
     for block in blocks:

@@ -15,11 +15,11 @@ from herdjax.numerics.checks import is_traced
 from herdjax.numerics.moments import Moments
 
 _WRONG_SPREAD = 1.4  # the factor by which a rule's variance must be off, besides being worse than random points'
-_STANDARD_ERRORS = 1.0
+_STANDARD_ERRORS = 1.0  # of a variance from n random points, which is √(2/n) of its size
 _SHORT, _LONG = 0.5, 4.0  # of the advised lengthscale: between them, a bad rule has some other cause
 _UNSEEN = 6.0  # lengthscales, at which an RBF has fallen to 1e-8
-_TINY = 0.02  # of the advised lengthscale; and then `_PROBES` of at least `_FEWEST_POINTS` must have no neighbour
-_PROBES, _FEWEST_POINTS = 8, 16
+_TINY = 0.02  # of the advised lengthscale: below it, `_sees_nothing` is tried
+_PROBES, _FEWEST_POINTS = 8, 16  # points whose neighbours are sought, and the smallest rule worth testing
 
 
 def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weights: Any, stacklevel: int = 3) -> None:
@@ -33,6 +33,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
     varies, points = truth.deviations(np) > 0, np.asarray(points, float)
     if not (scales and varies.any()):
         return
+    # The advice is σ√d for each coordinate that varies.
     advised = np.where(varies, truth.deviations(np) * varies.sum() ** 0.5, 1)
     shortest, longest = np.min(scales, 0), np.max(scales, 0)
     is_short, is_long = varies & (longest < _SHORT * advised), varies & (shortest > _LONG * advised)
@@ -43,6 +44,7 @@ def warn_if_misscaled(kernel: Kernel | None, measure: Measure, points: Any, weig
             "random ones"
         )
     elif (is_short | is_long).any() and not measure.has_scores:  # with scores, the rows need not follow the density
+        # Each coordinate's variance under the rule, over that under the measure.
         shares = np.asarray(weights, float) @ (points - truth.mean) ** 2 / np.where(varies, truth.spread, 1)
         worst = np.where(varies, np.abs(shares - 1), 0).argmax()
         # The greatest of many errors is larger, by chance alone.

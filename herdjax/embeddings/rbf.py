@@ -62,6 +62,7 @@ def box_box(kernel: RBF, p: Uniform, q: Uniform) -> Array:
 
 @register_embedding(RBF, Uniform, Gaussian)
 def box_gaussian(kernel: RBF, p: Uniform, q: Gaussian) -> Any:
+    """An RBF averaged over a Gaussian is a wider, lower RBF at its mean. A correlated one does not factor."""
     if q.cov.ndim == 2:
         return NotImplemented
     widened = jnp.sqrt(kernel.lengthscale**2 + q.cov)

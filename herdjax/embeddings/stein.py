@@ -66,6 +66,7 @@ class Stein(Kernel):
         if not isinstance(self.base, Radial):
             return super().diagonal(xs)
         scores = jnp.split(xs, 2, axis=1)[1]
+        # It is ∇ₓ·∇ᵧk + k |s|², and the first term is the same everywhere.
         origin = jnp.zeros((1, xs.shape[1]), xs.dtype)
         return self.pairwise(origin, origin)[0, 0] + self.base.variance * (scores**2).sum(1)
 
@@ -101,7 +102,10 @@ class SteinPolynomials(Centred):
 
 
 def _radial(base: Radial, xs: Array, ys: Array, differences: Differences) -> Array:
-    """The same for k = φ(r²), which needs only φ′, φ″ and four inner products."""
+    """The Stein kernel at all pairs, for a base φ(r²). With δ = x − y and P = diag(ℓ⁻²), it is the variance times
+
+    φ s(x)·s(y) − 2φ′ (δᵀP(s(x) − s(y)) + tr P) − 4φ″ |Pδ|².
+    """
     (x, x_score), (y, y_score) = jnp.split(xs, 2, axis=1), jnp.split(ys, 2, axis=1)
     precision = jnp.broadcast_to(base.lengthscale**-2, x.shape[1:])
     squared = base.squared_distances(x, y, differences)

@@ -37,6 +37,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
 
     # Lawson and Hanson's method, started from what is left once negative weights are dropped in bulk.
     def prune(state: tuple[ActiveSet, Array]) -> tuple[ActiveSet, Array]:
+        """Drop every point whose weight is not positive, and solve again. The flag says if any is left to drop."""
         active = state[0].keeping(state[0].weights > 0, lambda slots: matrix[slots][:, slots], means)
         weights = active.best_weights(weighting)
         return active._replace(weights=weights), (active.factor.live & (weights <= 0)).any()
@@ -45,9 +46,11 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
     pruned = lax.while_loop(lambda state: state[1], prune, (unpruned, jnp.array(True)))[0]
 
     def improve(turn: Array, state: tuple[ActiveSet, Array]) -> tuple[ActiveSet, Array]:
+        """Walk to the best non-negative weights, then add the unused point that would lower the MMD fastest."""
         active, _ = state[0].settle(lambda active, positions, _, __: (active.remove(positions[0]), None))
         weights = active.by_slot(active.weights)
         fitted = gram @ weights
+        # Half the objective's downhill slope in each weight, less what rounding could explain.
         pull = means + active.level(weighting) - fitted - LEAST_PULL * (jnp.abs(means) + jnp.abs(fitted))
         slot = jnp.argmax(jnp.where(weights > 0, -jnp.inf, pull))
         unfinished = (pull[slot] > 0) & (weights[slot] == 0) & (turn < 10 * n)
@@ -59,6 +62,7 @@ def solve(gram: Array, means: Array, ridge: Array, weighting: Weighting) -> Acti
 
 
 def ridge_for(diagonal: Array, noise: Array | float) -> Array:
+    """What is added to the Gram matrix's diagonal: a nugget against rounding, and the noise."""
     return nugget(diagonal, len(diagonal)) + noise
 
 
@@ -80,6 +84,7 @@ def optimal_weights(gram: Array, means: Array, noise: Array | float, weighting: 
         return jnp.append(jnp.where(used, fitted, unknowns[:n]), -weights.sum() if constrained else level)
 
     def invert(_: Any, sides: Array) -> Array:
+        """Solve `conditions` for these right-hand sides, with the factor that `solve` left."""
         whitened, ones = active.factor.forward(active.in_order(sides[:n])[None])[0], active.factor.whitened[1]
         level = -(sides[n] + ones @ whitened) / active.factor.products[1, 1] if constrained else sides[n]
         weights = active.factor.backward((whitened + constrained * level * ones)[None])[0]

@@ -44,7 +44,7 @@ class _Integral(NamedTuple):
 
 
 def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Assessment:
-    """`failed` has the points that were given up.
+    """log Z, the parts of its error, the doubts and the posterior. `failed` has the points that were given up.
 
     A quick one reuses the draws of the modes' fits. It leaves out their sampling error, and gives no posterior.
     """
@@ -55,7 +55,7 @@ def assess(stage: Stage, failed: np.ndarray, *, is_quick: bool = False) -> Asses
     rng = np.random.default_rng([stage.setting.seed, stage.count])
     integrals = [_Integral(m.draws, m.weights, m.log_mass, 0.0) if is_quick else _integral(m, rng) for m in modes]
     masses = np.array([each.log_mass for each in integrals])
-    # The terms are shares of the quick integral. For a rough model that can be far from this one, so they are restated.
+    # The terms are shares of the modes' own `log_mass`. Restate them as shares of `masses`, which may differ much.
     scale = np.exp(min(log_sum(np.array([mode.log_mass for mode in modes])) - log_sum(masses), _MOST_LOG_SCALE))
     check = check._replace(terms=scale * check.terms)
     shares, is_positive = special.softmax(masses), check.terms.sum() > -1
@@ -97,6 +97,7 @@ def _unreached(mode: Mode, failed: np.ndarray) -> float:
 
 
 def _integral(mode: Mode, rng: np.random.Generator) -> _Integral:
+    """By importance sampling, in independent sets of draws whose spread gives the variance."""
     sets = [mode.draw(mode.proposal, _DRAWS, rng) for _ in range(_REPLICATES)]
     predictions = [mode.predict(draws) for draws, _ in sets]
     parts = [logs + mode.heights(each) for (_, logs), each in zip(sets, predictions, strict=True)]

@@ -9,7 +9,7 @@ sampling", 2000). The variance is least if qᵢ follows |L − M| π, so most dr
 rest have Cauchy's tails, for mass that it does not expect. The note of each draw keeps qᵢ / π there. The draws also
 train the model, so M(xᵢ) is the prediction with xᵢ left out.
 
-A draw from an early and poor qᵢ could have a huge weight. So the draws are weighted to stand for today's density q, by
+A draw from an early and poor qᵢ could have a huge weight. So draws are weighted to stand for the latest density q, by
 q / qᵢ, up to a limit. The sum of those weights takes the place of m, which also allows for draws that failed.
 """
 
@@ -47,6 +47,7 @@ class Cauchy(NamedTuple):
 
     @classmethod
     def spanning(cls, mode: Mode) -> Self:
+        """Centred on the mode, and a little wider than its median deviation along each whitened axis."""
         centre, covariance = moments(*mode.seed.cloud)
         offsets = np.abs((mode.draws - centre) @ (whiten := whitening(covariance)))
         spreads = np.quantile(offsets, 0.5, 0, weights=mode.weights, method="inverted_cdf")
@@ -65,6 +66,7 @@ class Checker:
     """A mode's density q for checks. It is drawn from by resampling a pool: the mode's draws, and some heavy ones."""
 
     def __init__(self, mode: Mode, rng: np.random.Generator) -> None:
+        """Finds each pool point's chance and log (q / π), and the `variance` and `sparseness` of one draw from q."""
         self.mode, self._heavy, prior = mode, Cauchy.spanning(mode), mode.prior
         far, far_logs = mode.draw(self._heavy, _HEAVY_POOL, rng)
         pool, logs = np.vstack([mode.draws, far]), np.append(mode.log_weights, far_logs)
@@ -78,7 +80,7 @@ class Checker:
         raised, errors = self._errors(mode.prediction)
         self._usual_error = mode.weights @ errors + 1e-9
         parts = np.hstack([self._parts(mode.draws, mode.prediction), self._parts(far, mode.predict(far))])
-        # A row for each part, which is drawn from its own rows of the pool.
+        # Row 0 is the part that follows the model, drawn from the mode's draws. Row 1 is the heavy part, from `far`.
         odds = logs + parts + RULED_OUT * np.array([~is_own, is_own])
         totals = special.logsumexp(odds, 1, keepdims=True).clip(RULED_OUT / 2)
         self.roughness = np.clip(mode.uncertainty / _ROUGH, 0, 1) ** 2
@@ -88,12 +90,13 @@ class Checker:
         self._logs = np.logaddexp(*self._factors + parts)
 
         # For one draw, with M scaled to a mass of 1: ∫ (L − M)² π² / q as the model expects it, and ∫ M² π² / q.
+        # The inverse of the second is how many draws from the posterior one check is worth.
         loads = (logs - self._logs)[is_own] + 2 * (mode.top - mode.log_mass)
         self.variance = np.exp(loads + 2 * raised) @ errors**2
         self.sparseness = np.exp(loads + 2 * mode.heights(mode.prediction)).sum()
 
     def log_densities(self, points: np.ndarray, prediction: Prediction) -> np.ndarray:
-        """Of the two parts whose sum is q / π."""
+        """log (q / π) as two rows for `logaddexp`: the part that follows the model, and the heavy one."""
         return self._factors + self._parts(points, prediction)
 
     def draw(self, taken: np.ndarray, count: int, rng: np.random.Generator) -> list[Noted]:
@@ -106,7 +109,10 @@ class Checker:
         return [(self._points[row], np.array([Purpose.CHECK, self._logs[row]])) for row in rows]
 
     def _errors(self, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-        """The raised model, since one that is too low loses mass unseen, and a value's error as a share of that."""
+        """log M raised by a standard deviation, and the expected |L − M| as a share of that raised M.
+
+        q follows the raised model, since checks would seldom go where M is too low.
+        """
         raised = self.mode.raised_heights(prediction)
         return raised, np.hypot(np.expm1(np.minimum(self.mode.heights(prediction) - raised, 0)), self.mode.noise)
 
@@ -130,7 +136,7 @@ class Check(NamedTuple):
 
     @classmethod
     def of(cls, modes: list[Mode], runs: Runs, owners: np.ndarray, rng: np.random.Generator) -> Self:
-        """`owners` has the index of each run's mode."""
+        """Each check's term (L − M) π / (m qᵢ), and the errors, over all modes. `owners` has each run's mode."""
         masses, checkers = np.array([mode.log_mass for mode in modes]), [Checker(mode, rng) for mode in modes]
         is_check, terms, shares = runs.purposes == Purpose.CHECK, np.zeros(len(owners)), special.softmax(masses)
         variance, sparseness, edge_error = 0.0, 1e-300, 0.0
@@ -144,6 +150,7 @@ class Check(NamedTuple):
             # The exponential of a noisy value is too high by a factor of exp(variance / 2), on average.
             logs = [runs.values[rows] - mode.noise**2 / 2, mode.top + mode.heights(prediction)] - then - log_sum(masses)
             terms[rows] = [1, -1] @ np.exp(np.minimum(logs, _MOST_LOG_TERM)) / count
+            # The share of the mass that could have escaped this many heavy draws.
             hidden = checker.roughness * _HIDDEN / max(np.exp(parts[1] - then).sum(), _HIDDEN)
             variance += share**2 * max(checker.variance / count, hidden**2)
             # A mode with no check counts in full, so that many such modes do not average each other out.
@@ -175,6 +182,7 @@ class Check(NamedTuple):
 
     @property
     def is_thin(self) -> bool:
+        """Whether there are too few checks to trust their variance."""
         return self.effective_count < _LEAST_CHECKS
 
     @property

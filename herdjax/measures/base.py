@@ -209,7 +209,7 @@ class Measure(Checked):
         return inputs if (inputs := self.inputs)[0].path else ()
 
     def as_argument(self, x: Array) -> Any:
-        """A point as a JAX function takes it: a dict if there are names, and otherwise an array with an axis or more."""
+        """A point as a JAX function takes it: a dict if there are names, and otherwise a vector or array."""
         return Input.nested(self.names, x, Input.traced) if self.names else x.reshape(self.inputs[0].shape or -1)
 
     def description(self, save: Save) -> Any:

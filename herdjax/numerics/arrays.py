@@ -31,6 +31,7 @@ def take_rows(rows: Any, indices: Any) -> Any:
 
 
 def like_rows(values: Any, rows: Any) -> Any:
+    """One value for each row, sharded as the rows are."""
     return values if namespace(rows) is np else sharding.like_rows(values, rows)
 
 
@@ -44,7 +45,7 @@ def segment_sum(values: Any, segments: Any, count: int) -> Any:
 
 
 def segment_min(values: Any, segments: Any, count: int) -> Any:
-    """Of integers. An empty segment has the greatest that there is."""
+    """The least integer in each segment, or the dtype's maximum if it is empty."""
     if namespace(values, segments) is jnp:
         return jax.ops.segment_min(values, segments, count)
     least = np.full(count, np.iinfo(values.dtype).max, values.dtype)
@@ -71,6 +72,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, items: Any) ->
 
 
 def linear_algebra(*values: Any) -> Any:
+    """`numpy.linalg`, or for JAX's arrays our own `linalg`, which is safe under `vmap`."""
     return np.linalg if namespace(values) is np else linalg
 
 
@@ -131,6 +133,7 @@ def map_over_rows(function: Callable[..., Any], shared: Any, rows: tuple[Any, ..
             return None, function(shared, *overlapping_tile(own, count, number)[1])
 
         found = scan(of_tile, None, xp.arange(count))[1]
+        # The last tile overlaps the one before, so its repeated rows are dropped.
         return xp.concatenate([found[:-1].ravel(), found[-1, found.size - len(own[0]) :]])
 
     mesh = None if xp is np else sharding.row_mesh(rows[0])
