@@ -56,7 +56,7 @@ MECHANISMS = {
     "closed forms": Mechanism({"surrogate.distribution.controls_for": gives([])}, ["oscillatory"], "variance"),
     "grids of predictions": Mechanism({"surrogate.nodes._ROUGH_ERROR": 0}, ["oscillatory"], "probability"),
     "the plain sample's share": Mechanism({"surrogate.distribution.POOR_ERROR": np.inf}, _ROUGH_STUDIES, "variance"),
-    "drawing back": Mechanism({"models.warps._BLIND_ERROR": np.inf}, _ROUGH_STUDIES, "variance"),
+    "drawing back": Mechanism({"models.warps.BLIND_ERROR": np.inf}, _ROUGH_STUDIES, "variance"),
     "the warp with a step": Mechanism({"models.warps._GAP": np.inf}, ["ignition"], "quantile"),
     "atoms": Mechanism({"surrogate.plain._NOISY": -1}, _ROUGH_STUDIES, "quantile"),
 }

@@ -1,7 +1,7 @@
 """The error budget that every answer of a study has. Its parts are standard deviations that add in quadrature.
 
 | model    | The posterior's own spread, counted twice |
-| misfit   | What the leave-one-out residuals add: `misfit_error` and `lone_run_error` |
+| misfit   | What the leave-one-out residuals add: `misfit_error`, `lone_run_error`, and for events `Smearing` |
 | unseen   | From mass that has no result: levels never tried, gaps, and regions where runs fail |
 | sampling | From taking the answer over a finite sample, and from rounding |
 """

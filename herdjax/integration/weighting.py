@@ -34,5 +34,9 @@ def sample_weights(space: Space, coordinates: np.ndarray, nodes: np.ndarray) -> 
 
 def nearest_masses(space: Space, points: np.ndarray, sample: Sample) -> np.ndarray:
     """The mass that is nearer to each point than to any other."""
-    nearest = in_chunks(lambda some: cdist(some, points / space.spread).argmin(1), sample.points / space.spread)
-    return np.bincount(nearest, sample.masses, len(points))
+    return np.bincount(nearest_points(space, points, sample.points), sample.masses, len(points))
+
+
+def nearest_points(space: Space, points: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """For each node, the index of the point that is nearest to it."""
+    return in_chunks(lambda some: cdist(some, points / space.spread).argmin(1), nodes / space.spread)

@@ -250,6 +250,13 @@ def test_points_on_a_line_do_not_confirm_a_quadratic():
     assert not integrator.converged(rtol=0.01)
 
 
+def test_a_threshold_in_a_kink_that_the_model_rounds_off():
+    surrogates = [each.integrator.surrogate() for each in runs(lambda x: abs(x[0] - x[1]), [NORMAL] * 2, seeds=6)]
+    chance = 2 * stats.norm.cdf(0.1 / 2**0.5) - 1
+    assert hold([each.probability(lambda y: y < 0.1) for each in surrogates], chance, 0.1)
+    assert hold([each.quantile(chance) for each in surrogates], 0.1, 1.0)
+
+
 def test_a_step_that_one_run_has_found():
     assert hold(runs(lambda x: x[0] + (x.sum() > 1.6), [UNIT] * 2, 16, 8), 0.58, 0.12)
 

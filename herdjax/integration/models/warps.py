@@ -18,7 +18,7 @@ _UNDERFLOW = 1e-20  # zeros among values that already reach down this far, relat
 _OUTLIER = 25.0  # typical deviations from the median: well past the 6 to 12 at which a light tail's probe lies
 _GAP, _NEIGHBOURS = 12.0, 3  # a gap between sorted values is a jump if it is so much wider than those on either side
 _STEP_DOUBT = 0.1  # in units, of which the values span 4: about the distance between two of 64, where a step may lie
-_BLIND_ERROR = 0.1  # of the values' spread: a model that misses so much among them says nothing beyond them
+BLIND_ERROR = 0.1  # of the values' spread: a model that misses so much among them says nothing beyond them
 _LARGEST_EXPONENT = -np.log(TINY) / 2  # its exponential can still be squared
 
 
@@ -32,7 +32,7 @@ class Range(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, squared_errors: np.ndarray) -> Self:
         """For rows of values, given the share of each one's variance that leave-one-out predictions miss."""
-        return cls(*np.array([values.min(1), values.max(1), squared_errors / _BLIND_ERROR**2])[..., None])
+        return cls(*np.array([values.min(1), values.max(1), squared_errors / BLIND_ERROR**2])[..., None])
 
     def drawn_back(self, predictions: Any, more_doubt: Any = 0.0) -> Any:
         beyond = predictions - predictions.clip(self.low, self.high)

@@ -13,12 +13,14 @@ import numpy as np
 from herdjax.gp.conditioning import TINY
 from herdjax.integration.budget import ROUNDING, UNIFORM_DEVIATION, Answer, lone_run_error, misfit_error
 from herdjax.integration.models.fits import POOR_ERROR
+from herdjax.integration.models.warps import BLIND_ERROR
 from herdjax.integration.posterior import Posterior
 from herdjax.integration.surrogate.controls import Control, controls_for
 from herdjax.integration.surrogate.functions import OfColumns
 from herdjax.integration.surrogate.nodes import ROWS, large_sample, nodes, tail_nodes
 from herdjax.integration.surrogate.paths import Functions, Paths
 from herdjax.integration.surrogate.plain import PlainSample
+from herdjax.integration.surrogate.smearing import Smearing
 from herdjax.integration.warped import OUT_OF_REACH, PRECISION, in_sections, sampling_error
 from herdjax.measures.charts import EDGE
 
@@ -38,6 +40,7 @@ class Question(NamedTuple):
     unexplained: Any  # the share of the variance of f that the ensemble misses
     unexplained_ranks: Any = None  # the same for its ranks, which serves for events
     magnification: Any = 1.0
+    smeared: Any = 0.0  # an event's error by `Smearing`
 
 
 class Distribution:
@@ -65,6 +68,10 @@ class Distribution:
             importance[np.concatenate(self.groups)] += np.repeat(shares, list(map(len, self.groups)))
         error = self.paths.relative_errors[self.ensemble.varies].min(initial=1)
         return self.plain.believed(large_sample(self.functions, error, importance))
+
+    @cached_property
+    def smearing(self) -> Smearing:
+        return Smearing(self.ensemble, self.plain, self.nodes, self.paths.mean)
 
     def probability(self, event: OfColumns) -> Answer:
         answer = self.expectation(event, is_event=True)
@@ -127,6 +134,7 @@ class Distribution:
                 by_values,
                 by_ranks,
                 self.magnifications.min(),
+                is_binary * self.smearing.of_events(g) if is_binary.any() else 0.0,
             )
         )
 
@@ -198,6 +206,9 @@ class Distribution:
         spread = _spread(spread, mean)
         sampling = spread * np.hypot(plain.count**-0.5, plain.noise_shares.max())
         errors = (1 - share) * sampled.errors + share * Answer.of(mean, sampling=sampling).errors
+        # Smearing takes the residuals for independent errors, which overstates those of a model that predicts well.
+        smeared = question.smeared * (question.unexplained**0.5 / BLIND_ERROR).clip(max=1)
+        errors = np.maximum(errors, Answer.of(mean, misfit=smeared).errors)
         # Neither the ensemble nor the plain sample knows f on the mass that all the runs missed.
         mass = np.hypot(unseen.doubtful_mass, question.unexplained**0.5 * unseen.missed_mass)
         return Answer(mean, errors).widened(unseen=size * mass, sampling=spread * self.space.measure_error)

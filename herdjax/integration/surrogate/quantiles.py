@@ -90,6 +90,7 @@ def _distribution_function(distribution: Distribution, sections: np.ndarray, thr
             plain.unexplained,
             plain.unexplained_ranks,
             distribution.magnifications,
+            distribution.smearing.of_thresholds(thresholds),
         )
     )
 
