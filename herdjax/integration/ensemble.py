@@ -122,7 +122,8 @@ class Ensemble:
         """The members, and the mean that they give.
 
         Evidence rewards a close fit where the runs are, which may say little of the integral. So polynomial and warped
-        models are admitted only if they are nearly as sure of it as the stationary kernels, or sure enough for any use.
+        models are admitted only if they predict the runs, and are nearly as sure of the integral as the stationary
+        kernels, or sure enough for any use.
         """
         fits, count = self.plain.fits, len(self.runs)
         options = [member for group in (self.plain, *self.warped) for member in group.each(group.fits.models)]
@@ -137,6 +138,7 @@ class Ensemble:
                 for some in map(member.only, _integrated_together(member)):
                     found, outputs = self._integral(some), some.outputs
                     is_admitted = found.std <= tolerated[outputs]
+                    is_admitted &= index < first or some.model.loo_errors[some.columns] < POOR_ERROR
                     if some.scale.is_warped and self.is_spiky[outputs] and np.isfinite(found.std):
                         # Plain models that miss a peak understate their error, so they set no standard for it.
                         predicts = some.model.loo_errors[some.columns] < POOR_ERROR**2

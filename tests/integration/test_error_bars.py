@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import herdjax as hj
+from benchmarks.integrate.integrands import problem
 
 pytestmark = pytest.mark.slow
 
@@ -255,6 +256,11 @@ def test_a_threshold_in_a_kink_that_the_model_rounds_off():
     chance = 2 * stats.norm.cdf(0.1 / 2**0.5) - 1
     assert hold([each.probability(lambda y: y < 0.1) for each in surrogates], chance, 0.1)
     assert hold([each.quantile(chance) for each in surrogates], 0.1, 1.0)
+
+
+def test_a_polynomial_that_predicts_nothing_does_not_set_the_mean():
+    task = problem("oscillatory", 10, 13)  # here it has the best evidence, and would be half a deviation off
+    assert abs(hj.integrate(task.f, task.inputs, 32, key=13).mean - task.mean) < task.spread() / 32**0.5
 
 
 def test_a_step_that_one_run_has_found():
