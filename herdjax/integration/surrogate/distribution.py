@@ -208,7 +208,7 @@ class Distribution:
         errors = (1 - share) * sampled.errors + share * Answer.of(mean, sampling=sampling).errors
         # Smearing takes the residuals for independent errors, which overstates those of a model that predicts well.
         smeared = question.smeared * (question.unexplained**0.5 / BLIND_ERROR).clip(max=1)
-        errors = np.maximum(errors, Answer.of(mean, misfit=smeared).errors)
+        errors = np.maximum(errors, Answer.of(mean, misfit=(1 - share) * smeared).errors)
         # Neither the ensemble nor the plain sample knows f on the mass that all the runs missed.
         mass = np.hypot(unseen.doubtful_mass, question.unexplained**0.5 * unseen.missed_mass)
         return Answer(mean, errors).widened(unseen=size * mass, sampling=spread * self.space.measure_error)
