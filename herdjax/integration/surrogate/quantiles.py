@@ -54,7 +54,7 @@ def quantiles(distribution: Distribution, q: np.ndarray) -> Quantiles:
 
 def _thresholds(distribution: Distribution, sections: np.ndarray, q: np.ndarray) -> np.ndarray:
     """In shape (thresholds, outputs), rising."""
-    rising, runs = np.sort(np.concatenate(sections, axis=1), kind="stable"), distribution.runs
+    rising, runs = np.sort(np.concatenate(sections, axis=1)), distribution.runs
     inner = rising[:, (np.append(_LEVELS, q) * rising.shape[1]).astype(int)].T
     ends = np.array([np.minimum(rising[:, 0], runs.min(1)), np.maximum(rising[:, -1], runs.max(1))])
     steps = np.outer(_STEPS, np.maximum(np.ptp(inner, axis=0), distribution.ensemble.sizes))
