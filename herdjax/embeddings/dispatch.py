@@ -25,7 +25,8 @@ def register_embedding(kernel: type[Kernel], p: type[Measure], q: type[Measure])
     """Register a formula for E k(X, Y), with X ~ p and Y ~ q of exactly these types.
 
     A kernel needs two for a measure: one against a point, which arrives as a `Dirac`, and one against a second measure.
-    Register them before the kernel's first use, since compiled programs are kept.
+    Register them before the kernel's first use, since compiled programs are kept. The measure's class then counts as
+    exact for every kernel, so `bq` no longer adds the error of its fixed rule.
 
     Args:
         kernel: The kernel's class.
