@@ -16,6 +16,7 @@ def mmd(summary):
 
 
 @pytest.mark.parametrize(("weighting", "effort"), [("equal", 1.0), ("simplex", 2.0)])
+@pytest.mark.slow
 def test_sweeps_in_blocks_improve_on_the_exact_greedy_order(weighting, effort):
     options = {"kernel": hj.RBF(2.0), "weighting": weighting, "effort": effort}
     summary = hj.compress(ROWS, 300, **options)

@@ -56,6 +56,7 @@ def test_tiles_give_every_row_its_own_value(compiler, length):
 
 @pytest.mark.parametrize("kernel", [None, hj.RBF(2.0)], ids=["default", "RBF"])
 @pytest.mark.usefixtures("nothing_is_small")
+@pytest.mark.slow
 def test_float32_rows_are_summarised_as_well_as_their_float64_copy_wherever_they_lie(kernel):
     rng = np.random.default_rng(1)
     near = rng.standard_t(5, size=(6000, 3))

@@ -185,6 +185,7 @@ def test_traced_keywords_give_the_same_summary_and_contradictions_give_nan():
     assert np.isnan(batch.weights[1:]).all()
 
 
+@pytest.mark.slow
 def test_sharded_rows_and_keywords_give_the_same_summary():
     def summarize(x, labels, keep, focus):
         summary = hj.compress(x, N, strata=labels, keep=keep, focus=focus)

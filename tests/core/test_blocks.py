@@ -105,6 +105,7 @@ def test_a_shortlist_of_the_whole_pool_gives_the_exact_order(weighting):
 
 
 @pytest.mark.parametrize("weighting", ["equal", "sum_to_one", "simplex"])
+@pytest.mark.slow
 def test_default_blocks_match_the_exact_order(weighting):
     ratios = []
     for key in range(6):  # one key's ratio is within about 0.1 of their mean

@@ -124,6 +124,7 @@ def test_a_fitted_kernel_beats_monte_carlo_on_kinks_steps_and_noise():
         assert found.std[0] < values.std() / 8 / gain
 
 
+@pytest.mark.slow
 def test_points_that_the_fit_never_saw_do_not_make_an_event_wild():
     for seed in range(5, 9):
         x = np.random.default_rng(seed).normal(size=(600, 2))
@@ -134,6 +135,7 @@ def test_points_that_the_fit_never_saw_do_not_make_an_event_wild():
     assert hj.bq(None, PLANE, x + 1, 1.0 * (x[:, 0] + 1 > 0.5)).mean == pytest.approx(stats.norm.sf(0.5), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_chosen_ridge_is_held_fixed_under_grad():
     x = np.random.default_rng(7).normal(size=(300, 2))
     values = np.float32(x[:, 0] > 1.5)

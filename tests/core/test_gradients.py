@@ -248,6 +248,7 @@ def test_a_particle_filters_gradient_is_closer_to_kalmans_than_with_resampling(m
     assert ours < min(theirs)
 
 
+@pytest.mark.slow
 def test_informative_observations_do_not_blow_up_a_filters_gradient():
     model = particle_filter.linear(1, noise=0.1)
     methods = particle_filter.methods(model, importance=True)

@@ -75,6 +75,7 @@ def peak(program):
 
 @pytest.mark.parametrize("name", BUFFERS)
 @pytest.mark.usefixtures("cpu")
+@pytest.mark.slow
 def test_the_least_limit_that_accepts_a_call_is_near_its_peak(name):
     with pytest.raises(ValueError, match="over the memory limit") as refusal:
         traced(*BUFFERS[name], SMALL_LIMIT)

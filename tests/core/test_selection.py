@@ -119,6 +119,7 @@ def test_ascent_does_not_pair_points_up_with_huge_weights():
     assert all(np.abs(hj.sbq(KERNEL, PLANE, 100, key=jax.random.key(seed)).weights).sum() < 7 for seed in range(6))
 
 
+@pytest.mark.slow
 def test_a_run_that_outgrows_its_first_buffer_starts_with_a_shorter_runs_points(wide):
     measure = hj.Empirical(np.random.default_rng(0).normal(size=(900, 3)))
     short, long = (hj.sbq(hj.RBF(0.3), measure, n, block=1) for n in (600, 800))  # the second is enlarged at 537

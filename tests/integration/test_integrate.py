@@ -33,6 +33,7 @@ def test_borehole_is_accurate_and_its_interval_honest():
 
 
 @pytest.mark.parametrize("family", ["kinked", "discontinuous"])
+@pytest.mark.slow
 def test_rough_integrands_are_no_worse_than_sobol(family):
     problems = [genz(family, 2, seed) for seed in range(12)]
     errors, stds = errors_and_stds(problems, 64)

@@ -88,6 +88,7 @@ def hierarchy(x):
     return {"tau": x["tau"], "theta": x["tau"] * x["z"]}
 
 
+@pytest.mark.slow
 def test_a_transformed_study_takes_its_own_points_and_continues_from_a_file(tmp_path):
     measure = hj.Transformed({"tau": stats.lognorm(0.4), "z": hj.Gaussian([0.0])}, hierarchy)
 
@@ -209,6 +210,7 @@ def test_a_draw_with_several_axes_keeps_its_shape(wrap):
     np.testing.assert_allclose(hj.expect(lambda x: x, transposed, 32, key=0).mean, means.T, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_study_takes_and_gives_a_matrix_in_its_shape():
     study = hj.Integrator({"w": dist.Normal(jnp.arange(4.0).reshape(2, 2), 1.0)})
     points = study.ask(24)

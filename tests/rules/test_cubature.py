@@ -235,6 +235,7 @@ def test_there_is_no_cliff_where_each_component_could_have_a_simplex(light):
     assert_moments(rule, shares @ Z[:21], np.cov(Z[:21].T, aweights=shares, ddof=0) + np.eye(2))
 
 
+@pytest.mark.slow
 def test_many_light_components_do_not_starve_a_heavy_one():
     rng, shares = np.random.default_rng(0), np.r_[1, np.full(20, 1e-4)] / 1.002
     means, waves = rng.normal(size=(21, 12)), rng.normal(size=(12, 100)) / 12**0.5

@@ -51,6 +51,7 @@ def test_sbq_keeps_the_variance_in_fifty_dimensions():
     assert np.abs(z).max() < 6
 
 
+@pytest.mark.slow
 def test_sbq_resolves_the_narrow_component_that_holds_the_mass():
     rule = hj.sbq(None, hj.GaussianMixture([0.99, 0.01], np.zeros((2, 2)), np.array([1, 1e4])), 64)
     assert rule.integrate(lambda x: jnp.exp(-x @ x)) == pytest.approx(0.33, abs=0.03)  # random points: ±0.037

@@ -37,6 +37,7 @@ def test_parts_that_fit_keep_exact_weights():
 
 
 @pytest.mark.parametrize("named", [True, False])
+@pytest.mark.slow
 def test_the_parts_keywords_carry_over(named):
     frame = FRAME.assign(f=np.where(X[:, 1] > 1, 10.0, 1.0))
 
