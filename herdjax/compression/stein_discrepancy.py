@@ -23,7 +23,10 @@ from herdjax.stein.identities import NORMAL_IQR
 
 @in_float64
 def squared_stein_discrepancies(table: Table, indices: Array, weights: Array) -> Array:
-    """The summary's KSD², and its mean for as many rows drawn with replacement. The base kernel is IMQ(√(2d))."""
+    """The summary's KSD², and its mean for as many rows drawn with replacement.
+
+    The base kernel is IMQ(√(2d)), in standard units.
+    """
     measure = table.measure()
     assert isinstance(measure, Scored)
     rows, masses = measure.points, measure.masses()

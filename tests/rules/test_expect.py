@@ -34,6 +34,7 @@ def test_any_pytree_of_outputs(x64):
     np.testing.assert_allclose(estimate.mean["outer"], np.eye(2), atol=1e-6)
     np.testing.assert_allclose(estimate.mean["pair"], [0.5, np.exp(-0.5)], atol=1e-3)
     assert estimate.mean["count"] == pytest.approx(3)
+    assert 1.96 * estimate.std["count"] == pytest.approx(3 * 3 / 256, rel=0.05)  # the rule of three, times its size
     assert jax.tree.map(jnp.shape, estimate.std) == jax.tree.map(jnp.shape, estimate.mean)
     assert all(leaf.dtype == jnp.zeros(()).dtype for leaf in jax.tree.leaves(estimate.std))
     parts = [each["outer"] for each in estimate.errors.values()]

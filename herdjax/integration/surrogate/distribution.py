@@ -70,8 +70,13 @@ class Distribution:
         return self.plain.believed(large_sample(self.functions, error, importance))
 
     @cached_property
+    def believed(self) -> np.ndarray:
+        """The predictions at the nodes, as far as the ensemble is believed."""
+        return self.plain.believed(self.paths.mean)
+
+    @cached_property
     def smearing(self) -> Smearing:
-        return Smearing(self.ensemble, self.plain, self.nodes, self.paths.mean)
+        return Smearing(self.ensemble, self.plain, self.nodes, self.believed)
 
     def probability(self, event: OfColumns) -> Answer:
         answer = self.expectation(event, is_event=True)
@@ -102,7 +107,7 @@ class Distribution:
 
     def _mean_of(self, g: OfColumns) -> Answer:
         plain, ensemble, width = self.plain, self.ensemble, len(self.nodes)
-        at_runs, at_nodes = g(self.runs), g(believed := plain.believed(self.paths.mean))
+        at_runs, at_nodes = g(self.runs), g(self.believed)
         values = np.hstack([at_runs, at_nodes])
         is_binary, extent = np.isin(values, (0, 1)).all(1), np.ptp(values, axis=1)
         chunks = (g(self.sample[:, start : start + width]) for start in range(0, self.sample.shape[1], width))
@@ -110,7 +115,7 @@ class Distribution:
         spread = None if is_binary.all() else np.maximum(at_nodes.std(1), plain.deviation(at_runs))
         size = np.where(is_binary, 1, np.where(extent > 0, extent, np.abs(values[:, 0]) + (values[:, 0] == 0)))
         # Only the outputs that g reads count. One that has had one value matters only if g has had one too.
-        taken = np.hstack([self.runs, believed])[:, : max(width, self.runs.shape[1])]
+        taken = np.hstack([self.runs, self.believed])[:, : max(width, self.runs.shape[1])]
         signs = np.random.default_rng(0).choice([-1, 1], taken.shape)
         far = ensemble.centres[:, None] + ensemble.sizes[:, None] * signs / ROUNDING
         read = partial(g.largest_read, taken, far)
@@ -144,7 +149,7 @@ class Distribution:
         plain, standard = self.plain, self.ensemble.standard
         centre = plain.mean(standard(self.runs))[:, None]
         squares, foreseen = ((standard(each) - centre) ** 2 for each in (self.runs, self.ensemble.left_out.mean))
-        believed = standard(plain.believed(self.paths.mean))
+        believed = standard(self.believed)
         at_nodes = _squares(believed, believed)
         parts = np.array([(each.mean(1), each.var(1)) for each in map(standard, in_sections(self.sample))])
         sections = parts[:, 1] + (parts[:, 0] - parts[:, 0].mean(0)) ** 2
@@ -195,7 +200,7 @@ class Distribution:
             return Answer.of(plain_mean)
         model = self.paths.effect(lambda path: statistic(plain.snapped(path)), question.magnification).std
         # What the ensemble predicts beyond the runs, and was not believed, may still be true.
-        withheld = statistic(plain.snapped(self.paths.mean)) - statistic(plain.believed(self.paths.mean))
+        withheld = statistic(plain.snapped(self.paths.mean)) - statistic(self.believed)
         sampled = sampled.widened(model=2**0.5 * model, misfit=misfit_error(model, jackknife), unseen=withheld)
         # The plain sample's share. The two have the same runs, so neither makes the other surer.
         share = ((question.unexplained_ranks if spread is None else question.unexplained) / POOR_ERROR).clip(max=1)

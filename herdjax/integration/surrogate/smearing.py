@@ -20,12 +20,10 @@ class Smearing:
     """Its errors are √Σ Δᵢ², where Δᵢ is the mass that enters the event when cell i moves by its run's residual."""
 
     def __init__(self, ensemble: Ensemble, plain: PlainSample, nodes: np.ndarray, predictions: np.ndarray) -> None:
-        self._cells, self._count = (
-            nearest_points(ensemble.space, ensemble.coordinates, nodes),
-            len(ensemble.coordinates),
-        )
+        self._cells = nearest_points(ensemble.space, ensemble.coordinates, nodes)
+        self._cell_count = len(ensemble.coordinates)
         residuals = ensemble.runs - plain.snapped(ensemble.left_out.mean)
-        self._before = plain.believed(predictions)
+        self._before = predictions
         self._after = plain.snapped(self._before + residuals[:, self._cells])
 
     def of_events(self, events: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -38,7 +36,7 @@ class Smearing:
         bins = len(thresholds) + 1
 
         def counts(values: np.ndarray, rising: np.ndarray) -> np.ndarray:
-            return np.bincount(bins * self._cells + rising.searchsorted(values), minlength=bins * self._count)
+            return np.bincount(bins * self._cells + rising.searchsorted(values), minlength=bins * self._cell_count)
 
         def errors(before: np.ndarray, after: np.ndarray, rising: np.ndarray) -> np.ndarray:
             changes = (counts(after, rising) - counts(before, rising)).reshape(-1, bins).cumsum(1)
